@@ -1,0 +1,7 @@
+//! The library behind `downward-csi`. It knows nothing of gRPC.
+
+pub mod limits;
+pub mod source;
+
+/// The name under which pods and kubelet know the driver.
+pub const DRIVER_NAME: &str = "downward.csi";

@@ -1,0 +1,74 @@
+//! The limits that keep one pod or namespace from exhausting the node.
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+
+/// The value of each limit. `serve` has a flag for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub attribute_bytes: u64,
+    pub objects: u64,
+    pub files: u64,
+    pub volume_bytes: u64,
+    pub namespace_bytes: u64,
+    pub node_bytes: u64,
+}
+
+impl Limits {
+    pub const DEFAULT: Self = Self {
+        attribute_bytes: 256 * KIB,
+        objects: 64,
+        files: 4096,
+        volume_bytes: 16 * MIB,
+        namespace_bytes: 256 * MIB,
+        node_bytes: 1024 * MIB,
+    };
+
+    /// Refuses an `amount` above the limit.
+    pub fn check(&self, limit: Limit, amount: u64) -> Result<(), Exceeded> {
+        let max = match limit {
+            Limit::AttributeBytes => self.attribute_bytes,
+            Limit::Objects => self.objects,
+            Limit::Files => self.files,
+            Limit::VolumeBytes => self.volume_bytes,
+            Limit::NamespaceBytes => self.namespace_bytes,
+            Limit::NodeBytes => self.node_bytes,
+        };
+        if amount > max { Err(Exceeded { limit, max }) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    AttributeBytes,
+    Objects,
+    Files,
+    VolumeBytes,
+    NamespaceBytes,
+    NodeBytes,
+}
+
+/// A refusal that names the limit. It leaves out the amount, which could tell the size of a Secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exceeded {
+    pub limit: Limit,
+    pub max: u64,
+}
+
+impl std::error::Error for Exceeded {}
+
+impl std::fmt::Display for Exceeded {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        const SPLIT: &str = "split the volume";
+        const FREE: &str = "restart containers that hold old snapshots, remove pods";
+        let (unit, fix, flag) = match self.limit {
+            Limit::AttributeBytes => ("bytes of attributes per volume", SPLIT, "max-attribute-bytes"),
+            Limit::Objects => ("objects per volume", SPLIT, "max-objects"),
+            Limit::Files => ("files per volume", SPLIT, "max-files"),
+            Limit::VolumeBytes => ("bytes per volume", SPLIT, "max-volume-bytes"),
+            Limit::NamespaceBytes => ("bytes per namespace on a node", FREE, "max-namespace-bytes"),
+            Limit::NodeBytes => ("bytes per node", FREE, "max-node-bytes"),
+        };
+        write!(f, "over the limit of {} {unit}: {fix}, or ask the administrator to raise --{flag}", self.max)
+    }
+}
