@@ -1,0 +1,176 @@
+//! Parses `volumeAttributes`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::labels::STANDARD;
+use super::layout::{self, Layout};
+use super::refusal::Causes;
+use super::{
+    Access, Entry, KUBELET_PREFIX, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec,
+    Template, files, names, quote, values,
+};
+use crate::limits::Limit;
+use crate::source::Kind;
+
+const NAMES: [&str; 10] =
+    ["owners", "topology", "secrets", "configMaps", "files", "refresh", "mode", "uid", "gid", "matchAnnotation"];
+/// A volume that sets none of these gets owners and topology.
+const CONTENTS: [&str; 5] = ["owners", "topology", "secrets", "configMaps", "files"];
+const REFRESH: [(&str, Refresh); 3] =
+    [("onRestart", Refresh::OnRestart), ("live", Refresh::Live), ("never", Refresh::Never)];
+const OWNERS_FILES: [(&str, OwnersFile); 6] = [
+    ("owners/references.json", OwnersFile::References),
+    ("owners/controller.json", OwnersFile::Controller),
+    ("owners/pod.json", OwnersFile::Pod),
+    ("owners/node.json", OwnersFile::Node),
+    ("owners/chain.json", OwnersFile::Chain),
+    ("owners/top.json", OwnersFile::Top),
+];
+
+impl Spec {
+    /// Keys under [`KUBELET_PREFIX`] are not attributes, and are passed over.
+    pub fn parse<'a, K, V>(
+        attributes: impl IntoIterator<Item = (&'a K, &'a V)>,
+        policy: &Policy,
+    ) -> Result<Self, Refusal>
+    where
+        K: AsRef<str> + ?Sized + 'a,
+        V: AsRef<str> + ?Sized + 'a,
+    {
+        let pairs = attributes.into_iter().map(|(name, value)| (name.as_ref(), value.as_ref()));
+        parse(pairs.filter(|(name, _)| !name.starts_with(KUBELET_PREFIX)).collect(), policy)
+    }
+}
+
+fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal> {
+    let bytes: usize = pairs.iter().map(|(name, value)| name.len() + value.len()).sum();
+    policy.limits.check(Limit::AttributeBytes, bytes as u64).map_err(|over| Refusal::one(over.to_string()))?;
+
+    // The same input must give the same words, or each of kubelet's retries would post a new Event.
+    pairs.sort_unstable();
+    let mut causes = Causes::default();
+    let mut given = values::by_name("attribute", pairs, &NAMES, |cause| causes.add(cause));
+    if !CONTENTS.iter().any(|name| given.contains_key(name)) {
+        given.extend([("owners", "direct"), ("topology", "all")]);
+    }
+    let text = |name| given.get(name).copied();
+
+    let refresh = text("refresh").and_then(|text| causes.at("refresh", values::keyword(text, &REFRESH)));
+    let refresh = refresh.unwrap_or_default();
+    let annotation = text("matchAnnotation").and_then(|text| causes.at("matchAnnotation", annotation_key(text)));
+    let access = values::access(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
+
+    let mut builder = Builder { entries: Vec::new(), access, causes };
+    builder.owners(text("owners").unwrap_or("none"));
+    builder.topology(text("topology").unwrap_or(""), &policy.labels);
+    builder.objects("secrets", Kind::Secret, text("secrets").unwrap_or(""));
+    builder.objects("configMaps", Kind::ConfigMap, text("configMaps").unwrap_or(""));
+    let Builder { mut entries, mut causes, .. } = builder;
+    if let Some(text) = text("files") {
+        entries.extend(files::parse(text, access, refresh, policy, &mut causes));
+    }
+
+    find_collisions(&entries, &mut causes);
+    let spec = Spec::new(refresh, annotation, entries);
+    if let Err(over) = policy.limits.check(Limit::Objects, spec.objects().len() as u64) {
+        causes.add(over.to_string());
+    }
+    causes.finish(Some(spec))
+}
+
+fn annotation_key(text: &str) -> Result<String, String> {
+    let key = values::trim(text);
+    // Unlike a label's, an annotation's prefix may hold capitals.
+    if names::is_label_key(&key.to_ascii_lowercase()) {
+        Ok(key.to_owned())
+    } else {
+        Err(format!("{} is not an annotation key, such as example.com/version", quote(key)))
+    }
+}
+
+/// Finds the collisions that do not depend on an object's keys. Rendering finds the rest.
+fn find_collisions(entries: &[Entry], causes: &mut Causes) {
+    let mut taken = Layout::default();
+    let mut directories = BTreeMap::new();
+    for Entry { path, source, origin, .. } in entries {
+        let added = if source.is_directory() {
+            let object = if let Source::Object(name) = source { Some(name) } else { None };
+            match directories.insert((path, object), *origin) {
+                Some(first) => Err(layout::twice(path, first, *origin)),
+                None => taken.add_directory(path, *origin),
+            }
+        } else {
+            taken.add_file(path, *origin)
+        };
+        added.unwrap_or_else(|cause| causes.add(cause));
+    }
+}
+
+/// Makes the entries that the attributes other than `files` stand for.
+struct Builder {
+    entries: Vec<Entry>,
+    access: Access,
+    causes: Causes,
+}
+
+impl Builder {
+    fn add(&mut self, attribute: &'static str, path: impl Into<String>, source: Source, optional: bool) {
+        let origin = Origin::Attribute(attribute);
+        self.entries.push(Entry { path: path.into(), source, optional, access: self.access, origin });
+    }
+
+    fn owners(&mut self, text: &str) {
+        let choices = [("direct", &OWNERS_FILES[..4]), ("chain", &OWNERS_FILES[..]), ("none", &[])];
+        for (path, file) in self.causes.at("owners", values::keyword(text, &choices)).unwrap_or_default() {
+            self.add("owners", *path, Source::Owners(*file), false);
+        }
+    }
+
+    fn topology(&mut self, text: &str, policy: &LabelPolicy) {
+        let (mut all, mut none) = (false, false);
+        let mut keys = BTreeMap::new();
+        for (name, optional) in values::list(text) {
+            if name.eq_ignore_ascii_case("all") {
+                all = true;
+            } else if name.eq_ignore_ascii_case("none") {
+                none = true;
+            } else if let Some(key) = self.causes.at("topology", policy.resolve(name)) {
+                *keys.entry(key).or_insert(true) &= optional;
+            }
+        }
+        if !all && keys.is_empty() {
+            return;
+        }
+        if none {
+            self.causes.add("topology: \"none\" cannot stand beside other items: remove it or them");
+        }
+
+        let (labels, directory) = match all {
+            true => (Labels::All, Source::OtherLabels),
+            false => (Labels::Only(keys.keys().cloned().collect::<BTreeSet<_>>()), Source::Directory),
+        };
+        self.add("topology", "topology/labels.json", Source::LabelsJson(labels), false);
+        self.add("topology", "topology/labels", directory, false);
+        let value = |key: &str| Source::Content(Template::label(key));
+        for (key, optional) in &keys {
+            self.add("topology", format!("topology/labels/{key}"), value(key), *optional);
+        }
+        for (short, key) in STANDARD {
+            if let Some(optional) = keys.get(key).copied().or(all.then_some(true)) {
+                self.add("topology", format!("topology/{short}"), value(key), optional);
+            }
+        }
+    }
+
+    fn objects(&mut self, attribute: &'static str, kind: Kind, text: &str) {
+        let mut objects = BTreeMap::new();
+        for (name, optional) in values::list(text) {
+            if let Some(object) = self.causes.at(attribute, names::object(kind, name)) {
+                *objects.entry(object).or_insert(true) &= optional;
+            }
+        }
+        for (object, optional) in objects {
+            self.add(attribute, format!("{attribute}/{}", object.name), Source::Object(object), optional);
+        }
+    }
+}

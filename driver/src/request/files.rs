@@ -1,0 +1,109 @@
+//! Parses the `files` attribute.
+
+use std::collections::BTreeMap;
+
+use super::refusal::Causes;
+use super::yaml::{self, Value, Yaml};
+use super::{Access, Entry, Origin, Policy, Refresh, Source, Template, layout, names, quote, values};
+use crate::source::Kind;
+
+const FIELDS: [&str; 9] = ["path", "content", "secret", "configMap", "directory", "optional", "mode", "uid", "gid"];
+
+/// Returns the entries that are good, and notes a cause for each of the others.
+pub(super) fn parse(text: &str, access: Access, refresh: Refresh, policy: &Policy, causes: &mut Causes) -> Vec<Entry> {
+    let documents = yaml::parse(text, policy.limits.attribute_bytes).map_err(|error| error.to_string());
+    let items = match causes.at("files", documents).as_deref() {
+        None | Some([]) => return Vec::new(),
+        Some([document]) if let Value::List(items) = &document.value => items.clone(),
+        Some([_]) => {
+            causes.add("files: this is not a list: start each entry with \"- path:\"");
+            return Vec::new();
+        }
+        Some(_) => {
+            causes.add("files: this is more than one YAML document: remove the \"---\" between the entries");
+            return Vec::new();
+        }
+    };
+    let mut entries = Vec::new();
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.is_null()) {
+        let origin = Origin::Files(index + 1);
+        let place = match item.get("path").and_then(Yaml::text) {
+            Some(path) => format!("{origin} ({})", quote(path)),
+            None => origin.to_string(),
+        };
+        let mut faults = Causes::default();
+        let entry = entry(item, origin, access, policy, &mut faults);
+        if refresh == Refresh::Live && entry.as_ref().is_some_and(|entry| entry.source == Source::Directory) {
+            faults.add("a directory cannot be kept under refresh: live: remove it, or use onRestart or never");
+        }
+        entries.extend(causes.take(&place, faults.finish(entry)));
+    }
+    entries
+}
+
+fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
+    let Value::Map(pairs) = &item.value else {
+        causes.add("this is not a map: give it a path, and one of content, secret, configMap and directory");
+        return None;
+    };
+    let given =
+        values::by_name("field", pairs.iter().map(|(name, value)| (&**name, value)), &FIELDS, |e| causes.add(e));
+    let texts: BTreeMap<_, _> =
+        given.iter().filter_map(|(name, value)| Some((*name, causes.at(name, scalar(value))?))).collect();
+    let text = |name| texts.get(name).copied();
+
+    let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text))).unwrap_or(false);
+    let (directory, optional) = (flag("directory"), flag("optional"));
+    let access = values::access(access, text, |name, cause| causes.add(format!("{name}: {cause}")));
+
+    let mut sources = Vec::new();
+    if given.contains_key("content") {
+        let template = text("content").and_then(|text| causes.take("", Template::parse(text, &policy.labels)));
+        sources.push(template.map(Source::Content));
+    }
+    for (field, kind) in [("secret", Kind::Secret), ("configMap", Kind::ConfigMap)] {
+        if given.contains_key(field) {
+            let object = text(field).and_then(|text| causes.at(field, whole_object(kind, text)));
+            sources.push(object);
+        }
+    }
+    if directory {
+        sources.push(Some(Source::Directory));
+        for field in ["mode", "uid", "gid"].into_iter().filter(|field| given.contains_key(field)) {
+            causes.add(format!("a directory takes no {field}, as it is always 0755 and root's: remove it"));
+        }
+    }
+    if sources.len() != 1 {
+        causes.add("give exactly one of content, secret, configMap and directory: true");
+    }
+
+    if !given.contains_key("path") {
+        causes.add("there is no path: add one");
+    }
+    let typed = text("path")?;
+    let path = layout::clean(typed).map_err(|cause| causes.add(cause)).ok()?;
+    let source = sources.pop()??;
+    if path.is_empty() && !matches!(source, Source::Object(_)) {
+        causes.add("only a whole secret or configMap can have the path \".\": give this a name");
+    } else if typed.ends_with('/') && !source.is_directory() {
+        causes.add("the path of a file cannot end in \"/\": add the file's name");
+    }
+    // Either spelling of "optional" is natural here, since the lists take the first.
+    let optional = optional || ["secret", "configMap"].into_iter().filter_map(text).any(|name| name.ends_with('?'));
+    Some(Entry { path, source, optional, access, origin })
+}
+
+fn whole_object(kind: Kind, text: &str) -> Result<Source, String> {
+    names::object(kind, text.strip_suffix('?').unwrap_or(text)).map(Source::Object)
+}
+
+/// The text as typed, so that `0600` and `1.10` stay what they look like.
+fn scalar(node: &Yaml) -> Result<&str, String> {
+    match &node.value {
+        Value::Scalar { text, plain: true } if text.is_empty() => {
+            Err("there is no value: give one, in quotes if it is empty or starts with '#'".to_owned())
+        }
+        Value::Scalar { text, .. } => Ok(text),
+        _ => Err("this is a YAML list or map, not text: put it in quotes".to_owned()),
+    }
+}

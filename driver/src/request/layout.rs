@@ -1,0 +1,82 @@
+//! The paths inside a volume: which are valid, and which collide.
+
+use std::collections::BTreeMap;
+
+use super::{Origin, quote};
+
+const MAX_PART_BYTES: usize = 255;
+const MAX_PATH_BYTES: usize = 1024;
+const MAX_DEPTH: usize = 32;
+
+/// Validates a path and drops its `.` and empty parts. The volume's root is the empty string.
+pub fn clean(path: &str) -> Result<String, String> {
+    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let cleaned = parts.join("/");
+    let fault = if path.is_empty() {
+        "is empty: name a file or directory".to_owned()
+    } else if path.starts_with('/') {
+        "is absolute: write it relative to the volume".to_owned()
+    } else if parts.contains(&"..") {
+        "has a \"..\" part: stay inside the volume".to_owned()
+    } else if cleaned.starts_with("..") {
+        "starts with \"..\", which is kept for the driver: rename it".to_owned()
+    } else if path.contains(char::is_control) {
+        "holds a control character: remove it".to_owned()
+    } else if parts.iter().any(|part| part.len() > MAX_PART_BYTES) {
+        format!("has a part longer than {MAX_PART_BYTES} bytes: shorten it")
+    } else if cleaned.len() > MAX_PATH_BYTES {
+        format!("is longer than {MAX_PATH_BYTES} bytes: shorten it")
+    } else if parts.len() > MAX_DEPTH {
+        format!("is more than {MAX_DEPTH} levels deep: shorten it")
+    } else {
+        return Ok(cleaned);
+    };
+    Err(format!("the path {} {fault}", quote(path)))
+}
+
+/// The paths that are taken, and by what. Its methods take paths that are already clean.
+#[derive(Default)]
+pub struct Layout {
+    pub files: BTreeMap<String, Origin>,
+    /// Holds the parents of each of its paths and of each file, but not the root.
+    pub directories: BTreeMap<String, Origin>,
+}
+
+impl Layout {
+    pub fn add_file(&mut self, path: &str, origin: Origin) -> Result<(), String> {
+        if let Some(other) = self.files.get(path) {
+            return Err(twice(path, *other, origin));
+        }
+        if let Some(other) = self.directories.get(path) {
+            return Err(in_the_way(path, origin, *other));
+        }
+        self.add_directory(parent(path), origin)?;
+        self.files.insert(path.to_owned(), origin);
+        Ok(())
+    }
+
+    pub fn add_directory(&mut self, path: &str, origin: Origin) -> Result<(), String> {
+        if path.is_empty() || self.directories.contains_key(path) {
+            return Ok(());
+        }
+        if let Some(other) = self.files.get(path) {
+            return Err(in_the_way(path, *other, origin));
+        }
+        self.add_directory(parent(path), origin)?;
+        self.directories.insert(path.to_owned(), origin);
+        Ok(())
+    }
+}
+
+fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(parent, _)| parent)
+}
+
+pub fn twice(path: &str, first: Origin, second: Origin) -> String {
+    let path = if path.is_empty() { "." } else { path };
+    format!("the path {} comes from both {first} and {second}: change one of them", quote(path))
+}
+
+fn in_the_way(path: &str, file: Origin, directory: Origin) -> String {
+    format!("the path {} is a file for {file} but a directory for {directory}: change one of them", quote(path))
+}

@@ -1,0 +1,39 @@
+//! Turns a publish call into types: the target, the pod, its token and the volume's attributes. No I/O.
+//!
+//! A pod's author writes most of this input, so nothing leaves here unvalidated.
+
+mod attributes;
+mod files;
+mod labels;
+pub(crate) mod layout;
+pub(crate) mod names;
+mod publish;
+mod refusal;
+mod spec;
+mod target;
+mod template;
+mod values;
+pub mod yaml;
+
+pub use labels::{BadLabelPattern, LabelPolicy};
+pub use publish::{Call, KUBELET_PREFIX, PodIdentity, Publish, Token};
+pub use refusal::Refusal;
+pub(crate) use refusal::quote;
+pub use spec::{Access, Entry, Labels, Origin, OwnersFile, Refresh, Source, Spec};
+pub use target::Target;
+pub use template::{Encoding, Field, Part, Reference, Subject, Template, Whose};
+
+use crate::limits::Limits;
+
+/// What the administrator lets a volume ask for.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub limits: Limits,
+    pub labels: LabelPolicy,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self { limits: Limits::DEFAULT, labels: LabelPolicy::default() }
+    }
+}

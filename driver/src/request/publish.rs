@@ -1,0 +1,129 @@
+//! Parses what kubelet adds to a publish: the pod, its token and its group.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde::Deserialize;
+
+use super::refusal::Causes;
+use super::{Policy, Refusal, Spec, Target, names, quote, values};
+
+/// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
+pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
+const EPHEMERAL: &str = "csi.storage.k8s.io/ephemeral";
+const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
+
+/// The fields of a `NodePublishVolume` call. It has no `Debug`, because both maps can hold a token.
+pub struct Call<'a> {
+    pub context: &'a HashMap<String, String>,
+    pub secrets: &'a HashMap<String, String>,
+    pub read_only: bool,
+    pub mount_group: &'a str,
+}
+
+#[derive(Clone, Debug)]
+pub struct Publish {
+    pub pod: PodIdentity,
+    pub token: Option<Token>,
+    pub fs_group: Option<u32>,
+    pub spec: Spec,
+}
+
+/// The pod as kubelet names it. Each field is safe in a URL.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PodIdentity {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub service_account: String,
+}
+
+/// A token of the pod's service account, for the API server. It is valid in an HTTP header.
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub value: SecretString,
+    pub expires: Timestamp,
+}
+
+impl Publish {
+    pub fn parse(call: &Call, target: &Target, policy: &Policy) -> Result<Self, Refusal> {
+        let mut causes = Causes::default();
+        if !call.read_only {
+            causes.add("the volume must be read-only: set readOnly: true beside driver, in the pod's csi volume");
+        }
+        if call.context.get(EPHEMERAL).is_none_or(|value| value != "true") {
+            causes.add(
+                "only inline ephemeral volumes are served, not persistent ones: put a csi volume in the pod's volumes",
+            );
+        }
+        if call.secrets.keys().any(|key| key != TOKENS) {
+            causes.add("nodePublishSecretRef is not supported: remove it, and name Secrets in the secrets attribute");
+        }
+        let pod = causes.take("", PodIdentity::parse(call.context));
+        if let Some(pod) = pod.as_ref().filter(|pod| pod.uid != target.pod_uid()) {
+            causes.add(format!("the pod's UID is {}, but the target path is of pod {}", pod.uid, target.pod_uid()));
+        }
+        let token = causes.take("", token(call)).flatten();
+        let group = Some(call.mount_group).filter(|group| !group.is_empty());
+        let fs_group = group.and_then(|group| causes.at("fsGroup", values::id(group)));
+        let spec = causes.take("", Spec::parse(call.context, policy));
+        causes.finish(pod.zip(spec).map(|(pod, spec)| Self { pod, token, fs_group, spec }))
+    }
+}
+
+impl PodIdentity {
+    pub fn parse(context: &HashMap<String, String>) -> Result<Self, Refusal> {
+        let mut causes = Causes::default();
+        let mut absent = Vec::new();
+        let mut field = |name: &str, is_valid: fn(&str) -> bool| {
+            let key = format!("{KUBELET_PREFIX}{name}");
+            match context.get(&key) {
+                Some(value) if is_valid(value) => return value.clone(),
+                Some(value) => causes.add(format!("{key} is {}, which Kubernetes does not allow", quote(value))),
+                None => absent.push(key),
+            }
+            String::new()
+        };
+        let pod = Self {
+            namespace: field("pod.namespace", names::is_dns_label),
+            name: field("pod.name", names::is_subdomain),
+            uid: field("pod.uid", names::is_uid),
+            service_account: field("serviceAccount.name", names::is_subdomain),
+        };
+        if !absent.is_empty() {
+            causes.add(format!("the call has no {}: set podInfoOnMount: true in the CSIDriver", absent.join(", ")));
+        }
+        causes.finish(Some(pod))
+    }
+}
+
+fn token(call: &Call) -> Result<Option<Token>, Refusal> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Issued {
+        token: String,
+        expiration_timestamp: Timestamp,
+    }
+
+    let json = match (call.context.get(TOKENS), call.secrets.get(TOKENS)) {
+        (None, None) => return Ok(None),
+        (Some(json), None) | (None, Some(json)) => json,
+        // Kubelet fills one place, so the pod filled the other, and nothing says which is which.
+        (Some(_), Some(_)) => {
+            return Err(Refusal::one(format!(
+                "a token came both in the volume context and in the secrets, so neither is used: remove \
+                 nodePublishSecretRef, and any {TOKENS} attribute"
+            )));
+        }
+    };
+    // serde's own error can quote the token.
+    let malformed =
+        || Refusal::one(format!("{TOKENS} is not a set of tokens as kubelet sends it: do not set it yourself"));
+    let mut by_audience: HashMap<String, Issued> = serde_json::from_str(json).map_err(|_| malformed())?;
+    let Some(Issued { token, expiration_timestamp }) = by_audience.remove("") else { return Ok(None) };
+    if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(malformed());
+    }
+    Ok(Some(Token { value: token.into(), expires: expiration_timestamp }))
+}

@@ -1,0 +1,90 @@
+//! Why a request cannot be served, in words for the pod's author.
+
+use std::fmt;
+
+/// Hostile input can hold a cause every two bytes.
+const MAX_CAUSES: usize = 256;
+/// The message travels in a gRPC header, and clients drop the connection over a large one.
+const MAX_MESSAGE_BYTES: usize = 6000;
+const MAX_QUOTED_CHARS: usize = 120;
+
+/// Every cause for which a request is refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal(Causes);
+
+impl Refusal {
+    pub fn one(cause: impl Into<String>) -> Self {
+        Self(Causes { listed: vec![cause.into()], unlisted: 0 })
+    }
+
+    pub fn causes(&self) -> &[String] {
+        &self.0.listed
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut bytes = 0;
+        let mut left = self.0.listed.len() + self.0.unlisted;
+        for cause in &self.0.listed {
+            if bytes > MAX_MESSAGE_BYTES {
+                break;
+            }
+            write!(f, "{}{cause}", if bytes == 0 { "" } else { "; " })?;
+            bytes += cause.len();
+            left -= 1;
+        }
+        if left > 0 { write!(f, "; and {left} more") } else { Ok(()) }
+    }
+}
+
+/// Collects causes, so that a parser goes on after the first.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Causes {
+    listed: Vec<String>,
+    unlisted: usize,
+}
+
+impl Causes {
+    pub fn add(&mut self, cause: impl Into<String>) {
+        let cause = cause.into();
+        if self.listed.len() == MAX_CAUSES {
+            self.unlisted += 1;
+        } else if !self.listed.contains(&cause) {
+            self.listed.push(cause);
+        }
+    }
+
+    /// Keeps the value, or notes its error as found at `place`.
+    pub fn at<T>(&mut self, place: impl fmt::Display, result: Result<T, String>) -> Option<T> {
+        result.map_err(|cause| self.add(format!("{place}: {cause}"))).ok()
+    }
+
+    /// Keeps the value, or notes every cause of its refusal.
+    pub fn take<T>(&mut self, place: &str, result: Result<T, Refusal>) -> Option<T> {
+        let Refusal(causes) = match result {
+            Ok(value) => return Some(value),
+            Err(refusal) => refusal,
+        };
+        for cause in causes.listed {
+            self.add(if place.is_empty() { cause } else { format!("{place}: {cause}") });
+        }
+        self.unlisted += causes.unlisted;
+        None
+    }
+
+    /// The value, unless a cause was noted. Whoever passes `None` has noted one.
+    pub fn finish<T>(self, value: Option<T>) -> Result<T, Refusal> {
+        value.filter(|_| self.listed.is_empty()).ok_or(Refusal(self))
+    }
+}
+
+/// Shows untrusted text on one line and at a bounded length.
+pub(crate) fn quote(text: &str) -> String {
+    match text.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

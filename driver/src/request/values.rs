@@ -1,0 +1,131 @@
+//! The small values that attributes and `files` entries share: keywords, lists, modes and IDs.
+
+use std::collections::BTreeMap;
+
+use super::{Access, quote};
+
+/// The highest user or group that Kubernetes accepts.
+const MAX_ID: u32 = i32::MAX as u32;
+
+/// Drops a byte order mark and the white space around a value.
+pub fn trim(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
+}
+
+/// Looks a word up in any letter case.
+pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(trim(text)));
+    found.map(|(_, value)| *value).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|(name, _)| *name).collect();
+        format!("{} is not one of {}", quote(text), names.join(", "))
+    })
+}
+
+/// Files each value under its known name, and reports the names that are unknown or given twice.
+pub fn by_name<'a, T>(
+    what: &str,
+    pairs: impl IntoIterator<Item = (&'a str, T)>,
+    names: &[&'static str],
+    mut report: impl FnMut(String),
+) -> BTreeMap<&'static str, T> {
+    let mut given = BTreeMap::new();
+    for (typed, value) in pairs {
+        match known(what, typed, names).map(|name| (name, given.insert(name, (typed, value)))) {
+            Ok((_, None)) => {}
+            Ok((name, Some((first, _)))) => {
+                report(format!("the {what} {name} is given twice, as {} and {}: keep one", quote(first), quote(typed)));
+            }
+            Err(cause) => report(cause),
+        }
+    }
+    given.into_iter().map(|(name, (_, value))| (name, value)).collect()
+}
+
+/// Finds the name of an attribute or field in any letter case, or else suggests the nearest.
+fn known(what: &str, name: &str, names: &[&'static str]) -> Result<&'static str, String> {
+    let typed = trim(name).chars().take(64).collect::<String>().to_ascii_lowercase();
+    if let Some(found) = names.iter().find(|known| known.eq_ignore_ascii_case(&typed)) {
+        return Ok(found);
+    }
+    // A name inside a longer one, as in `secretName` or `defaultMode`, is nearer than its edit distance says.
+    let nearest = names.iter().min_by_key(|known| {
+        let known = known.to_ascii_lowercase();
+        (!typed.contains(known.trim_end_matches('s')), strsim::damerau_levenshtein(&typed, &known))
+    });
+    Err(format!("unknown {what} {}: did you mean {:?}?", quote(name), nearest.unwrap_or(&"")))
+}
+
+/// The items of a list, each with whether a trailing `?` makes it optional.
+///
+/// No item can hold punctuation, so dropping it reads every form, also those that YAML would refuse (`[a,,b]`, tabs).
+pub fn list(text: &str) -> Vec<(&str, bool)> {
+    let mut words: Vec<&str> = text
+        .lines()
+        .flat_map(|line| line.split_whitespace().map(trim).take_while(|word| !word.starts_with('#')))
+        .filter(|word| !matches!(*word, "" | "-" | "---"))
+        .collect();
+    if let (Some(first), Some(last)) = (words.first(), words.last())
+        && first.starts_with('[')
+        && last.ends_with(']')
+    {
+        let end = words.len() - 1;
+        words[0] = &words[0][1..];
+        words[end] = words[end].trim_end_matches(']');
+    }
+    let items = words.into_iter().flat_map(|word| word.split(',')).map(unquote).filter(|item| !item.is_empty());
+    items.map(|item| item.strip_suffix('?').map_or((item, false), |name| (name, true))).collect()
+}
+
+fn unquote(item: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|mark| item.strip_prefix(mark)?.strip_suffix(mark)).unwrap_or(item)
+}
+
+fn number(digits: &str, radix: u32) -> Option<u32> {
+    // `from_str_radix` alone would take a sign.
+    u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+}
+
+/// Lays the `mode`, `uid` and `gid` that `text` finds over `base`.
+pub fn access<'a>(
+    base: Access,
+    text: impl Fn(&'static str) -> Option<&'a str>,
+    mut report: impl FnMut(&str, String),
+) -> Access {
+    let mut read = |name, parse: fn(&str) -> Result<u32, String>| parse(text(name)?).map_err(|e| report(name, e)).ok();
+    Access {
+        mode: read("mode", mode).unwrap_or(base.mode),
+        uid: read("uid", id).or(base.uid),
+        gid: read("gid", id).or(base.gid),
+    }
+}
+
+fn mode(text: &str) -> Result<u32, String> {
+    const RULE: &str = "a mode starts with 0 or 0o and is at most 0777";
+    let text = trim(text);
+    let digits = text.strip_prefix("0o").or(text.strip_prefix("0O")).unwrap_or(text);
+    let reading = |radix| match number(digits, radix) {
+        Some(mode) if mode <= 0o777 => format!("0{mode:03o}"),
+        Some(mode) => format!("0{mode:o} (too large)"),
+        None => "no number".to_owned(),
+    };
+    match (number(digits, 8), number(digits, 10)) {
+        (Some(mode), _) if mode <= 0o777 && text.starts_with('0') => Ok(mode),
+        (None, None) => Err(format!("{} is not a mode: {RULE}, such as \"0640\"", quote(text))),
+        _ => Err(format!(
+            "{} is {} read as octal and {} read as decimal: write the one you mean ({RULE})",
+            quote(text),
+            reading(8),
+            reading(10)
+        )),
+    }
+}
+
+/// A user or group.
+pub fn id(text: &str) -> Result<u32, String> {
+    let id = number(trim(text), 10).filter(|id| *id <= MAX_ID);
+    id.ok_or_else(|| format!("{} is not a number from 0 to {MAX_ID}", quote(text)))
+}
+
+pub fn boolean(text: &str) -> Result<bool, String> {
+    keyword(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
+}

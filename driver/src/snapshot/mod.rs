@@ -1,0 +1,122 @@
+//! Renders a volume's sources into its files. No I/O.
+
+mod encode;
+mod render;
+mod resolve;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use render::render;
+
+use crate::limits::Exceeded;
+use crate::request::Refresh;
+use crate::source::{self, Content, Digest, Digester, Object, ObjectName};
+
+pub const META_DIRECTORY: &str = "..meta";
+pub const META_PATH: &str = "..meta/snapshot.json";
+/// The `format` of [`Meta`].
+pub const FORMAT: u32 = 1;
+
+/// One version of everything that a volume reads.
+#[derive(Clone, Copy)]
+pub struct Sources<'a> {
+    pub pod: &'a source::Pod,
+    pub node: Option<&'a source::Node>,
+    pub chain: Option<&'a source::Chain>,
+    /// Those that exist. The caller deals with those that the pod may not read.
+    pub objects: &'a BTreeMap<ObjectName, Arc<Object>>,
+    /// The `runAsUser` that the containers mounting the volume have in common.
+    pub run_as_user: Option<u32>,
+    pub fs_group: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct File {
+    pub content: Content,
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// The files of a snapshot by relative path, without `..meta`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tree {
+    pub files: BTreeMap<String, File>,
+    /// Every directory but the root, so that a parent sorts before what it holds.
+    pub directories: BTreeSet<String>,
+}
+
+impl Tree {
+    /// Equal for two trees exactly when a container could not tell them apart.
+    pub fn fingerprint(&self) -> Digest {
+        let mut digester = Digester::default();
+        digester.field(self.files.len().to_le_bytes());
+        for (path, file) in &self.files {
+            let access = [file.mode, file.uid, file.gid].map(u32::to_le_bytes);
+            digester.field(path).digest(file.content.digest()).field(access.as_flattened());
+        }
+        for path in &self.directories {
+            digester.field(path);
+        }
+        digester.finish()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceVersion {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+/// The content of `..meta/snapshot.json`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Meta {
+    pub format: u32,
+    pub refresh: Refresh,
+    pub taken_at: Timestamp,
+    pub sources: Vec<SourceVersion>,
+}
+
+/// All the files of one volume, made from one version of each source.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub tree: Tree,
+    pub meta: Meta,
+}
+
+impl Snapshot {
+    /// It holds nothing secret, so any user may read it, whatever the volume's mode.
+    pub fn meta_file(&self) -> File {
+        File { content: json(&self.meta), mode: 0o644, uid: 0, gid: 0 }
+    }
+}
+
+/// Why these sources make no snapshot. The text goes into Events, so it holds no value and no version.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}")]
+    Missing(String),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    Unmatched(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error(transparent)]
+    Limit(#[from] Exceeded),
+}
+
+/// One line of JSON.
+fn json(value: &impl Serialize) -> Content {
+    let mut bytes = serde_json::to_vec(value).expect("strings, and maps with string keys, always serialise");
+    bytes.push(b'\n');
+    Content::new(bytes)
+}

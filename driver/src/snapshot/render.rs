@@ -1,0 +1,202 @@
+//! Builds the tree of a snapshot, within the limits.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::encode::{self, Length};
+use super::resolve::{Resolver, Value};
+use super::{FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree, json};
+use crate::limits::{Limit, Limits};
+use crate::request::layout::{self, Layout};
+use crate::request::{Entry, Labels, Origin, OwnersFile, Part, Source, Spec, Subject, Template, Whose, names, quote};
+use crate::source::{self, Chain, Content, Node, ObjectName, Owner, Version};
+
+/// Makes the snapshot of these sources. The same sources always give the same tree.
+pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -> Result<Snapshot, Problem> {
+    // Without these nothing says whether a label or an owner is absent, so no default can stand in.
+    if spec.needs_node() && sources.node.is_none() {
+        return Err(Problem::Missing("the pod's Node does not exist: check that kubelet has registered it".into()));
+    }
+    if spec.needs_chain() && sources.chain.is_none() {
+        return Err(Problem::Missing("the pod's chain of owners has not been read yet".into()));
+    }
+    let (no_node, no_chain) = (Node::default(), Chain::default());
+    let resolver = Resolver::new(*sources, sources.node.unwrap_or(&no_node), sources.chain.unwrap_or(&no_chain));
+
+    // Single files go first, so that a key that one of them replaces is never counted.
+    let (directories, files): (Vec<&Entry>, _) =
+        resolver.present(spec)?.into_iter().partition(|entry| entry.source.is_directory());
+    let mut builder = Builder {
+        resolver: &resolver,
+        limits,
+        layout: Layout::default(),
+        files: BTreeMap::new(),
+        replaced: files.iter().filter(|e| matches!(e.origin, Origin::Files(_))).map(|e| e.path.as_str()).collect(),
+        bytes: 0,
+    };
+    files.iter().chain(&directories).try_for_each(|entry| builder.add(entry))?;
+
+    let tree = Tree { files: builder.files, directories: builder.layout.directories.into_keys().collect() };
+    let taken_at = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
+    Ok(Snapshot {
+        tree,
+        meta: Meta { format: FORMAT, refresh: spec.refresh, taken_at, sources: versions(spec, sources) },
+    })
+}
+
+fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
+    let version = |kind: &str, name: &str, version: &Version| SourceVersion {
+        kind: kind.to_owned(),
+        name: name.to_owned(),
+        uid: version.uid.clone(),
+        resource_version: version.resource_version.clone(),
+    };
+    let pod = spec.needs_pod().then(|| version("Pod", &sources.pod.name, &sources.pod.version));
+    let node = sources.node.filter(|_| spec.needs_node()).map(|node| version("Node", &node.name, &node.version));
+    let objects = spec.objects().iter().filter_map(|object| {
+        Some(version(&format!("{:?}", object.kind), &object.name, &sources.objects.get(object)?.version))
+    });
+    pod.into_iter().chain(node).chain(objects).collect()
+}
+
+struct Builder<'a> {
+    resolver: &'a Resolver<'a>,
+    limits: &'a Limits,
+    layout: Layout,
+    files: BTreeMap<String, File>,
+    /// The paths of the `content` entries, which win over the keys of whole-object entries.
+    replaced: BTreeSet<&'a str>,
+    bytes: u64,
+}
+
+impl Builder<'_> {
+    fn add(&mut self, entry: &Entry) -> Result<(), Problem> {
+        if entry.source.is_directory() {
+            self.layout.add_directory(&entry.path, entry.origin).map_err(Problem::Invalid)?;
+            self.check_counts()?;
+        }
+        let labels = &self.resolver.node.labels;
+        let content = match &entry.source {
+            Source::Directory => return Ok(()),
+            Source::Object(name) => return self.add_keys(entry, name),
+            Source::OtherLabels => return self.add_labels(entry),
+            Source::Content(template) => self.expand(entry, template)?,
+            Source::Owners(file) => self.owners(*file),
+            Source::LabelsJson(Labels::All) => json(labels),
+            Source::LabelsJson(Labels::Only(keys)) => {
+                json(&labels.iter().filter(|(key, _)| keys.contains(*key)).collect::<BTreeMap<_, _>>())
+            }
+        };
+        self.add_file(entry, entry.path.clone(), content)
+    }
+
+    fn add_file(&mut self, entry: &Entry, path: String, content: Content) -> Result<(), Problem> {
+        self.layout.add_file(&path, entry.origin).map_err(Problem::Invalid)?;
+        self.bytes += content.bytes().len() as u64;
+        self.limits.check(Limit::VolumeBytes, self.bytes)?;
+        let (uid, gid) = entry.access.owner(self.resolver.sources.run_as_user, self.resolver.sources.fs_group);
+        self.files.insert(path, File { content, mode: entry.access.mode, uid, gid });
+        self.check_counts()
+    }
+
+    /// Directories take memory too, so there may be as many of them as of files.
+    fn check_counts(&self) -> Result<(), Problem> {
+        Ok(self.limits.check(Limit::Files, self.files.len().max(self.layout.directories.len()) as u64)?)
+    }
+
+    fn add_keys(&mut self, entry: &Entry, name: &ObjectName) -> Result<(), Problem> {
+        for (key, content) in self.resolver.sources.objects.get(name).iter().flat_map(|object| &object.data) {
+            // The API server has checked the key, but a privileged process does not write paths on trust.
+            if !names::is_data_key(key) {
+                return Err(Problem::Invalid(format!(
+                    "the key {} of {name} cannot name a file: rename it",
+                    quote(key)
+                )));
+            }
+            let path = layout::clean(&format!("./{}/{key}", entry.path)).map_err(Problem::Invalid)?;
+            if !(matches!(entry.origin, Origin::Files(_)) && self.replaced.contains(path.as_str())) {
+                self.add_file(entry, path, content.clone())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_labels(&mut self, entry: &Entry) -> Result<(), Problem> {
+        // A node can have both `a` and `a/b`, and that must not stop its pods. In reverse order `a/b` comes first, and
+        // `a` is then only in labels.json. A label that the volume names has its path already, and keeps it.
+        for (key, value) in self.resolver.node.labels.iter().rev().filter(|(key, _)| names::is_label_key(key)) {
+            let path = format!("{}/{key}", entry.path);
+            let is_label = |path: &str| self.layout.files.get(path) == Some(&entry.origin);
+            let taken = is_label(&path)
+                || path.rsplit_once('/').is_some_and(|(parent, _)| is_label(parent))
+                || self.layout.directories.get(&path) == Some(&entry.origin);
+            if !taken {
+                self.add_file(entry, path, Content::new(value.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn owners(&self, file: OwnersFile) -> Content {
+        #[derive(Serialize)]
+        struct ChainFile<'a> {
+            complete: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            reason: Option<&'a str>,
+            items: &'a [Owner],
+        }
+
+        let references = &self.resolver.sources.pod.owner_references;
+        match file {
+            OwnersFile::References => json(references),
+            OwnersFile::Controller => json(&source::controller(references)),
+            OwnersFile::Pod => json(&self.resolver.owner(Whose::Pod)),
+            OwnersFile::Node => json(&self.resolver.owner(Whose::Node)),
+            OwnersFile::Top => json(&self.resolver.owner(Whose::Top)),
+            OwnersFile::Chain => {
+                let reason = self.resolver.chain.broken.as_ref().map(|broken| broken.reason.as_str());
+                json(&ChainFile { complete: reason.is_none(), reason, items: &self.resolver.chain.items })
+            }
+        }
+    }
+
+    fn expand(&self, entry: &Entry, template: &Template) -> Result<Content, Problem> {
+        if let [Part::Reference(reference)] = template.parts()
+            && let (None, Ok(Value::Shared(content))) = (reference.encoding, self.resolver.value(&reference.subject))
+        {
+            return Ok(content.clone());
+        }
+        // A short template can stand for gigabytes, so it is measured first, and only as far as the limit.
+        let mut length = Length::default();
+        for part in template.parts() {
+            self.write(entry, part, &mut length)?;
+            self.limits.check(Limit::VolumeBytes, self.bytes + length.0 as u64)?;
+        }
+        let mut bytes = Vec::with_capacity(length.0);
+        template.parts().iter().try_for_each(|part| self.write(entry, part, &mut bytes))?;
+        Ok(Content::new(bytes))
+    }
+
+    fn write(&self, entry: &Entry, part: &Part, out: &mut impl Write) -> Result<(), Problem> {
+        let (encoding, value, subject) = match part {
+            Part::Text(text) => (None, text.as_bytes(), None),
+            Part::Reference(reference) => match self.resolver.value(&reference.subject) {
+                Ok(value) => (reference.encoding, value.bytes(), Some(&reference.subject)),
+                // An entry that lacks a value with no default is not present, and so is never written.
+                Err(_) => (reference.encoding, reference.default.as_deref().unwrap_or_default().as_bytes(), None),
+            },
+        };
+        encode::write(encoding, value, out).map_err(|fault| {
+            let what = match subject {
+                Some(Subject::Key(name, key)) => format!("the key {key:?} of {name}"),
+                Some(_) => "a label or owner".to_owned(),
+                None => "a default".to_owned(),
+            };
+            let place = format!("{} ({})", entry.origin, quote(&entry.path));
+            Problem::Invalid(format!("{place}: {what} {fault}: change the value, or use |base64"))
+        })
+    }
+}
