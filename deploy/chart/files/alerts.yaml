@@ -1,0 +1,38 @@
+groups:
+  - name: downward-csi
+    rules:
+      - alert: DownwardCSIDown
+        expr: up{job="downward-csi"} == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The driver on {{ $labels.node }} does not answer, so new pods there wait and no volume is refreshed.
+      - alert: DownwardCSINotRegistered
+        expr: downward_csi_registered == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Kubelet on {{ $labels.node }} has not registered the driver. Check the chart's kubeletDir.
+      - alert: DownwardCSIVolumesFailing
+        expr: downward_csi_blocked_volumes{reason=~"api|mount"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Volumes on {{ $labels.node }} are blocked by {{ $labels.reason }} errors. Read the driver's log.
+      - alert: DownwardCSIVolumeBlocked
+        expr: downward_csi_oldest_blocked_seconds > 900
+        labels: {severity: warning}
+        annotations:
+          summary: A volume on {{ $labels.node }} has been blocked for over 15 minutes. `downward-csi inspect` says why.
+      - alert: DownwardCSIVolumesNotRecovered
+        expr: downward_csi_volumes_awaiting_republish > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Volumes on {{ $labels.node }} take no refresh, as kubelet has not published them since the driver restarted.
+      - alert: DownwardCSINearMemoryLimit
+        expr: sum without (holder) (downward_csi_held_bytes) / downward_csi_held_bytes_limit > 0.8
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Volumes on {{ $labels.node }} hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.

@@ -1,0 +1,21 @@
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: downward.csi
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  volumeLifecycleModes: [Ephemeral]
+  attachRequired: false
+  # Kubelet says which pod each volume is for.
+  podInfoOnMount: true
+  # Kubelet repeats each publish, which renews tokens and gives a restarted driver its volumes back.
+  requiresRepublish: true
+  # Secrets and ConfigMaps are read with the pod's own token.
+  tokenRequests:
+    - audience: ""
+      expirationSeconds: {{ int64 .Values.tokenExpirationSeconds }}
+  # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
+  fsGroupPolicy: None

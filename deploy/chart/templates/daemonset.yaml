@@ -1,0 +1,118 @@
+{{- $kubeletDir := clean .Values.kubeletDir -}}
+{{- $workDir := "/run/downward-csi" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: downward-csi
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "downward-csi.selector" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Kubelet keeps one endpoint per driver, so the old pod must go before the new one starts.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "downward-csi.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: downward-csi
+      # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
+      enableServiceLinks: false
+      {{- with pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- range $field, $value := . }}
+      {{- if $value }}
+      {{- dict $field $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: driver
+          {{- with .Values.image }}
+          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else if kindIs "string" .tag }}:{{ .tag }}{{ else }}:{{ int64 .tag }}{{ end }}"
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - serve
+            - --http-port={{ int64 .Values.httpPort }}
+            - --log-level={{ .Values.log.level }}
+            - --log-format={{ .Values.log.format }}
+            - --swap={{ .Values.swap }}
+            - --publish-wait-seconds={{ int64 .Values.publishWaitSeconds }}
+            {{- with .Values.limits }}
+            - --max-attribute-bytes={{ int64 .attributeBytes }}
+            - --max-objects={{ int64 .objectsPerVolume }}
+            - --max-files={{ int64 .filesPerVolume }}
+            - --max-volume-bytes={{ int64 .volumeBytes }}
+            - --max-namespace-bytes={{ int64 .namespaceBytes }}
+            - --max-node-bytes={{ int64 .nodeBytes }}
+            {{- end }}
+            {{- with .Values.topology.extraLabels }}
+            - {{ printf "--extra-labels=%s" (join "," .) | quote }}
+            {{- end }}
+            {{- with .Values.selinuxContext }}
+            - {{ printf "--selinux-context=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: DOWNWARD_CSI_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            # Variables rather than flags, so that `inspect` and `probe` find them too.
+            - name: DOWNWARD_CSI_KUBELET_DIR
+              value: {{ quote $kubeletDir }}
+            - name: DOWNWARD_CSI_WORK_DIR
+              value: {{ $workDir }}
+            {{- if kindIs "map" .Values.env }}
+            {{- range $name, $value := .Values.env }}
+            - name: {{ quote $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- else if .Values.env }}
+            {{- toYaml .Values.env | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: {{ int64 .Values.httpPort }}
+          {{- range $probe := list "startup" "liveness" "readiness" }}
+          {{ $probe }}Probe:
+            {{- $settings := dict "mode" $.Values.probes.mode "timing" (get $.Values.probes $probe) "ready" (eq $probe "readiness") }}
+            {{- include "downward-csi.probe" $settings | nindent 12 }}
+          {{- end }}
+          # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Kubernetes allows Bidirectional mount propagation only in a privileged container.
+            privileged: true
+            # Mounting, giving files their owners and writing in kubelet's directory need root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            # The sockets and every volume's target, at the host's own path. Bidirectional carries the driver's mounts
+            # to the host. Add no second hostPath inside or above it: that would pin old snapshots in memory.
+            - name: kubelet
+              mountPath: {{ quote $kubeletDir }}
+              mountPropagation: Bidirectional
+            # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
+            - name: work
+              mountPath: {{ $workDir }}
+      volumes:
+        - name: kubelet
+          hostPath:
+            path: {{ quote $kubeletDir }}
+            type: Directory
+        - name: work
+          emptyDir:
+            medium: Memory

@@ -1,0 +1,65 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: downward-csi
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+---
+# There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: downward-csi
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+rules:
+  # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # That node's pods, for their owners and to check each request from kubelet.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # To say on a pod why its volume waits.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The owner chain.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get]
+  {{- range .Values.owners.extraRules }}
+  {{- $core := or (has "" .apiGroups) (has "*" .apiGroups) }}
+  {{- if and $core (or (has "secrets" .resources) (has "configmaps" .resources) (has "*" .resources)) }}
+  {{- fail "owners.extraRules would let the driver read Secrets or ConfigMaps: name the owner's own API group and resource" }}
+  {{- end }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    {{- with .resourceNames }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: downward-csi
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: downward-csi
+subjects:
+  - kind: ServiceAccount
+    name: downward-csi
+    namespace: {{ .Release.Namespace }}

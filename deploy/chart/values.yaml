@@ -1,0 +1,103 @@
+image:
+  # What `make image` writes. Push it to your registry and name that here.
+  repository: localhost/downward-csi
+  tag: dev
+  # sha256:...; when set, it is used instead of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Kubelet's --root-dir. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+kubeletDir: /var/lib/kubelet
+
+topology:
+  # Node labels that any pod may read, besides the standard topology ones: keys, or prefix/* patterns.
+  extraLabels: []
+
+owners:
+  # Kinds that the owner chain may follow, besides the built-in workloads. The driver is given `get` on them.
+  #   - apiGroups: [argoproj.io]
+  #     resources: [rollouts]
+  extraRules: []
+
+# The driver's environment, such as HTTPS_PROXY and NO_PROXY: a list as in a container, or a map of names to values.
+env:
+
+log:
+  # error, warn, info, debug or trace. No level shows a Secret value or a token.
+  level: info
+  # text or json
+  format: text
+
+limits:
+  attributeBytes: 262144
+  objectsPerVolume: 64
+  filesPerVolume: 4096
+  volumeBytes: 16777216
+  # These two count cached objects, and every snapshot that a container still holds.
+  namespaceBytes: 268435456
+  nodeBytes: 1073741824
+
+# How long one call from kubelet waits for a missing source. Kubelet gives up after 120 s.
+publishWaitSeconds: 110
+
+# How a snapshot's mount is replaced: beneath (Linux 6.5 or later), tuck (any kernel), or auto.
+swap: auto
+
+# The life of the pod tokens that kubelet hands to the driver; at least 600.
+tokenExpirationSeconds: 3600
+
+# The `context=` option of every volume's tmpfs, for nodes that enforce SELinux.
+# For example system_u:object_r:container_file_t:s0.
+selinuxContext: ""
+
+# The container port `http`, which serves /healthz, /readyz and /metrics.
+httpPort: 9808
+
+probes:
+  # http, or exec where a network policy keeps kubelet from reaching the pod.
+  mode: http
+  startup: {periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 120}
+  liveness: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
+  readiness: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
+
+# Requests only. The pages of a volume are charged to the driver, and outlive its container, so a memory limit
+# could kill it again at every restart. limits.nodeBytes bounds those pages instead.
+resources:
+  requests:
+    cpu: 10m
+    memory: 64Mi
+
+# No pod that uses the driver can start on a node without it, so it runs on every Linux node and is evicted last.
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+
+# How many nodes are upgraded at a time.
+maxUnavailable: 10%
+
+podLabels: {}
+podAnnotations: {}
+
+# These two need the Prometheus Operator's resource definitions. `labels` is for your Prometheus's selectors.
+podMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # Peers that may reach the port `http`, as in an ingress rule's `from`. With none, nothing may.
+  from: []
+  # Must reach the API server, or your proxy and DNS. Add `to` with their addresses to narrow it.
+  egress:
+    - ports:
+        - {protocol: TCP, port: 443}
+        - {protocol: TCP, port: 6443}
+        - {protocol: TCP, port: 16443}
