@@ -1,1 +1,33 @@
 //! The harness that the end-to-end tests and the benchmark share.
+//!
+//! It runs on the test cluster's node (`sanity-tests/cluster run ...`). Every call blocks, and panics with the cause
+//! unless it returns a `Result`.
+//!
+//! A test makes a [`Namespace`], and then either runs [`Pod`]s on the real kubelet, served by the installed
+//! [`driver`], or plays kubelet itself to a driver of its own, a [`Rig`].
+
+pub mod api;
+pub mod audit;
+pub mod driver;
+mod files;
+mod kind;
+mod metrics;
+mod namespace;
+pub mod node;
+mod pod;
+mod pod_spec;
+mod rig;
+mod volume;
+mod wait;
+
+pub use files::{Files, Mount, mounts};
+pub use kind::{CONFIG_MAP, KINDS, Kind, SECRET};
+pub use metrics::Metrics;
+pub use namespace::{ACCOUNT, Namespace};
+pub use pod::{Container, Pod};
+pub use pod_spec::{PodSpec, merge};
+pub use rig::{Rig, connect};
+pub use serde_json::{Value, json};
+pub use tonic::Code;
+pub use volume::{RigPod, TOKENS_KEY, Volume};
+pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, patience};

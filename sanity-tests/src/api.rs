@@ -1,0 +1,137 @@
+//! The API server as its administrator, by URL path and in JSON. kubectl costs far more CPU per call.
+
+use std::sync::LazyLock;
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+
+use crate::{block_on, node, patience};
+
+static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| {
+    let file = kube::config::Kubeconfig::read_from(node::state().join("admin.kubeconfig")).expect("read a kubeconfig");
+    block_on(async {
+        let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.expect("a kubeconfig");
+        config.default_retry = false;
+        kube::Client::try_from(config).expect("make a client")
+    })
+});
+
+/// A failed request. `code` is 0 if there was no answer.
+#[derive(Debug)]
+pub struct Error {
+    pub code: u16,
+    pub message: String,
+}
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({})", self.message, self.code)
+    }
+}
+
+/// Sends one request. A `PATCH` is a merge patch, and an answer that is not JSON comes back as a string.
+pub fn request(method: &str, path: &str, body: &Value) -> Result<Value, Error> {
+    let client = &*CLIENT;
+    let request = http::Request::builder()
+        .method(method)
+        .uri(path)
+        .header("content-type", if method == "PATCH" { "application/merge-patch+json" } else { "application/json" })
+        .body(if body.is_null() { Vec::new() } else { body.to_string().into_bytes() })
+        .expect("a valid request");
+    match block_on(async { tokio::time::timeout(patience(), client.request_text(request)).await }) {
+        Ok(Ok(text)) => Ok(serde_json::from_str(&text).unwrap_or(Value::String(text))),
+        Ok(Err(kube::Error::Api(status))) => Err(Error { code: status.code, message: status.message }),
+        Ok(Err(error)) => Err(Error { code: 0, message: error.to_string() }),
+        Err(elapsed) => Err(Error { code: 0, message: elapsed.to_string() }),
+    }
+}
+
+#[track_caller]
+fn must(method: &str, path: &str, body: &Value) -> Value {
+    match request(method, path, body) {
+        Ok(value) => value,
+        Err(error) => panic!("{method} {path}: {error}"),
+    }
+}
+
+#[track_caller]
+pub fn get(path: &str) -> Value {
+    must("GET", path, &Value::Null)
+}
+
+/// The object, or `None` if it does not exist.
+#[track_caller]
+pub fn find(path: &str) -> Option<Value> {
+    match request("GET", path, &Value::Null) {
+        Ok(object) => Some(object),
+        Err(Error { code: 404, .. }) => None,
+        Err(error) => panic!("GET {path}: {error}"),
+    }
+}
+
+#[track_caller]
+pub fn list(path: &str) -> Vec<Value> {
+    serde_json::from_value(get(path)["items"].take()).unwrap_or_default()
+}
+
+#[track_caller]
+pub fn create(collection: &str, object: &Value) -> Value {
+    must("POST", collection, object)
+}
+
+#[track_caller]
+pub fn patch(path: &str, patch: &Value) -> Value {
+    must("PATCH", path, patch)
+}
+
+#[track_caller]
+pub fn delete(path: &str) {
+    must("DELETE", path, &Value::Null);
+}
+
+/// Creates the object, or replaces it whole.
+#[track_caller]
+pub fn put(collection: &str, object: &Value) -> Value {
+    let path = format!("{collection}/{}", text(&object["metadata"]["name"]));
+    match request("PUT", &path, object) {
+        Ok(object) => object,
+        Err(Error { code: 404, .. }) => create(collection, object),
+        Err(error) => panic!("PUT {path}: {error}"),
+    }
+}
+
+/// The events (`type`, `object`) of one object from now on. The watch is open when this returns.
+pub fn watch(collection: &str, name: &str) -> impl Iterator<Item = Value> + Send + use<> {
+    let selected = format!("{collection}?fieldSelector=metadata.name%3D{name}");
+    let version = text(&get(&selected)["metadata"]["resourceVersion"]);
+    let request = http::Request::get(format!("{selected}&watch=1&resourceVersion={version}")).body(Vec::new());
+    let stream = block_on(CLIENT.request_stream(request.expect("a valid request"))).expect("open a watch");
+    let mut lines = Box::pin(stream.lines());
+    std::iter::from_fn(move || serde_json::from_str(&block_on(lines.next())?.ok()?).ok())
+}
+
+/// A token of the account, good for an hour, and bound to `pod` (its name and UID) if there is one.
+pub fn token(namespace: &str, account: &str, pod: Option<(&str, &str)>) -> String {
+    let bound = pod.map(|(name, uid)| json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}));
+    let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
+    text(&create(&path, &json!({"spec": {"expirationSeconds": 3600, "boundObjectRef": bound}}))["status"]["token"])
+}
+
+/// What `kubectl auth can-i` would say for a service account. `action` holds `verb`, `resource` and so on.
+pub fn can(namespace: &str, account: &str, action: &Value) -> bool {
+    let spec = json!({
+        "user": format!("system:serviceaccount:{namespace}:{account}"),
+        "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{namespace}")],
+        "resourceAttributes": action,
+    });
+    create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &json!({"spec": spec}))["status"]["allowed"] == true
+}
+
+/// A JSON string's content.
+#[track_caller]
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => panic!("expected a string, found {other}"),
+    }
+}

@@ -1,0 +1,82 @@
+//! The driver that the chart installed on the node.
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::node::{self, Outage};
+use crate::{Container, Metrics, Pod, api, eventually};
+
+pub const NAMESPACE: &str = "downward-csi";
+
+fn pods() -> Vec<Value> {
+    api::list(&format!(
+        "/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/name%3Ddownward-csi\
+         &fieldSelector=spec.nodeName%3D{}",
+        node::NAME
+    ))
+}
+
+/// The driver's DaemonSet.
+pub fn daemon_set() -> Value {
+    let found = api::list(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets")).pop();
+    found.expect("the driver is not installed: run `sanity-tests/cluster install`")
+}
+
+/// The driver's pod, once there is one.
+pub fn pod() -> Pod {
+    let staying = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
+    Pod::from_object(&eventually("the driver has a pod", || pods().into_iter().find(staying)))
+}
+
+pub fn container() -> Container {
+    pod().main()
+}
+
+/// The address of the port named `http`.
+pub fn address() -> String {
+    eventually("the driver has an address", || {
+        let pod = pod().object();
+        let ports = pod["spec"]["containers"][0]["ports"].as_array()?;
+        let port = ports.iter().find(|port| port["name"] == "http")?;
+        Some(format!("{}:{}", pod["status"]["podIP"].as_str()?, port["containerPort"]))
+    })
+}
+
+pub fn wait_until_ready() {
+    eventually("the driver is ready", || node::http_get(&address(), "/readyz").is_ok_and(|(code, _)| code == 200));
+}
+
+pub fn metrics() -> Metrics {
+    Metrics::scrape(&address())
+}
+
+pub fn logs() -> String {
+    pod().logs()
+}
+
+/// Kills the driver with SIGKILL, and waits until kubelet has started it again.
+pub fn crash() {
+    pod().restart();
+    wait_until_ready();
+}
+
+/// Kills the driver with SIGKILL and keeps it off the node. Dropping the result brings it back and waits for it.
+pub fn hold() -> Outage {
+    let name = api::text(&daemon_set()["metadata"]["name"]);
+    let select = move |value: Option<&str>| {
+        let patch = json!({"spec": {"template": {"spec": {"nodeSelector": {"example.com/no-such-node": value}}}}});
+        api::patch(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{name}"), &patch);
+    };
+    // Stopped first, so that it cannot act on the SIGTERM that its pod's deletion brings.
+    let (pod, pid) = (pod(), container().pid);
+    node::signal(pid, Signal::SIGSTOP);
+    select(Some("true"));
+    let outage = Outage::until_dropped(move || {
+        select(None);
+        wait_until_ready();
+    });
+    eventually("the driver's pod is being deleted", || !pod.object()["metadata"]["deletionTimestamp"].is_null());
+    node::signal(pid, Signal::SIGKILL);
+    eventually("the driver's pod is gone", || pods().is_empty());
+    outage
+}

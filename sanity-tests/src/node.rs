@@ -1,0 +1,115 @@
+//! The test cluster's one node, on which the harness runs.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::api;
+
+pub const NAME: &str = "node-1";
+pub const KUBELET_DIR: &str = "/var/lib/kubelet";
+
+/// The cluster's state directory.
+pub fn state() -> PathBuf {
+    match std::env::var_os("STATE").map(PathBuf::from) {
+        Some(state) if state.join("admin.kubeconfig").exists() => state,
+        _ => panic!(
+            "this needs the test cluster: use `make test`, or `sanity-tests/cluster up`, \
+             `sanity-tests/cluster install` and then `sanity-tests/cluster run PROGRAM`"
+        ),
+    }
+}
+
+/// The top of the checkout.
+pub fn repository() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Sets or removes a label of the node.
+pub fn label(key: &str, value: Option<&str>) {
+    api::patch(&format!("/api/v1/nodes/{NAME}"), &json!({"metadata": {"labels": {key: value}}}));
+}
+
+/// Runs a command on `input`. Gives its standard output, or all of its output if it fails.
+pub fn try_run(command: &[&str], input: &str) -> Result<String, String> {
+    let mut child = Command::new(command[0])
+        .args(&command[1..])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(|error| format!("cannot run {}: {error}", command[0]))?;
+    let mut stdin = child.stdin.take().expect("a pipe");
+    let output = std::thread::scope(|scope| {
+        scope.spawn(move || stdin.write_all(input.as_bytes()));
+        child.wait_with_output().expect("wait for a command")
+    });
+    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    if output.status.success() { Ok(stdout.into()) } else { Err(format!("{stdout}{stderr}({})", output.status)) }
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub fn run(command: &[&str]) -> String {
+    match try_run(command, "") {
+        Ok(output) => output,
+        Err(output) => panic!("{command:?} failed: {output}"),
+    }
+}
+
+/// Signals a process of the test cluster, which may have exited already.
+pub fn signal(pid: u32, signal: Signal) {
+    match kill(Pid::from_raw(pid.cast_signed()), signal) {
+        Ok(()) | Err(nix::Error::ESRCH) => {}
+        Err(error) => panic!("cannot signal {pid}: {error}"),
+    }
+}
+
+/// Whether the process still has its mounts, as a zombie does not.
+pub fn is_running(pid: u32) -> bool {
+    std::fs::read_link(format!("/proc/{pid}/root")).is_ok()
+}
+
+/// Keeps something down until it is dropped.
+#[must_use = "dropping this ends the outage"]
+pub struct Outage(Option<Box<dyn FnOnce() + Send>>);
+
+impl Outage {
+    pub fn until_dropped(end: impl FnOnce() + Send + 'static) -> Self {
+        Self(Some(Box::new(end)))
+    }
+}
+
+impl Drop for Outage {
+    fn drop(&mut self) {
+        // On a thread of its own, since a second panic on this one would abort every test.
+        let ended = self.0.take().is_none_or(|end| std::thread::spawn(end).join().is_ok());
+        assert!(ended || std::thread::panicking(), "the outage did not end");
+    }
+}
+
+/// Runs `sanity-tests/cluster` with these arguments.
+#[track_caller]
+pub fn cluster(arguments: &[&str]) -> String {
+    run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/cluster")], arguments].concat())
+}
+
+/// Kills `apiserver` or `kubelet`. Dropping the result starts it and waits for it.
+pub fn hold(service: &'static str) -> Outage {
+    cluster(&["stop", service]);
+    Outage::until_dropped(move || drop(cluster(&["start", service])))
+}
+
+/// The status and body of a plain HTTP request.
+pub fn http_get(address: &str, path: &str) -> std::io::Result<(u16, String)> {
+    let mut stream = std::net::TcpStream::connect(address)?;
+    stream.set_read_timeout(Some(crate::patience()))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
+    let response = std::io::read_to_string(stream)?;
+    let parse = || Some((response.split(' ').nth(1)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()));
+    parse().ok_or_else(|| std::io::Error::other(format!("not HTTP: {response:?}")))
+}

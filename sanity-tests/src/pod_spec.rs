@@ -1,0 +1,121 @@
+//! Pod manifests.
+
+use serde_json::{Map, Value, json};
+
+use crate::{ACCOUNT, node};
+
+/// A busybox pod on the node, with one idle container named `main`.
+#[derive(Clone, Debug)]
+pub struct PodSpec(pub Value);
+
+impl PodSpec {
+    pub fn new(name: &str) -> Self {
+        Self(json!({
+            "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
+            "spec": {
+                "nodeName": node::NAME,
+                // Setting up a network is much of what a pod costs.
+                "hostNetwork": true,
+                "serviceAccountName": ACCOUNT,
+                "automountServiceAccountToken": false,
+                "terminationGracePeriodSeconds": 1,
+                "volumes": [],
+                "containers": [{
+                    "name": "main", "image": "localhost/busybox:1", "imagePullPolicy": "Never", "volumeMounts": [],
+                    "command": ["sh", "-c", "trap exit TERM; sleep 2147483647 & wait"],
+                }],
+            },
+        }))
+    }
+
+    /// Adds a volume of the driver, mounted at `/<name>`.
+    pub fn volume(self, name: &str, attributes: &[(&str, &str)]) -> Self {
+        let attributes: Map<_, _> = attributes.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        self.any_volume(
+            name,
+            json!({"csi": {"driver": "downward.csi", "readOnly": true, "volumeAttributes": attributes}}),
+        )
+    }
+
+    /// Adds a volume of any type, mounted at `/<name>`.
+    pub fn any_volume(mut self, name: &str, mut source: Value) -> Self {
+        source["name"] = name.into();
+        push(&mut self.0["spec"]["volumes"], source);
+        self.mount(json!({"name": name, "mountPath": format!("/{name}")}))
+    }
+
+    /// Adds a `volumeMount` to the last container.
+    pub fn mount(mut self, mount: Value) -> Self {
+        push(&mut self.last_container()["volumeMounts"], mount);
+        self
+    }
+
+    pub fn sub_path(self, volume: &str, sub_path: &str, at: &str) -> Self {
+        self.mount(json!({"name": volume, "subPath": sub_path, "mountPath": at}))
+    }
+
+    /// Adds a copy of the last container, with its mounts.
+    pub fn container(mut self, name: &str) -> Self {
+        let mut container = self.last_container().clone();
+        container["name"] = name.into();
+        push(&mut self.0["spec"]["containers"], container);
+        self
+    }
+
+    /// Has the last container run a script, and then idle if that succeeds.
+    pub fn script(self, script: &str) -> Self {
+        let script = format!("set -e; trap exit TERM\n{script}\nsleep 2147483647 & wait");
+        // Kubernetes reads `$$` as `$` in a command.
+        self.with_container(json!({"command": ["sh", "-c", script.replace('$', "$$")]}))
+    }
+
+    pub fn account(self, account: &str) -> Self {
+        self.with_spec(json!({"serviceAccountName": account}))
+    }
+
+    /// Merges `patch` into the pod's `spec`.
+    pub fn with_spec(mut self, patch: Value) -> Self {
+        merge(&mut self.0["spec"], patch);
+        self
+    }
+
+    /// Merges `patch` into the last container.
+    pub fn with_container(mut self, patch: Value) -> Self {
+        merge(self.last_container(), patch);
+        self
+    }
+
+    /// A `Deployment`, `DaemonSet`, `ReplicaSet`, `StatefulSet`, `Job` or `CronJob` of this pod, under its name.
+    /// Its pods have the label `app=<name>`.
+    pub fn workload(&self, kind: &str) -> Value {
+        let (name, labels) = (&self.0["metadata"]["name"], &self.0["metadata"]["labels"]);
+        let mut template = json!({"metadata": {"labels": labels}, "spec": self.0["spec"]});
+        if kind.ends_with("Job") {
+            template["spec"]["restartPolicy"] = "OnFailure".into();
+        }
+        let (version, spec) = match kind {
+            "Job" => ("batch/v1", json!({"template": template})),
+            "CronJob" => {
+                ("batch/v1", json!({"schedule": "* * * * *", "jobTemplate": {"spec": {"template": template}}}))
+            }
+            _ => ("apps/v1", json!({"selector": {"matchLabels": labels}, "template": template})),
+        };
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+    }
+
+    fn last_container(&mut self) -> &mut Value {
+        self.0["spec"]["containers"].as_array_mut().and_then(|all| all.last_mut()).expect("a container")
+    }
+}
+
+fn push(array: &mut Value, item: Value) {
+    array.as_array_mut().expect("an array").push(item);
+}
+
+/// Merges objects key by key. Anything else replaces what was there.
+pub fn merge(target: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(fields) if target.is_object() => fields.into_iter().for_each(|(k, v)| merge(&mut target[k], v)),
+        other => *target = other,
+    }
+}

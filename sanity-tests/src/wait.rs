@@ -1,0 +1,88 @@
+//! Waiting, with a deadline.
+
+use std::fmt::Debug;
+use std::sync::LazyLock;
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// How long any wait may take: `PATIENCE` seconds, or two minutes, since the tests load the machine.
+pub fn patience() -> Duration {
+    let seconds = std::env::var("PATIENCE").map_or(120, |text| text.parse().expect("PATIENCE is a number of seconds"));
+    Duration::from_secs(seconds)
+}
+
+/// `full` under `SOAK=1`, and otherwise `quick`.
+pub fn count(quick: usize, full: usize) -> usize {
+    if std::env::var("SOAK").is_ok_and(|value| value == "1") { full } else { quick }
+}
+
+/// What a condition may return.
+pub trait Outcome {
+    type Value;
+    fn settle(self) -> Result<Self::Value, String>;
+}
+
+impl Outcome for bool {
+    type Value = ();
+    fn settle(self) -> Result<(), String> {
+        self.then_some(()).settle()
+    }
+}
+
+impl<T> Outcome for Option<T> {
+    type Value = T;
+    fn settle(self) -> Result<T, String> {
+        self.ok_or_else(|| "not yet".into())
+    }
+}
+
+impl<T, E: std::fmt::Display> Outcome for Result<T, E> {
+    type Value = T;
+    fn settle(self) -> Result<T, String> {
+        self.map_err(|error| error.to_string())
+    }
+}
+
+/// Polls until `condition` gives `true`, `Some` or `Ok`.
+#[track_caller]
+pub fn eventually<O: Outcome>(what: &str, mut condition: impl FnMut() -> O) -> O::Value {
+    let start = Instant::now();
+    loop {
+        match condition().settle() {
+            Ok(value) => return value,
+            Err(last) if start.elapsed() > patience() => panic!("gave up waiting until {what}: {last}"),
+            // Quick at first, and cheap in a long wait.
+            Err(_) => thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(400))),
+        }
+    }
+}
+
+/// Polls until `actual` gives `expected`.
+#[track_caller]
+pub fn eventually_eq<A: PartialEq<E> + Debug, E: Debug>(what: &str, expected: E, mut actual: impl FnMut() -> A) {
+    eventually(what, || match actual() {
+        found if found == expected => Ok(()),
+        found => Err(format!("expected {expected:?}, found {found:?}")),
+    });
+}
+
+/// Maps `items`, each on a thread of its own.
+pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: impl Fn(T) -> R + Sync) -> Vec<R> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.into_iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap_or_else(|why| std::panic::resume_unwind(why))).collect()
+    })
+}
+
+/// Runs a future on the harness's runtime. Not for use inside another future.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+        LazyLock::new(|| tokio::runtime::Runtime::new().expect("start a runtime"));
+    RUNTIME.block_on(future)
+}
+
+/// Waits for the program's other tests that call this, and keeps them waiting until the result is dropped.
+pub fn alone() -> parking_lot::MutexGuard<'static, ()> {
+    static CLUSTER: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    CLUSTER.lock()
+}
