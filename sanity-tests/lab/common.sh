@@ -6,7 +6,7 @@ ROOT=${LAB%/*/*}
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/downward-csi-lab
 TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # shellcheck disable=SC2034 # used by the scripts that source this one
-IMAGE=$TARGET/image/downward-csi.tar
+IMAGE=${DRIVER_IMAGE:-$TARGET/image/downward-csi.tar}
 [[ $PATH == "$CACHE/bin:"* ]] || export PATH=$CACHE/bin:$CACHE/k8s/bin:$CACHE/deb/usr/bin:$CACHE/deb/usr/sbin:$PATH
 
 say() { echo "==> $*" >&2; }
@@ -23,9 +23,9 @@ need() { have "$1" || die "$1 is missing: $2"; }
 
 need_root() { ((EUID == 0)) || die "$1 needs root: run it again with sudo -E env \"PATH=\$PATH\" in front"; }
 
-# await SECONDS WHAT COMMAND...: repeats the command until it succeeds. PATIENCE multiplies the time allowed.
+# await SECONDS WHAT COMMAND...: repeats the command until it succeeds. SLOWDOWN multiplies the time allowed.
 await() {
-  local limit=$(($1 * ${PATIENCE:-1})) what=$2 start=$SECONDS output
+  local limit=$(($1 * ${SLOWDOWN:-1})) what=$2 start=$SECONDS output
   shift 2
   until output=$("$@" 2>&1); do
     ((SECONDS - start < limit)) || die "gave up on $what after $limit s${output:+: $output}"

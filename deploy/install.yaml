@@ -1,0 +1,212 @@
+# Rendered from deploy/chart by `make install.yaml`. Change the chart, not this file.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: downward-csi
+  labels:
+    # The driver's pod is privileged.
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: downward-csi/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: downward-csi
+  namespace: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: downward-csi/templates/rbac.yaml
+# There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # That node's pods, for their owners and to check each request from kubelet.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  # To say on a pod why its volume waits.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # The owner chain.
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [cronjobs, jobs]
+    verbs: [get]
+---
+# Source: downward-csi/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: downward-csi
+subjects:
+  - kind: ServiceAccount
+    name: downward-csi
+    namespace: downward-csi
+---
+# Source: downward-csi/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: downward-csi
+  namespace: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: downward-csi
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # Kubelet keeps one endpoint per driver, so the old pod must go before the new one starts.
+      maxSurge: 0
+      maxUnavailable: 10%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/instance: downward-csi
+        app.kubernetes.io/name: downward-csi
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: downward-csi
+      # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      priorityClassName: system-node-critical
+      tolerations:
+      - operator: Exists
+      containers:
+        - name: driver
+          image: "localhost/downward-csi:dev"
+          imagePullPolicy: IfNotPresent
+          args:
+            - serve
+            - --http-port=9808
+            - --log-level=info
+            - --log-format=text
+            - --swap=auto
+            - --publish-wait-seconds=110
+            - --max-attribute-bytes=262144
+            - --max-objects=64
+            - --max-files=4096
+            - --max-volume-bytes=16777216
+            - --max-namespace-bytes=268435456
+            - --max-node-bytes=1073741824
+          env:
+            - name: DOWNWARD_CSI_NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            # Variables rather than flags, so that `inspect` and `probe` find them too.
+            - name: DOWNWARD_CSI_KUBELET_DIR
+              value: "/var/lib/kubelet"
+            - name: DOWNWARD_CSI_WORK_DIR
+              value: /run/downward-csi
+          ports:
+            - name: http
+              containerPort: 9808
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            failureThreshold: 120
+            periodSeconds: 1
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: http
+            failureThreshold: 6
+            periodSeconds: 10
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: http
+            failureThreshold: 3
+            periodSeconds: 5
+            timeoutSeconds: 5
+          # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Kubernetes allows Bidirectional mount propagation only in a privileged container.
+            privileged: true
+            # Mounting, giving files their owners and writing in kubelet's directory need root.
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            # The sockets and every volume's target, at the host's own path. Bidirectional carries the driver's mounts
+            # to the host. Add no second hostPath inside or above it: that would pin old snapshots in memory.
+            - name: kubelet
+              mountPath: "/var/lib/kubelet"
+              mountPropagation: Bidirectional
+            # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
+            - name: work
+              mountPath: /run/downward-csi
+      volumes:
+        - name: kubelet
+          hostPath:
+            path: "/var/lib/kubelet"
+            type: Directory
+        - name: work
+          emptyDir:
+            medium: Memory
+---
+# Source: downward-csi/templates/csidriver.yaml
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: downward.csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  volumeLifecycleModes: [Ephemeral]
+  attachRequired: false
+  # Kubelet says which pod each volume is for.
+  podInfoOnMount: true
+  # Kubelet repeats each publish, which renews tokens and gives a restarted driver its volumes back.
+  requiresRepublish: true
+  # Secrets and ConfigMaps are read with the pod's own token.
+  tokenRequests:
+    - audience: ""
+      expirationSeconds: 3600
+  # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
+  fsGroupPolicy: None

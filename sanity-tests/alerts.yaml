@@ -1,0 +1,86 @@
+# promtool's unit tests of the chart's alert rules. Each alert is silent at first, and then fires for node a alone.
+rule_files: [../deploy/chart/files/alerts.yaml]
+tests:
+  - name: only the driver's own target counts, and an upgrade's short gap does not
+    interval: 1m
+    input_series:
+      - {series: 'up{job="downward-csi", node="a"}', values: '0x20'}
+      - {series: 'up{job="downward-csi", node="b"}', values: '1 0 0 1x17'}
+      - {series: 'up{job="other", node="a"}', values: '0x20'}
+    alert_rule_test:
+      - {alertname: DownwardCSIDown, eval_time: 4m}
+      - alertname: DownwardCSIDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: downward-csi, node: a}
+            exp_annotations:
+              summary: The driver on a does not answer, so new pods there wait and no volume is refreshed.
+  - name: a driver that registers late is not reported
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_registered{node="a"}', values: '0x20'}
+      - {series: 'downward_csi_registered{node="b"}', values: '0 0 1x18'}
+    alert_rule_test:
+      - {alertname: DownwardCSINotRegistered, eval_time: 4m}
+      - alertname: DownwardCSINotRegistered
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a}
+            exp_annotations:
+              summary: Kubelet on a has not registered the driver. Check the chart's kubeletDir.
+  - name: a missing Secret is its owner's to fix, and pages nobody
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_blocked_volumes{node="a", reason="api"}', values: '2x20'}
+      - {series: 'downward_csi_blocked_volumes{node="a", reason="mount"}', values: '0x20'}
+      - {series: 'downward_csi_blocked_volumes{node="a", reason="missing"}', values: '5x20'}
+    alert_rule_test:
+      - {alertname: DownwardCSIVolumesFailing, eval_time: 4m}
+      - alertname: DownwardCSIVolumesFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, reason: api}
+            exp_annotations:
+              summary: Volumes on a are blocked by api errors. Read the driver's log.
+  - name: only a long block is reported
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_oldest_blocked_seconds{node="a"}', values: '0+60x20'}
+      - {series: 'downward_csi_oldest_blocked_seconds{node="b"}', values: '0 60 120 0x17'}
+    alert_rule_test:
+      - {alertname: DownwardCSIVolumeBlocked, eval_time: 15m}
+      - alertname: DownwardCSIVolumeBlocked
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: A volume on a has been blocked for over 15 minutes. `downward-csi inspect` says why.
+  - name: the usual two minutes after a restart are not reported
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_volumes_awaiting_republish{node="a"}', values: '9 4 1x18'}
+      - {series: 'downward_csi_volumes_awaiting_republish{node="b"}', values: '9 4 0x18'}
+    alert_rule_test:
+      - {alertname: DownwardCSIVolumesNotRecovered, eval_time: 9m}
+      - alertname: DownwardCSIVolumesNotRecovered
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Volumes on a take no refresh, as kubelet has not published them since the driver restarted.
+  - name: the cache and tmpfs count together, per node
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_held_bytes{node="a", holder="cache"}', values: '40x20'}
+      - {series: 'downward_csi_held_bytes{node="a", holder="tmpfs"}', values: '45x20'}
+      - {series: 'downward_csi_held_bytes{node="b", holder="tmpfs"}', values: '75x20'}
+      - {series: 'downward_csi_held_bytes_limit{node="a"}', values: '100x20'}
+      - {series: 'downward_csi_held_bytes_limit{node="b"}', values: '100x20'}
+    alert_rule_test:
+      - {alertname: DownwardCSINearMemoryLimit, eval_time: 14m}
+      - alertname: DownwardCSINearMemoryLimit
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Volumes on a hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.
