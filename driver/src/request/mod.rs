@@ -12,6 +12,8 @@ mod refusal;
 mod spec;
 mod target;
 mod template;
+#[cfg(test)]
+mod tests;
 mod values;
 pub mod yaml;
 

@@ -82,14 +82,16 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
             let line = error.marker().line();
             let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
             let hint = match source {
-                _ if source.trim_start_matches(' ').starts_with('\t') => ": indent with spaces, not tabs",
+                _ if source.starts_with('\t') || error.info().contains(" tab") || error.info().starts_with("tab") => {
+                    ": indent with spaces, not tabs"
+                }
                 _ if source.contains("{{") => ": render the template first",
                 _ if source.contains("${") => ": put the value in quotes",
                 _ => "",
             };
             Error {
                 line,
-                message: error.info().escape_debug().take(200).collect::<String>().replace("\\'", "'") + hint,
+                message: error.info().chars().filter(|c| !c.is_control()).take(200).collect::<String>() + hint,
             }
         })?;
         let line = span.start.line();

@@ -3,6 +3,8 @@
 mod encode;
 mod render;
 mod resolve;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -1,0 +1,16 @@
+mod attributes;
+mod files;
+mod publish;
+
+use super::{Policy, Refusal, Spec};
+
+fn parse(attributes: &[(&str, &str)]) -> Result<Spec, Refusal> {
+    Spec::parse(attributes.iter().copied(), &Policy::default())
+}
+
+/// The refusal has one cause, with these words.
+#[track_caller]
+fn assert_cause<T: std::fmt::Debug>(input: &str, result: Result<T, Refusal>, words: &str) {
+    let refusal = result.expect_err(input);
+    assert!(matches!(refusal.causes(), [cause] if cause.contains(words)), "{input:?} gave: {refusal}");
+}

@@ -1,0 +1,121 @@
+//! Sources to render against, and what must hold for any attributes. The fuzz targets share this file.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::request::{LabelPolicy, Policy, Spec};
+use crate::snapshot::{Problem, Snapshot, Sources, render};
+use crate::source::{Chain, Content, Digest, Kind, Node, Object, ObjectName, Owner, OwnerReference, Pod, Version};
+
+/// The value of a Secret, which no message may show.
+pub const MARKER: &str = "MARKER-7f3a";
+
+pub struct World {
+    pub policy: Policy,
+    pub pod: Pod,
+    pub node: Node,
+    pub chain: Chain,
+    pub objects: BTreeMap<ObjectName, Arc<Object>>,
+    pub run_as_user: Option<u32>,
+    pub fs_group: Option<u32>,
+}
+
+fn version(name: &str) -> Version {
+    Version { uid: format!("{name}-uid"), resource_version: "7".into() }
+}
+
+fn owner(kind: &str, name: &str) -> Owner {
+    Owner { api_version: "apps/v1".into(), kind: kind.into(), name: name.into(), uid: format!("{name}-uid") }
+}
+
+impl World {
+    pub fn new() -> Self {
+        let labels = [
+            ("topology.kubernetes.io/zone", "z1"),
+            ("kubernetes.io/hostname", "n1"),
+            ("example.com/rack", "r1"),
+            ("example.com/empty", ""),
+        ];
+        let extra = ["example.com/*".to_owned(), "example.com".to_owned()];
+        let set = owner("ReplicaSet", "web-1");
+        let reference = OwnerReference { owner: set.clone(), controller: Some(true), block_owner_deletion: Some(true) };
+        let mut world = Self {
+            policy: Policy { labels: LabelPolicy::new(&extra).expect("valid patterns"), ..Policy::default() },
+            pod: Pod { name: "web-1-x".into(), version: version("pod"), owner_references: vec![reference] },
+            node: Node {
+                name: "n1".into(),
+                version: version("node"),
+                labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+            },
+            chain: Chain { items: vec![set, owner("Deployment", "web")], broken: None },
+            objects: BTreeMap::new(),
+            run_as_user: None,
+            fs_group: None,
+        };
+        world.put(Kind::Secret, "db", &[("password", MARKER.as_bytes()), (".dot", b"")]);
+        world.put(Kind::Secret, "raw", &[("bytes", &[MARKER.as_bytes(), b"\xff\0"].concat())]);
+        world.put(Kind::ConfigMap, "app", &[("a", b"1"), ("b", b"2")]);
+        world
+    }
+
+    pub fn put(&mut self, kind: Kind, name: &str, data: &[(&str, &[u8])]) {
+        let data = data.iter().map(|(key, value)| ((*key).to_owned(), Content::new(value.to_vec()))).collect();
+        let annotations = [("v".to_owned(), Digest::of(b"1"))].into();
+        let object = Object { version: version(name), annotations, data };
+        self.objects.insert(ObjectName { kind, name: name.into() }, Arc::new(object));
+    }
+
+    pub fn sources(&self) -> Sources<'_> {
+        let Self { pod, node, chain, objects, run_as_user, fs_group, .. } = self;
+        Sources { pod, node: Some(node), chain: Some(chain), objects, run_as_user: *run_as_user, fs_group: *fs_group }
+    }
+
+    pub fn render_spec(&self, spec: &Spec) -> Result<Snapshot, Problem> {
+        render(spec, &self.sources(), &self.policy.limits, Timestamp::constant(1_800_000_000, 123_456_789))
+    }
+
+    /// Panics unless the attributes get a safe message or a safe tree. Says whether they made a snapshot.
+    pub fn assert_sound(&self, attributes: &[(&str, &str)]) -> bool {
+        let assert_safe = |message: String| {
+            assert!(!message.is_empty() && !message.contains(char::is_control), "{message:?}");
+            assert!(
+                !message.contains(MARKER) || attributes.iter().any(|(a, b)| [a, b].iter().any(|t| t.contains("7f3a")))
+            );
+            false
+        };
+        let spec = match Spec::parse(attributes.iter().copied(), &self.policy) {
+            Ok(spec) => spec,
+            Err(refusal) => return assert_safe(refusal.to_string()),
+        };
+        for object in spec.objects() {
+            let safe = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+            assert!(object.name.chars().all(safe) && object.name.starts_with(char::is_alphanumeric), "{object}");
+        }
+        let tree = match self.render_spec(&spec) {
+            Ok(snapshot) => snapshot.tree,
+            Err(problem) => return assert_safe(problem.to_string()),
+        };
+        for path in tree.files.keys().chain(&tree.directories) {
+            let parts: Vec<_> = Path::new(path).components().collect();
+            assert!(parts.iter().all(|part| matches!(part, Component::Normal(name) if name.len() <= 255)), "{path:?}");
+            assert_eq!(parts.len(), path.split('/').count(), "{path:?} is not clean");
+            assert!(!path.starts_with("..") && !path.contains('\0') && path.len() <= 1024, "{path:?}");
+            assert!(path.rsplit_once('/').is_none_or(|(parent, _)| tree.directories.contains(parent)), "{path:?}");
+        }
+        assert!(tree.files.iter().all(|(path, file)| file.mode <= 0o777 && !tree.directories.contains(path)));
+        let bytes: usize = tree.files.values().map(|file| file.content.bytes().len()).sum();
+        assert!(bytes as u64 <= self.policy.limits.volume_bytes);
+
+        // What the spec says it needs must be enough, because the driver reads nothing else.
+        let mut objects = self.objects.clone();
+        objects.retain(|name, _| spec.objects().contains(name));
+        let node = spec.needs_node().then_some(&self.node);
+        let chain = spec.needs_chain().then_some(&self.chain);
+        let least = Sources { node, chain, objects: &objects, ..self.sources() };
+        assert_eq!(render(&spec, &least, &self.policy.limits, Timestamp::UNIX_EPOCH).map(|again| again.tree), Ok(tree));
+        true
+    }
+}

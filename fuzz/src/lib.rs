@@ -1,0 +1,20 @@
+//! The driver's modules that do no I/O, compiled alone so that the fuzzer instruments no network code.
+
+#[path = "../../driver/src/limits.rs"]
+pub mod limits;
+#[path = "../../driver/src/request/mod.rs"]
+pub mod request;
+#[path = "../../driver/src/snapshot/mod.rs"]
+pub mod snapshot;
+#[path = "../../driver/src/source.rs"]
+pub mod source;
+#[path = "../../driver/src/snapshot/tests/world.rs"]
+mod world;
+
+use std::sync::LazyLock;
+
+/// Parses and renders the attributes, and panics if the result is not safe.
+pub fn assert_sound(attributes: &[(&str, &str)]) {
+    static WORLD: LazyLock<world::World> = LazyLock::new(world::World::new);
+    WORLD.assert_sound(attributes);
+}
