@@ -78,7 +78,7 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     }
     let mut builder = Builder { alias_bytes, ..Builder::default() };
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| {
+        let (mut event, span) = event.map_err(|error| {
             let line = error.marker().line();
             let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
             let hint = match source {
@@ -94,6 +94,13 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
                 message: error.info().chars().filter(|c| !c.is_control()).take(200).collect::<String>() + hint,
             }
         })?;
+        // The parser gives `~` where no value was typed.
+        if let Event::Scalar(value, ScalarStyle::Plain, ..) = &mut event
+            && value == "~"
+            && span.byte_range().and_then(|range| text.get(range)) != Some("~")
+        {
+            *value = "".into();
+        }
         let line = span.start.line();
         builder.take(event, line).map_err(|message| Error { line, message })?;
     }

@@ -14,6 +14,7 @@ fn each_bad_entry_is_refused_with_its_cause() {
         ("- path: a\n  content: !important note", "put the value in quotes"),
         ("- path: a\n  content: {a: 1}", "content: this is a YAML list or map"),
         ("- path: a\n  content: #!/bin/sh", "content: there is no value"),
+        ("- {path: a, content: }", "content: there is no value"),
         ("- &a [*a]", "inside its own anchor"),
         ("- {<<: x}", "<< takes a map"),
         ("- {content: x}", "there is no path"),

@@ -91,14 +91,15 @@ fn entries_lay_out_replace_and_drop_out() {
         - {path: ., configMap: app}
         - {path: ., secret: db}
         - {path: a, content: 1.10}
+        - {path: c, content: ~}
         - {path: b, content: '${secret:gone/k}', optional: true}
         - {path: x/y, content: '${label:zone}${label:region}', optional: true}
         - {path: gone, secret: gone, optional: true}
         - {path: gone, configMap: 'gone?'}
         - {path: mount/here, directory: true}";
     let snapshot = World::new().render(&[("files", files)]).unwrap();
-    assert_eq!(snapshot.paths(), [".dot", "a", "b", "password"]);
-    assert_eq!(["a", "b", "password"].map(|path| snapshot.text(path)), ["1.10", "2", MARKER]);
+    assert_eq!(snapshot.paths(), [".dot", "a", "b", "c", "password"]);
+    assert_eq!(["a", "b", "c", "password"].map(|path| snapshot.text(path)), ["1.10", "2", "~", MARKER]);
     assert_eq!(Vec::from_iter(snapshot.tree.directories), ["mount", "mount/here"]);
 }
 
