@@ -17,6 +17,7 @@ pub mod node;
 mod pod;
 mod pod_spec;
 mod rig;
+mod server;
 mod volume;
 mod wait;
 
@@ -28,6 +29,7 @@ pub use pod::{Container, Pod};
 pub use pod_spec::{PodSpec, merge};
 pub use rig::{Rig, connect};
 pub use serde_json::{Value, json};
+pub use server::Server;
 pub use tonic::Code;
 pub use volume::{RigPod, TOKENS_KEY, Volume};
 pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, patience};

@@ -1,2 +1,4 @@
 //! End-to-end tests that stop or change a part of the cluster. Each starts with `let _alone = alone();`.
 #![cfg(test)]
+
+mod operator;

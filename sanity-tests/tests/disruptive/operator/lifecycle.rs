@@ -1,0 +1,95 @@
+//! Upgrade and removal, as `docs/install.md` has them.
+
+use std::os::unix::fs::MetadataExt;
+
+use sanity_tests::node::Outage;
+use sanity_tests::*;
+
+const KEY: &str = "secrets/db/key";
+const MODES: [&str; 3] = ["onRestart", "live", "never"];
+
+/// A running pod with a volume in each mode, named after it.
+fn pod_in_every_mode(ns: &Namespace) -> Pod {
+    ns.put(SECRET, "db", &[("key", "v1")]);
+    ns.allow(ACCOUNT, SECRET, &["db"]);
+    ns.run(&MODES.iter().fold(PodSpec::new("web"), |spec, mode| {
+        spec.volume(&mode.to_lowercase(), &[("secrets", "db"), ("owners", "direct"), ("refresh", mode)])
+    }))
+}
+
+#[test]
+fn an_upgrade_changes_no_mounted_file_and_rotations_resume() {
+    let _alone = alone();
+    let ns = Namespace::new("upgrade");
+    let pod = pod_in_every_mode(&ns);
+    let container = pod.main();
+    let state = || {
+        let views = MODES.map(str::to_lowercase).map(|name| [pod.target(&name), container.dir(&name)]);
+        let describe = |files: &Files| {
+            let key = files.metadata(KEY);
+            (files.tree(), files.text("..meta/snapshot.json"), key.dev(), key.ino())
+        };
+        (views.as_flattened().iter().map(describe).collect::<Vec<_>>(), pod.mounts())
+    };
+    let (before, old_driver) = (state(), driver::pod());
+
+    let _values = super::install(&["log.format=json"]);
+    assert_ne!(driver::pod().uid, old_driver.uid);
+    assert_eq!(state(), before);
+    eventually("the new driver has taken the volumes back", || {
+        pod.republish();
+        let metrics = driver::metrics();
+        MODES.iter().all(|mode| metrics.count("volumes", &[("refresh", mode)]) > 0)
+            && metrics.count("volumes_awaiting_republish", &[]) == 0
+    });
+    assert_eq!(state(), before);
+
+    ns.put(SECRET, "db", &[("key", "v2")]);
+    container.dir("live").wait_for(KEY, "v2");
+    pod.target("onrestart").wait_for(KEY, "v2");
+    assert_eq!(container.dir("onrestart").text(KEY), "v1");
+    let restarted = pod.restart();
+    assert_eq!(["onrestart", "never"].map(|name| restarted.dir(name).text(KEY)), ["v2", "v1"]);
+}
+
+/// Runs the manual's own command for listing the pods that use the driver.
+fn users() -> String {
+    let manual = std::fs::read_to_string(node::repository().join("docs/install.md")).unwrap();
+    let command = manual.split("```").find(|block| block.contains("kubectl get pods -A -o json")).unwrap();
+    node::run(&["bash", "-eo", "pipefail", "-c", command.trim_start_matches("sh")])
+}
+
+/// Uses the installed driver, and then removes it with `uninstall`.
+fn assert_removal_leaves_nothing(uninstall: &[&str]) {
+    let ns = Namespace::new("uninstall");
+    let pod = pod_in_every_mode(&ns);
+    ns.put(SECRET, "db", &[("key", "v2")]);
+    pod.target("onrestart").wait_for(KEY, "v2");
+    assert!(users().contains(&format!("{}/web", ns.name)));
+    pod.delete();
+    eventually_eq("no pod uses the driver", "", users);
+
+    let driver = driver::pod();
+    node::run(uninstall);
+    driver.wait_until_gone();
+    pod.wait_until_gone();
+    let left: Vec<_> = mounts(std::process::id(), "/").into_iter().filter(Mount::is_the_drivers).collect();
+    assert_eq!(left, []);
+    assert_eq!(node::run(&["find", node::KUBELET_DIR, "/run", "-xdev", "-name", "downward.csi*"]), "");
+    assert_eq!(api::find("/apis/storage.k8s.io/v1/csidrivers/downward.csi"), None);
+    eventually("kubelet has forgotten the driver", || {
+        !api::get("/apis/storage.k8s.io/v1/csinodes/node-1")["spec"].to_string().contains("downward.csi")
+    });
+}
+
+#[test]
+fn uninstalling_the_chart_or_the_plain_manifests_leaves_nothing() {
+    let _alone = alone();
+    let _restore = Outage::until_dropped(|| drop(node::cluster(&["install"])));
+    assert_removal_leaves_nothing(&["helm", "uninstall", "downward-csi", "-n", driver::NAMESPACE, "--wait"]);
+
+    let manifests = node::repository().join("deploy/install.yaml").display().to_string();
+    node::run(&["kubectl", "apply", "-f", &manifests]);
+    driver::wait_until_ready();
+    assert_removal_leaves_nothing(&["kubectl", "delete", "-f", &manifests]);
+}

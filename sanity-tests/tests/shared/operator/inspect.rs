@@ -1,0 +1,66 @@
+//! `downward-csi inspect`, run as an operator runs it.
+
+use jiff::Timestamp;
+use sanity_tests::*;
+
+fn inspect(arguments: &[&str]) -> String {
+    let exec = ["kubectl", "-n", driver::NAMESPACE, "exec", "daemonset/downward-csi", "--", "downward-csi", "inspect"];
+    node::run(&[&exec, arguments].concat())
+}
+
+/// Each container of the namespace that `--stale` lists, with its verdict.
+fn stale(ns: &Namespace) -> Vec<String> {
+    let report: Value = serde_json::from_str(&inspect(&["--stale", "-o", "json"])).unwrap();
+    let volumes = report["volumes"].as_array().unwrap().iter().filter(|volume| volume["namespace"] == ns.name);
+    let containers = volumes.flat_map(|volume| volume["containers"].as_array().unwrap());
+    let mut verdicts: Vec<_> =
+        containers.map(|it| format!("{} {}", api::text(&it["name"]), api::text(&it["snapshot"]))).collect();
+    verdicts.sort();
+    verdicts
+}
+
+/// `inspect` is unsure of a start within 2 s of a snapshot, and start times are rounded to seconds.
+fn wait_out_the_doubt() {
+    let since = Timestamp::now();
+    eventually("the clock has moved on", || Timestamp::now().duration_since(since).as_secs() >= 4);
+}
+
+#[test]
+fn inspect_lists_the_containers_that_have_not_restarted_since_a_rotation() {
+    let ns = Namespace::new("inspect");
+    ns.put(SECRET, "db", &[("key", "first-value")]);
+    ns.allow(ACCOUNT, SECRET, &["db"]);
+    let spec = PodSpec::new("web").volume("v", &[("secrets", "db")]).container("second");
+    let pod = ns.run(&spec.container("no-mount").with_container(json!({"volumeMounts": []})));
+    pod.container("no-mount");
+    eventually_eq("a pod that has seen no rotation is not stale", [""; 0], || stale(&ns));
+
+    wait_out_the_doubt();
+    let version = api::text(&ns.put(SECRET, "db", &[("key", "second-value")])["metadata"]["resourceVersion"]);
+    pod.target("v").wait_for("secrets/db/key", "second-value");
+    eventually_eq("both containers are old", ["main old", "second old"], || stale(&ns));
+    let table = inspect(&["--stale"]);
+    let row = table.lines().find(|line| line.contains(&ns.name)).expect(&table);
+    for cell in ["web", "onRestart", "db", &version, "main", "second"] {
+        assert!(row.contains(cell), "no {cell} in {row}");
+    }
+    assert!(!(table + &inspect(&["-o", "json"])).contains("-value"));
+
+    wait_out_the_doubt();
+    pod.restart();
+    eventually_eq("one container is old", ["main current", "second old"], || stale(&ns));
+    pod.restart_container("second");
+    eventually_eq("no container is old", [""; 0], || stale(&ns));
+}
+
+#[test]
+fn the_port_serves_three_routes_and_no_redirect() {
+    let address = driver::address();
+    for (paths, code) in
+        [(["/healthz", "/readyz", "/metrics"].as_slice(), 200), (&["/", "/inspect", "/healthz/", "//metrics"], 404)]
+    {
+        for path in paths {
+            assert_eq!(node::http_get(&address, path).unwrap().0, code, "{path}");
+        }
+    }
+}
