@@ -7,14 +7,22 @@ use serde_json::{Value, json};
 
 use crate::{block_on, node, patience};
 
-static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| {
+static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| client(|_| {}));
+
+/// A client with no credentials of its own.
+pub(crate) fn anonymous() -> kube::Client {
+    client(|config| config.auth_info = Default::default())
+}
+
+fn client(adjust: impl FnOnce(&mut kube::Config)) -> kube::Client {
     let file = kube::config::Kubeconfig::read_from(node::state().join("admin.kubeconfig")).expect("read a kubeconfig");
     block_on(async {
         let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.expect("a kubeconfig");
         config.default_retry = false;
+        adjust(&mut config);
         kube::Client::try_from(config).expect("make a client")
     })
-});
+}
 
 /// A failed request. `code` is 0 if there was no answer.
 #[derive(Debug)]
@@ -115,6 +123,12 @@ pub fn token(namespace: &str, account: &str, pod: Option<(&str, &str)>) -> Strin
     let bound = pod.map(|(name, uid)| json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}));
     let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
     text(&create(&path, &json!({"spec": {"expirationSeconds": 3600, "boundObjectRef": bound}}))["status"]["token"])
+}
+
+/// Whether the API server still takes the token.
+pub fn accepts(token: &str) -> bool {
+    let request = http::Request::get("/api").header("authorization", format!("Bearer {token}")).body(Vec::new().into());
+    block_on(anonymous().send(request.expect("a valid request"))).expect("an answer").status() != 401
 }
 
 /// What `kubectl auth can-i` would say for a service account. `action` holds `verb`, `resource` and so on.

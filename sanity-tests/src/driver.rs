@@ -54,6 +54,14 @@ pub fn logs() -> String {
     pod().logs()
 }
 
+/// What `inspect -o json` lists under `volumes` for the pod.
+pub fn inspect(of: &Pod) -> Vec<Value> {
+    let report = pod().exec_in("driver", &["downward-csi", "inspect", "-o", "json"]).expect("run inspect");
+    let mut report: Value = serde_json::from_str(&report).expect("JSON from inspect");
+    let volumes: Vec<Value> = serde_json::from_value(report["volumes"].take()).expect("a list of volumes");
+    volumes.into_iter().filter(|volume| volume["namespace"] == of.namespace && volume["pod"] == of.name).collect()
+}
+
 /// Kills the driver with SIGKILL, and waits until kubelet has started it again.
 pub fn crash() {
     pod().restart();

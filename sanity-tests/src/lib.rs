@@ -6,30 +6,37 @@
 //! A test makes a [`Namespace`], and then either runs [`Pod`]s on the real kubelet, served by the installed
 //! [`driver`], or plays kubelet itself to a driver of its own, a [`Rig`].
 
+pub mod adapter;
 pub mod api;
 pub mod audit;
+mod cells;
 pub mod driver;
 mod files;
 mod kind;
+mod leaks;
 mod metrics;
 mod namespace;
 pub mod node;
 mod pod;
 mod pod_spec;
+mod relay;
 mod rig;
 mod server;
 mod volume;
 mod wait;
 
+pub use cells::{CELLS, Cell, Cells, MODES, RigCells, by_mode};
 pub use files::{Files, Mount, mounts};
 pub use kind::{CONFIG_MAP, KINDS, Kind, SECRET};
+pub use leaks::Markers;
 pub use metrics::Metrics;
 pub use namespace::{ACCOUNT, Namespace};
 pub use pod::{Container, Pod};
 pub use pod_spec::{PodSpec, merge};
-pub use rig::{Rig, connect};
+pub use relay::Relay;
+pub use rig::{Rig, connect, newest_swap};
 pub use serde_json::{Value, json};
 pub use server::Server;
 pub use tonic::Code;
 pub use volume::{RigPod, TOKENS_KEY, Volume};
-pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, patience};
+pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, meanwhile, patience};

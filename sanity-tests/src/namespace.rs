@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::audit::{Mark, Request};
-use crate::{Kind, Pod, PodSpec, api, eventually};
+use crate::{KINDS, Kind, Pod, PodSpec, api, eventually};
 
 /// The service account that every namespace has, and that pods use unless told otherwise.
 pub const ACCOUNT: &str = "app";
@@ -54,6 +54,38 @@ impl Namespace {
     #[track_caller]
     pub fn delete(&self, kind: Kind, name: &str) {
         api::delete(&self.path("v1", &format!("{}/{name}", kind.resource)));
+    }
+
+    /// Writes a Secret and a ConfigMap with this name, whose one key is `key`. Gives the later resourceVersion.
+    pub fn put_both(&self, name: &str, value: &str) -> u64 {
+        let [_, last] = KINDS.map(|kind| self.put(kind, name, &[("key", value)]));
+        api::text(&last["metadata"]["resourceVersion"]).parse().expect("a number, as etcd makes them")
+    }
+
+    /// The same, with the annotation `example.com/set`.
+    pub fn put_both_in_set(&self, name: &str, value: &str, set: &str) {
+        for mut object in KINDS.map(|kind| kind.object(name, &[("key", value)])) {
+            object["metadata"]["annotations"] = json!({"example.com/set": set});
+            self.put_object(&object);
+        }
+    }
+
+    pub fn delete_both(&self, name: &str) {
+        KINDS.into_iter().for_each(|kind| self.delete(kind, name));
+    }
+
+    pub fn allow_both(&self, account: &str, names: &[&str]) {
+        KINDS.into_iter().for_each(|kind| self.allow(account, kind, names));
+    }
+
+    /// A namespace in which [`ACCOUNT`] may read these Secrets and ConfigMaps, each with `key: v1`.
+    pub fn with_objects(prefix: &str, names: &[&str]) -> Self {
+        let namespace = Self::new(prefix);
+        namespace.allow_both(ACCOUNT, names);
+        for name in names {
+            namespace.put_both(name, "v1");
+        }
+        namespace
     }
 
     pub fn account(&self, name: &str) {

@@ -18,7 +18,7 @@ use tonic::Status;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::{ACCOUNT, Files, Metrics, Mount, Namespace, PodSpec, RigPod, Volume};
-use crate::{api, block_on, driver, eventually, mounts, node};
+use crate::{api, block_on, driver, eventually, eventually_eq, mounts, node};
 
 const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 
@@ -43,6 +43,31 @@ pub struct Rig {
 pub fn connect(socket: &Path) -> Channel {
     let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).expect("a socket's address");
     block_on(async { endpoint.connect_lazy() })
+}
+
+/// `beneath`, or `auto` on a kernel from before Linux 6.5, which cannot do that.
+pub fn newest_swap() -> &'static str {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").expect("read the kernel's version");
+    let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+    if version >= vec![6, 5] { "beneath" } else { "auto" }
+}
+
+/// Makes each `fn(&str)` into two tests, one for each value of `--swap`.
+#[macro_export]
+macro_rules! test_each_swap {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[test]
+            fn tuck() {
+                super::$test("tuck");
+            }
+
+            #[test]
+            fn beneath() {
+                super::$test($crate::newest_swap());
+            }
+        }
+    )+};
 }
 
 impl Rig {
@@ -253,6 +278,19 @@ impl Rig {
     /// The host's mounts on pods' volumes.
     pub fn mounts(&self) -> Vec<Mount> {
         mounts(self.host.id(), self.kubelet_dir.join("pods"))
+    }
+
+    /// Waits until no volume has a mount, a target directory, a watch or a byte of memory.
+    #[track_caller]
+    pub fn wait_until_empty(&self) {
+        assert_eq!(self.mounts(), []);
+        let pods = self.kubelet_dir.join("pods");
+        assert_eq!(node::run(&["find", &pods.to_string_lossy(), "-mindepth", "5"]), "", "left in kubelet's directory");
+        eventually_eq("the driver holds nothing", [0; 4], || {
+            let metrics = self.metrics();
+            ["volumes", "cached_objects", "watches", "held_bytes"].map(|name| metrics.count(name, &[]))
+        });
+        eventually_eq("the driver has only its work directory mounted", 1, || mounts(self.pid(), &self.work_dir).len());
     }
 
     /// Runs `work` on a thread in the host's mount namespace.

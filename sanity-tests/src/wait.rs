@@ -74,6 +74,22 @@ pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: i
     })
 }
 
+/// Calls `step` again and again on another thread, for as long as `work` runs.
+pub fn meanwhile<T>(mut step: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+    // The sender goes even if `work` panics.
+    let (working, ended) = std::sync::mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            step();
+            while ended.try_recv() == Err(std::sync::mpsc::TryRecvError::Empty) {
+                step();
+            }
+        });
+        let _working = working;
+        work()
+    })
+}
+
 /// Runs a future on the harness's runtime. Not for use inside another future.
 pub fn block_on<F: Future>(future: F) -> F::Output {
     static RUNTIME: LazyLock<tokio::runtime::Runtime> =

@@ -1,4 +1,17 @@
 //! End-to-end tests that disturb no other, and so run in parallel on one cluster.
 #![cfg(test)]
 
+mod access;
+mod contents;
+mod csi_sanity;
+mod kills;
+mod leaks;
+mod limits;
+mod live;
 mod operator;
+mod recovery;
+mod refresh;
+mod sharing;
+mod socket;
+mod waiting;
+mod watches;

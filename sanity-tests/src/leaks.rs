@@ -1,0 +1,53 @@
+//! Looks for values and tokens where they must not be.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sha2::{Digest, Sha256};
+
+use crate::node;
+
+/// How every service account token starts: `{"alg":"RS256"` in base64.
+const ANY_TOKEN: &str = "eyJhbGciOiJSUzI1NiI";
+
+/// Random values to put in objects, and each form in which one could escape.
+pub struct Markers(Vec<String>);
+
+impl Default for Markers {
+    fn default() -> Self {
+        Self(vec![ANY_TOKEN.into()])
+    }
+}
+
+impl Markers {
+    pub fn new_value(&mut self) -> String {
+        let value: String = std::iter::repeat_with(fastrand::alphanumeric).take(24).collect();
+        let digest = Sha256::digest(&value);
+        let as_numbers = |bytes: &[u8]| format!("{:?}", &bytes[..8]).trim_matches(['[', ']']).to_owned();
+        let hex: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        self.0.extend([value.clone(), BASE64_STANDARD.encode(&value), as_numbers(value.as_bytes())]);
+        self.0.extend([hex, BASE64_STANDARD.encode(&digest[..9]), as_numbers(&digest)]);
+        value
+    }
+
+    /// The first line of `text` with a marker in it.
+    pub fn find<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let marker = self.0.iter().find(|marker| text.contains(*marker))?;
+        text.lines().find(|line| line.contains(marker))
+    }
+
+    #[track_caller]
+    pub fn assert_not_in(&self, place: &str, text: &str) {
+        assert!(!text.is_empty(), "there is nothing to search in {place}");
+        assert_eq!(self.find(text), None, "a leak in {place}");
+    }
+
+    /// Searches the files below `directory`, apart from those of other filesystems.
+    #[track_caller]
+    pub fn assert_not_on_disk(&self, directory: &Path) {
+        assert!(directory.is_dir(), "{} is not a directory", directory.display());
+        let script = r#"find "$0" -xdev -type f -exec grep -lsF -e "$1" {} + || true"#;
+        let found = node::run(&["sh", "-c", script, &directory.to_string_lossy(), &self.0.join("\n")]);
+        assert_eq!(found, "", "a leak on disk");
+    }
+}

@@ -1,0 +1,117 @@
+//! One watch and one copy for many pods, and memory that comes back.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+
+use nix::sys::inotify::AddWatchFlags;
+use sanity_tests::*;
+
+use crate::live::{drain, generations, inotify};
+
+fn inode(files: &Files, path: &str) -> (u64, u64) {
+    let file = files.metadata(path);
+    (file.dev(), file.ino())
+}
+
+#[test]
+fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
+    let ns = Namespace::with_objects("twenty", &["db"]);
+    ns.account("other");
+    ns.allow_both("other", &["db"]);
+    let start = |index: usize| {
+        let spec = PodSpec::new(&format!("p{index}")).account([ACCOUNT, "other"][index % 2]);
+        ns.start(&MODES.iter().fold(spec, |spec, mode| {
+            spec.volume(&mode.to_lowercase(), &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode)])
+        }))
+    };
+    let pods: Vec<_> = (0..20).map(start).collect();
+    let containers: Vec<_> = pods.iter().map(Pod::main).collect();
+    for path in KINDS.map(|kind| kind.path("db", "key")) {
+        let inodes = |volumes: &[&str]| -> HashSet<_> {
+            containers.iter().flat_map(|c| volumes.iter().map(|volume| inode(&c.dir(volume), &path))).collect()
+        };
+        assert_eq!(inodes(&["onrestart", "never"]).len(), 1);
+        assert_eq!(inodes(&["live"]).len(), 20);
+    }
+    eventually_eq("the watches are open", [1, 1], || KINDS.map(|kind| ns.open_watches(kind)));
+    assert_eq!(KINDS.map(|kind| ns.watches(kind).len()), [1, 1]);
+
+    // The kernel itself says when it frees each snapshot's tmpfs.
+    let (kernel, mut alive) = (inotify(), HashSet::new());
+    let mut follow = |files: Option<Files>| {
+        alive.extend(files.map(|files| kernel.add_watch(&files.path(""), AddWatchFlags::IN_DELETE_SELF).unwrap()));
+        for event in drain(&kernel).iter().filter(|event| event.mask.contains(AddWatchFlags::IN_UNMOUNT)) {
+            alive.remove(&event.wd);
+        }
+        alive.len()
+    };
+    follow(Some(pods[0].target("onrestart")));
+    let (rotations, reads) = (count(10, 1000), ns.requests().len());
+    for version in 2..rotations + 2 {
+        let (kind, value) = (KINDS[version % 2], format!("v{version}"));
+        ns.put(kind, "db", &[("key", &value)]);
+        pods.iter().for_each(|pod| pod.target("onrestart").wait_for(&kind.path("db", "key"), &value));
+        follow(Some(pods[0].target("onrestart")));
+    }
+    let reads = ns.requests()[reads..].iter().filter(|request| request.verb != "watch").count();
+    assert!(reads <= rotations * 2 * 2, "{reads} reads for {rotations} rotations and two accounts");
+    let newest: HashSet<_> = pods.iter().map(|pod| inode(&pod.target("onrestart"), "secrets/db/key")).collect();
+    assert_eq!(newest.len(), 1);
+    eventually_eq("only the first and the newest snapshot are in memory", 2, || follow(None));
+    for (pod, container) in pods.iter().zip(&containers) {
+        assert_eq!(container.text("onrestart/secrets/db/key"), "v1");
+        assert_eq!(pod.mounts().len(), 3);
+        eventually_eq("one live generation is left", 1, || generations(&container.dir("live")).len());
+    }
+
+    pods.iter().for_each(Pod::delete);
+    pods.iter().for_each(Pod::wait_until_gone);
+    eventually_eq("every snapshot is freed", 0, || follow(None));
+    eventually_eq("the watches are closed", [0, 0], || KINDS.map(|kind| ns.open_watches(kind)));
+}
+
+test_each_kind!(files_are_shared_only_within_a_namespace_and_with_equal_access);
+
+fn files_are_shared_only_within_a_namespace_and_with_equal_access(kind: Kind) {
+    let rig = Rig::start(&[]);
+    let [here, there] = ["here", "there"].map(|prefix| Namespace::with_objects(prefix, &["db"]));
+    let mount = |ns, pod, more: &[_]| {
+        inode(&rig.mount(ns, pod, &[&[(kind.attribute, "db")], more].concat()), &kind.path("db", "key"))
+    };
+    let first = mount(&here, "first", &[]);
+    assert_eq!(mount(&here, "with-owners", &[("owners", "direct")]), first);
+    assert_ne!(mount(&here, "mode", &[("mode", "0600")]), first);
+    assert_ne!(mount(&here, "uid", &[("uid", "7")]), first);
+    assert_ne!(mount(&here, "gid", &[("gid", "7")]), first);
+    assert_ne!(mount(&there, "first", &[]).0, first.0);
+    assert_eq!(rig.metrics().count("cached_objects", &[]), 2);
+}
+
+/// secret-operator#169
+#[test]
+fn churn_with_failing_publishes_leaves_nothing() {
+    let (rig, ns) = (Rig::start(&["--max-files", "4"]), Namespace::with_objects("churn", &["db", "wide"]));
+    for kind in KINDS {
+        ns.put(kind, "wide", &["a", "b", "c", "d", "e"].map(|key| (key, "")));
+    }
+    in_parallel(0..4, |worker| {
+        for index in (worker..100).step_by(4) {
+            let (pod, cell) = (rig.pod(&ns, &format!("p{index}")), CELLS[index % 6]);
+            let objects = ["db", "db", "db", "db, wide", "db, Bad_Name"][index % 5];
+            let volume = pod.volume("v", &[(cell.kind.attribute, objects), ("refresh", cell.mode)]);
+            match rig.try_publish(&volume).map_err(|status| status.code()) {
+                Ok(()) => assert_eq!(objects, "db"),
+                // After this code kubelet sends no unpublish.
+                Err(Code::InvalidArgument) if objects.contains("Bad") => continue,
+                Err(code) => assert_eq!((code, objects), (Code::ResourceExhausted, "db, wide")),
+            }
+            if index % 10 == 0 {
+                ns.put_both("db", &index.to_string());
+            }
+            pod.delete();
+            rig.unpublish(&volume);
+        }
+    });
+    rig.wait_until_empty();
+    eventually_eq("the watches are closed", [0, 0], || KINDS.map(|kind| ns.open_watches(kind)));
+}
