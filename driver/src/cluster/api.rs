@@ -1,0 +1,209 @@
+//! Requests to the API server, each with the token that its caller gives.
+//!
+//! A response can hold a Secret, so no error here quotes a body or a parser's message about one.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::{BoxStream, TryStreamExt};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::wire;
+use crate::metrics::Metrics;
+
+/// For the whole of a plain request, and for the start of a watch.
+const DEADLINE: Duration = Duration::from_secs(20);
+pub const MAX_BODY: usize = 128 << 20;
+
+pub type Body = BoxStream<'static, io::Result<Bytes>>;
+
+/// Carries a request, whose URI is a path and query, to the API server. It adds no credential and follows no redirect.
+pub trait Transport: Send + Sync {
+    fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>>;
+}
+
+/// The way to the API server, and the driver's own token for it.
+pub struct Endpoint {
+    pub transport: Arc<dyn Transport>,
+    pub token: OwnToken,
+}
+
+pub enum OwnToken {
+    Fixed(SecretString),
+    /// Read at each use, because kubelet renews it.
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the API server does not accept the token (401)")]
+    Unauthorized,
+    #[error("the API server answers forbidden (403)")]
+    Forbidden,
+    #[error("the API server answers not found (404)")]
+    NotFound,
+    /// A watch cannot go on from its version.
+    #[error("the watch has expired")]
+    Expired,
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unavailable(format!("the API server is out of reach ({error})"))
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for Failure {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Unavailable("the API server does not answer in time".to_owned())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Get,
+    List,
+    Watch,
+    Create,
+}
+
+pub struct Query {
+    pub verb: Verb,
+    /// For the metrics. It never comes from a pod.
+    pub resource: &'static str,
+    pub uri: String,
+    pub metadata_only: bool,
+    pub body: Bytes,
+}
+
+impl Query {
+    pub const DISCOVERY: &str = "discovery";
+
+    pub fn new(verb: Verb, resource: &'static str, uri: String) -> Self {
+        Self { verb, resource, uri, metadata_only: false, body: Bytes::new() }
+    }
+
+    pub fn metadata_only(self, metadata_only: bool) -> Self {
+        Self { metadata_only, ..self }
+    }
+
+    fn request(&self, token: &SecretString) -> Result<Request<Bytes>, http::Error> {
+        let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
+        bearer.set_sensitive(true);
+        let accept = match (self.metadata_only, self.verb) {
+            (false, _) => "application/json",
+            (true, Verb::List) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
+            (true, _) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+        };
+        let request = match self.verb {
+            Verb::Create => Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json"),
+            Verb::Get | Verb::List | Verb::Watch => Request::builder(),
+        };
+        request
+            .uri(&self.uri)
+            .header(AUTHORIZATION, bearer)
+            .header(ACCEPT, accept)
+            .header(USER_AGENT, concat!("downward-csi/", env!("CARGO_PKG_VERSION")))
+            .body(self.body.clone())
+    }
+}
+
+/// Makes `text` one part of a path, or one value of a query.
+pub fn escape(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED)
+}
+
+/// The path of a core resource in a namespace.
+pub fn collection(namespace: &str, resource: &str) -> String {
+    format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {
+    serde_json::from_slice(body).map_err(|_| unreadable())
+}
+
+pub fn unreadable() -> Failure {
+    Failure::Unavailable("the API server's answer cannot be read".to_owned())
+}
+
+pub struct Api {
+    endpoint: Endpoint,
+    metrics: Metrics,
+}
+
+impl Api {
+    pub fn new(endpoint: Endpoint, metrics: Metrics) -> Self {
+        Self { endpoint, metrics }
+    }
+
+    pub async fn own_token(&self) -> Result<SecretString, Failure> {
+        match &self.endpoint.token {
+            OwnToken::Fixed(token) => Ok(token.clone()),
+            OwnToken::File(path) => match tokio::fs::read_to_string(path).await {
+                Ok(token) => Ok(token.trim().into()),
+                Err(error) => Err(Failure::Unavailable(format!("the driver cannot read its own token ({error})"))),
+            },
+        }
+    }
+
+    /// The whole body of a successful response.
+    pub async fn fetch(&self, query: &Query, token: &SecretString) -> Result<Vec<u8>, Failure> {
+        let body = self.open(query, token).await?;
+        tokio::time::timeout(DEADLINE, collect(body)).await?
+    }
+
+    /// `fetch` with the driver's own account.
+    pub async fn fetch_own(&self, query: &Query) -> Result<Vec<u8>, Failure> {
+        self.fetch(query, &self.own_token().await?).await
+    }
+
+    /// The body of a successful response, as it arrives.
+    pub async fn open(&self, query: &Query, token: &SecretString) -> Result<Body, Failure> {
+        let request = query.request(token).map_err(|_| Failure::Unauthorized)?;
+        let answer = tokio::time::timeout(DEADLINE, self.endpoint.transport.send(request)).await;
+        let response = answer.map_err(Failure::from).and_then(|sent| Ok(sent?));
+        let code = response.as_ref().map_or("error".to_owned(), |response| response.status().as_str().to_owned());
+        tracing::debug!(verb = ?query.verb, uri = query.uri, code, "API request");
+        let verb = format!("{:?}", query.verb).to_lowercase();
+        let labels = [("verb", verb), ("resource", query.resource.to_owned()), ("code", code)];
+        self.metrics.api_requests.get_or_create(&labels).inc();
+
+        let (head, body) = response?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        // Read to its end, because the server counts streams that a client resets against it.
+        let body = tokio::time::timeout(DEADLINE, collect(body)).await??;
+        // Only the API server's own 404 shows that an object is absent. One from a gateway must not empty a volume.
+        let absent = || parse::<wire::Status>(&body).is_ok_and(|status| status.reason == "NotFound");
+        Err(match head.status {
+            StatusCode::UNAUTHORIZED => Failure::Unauthorized,
+            StatusCode::FORBIDDEN => Failure::Forbidden,
+            StatusCode::NOT_FOUND if query.resource == Query::DISCOVERY || absent() => Failure::NotFound,
+            StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT if query.verb == Verb::Watch => Failure::Expired,
+            status => Failure::Unavailable(format!("the API server answers {status}")),
+        })
+    }
+}
+
+async fn collect(mut body: Body) -> Result<Vec<u8>, Failure> {
+    let mut whole = Vec::new();
+    while let Some(chunk) = body.try_next().await? {
+        if whole.len() + chunk.len() > MAX_BODY {
+            return Err(unreadable());
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole)
+}

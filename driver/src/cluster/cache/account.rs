@@ -1,0 +1,191 @@
+//! One service account's standing with one object.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::bodies::Cached;
+use super::credential::Credential;
+use crate::backoff::Backoff;
+use crate::cluster::api::Failure;
+use crate::limits::Exceeded;
+use crate::source::Version;
+
+/// How often an account that has only `get` is tried for a watch, in case its Role has grown.
+const WATCH_RETRY: Duration = Duration::from_secs(600);
+
+/// The answer to the account's last `get`.
+#[derive(Clone)]
+pub enum Access {
+    Present(Arc<Cached>),
+    Absent,
+    Forbidden,
+    /// The object does not fit in the budget.
+    TooLarge(Exceeded),
+    Failed(Failure),
+}
+
+impl Access {
+    /// The state of the object, if the read showed it: its version, or `None` if it is absent.
+    pub(super) fn version(&self) -> Option<Option<&Version>> {
+        match self {
+            Self::Present(cached) => Some(Some(&cached.object.version)),
+            Self::Absent => Some(None),
+            Self::Forbidden | Self::TooLarge(_) | Self::Failed(_) => None,
+        }
+    }
+}
+
+impl PartialEq for Access {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Present(one), Self::Present(other)) => Arc::ptr_eq(one, other),
+            (Self::Absent, Self::Absent) | (Self::Forbidden, Self::Forbidden) => true,
+            (Self::TooLarge(one), Self::TooLarge(other)) => one == other,
+            (Self::Failed(one), Self::Failed(other)) => one == other,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Reading {
+    pub access: Access,
+    /// When the driver first had word of this state.
+    pub noticed: Instant,
+}
+
+pub struct Account {
+    pub name: String,
+    /// Changes only when the answer does, so that one more pod's read does not wake all the others.
+    pub reading: watch::Sender<Option<Reading>>,
+    /// The number of the last read that has ended.
+    pub completed: watch::Sender<u64>,
+    /// Tells the reader to look at the state again.
+    pub prompt: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// The volumes, oldest first.
+    consumers: BTreeMap<u64, Arc<Credential>>,
+    waiting: usize,
+    started: u64,
+    wanted: bool,
+    may_get: bool,
+    watch_after: Instant,
+    watch_backoff: Backoff,
+}
+
+impl Account {
+    pub fn new(name: &str) -> Self {
+        let state = State {
+            consumers: BTreeMap::new(),
+            waiting: 0,
+            started: 0,
+            wanted: false,
+            may_get: false,
+            watch_after: Instant::now(),
+            watch_backoff: Backoff::exhausted(),
+        };
+        let (reading, completed) = (watch::Sender::new(None), watch::Sender::new(0));
+        Self { name: name.to_owned(), reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
+    }
+
+    /// Gives the number of a read that has not begun yet.
+    pub fn join(&self, id: u64, credential: Arc<Credential>) -> u64 {
+        self.state.lock().consumers.insert(id, credential);
+        self.want_read()
+    }
+
+    /// Says whether that was the last consumer.
+    pub fn leave(&self, id: u64) -> bool {
+        let mut state = self.state.lock();
+        state.consumers.remove(&id);
+        state.consumers.is_empty()
+    }
+
+    pub fn want_read(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.wanted = true;
+        self.prompt.notify_one();
+        state.started + 1
+    }
+
+    pub fn is_read_wanted(&self) -> bool {
+        self.state.lock().wanted
+    }
+
+    pub fn begin_read(&self) -> u64 {
+        let mut state = self.state.lock();
+        state.wanted = false;
+        state.started += 1;
+        state.started
+    }
+
+    /// Says whether the account has gained or lost its permission.
+    pub fn end_read(&self, number: u64, reading: Reading) -> bool {
+        let mut state = self.state.lock();
+        let before = state.may_get;
+        match reading.access {
+            Access::Forbidden => (state.may_get, state.watch_after) = (false, Instant::now()),
+            Access::Failed(_) => {}
+            Access::Present(_) | Access::Absent | Access::TooLarge(_) => state.may_get = true,
+        }
+        self.reading.send_if_modified(|last| {
+            let differs = last.as_ref().is_none_or(|last| last.access != reading.access);
+            if differs {
+                *last = Some(reading);
+            }
+            differs
+        });
+        self.completed.send_replace(number);
+        before != state.may_get
+    }
+
+    pub fn count_waiting(&self, more: bool) {
+        let mut state = self.state.lock();
+        state.waiting = if more { state.waiting + 1 } else { state.waiting - 1 };
+        self.prompt.notify_one();
+    }
+
+    pub fn is_waited_for(&self) -> bool {
+        self.state.lock().waiting > 0
+    }
+
+    /// The newest consumer with a good token, since a rollout removes the oldest first. Failing that, the one whose
+    /// token has gone longest without a try.
+    pub fn best_consumer(&self) -> Option<(u64, Arc<Credential>)> {
+        let state = self.state.lock();
+        let newest_first = || state.consumers.iter().rev();
+        let good = newest_first().find(|(_, credential)| credential.looks_good());
+        let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
+        Some((*best.0, best.1.clone()))
+    }
+
+    /// From when a watch may be tried with this account. `None` until a `get` has shown that it has a Role.
+    pub fn watch_after(&self) -> Option<Instant> {
+        let state = self.state.lock();
+        state.may_get.then_some(state.watch_after)
+    }
+
+    /// Whether a watch that consumer `id` opened may stay open. The API server would let it outlive both of these.
+    pub fn backs_watch(&self, id: u64) -> bool {
+        let state = self.state.lock();
+        state.may_get && state.consumers.contains_key(&id)
+    }
+
+    /// An account that has watched before is soon tried again: an API server that is starting refuses everyone.
+    pub fn watch_opened(&self) {
+        self.state.lock().watch_backoff = Backoff::default();
+    }
+
+    pub fn watch_refused(&self) {
+        let mut state = self.state.lock();
+        state.watch_after = Instant::now() + state.watch_backoff.next(WATCH_RETRY);
+    }
+}

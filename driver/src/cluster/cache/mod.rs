@@ -1,0 +1,184 @@
+//! The shared cache of Secrets and ConfigMaps: one watch and one copy of each, for as long as a volume names it.
+//!
+//! The watch only prompts reads and supplies bodies. What a volume may have is decided by a `get` with a token of its
+//! service account, which proves the permission and gives the current version.
+
+mod account;
+mod bodies;
+mod credential;
+mod reader;
+mod watcher;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+pub use self::account::{Access, Reading};
+pub use self::credential::Credential;
+use self::{account::Account, bodies::Bodies};
+use super::api::Api;
+use crate::budget::Budget;
+use crate::metrics::Metrics;
+use crate::request::PodIdentity;
+use crate::source::{ObjectName, Version};
+
+/// Bounds the memory of answers that are not yet counted, and the burst after a restart.
+const MAX_READS: usize = 32;
+
+type Key = (String, ObjectName);
+
+pub struct Cache {
+    api: Arc<Api>,
+    budget: Arc<Budget>,
+    metrics: Metrics,
+    reads: Semaphore,
+    next_consumer: AtomicU64,
+    /// Locked before an entry's `accounts`, which is locked before an account's state.
+    entries: Mutex<HashMap<Key, Running<Entry>>>,
+}
+
+/// Something with a task that ends when this is dropped.
+struct Running<T> {
+    shared: Arc<T>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl<T> Running<T> {
+    fn new<F: Future<Output = ()> + Send + 'static>(shared: T, task: impl FnOnce(Arc<T>) -> F) -> Self {
+        let shared = Arc::new(shared);
+        Self { _task: AbortOnDropHandle::new(tokio::spawn(task(shared.clone()))), shared }
+    }
+}
+
+/// One object.
+struct Entry {
+    cache: Arc<Cache>,
+    key: Key,
+    accounts: Mutex<HashMap<String, Running<Account>>>,
+    bodies: Bodies,
+    /// What the watch last reported.
+    hint: watch::Sender<Hint>,
+    /// Since when there has been no watch, if there is none.
+    unwatched: watch::Sender<Option<Instant>>,
+    /// Tells the watcher that a consumer, a token or a permission has come or gone.
+    consumers_changed: Notify,
+}
+
+#[derive(Clone)]
+struct Hint {
+    /// `None` if the object is absent.
+    version: Option<Version>,
+    at: Instant,
+}
+
+impl Cache {
+    pub fn new(api: Arc<Api>, budget: Arc<Budget>, metrics: Metrics) -> Arc<Self> {
+        let (reads, next_consumer) = (Semaphore::new(MAX_READS), AtomicU64::new(0));
+        Arc::new(Self { api, budget, metrics, reads, next_consumer, entries: Mutex::default() })
+    }
+
+    /// Starts a read of `object` in the pod's namespace, and keeps it up to date until the result is dropped.
+    pub fn subscribe(
+        self: &Arc<Self>,
+        pod: &PodIdentity,
+        object: &ObjectName,
+        credential: &Arc<Credential>,
+    ) -> Subscription {
+        let key = (pod.namespace.clone(), object.clone());
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(key.clone()).or_insert_with(|| Running::new(self.new_entry(key), watcher::run));
+        let entry = entry.shared.clone();
+        let mut accounts = entry.accounts.lock();
+        let account = accounts.entry(pod.service_account.clone()).or_insert_with(|| {
+            Running::new(Account::new(&pod.service_account), |account| reader::run(entry.clone(), account))
+        });
+        let account = account.shared.clone();
+        let id = self.next_consumer.fetch_add(1, Ordering::Relaxed);
+        let fresh_from = account.join(id, credential.clone());
+        drop(accounts);
+        entry.consumers_changed.notify_one();
+        let (reading, completed) = (account.reading.subscribe(), account.completed.subscribe());
+        Subscription { entry, account, id, fresh_from: Some(fresh_from), reading, completed, waiting: false }
+    }
+
+    fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
+        Entry {
+            cache: self.clone(),
+            key,
+            accounts: Mutex::default(),
+            bodies: Bodies::new(&self.metrics),
+            hint: watch::Sender::new(Hint { version: None, at: Instant::now() }),
+            unwatched: watch::Sender::new(Some(Instant::now())),
+            consumers_changed: Notify::new(),
+        }
+    }
+}
+
+/// One volume's interest in one object.
+pub struct Subscription {
+    entry: Arc<Entry>,
+    account: Arc<Account>,
+    id: u64,
+    /// The first read that began after this subscription, until it has ended.
+    fresh_from: Option<u64>,
+    reading: watch::Receiver<Option<Reading>>,
+    completed: watch::Receiver<u64>,
+    waiting: bool,
+}
+
+impl Subscription {
+    pub fn object(&self) -> &ObjectName {
+        &self.entry.key.1
+    }
+
+    /// What the volume's account may have now. `None` until a read that began after the subscription has ended.
+    pub fn reading(&mut self) -> Option<Reading> {
+        self.fresh_from.take_if(|first| *self.completed.borrow() >= *first);
+        self.fresh_from.map_or_else(|| self.reading.borrow_and_update().clone(), |_| None)
+    }
+
+    /// Waits until `reading` has something new.
+    pub async fn changed(&mut self) {
+        // The senders are in the account, which this holds.
+        match self.fresh_from {
+            Some(first) => drop(self.completed.wait_for(|completed| *completed >= first).await),
+            None => drop(self.reading.changed().await),
+        }
+    }
+
+    /// While a publish waits, reads that no watch prompts come sooner.
+    pub fn set_waiting(&mut self, waiting: bool) {
+        if std::mem::replace(&mut self.waiting, waiting) != waiting {
+            self.account.count_waiting(waiting);
+        }
+    }
+
+    /// Retries what failed for want of a good token.
+    pub fn token_renewed(&self) {
+        let failed = self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.access, Access::Failed(_)));
+        if failed {
+            self.account.want_read();
+        }
+        self.entry.consumers_changed.notify_one();
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.set_waiting(false);
+        let mut entries = self.entry.cache.entries.lock();
+        let mut accounts = self.entry.accounts.lock();
+        if self.account.leave(self.id) {
+            accounts.remove(&self.account.name);
+        }
+        if accounts.is_empty() {
+            entries.remove(&self.entry.key);
+        }
+        self.entry.consumers_changed.notify_one();
+    }
+}

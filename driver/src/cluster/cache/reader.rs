@@ -1,0 +1,146 @@
+//! Reads one object for one service account. One read is in flight at a time, so the answers never go back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use secrecy::SecretString;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
+
+use super::account::{Access, Account, Reading};
+use super::{Entry, Hint};
+use crate::backoff::{self, Backoff, POLL, URGENT_POLL};
+use crate::cluster::api::{Failure, Query, Verb, collection, escape, parse};
+use crate::cluster::wire::Partial;
+use crate::source::Version;
+
+/// The first change is read at once. Those that follow it within this time are read together.
+const COALESCE: Duration = Duration::from_millis(100);
+
+pub async fn run(entry: Arc<Entry>, account: Arc<Account>) {
+    let (hints, unwatched) = (entry.hint.subscribe(), entry.unwatched.subscribe());
+    let mut reader = Reader { entry, account, hints, unwatched, not_before: Instant::now() };
+    let mut backoff = Backoff::default();
+    let mut noticed = Instant::now();
+    let mut had_failed = false;
+    while !reader.account.is_read_wanted() {
+        reader.account.prompt.notified().await;
+    }
+    loop {
+        // Boxed, so that an idle reader does not carry room for a request.
+        let access = Box::pin(reader.read_and_share(noticed)).await;
+        let retry = match access {
+            Access::Failed(Failure::Unauthorized) | Access::TooLarge(_) => Retry::After(backoff.next(POLL)),
+            Access::Failed(_) => Retry::After(backoff.next(backoff::OUTAGE)),
+            // An API server that is starting refuses everyone for a moment.
+            Access::Forbidden if had_failed => Retry::After(URGENT_POLL),
+            Access::Forbidden => Retry::After(POLL),
+            Access::Present(_) | Access::Absent => {
+                backoff = Backoff::default();
+                Retry::UnlessWatched
+            }
+        };
+        had_failed = matches!(access, Access::Failed(_));
+        let known = access.version().map(|version| version.cloned());
+        drop(access);
+        noticed = reader.until_due(known, retry).await;
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Retry {
+    After(Duration),
+    UnlessWatched,
+}
+
+struct Reader {
+    entry: Arc<Entry>,
+    account: Arc<Account>,
+    hints: watch::Receiver<Hint>,
+    unwatched: watch::Receiver<Option<Instant>>,
+    not_before: Instant,
+}
+
+impl Reader {
+    /// Waits until another read is due, and gives the time of its cause.
+    async fn until_due(&mut self, known: Option<Option<Version>>, retry: Retry) -> Instant {
+        let (ended, jitter) = (Instant::now(), backoff::jitter());
+        while !self.account.is_read_wanted() {
+            let longest = if self.account.is_waited_for() { URGENT_POLL } else { POLL };
+            let due = match retry {
+                Retry::After(delay) => Some(ended + delay.min(longest).mul_f64(jitter)),
+                Retry::UnlessWatched => {
+                    self.unwatched.borrow_and_update().map(|since| since.max(ended) + longest.mul_f64(jitter))
+                }
+            };
+            tokio::select! {
+                () = self.account.prompt.notified() => {}
+                _ = self.unwatched.changed() => {}
+                () = sleep_until(due.unwrap_or(ended)), if due.is_some() => break,
+                _ = self.hints.changed() => {
+                    let hint = self.hints.borrow_and_update().clone();
+                    if known != Some(hint.version) {
+                        // The timer counts whole milliseconds, so a time that has passed is not slept for.
+                        if self.not_before > Instant::now() {
+                            sleep_until(self.not_before).await;
+                        }
+                        self.not_before = Instant::now() + COALESCE;
+                        return hint.at;
+                    }
+                }
+            }
+        }
+        Instant::now()
+    }
+
+    async fn read_and_share(&mut self, noticed: Instant) -> Access {
+        let _turn = self.entry.cache.reads.acquire().await;
+        // This read begins after every hint so far, and so answers them.
+        self.hints.mark_unchanged();
+        let number = self.account.begin_read();
+        let access = match self.read().await {
+            Ok(access) => access,
+            Err(Failure::NotFound) => {
+                self.entry.bodies.forget_latest();
+                Access::Absent
+            }
+            Err(Failure::Forbidden) => Access::Forbidden,
+            Err(failure) => Access::Failed(failure),
+        };
+        if self.account.end_read(number, Reading { access: access.clone(), noticed }) {
+            self.entry.consumers_changed.notify_one();
+        }
+        access
+    }
+
+    /// Only 403 is a refusal. After a 401, another pod of the account may have a better token.
+    async fn read(&self) -> Result<Access, Failure> {
+        let mut first = true;
+        loop {
+            let consumer = self.account.best_consumer().filter(|(_, credential)| first || credential.looks_good());
+            let (_, credential) = consumer.ok_or(Failure::Unauthorized)?;
+            let token = credential.token().ok_or(Failure::Unauthorized)?;
+            let answer = self.get(&token).await;
+            let rejected = matches!(answer, Err(Failure::Unauthorized));
+            credential.record(&token, rejected);
+            if !rejected {
+                return answer;
+            }
+            first = false;
+        }
+    }
+
+    async fn get(&self, token: &SecretString) -> Result<Access, Failure> {
+        let Entry { cache, key: (namespace, object), bodies, .. } = &*self.entry;
+        let resource = object.kind.resource();
+        let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
+        if !bodies.is_empty() {
+            let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only(true);
+            let Partial { metadata } = parse(&cache.api.fetch(&query, token).await?)?;
+            if let Some(cached) = bodies.find(&metadata.version()) {
+                return Ok(Access::Present(cached));
+            }
+        }
+        self.entry.keep(parse(&cache.api.fetch(&Query::new(Verb::Get, resource, uri), token).await?)?)
+    }
+}

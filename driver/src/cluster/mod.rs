@@ -1,0 +1,49 @@
+//! The transport, shared watches, access, owners and node: the only code that uses the network.
+
+mod api;
+mod cache;
+mod connect;
+mod events;
+mod feed;
+mod http2;
+mod node;
+mod owners;
+mod pods;
+mod proxy;
+mod wire;
+
+use std::sync::Arc;
+
+pub use self::api::{Body, Endpoint, Failure, OwnToken, Transport};
+pub(crate) use self::cache::{Access, Credential, Subscription};
+pub use self::connect::ConfigError;
+pub(crate) use self::events::Event;
+pub(crate) use self::node::NodeState;
+pub(crate) use self::pods::{PodFacts, PodProblem, PodWatch};
+use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, owners::Owners, pods::Pods};
+use crate::budget::Budget;
+use crate::metrics::Metrics;
+use crate::request::LabelPolicy;
+
+/// Dropping this ends the watches of the node and its pods.
+pub(crate) struct Cluster {
+    pub cache: Arc<Cache>,
+    pub node: NodeMirror,
+    pub pods: Pods,
+    pub owners: Owners,
+    pub events: Events,
+}
+
+impl Cluster {
+    /// Returns at once, whether or not the API server answers.
+    pub fn start(endpoint: Endpoint, node: &str, labels: LabelPolicy, budget: Arc<Budget>, metrics: &Metrics) -> Self {
+        let api = Arc::new(Api::new(endpoint, metrics.clone()));
+        Self {
+            cache: Cache::new(api.clone(), budget, metrics.clone()),
+            node: NodeMirror::start(api.clone(), node, labels),
+            pods: Pods::start(api.clone(), node),
+            owners: Owners::new(api.clone()),
+            events: Events::new(api, node),
+        }
+    }
+}

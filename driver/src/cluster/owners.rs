@@ -1,0 +1,201 @@
+//! Follows a pod's controllers to the top, with the driver's own account.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use super::api::{Api, Failure, Query, Verb, escape, parse};
+use super::wire::Partial;
+use crate::source::{self, Chain, ChainBreak, Owner, controller};
+
+const MAX_DEPTH: usize = 16;
+/// How long an answer stays for the other pods of a rollout.
+const KEEP: Duration = Duration::from_secs(30);
+
+pub struct Owners {
+    api: Arc<Api>,
+    discovery: Lookups<Arc<Vec<Resource>>>,
+    objects: Lookups<Found>,
+}
+
+#[derive(Clone)]
+struct Found {
+    uid: String,
+    controller: Option<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Resources {
+    resources: Vec<Resource>,
+}
+
+#[derive(Deserialize)]
+struct Resource {
+    name: String,
+    kind: String,
+    namespaced: bool,
+}
+
+enum Step {
+    Up(Option<Owner>),
+    Ends(&'static str),
+    Forbidden,
+}
+
+impl Owners {
+    pub fn new(api: Arc<Api>) -> Self {
+        Self { api, discovery: Lookups::default(), objects: Lookups::default() }
+    }
+
+    /// Uses no answer to a request that began before `since`. A failure of the API is never the end of a chain.
+    pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<Chain, Failure> {
+        let mut items = Vec::<Owner>::new();
+        let mut next = controller(&pod.owner_references).map(|reference| reference.owner.clone());
+        while let Some(owner) = next {
+            let step = if owner.uid == pod.version.uid || items.iter().any(|item| item.uid == owner.uid) {
+                Step::Ends("closes a cycle")
+            } else if items.len() == MAX_DEPTH {
+                Step::Ends("is more than 16 owners above the pod")
+            } else {
+                items.push(owner.clone());
+                self.step(namespace, &owner, since).await?
+            };
+            let (cause, forbidden) = match step {
+                Step::Up(above) => {
+                    next = above;
+                    continue;
+                }
+                Step::Ends(cause) => (cause, false),
+                Step::Forbidden => {
+                    ("is forbidden to the driver: allow its kind in the chart's owners.extraRules", true)
+                }
+            };
+            let reason = format!("{:.64} {:?} {cause}", owner.kind.escape_debug().to_string(), clip(&owner.name));
+            return Ok(Chain { items, broken: Some(ChainBreak { reason, forbidden }) });
+        }
+        Ok(Chain { items, broken: None })
+    }
+
+    async fn step(&self, namespace: &str, owner: &Owner, since: Instant) -> Result<Step, Failure> {
+        let Some(group) = group_path(&owner.api_version).filter(|_| is_path_part(&owner.name)) else {
+            return Ok(Step::Ends("has a malformed name or apiVersion"));
+        };
+        match self.find(namespace, &group, owner, since).await {
+            Ok(None) => Ok(Step::Ends("is of a kind that the API server does not serve")),
+            Ok(Some(found)) if found.uid == owner.uid => Ok(Step::Up(found.controller)),
+            Ok(Some(_)) => Ok(Step::Ends("was replaced by another of that name")),
+            Err(Failure::NotFound) => Ok(Step::Ends("does not exist")),
+            Err(Failure::Forbidden) => Ok(Step::Forbidden),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    async fn find(
+        &self,
+        namespace: &str,
+        group: &str,
+        owner: &Owner,
+        since: Instant,
+    ) -> Result<Option<Found>, Failure> {
+        let query = Query::new(Verb::Get, Query::DISCOVERY, group.to_owned());
+        let read = |body: &[u8]| Ok(Arc::new(parse::<Resources>(body)?.resources));
+        let resources = match self.discovery.get(&self.api, query, since, read).await {
+            Err(Failure::NotFound) => return Ok(None),
+            resources => resources?,
+        };
+        // A name with a slash is a subresource.
+        let resource = resources.iter().find(|resource| resource.kind == owner.kind && !resource.name.contains('/'));
+        let Some(resource) = resource else { return Ok(None) };
+        let scope = if resource.namespaced { format!("/namespaces/{}", escape(namespace)) } else { String::new() };
+        let uri = format!("{group}{scope}/{}/{}", escape(&resource.name), escape(&owner.name));
+        let read = |body: &[u8]| {
+            let Partial { metadata } = parse(body)?;
+            let controller = controller(&metadata.owner_references).map(|reference| reference.owner.clone());
+            Ok(Found { uid: metadata.uid, controller })
+        };
+        self.objects
+            .get(&self.api, Query::new(Verb::Get, "owners", uri).metadata_only(true), since, read)
+            .await
+            .map(Some)
+    }
+}
+
+/// The API server hardly validates an owner reference, so each part is checked before it goes in a URL.
+fn group_path(api_version: &str) -> Option<String> {
+    let valid =
+        |part: &str| is_path_part(part) && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
+    match api_version.split_once('/') {
+        None => (api_version == "v1").then(|| "/api/v1".to_owned()),
+        Some((group, version)) => (valid(group) && valid(version)).then(|| format!("/apis/{api_version}")),
+    }
+}
+
+fn is_path_part(name: &str) -> bool {
+    let odd = |c: char| "/?#%".contains(c) || c.is_control();
+    !matches!(name, "" | "." | "..") && name.len() <= 253 && !name.contains(odd)
+}
+
+fn clip(name: &str) -> &str {
+    &name[..name.floor_char_boundary(253)]
+}
+
+/// Recent answers by URI, with one request in flight for each.
+struct Lookups<T>(Mutex<HashMap<String, Arc<Slot<T>>>>);
+
+/// An answer, and when its request began.
+type Slot<T> = tokio::sync::Mutex<Option<(Instant, Result<T, Failure>)>>;
+
+impl<T> Default for Lookups<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Clone> Lookups<T> {
+    async fn get(
+        &self,
+        api: &Api,
+        query: Query,
+        since: Instant,
+        read: impl FnOnce(&[u8]) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let slot = {
+            let mut slots = self.0.lock();
+            let recent = |slot: &Slot<T>| {
+                slot.try_lock().is_ok_and(|slot| slot.as_ref().is_some_and(|(at, _)| at.elapsed() < KEEP))
+            };
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1 || recent(slot));
+            slots.entry(query.uri.clone()).or_default().clone()
+        };
+        let mut slot = slot.lock().await;
+        if let Some((_, answer)) = slot.as_ref().filter(|(began, _)| *began >= since) {
+            return answer.clone();
+        }
+        let began = Instant::now();
+        let answer = api.fetch_own(&query).await.and_then(|body| read(&body));
+        slot.insert((began, answer)).1.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_reference_can_leave_its_part_of_the_url() {
+        assert_eq!(group_path("v1").unwrap(), "/api/v1");
+        assert_eq!(group_path("example.com/v1beta1").unwrap(), "/apis/example.com/v1beta1");
+        for api_version in ["", "v2", "/v1", "apps/", "../v1", "apps/..", "apps/v1/namespaces", "apps/v1?x", "a%2fb/v1"]
+        {
+            assert_eq!(group_path(api_version), None, "{api_version}");
+        }
+        assert!(is_path_part("system:node"));
+        for name in ["", ".", "..", "a/b", "a?watch=1", "a#b", "a%2Fb", "a\n"] {
+            assert!(!is_path_part(name), "{name}");
+        }
+    }
+}

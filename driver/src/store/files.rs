@@ -1,0 +1,100 @@
+//! Writes snapshots as files, and reads them back.
+
+use std::fs::{self, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use crate::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Snapshot, Tree};
+use crate::source::Content;
+
+const PAGE: u64 = 4096;
+
+/// The memory that tmpfs takes for `file`.
+pub fn footprint(file: &File) -> u64 {
+    (file.content.bytes().len() as u64).next_multiple_of(PAGE)
+}
+
+/// Every file of `snapshot`, with `meta` as its metadata file.
+pub fn all<'a>(snapshot: &'a Snapshot, meta: &'a File) -> impl Iterator<Item = (&'a str, &'a File)> {
+    snapshot.tree.files.iter().map(|(path, file)| (path.as_str(), file)).chain([(META_PATH, meta)])
+}
+
+pub fn write(path: &Path, file: &File) -> io::Result<()> {
+    let mut out = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    out.write_all(file.content.bytes())?;
+    fchown(&out, Some(file.uid), Some(file.gid))?;
+    out.set_permissions(Permissions::from_mode(file.mode))
+}
+
+/// Makes `root` and every directory of the snapshot below it.
+pub fn create_directories(root: &Path, snapshot: &Snapshot) -> io::Result<()> {
+    fs::create_dir(root)?;
+    fs::create_dir(root.join(META_DIRECTORY))?;
+    snapshot.tree.directories.iter().try_for_each(|directory| fs::create_dir(root.join(directory)))
+}
+
+pub fn read_meta(root: &Path) -> Option<Meta> {
+    serde_json::from_slice(&fs::read(root.join(META_PATH)).ok()?).ok()
+}
+
+pub fn read_tree(root: &Path) -> io::Result<Tree> {
+    let mut tree = Tree::default();
+    walk(root, "", &mut |path, found| {
+        if path.starts_with(META_DIRECTORY) {
+            return Ok(());
+        }
+        if found.is_dir() {
+            tree.directories.insert(path.to_owned());
+        } else if found.is_file() {
+            let content = Content::new(fs::read(root.join(path))?);
+            let file = File { content, mode: found.mode() & 0o7777, uid: found.uid(), gid: found.gid() };
+            tree.files.insert(path.to_owned(), file);
+        } else {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(())
+    })?;
+    Ok(tree)
+}
+
+/// What one volume holds, whether or not it shares that with others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Usage {
+    pub bytes: u64,
+    pub inodes: u64,
+}
+
+pub fn usage(root: &Path) -> io::Result<Usage> {
+    let mut usage = Usage { bytes: 0, inodes: 1 };
+    walk(root, "", &mut |_, found| {
+        usage.bytes += found.blocks() * 512;
+        usage.inodes += 1;
+        Ok(())
+    })?;
+    Ok(usage)
+}
+
+/// Follows no link, and passes over what is deleted meanwhile.
+fn walk(root: &Path, prefix: &str, visit: &mut impl FnMut(&str, &fs::Metadata) -> io::Result<()>) -> io::Result<()> {
+    // Listed first, so that the walk holds no mount busy for long.
+    let names = names(&root.join(prefix))?;
+    names.into_iter().try_for_each(|name| {
+        let path = format!("{prefix}{name}");
+        ignore_missing(fs::symlink_metadata(root.join(&path)).and_then(|found| {
+            visit(&path, &found)?;
+            if found.is_dir() { walk(root, &format!("{path}/"), visit) } else { Ok(()) }
+        }))
+    })
+}
+
+pub fn names(directory: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+pub fn ignore_missing(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        other => other,
+    }
+}

@@ -1,0 +1,176 @@
+//! A pool is one tmpfs for one namespace and one set of objects with fixed data. Each snapshot in it is a directory of
+//! hard links, so pods hold equal files once.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+
+use super::tmpfs::{Private, Tmpfs, Workspace};
+use super::{During, Result, files};
+use crate::metrics::{Metrics, Share};
+use crate::snapshot::{File, Snapshot};
+use crate::source::Digest;
+
+type Index = Mutex<HashMap<Digest, Weak<Pool>>>;
+
+pub struct Pools {
+    index: Arc<Index>,
+    saved: Gauge,
+}
+
+impl Pools {
+    pub fn new(metrics: &Metrics) -> Self {
+        Self { index: Arc::default(), saved: metrics.shared_saved_bytes.clone() }
+    }
+
+    /// The pool for `key`, or a new one in its place if `worn` says so.
+    pub fn get(
+        &self,
+        workspace: &Workspace,
+        namespace: &str,
+        key: Digest,
+        worn: impl Fn(&Weak<Pool>) -> bool,
+    ) -> Result<Arc<Pool>> {
+        let mut index = self.index.lock();
+        if let Some(pool) = index.get(&key).filter(|pool| !worn(pool)).and_then(Weak::upgrade) {
+            return Ok(pool);
+        }
+        let tmpfs = workspace.tmpfs(namespace)?;
+        let view = workspace.read_only_view(&tmpfs)?;
+        let contents = Contents { blobs: HashMap::new(), next: 0, saved: Share::new(&self.saved, 0) };
+        let pool = Arc::new(Pool { key, index: self.index.clone(), view, tmpfs, contents: Mutex::new(contents) });
+        index.insert(key, Arc::downgrade(&pool));
+        Ok(pool)
+    }
+}
+
+/// Held by each volume whose current snapshot is in it. The last to let go deletes nothing, because containers may
+/// still read the files: the kernel frees them after the last of those.
+pub struct Pool {
+    key: Digest,
+    index: Arc<Index>,
+    view: Private,
+    tmpfs: Tmpfs,
+    contents: Mutex<Contents>,
+}
+
+struct Contents {
+    blobs: HashMap<BlobKey, Blob>,
+    /// Names are counted, never derived from the data, because the mount table shows them.
+    next: u64,
+    saved: Share,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct BlobKey {
+    content: Digest,
+    mode: u32,
+    uid: u32,
+    gid: u32,
+}
+
+struct Blob {
+    name: u64,
+    bytes: i64,
+    links: u64,
+}
+
+/// One snapshot's directory in a pool.
+pub struct Directory {
+    name: u64,
+    blobs: Vec<BlobKey>,
+}
+
+impl Pool {
+    pub fn add(&self, snapshot: &Snapshot) -> Result<Directory> {
+        let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new() };
+        match self.fill(&mut directory, snapshot) {
+            Ok(()) => Ok(directory),
+            Err(error) => {
+                self.remove(directory);
+                Err(error)
+            }
+        }
+    }
+
+    fn fill(&self, directory: &mut Directory, snapshot: &Snapshot) -> Result<()> {
+        let root = self.path(directory.name);
+        files::create_directories(&root, snapshot).during("create a directory")?;
+        directory.blobs.reserve_exact(snapshot.tree.files.len() + 1);
+        for (path, file) in files::all(snapshot, &snapshot.meta_file()) {
+            let key = BlobKey { content: *file.content.digest(), mode: file.mode, uid: file.uid, gid: file.gid };
+            let blob = self.retain(key, file)?;
+            directory.blobs.push(key);
+            fs::hard_link(self.path(blob), root.join(path)).during("link a file")?;
+        }
+        Ok(())
+    }
+
+    /// Counts one more link to the file with `key`, which is written if it is the first.
+    fn retain(&self, key: BlobKey, file: &File) -> Result<u64> {
+        let contents = &mut *self.contents.lock();
+        if let Some(blob) = contents.blobs.get_mut(&key) {
+            blob.links += 1;
+            contents.saved.add(blob.bytes);
+            return Ok(blob.name);
+        }
+        let (name, bytes) = (contents.next_name(), files::footprint(file));
+        self.tmpfs.reserve(bytes)?;
+        if let Err(error) = files::write(&self.path(name), file) {
+            files::ignore_missing(fs::remove_file(self.path(name))).during("remove a half-written file")?;
+            return Err(error).during("write a file");
+        }
+        contents.blobs.insert(key, Blob { name, bytes: bytes.cast_signed(), links: 1 });
+        Ok(name)
+    }
+
+    /// Deletes a directory that no container can be reading.
+    pub fn remove(&self, directory: Directory) {
+        let mut removed = files::ignore_missing(fs::remove_dir_all(self.path(directory.name)));
+        let contents = &mut *self.contents.lock();
+        for key in directory.blobs {
+            let Some(blob) = contents.blobs.get_mut(&key) else { continue };
+            blob.links -= 1;
+            if blob.links > 0 {
+                contents.saved.add(-blob.bytes);
+            } else {
+                removed = removed.and(fs::remove_file(self.path(blob.name)));
+                contents.blobs.remove(&key);
+            }
+        }
+        self.tmpfs.recount();
+        if let Err(error) = removed {
+            tracing::warn!(%error, "some files stay until their pool is freed");
+        }
+    }
+
+    /// The path to mount `directory` from.
+    pub fn source(&self, directory: &Directory) -> PathBuf {
+        self.view.path().join(directory.name.to_string())
+    }
+
+    fn path(&self, name: u64) -> PathBuf {
+        self.tmpfs.path().join(name.to_string())
+    }
+}
+
+impl Contents {
+    fn next_name(&mut self) -> u64 {
+        self.next += 1;
+        self.next
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        let mut index = self.index.lock();
+        // A newer pool may have the key by now.
+        if index.get(&self.key).is_some_and(|pool| pool.strong_count() == 0) {
+            index.remove(&self.key);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! One volume's files, in either layout.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::live::{DATA, Live};
+use super::replaced::Replaced;
+use super::{During, Result, Store, files, mounts};
+use crate::request::{Refresh, Target};
+use crate::snapshot::{Meta, Snapshot};
+use crate::source::Digest;
+
+/// Dropping this leaves the target mounted, and blocks.
+pub struct Volume {
+    store: Arc<Store>,
+    target: Target,
+    namespace: String,
+    layout: Layout,
+    state: State,
+}
+
+enum Layout {
+    Replaced(Replaced),
+    Live(Option<Live>),
+}
+
+enum State {
+    /// No one has looked yet at what an earlier run left at the target.
+    Unexamined,
+    Unmounted,
+    Damaged,
+    Whole {
+        fingerprint: Digest,
+        meta: Arc<Meta>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Installed,
+    /// The volume has these files already.
+    Unchanged,
+    /// Work on an earlier snapshot is not over. Try again at the time that `tend` gives.
+    Deferred,
+}
+
+impl Volume {
+    pub fn new(store: Arc<Store>, target: Target, namespace: String, refresh: Refresh) -> Self {
+        let layout = match refresh {
+            Refresh::Live => Layout::Live(None),
+            Refresh::OnRestart | Refresh::Never => Layout::Replaced(Replaced::default()),
+        };
+        Self { store, target, namespace, layout, state: State::Unexamined }
+    }
+
+    pub fn is_mounted(&self) -> bool {
+        matches!(self.state, State::Damaged | State::Whole { .. })
+    }
+
+    /// The metadata of the mounted snapshot.
+    pub fn meta(&self) -> Option<&Arc<Meta>> {
+        match &self.state {
+            State::Whole { meta, .. } => Some(meta),
+            _ => None,
+        }
+    }
+
+    /// Makes `snapshot` the volume's newest. Volumes with the same `pool` share their files. `tend` must follow.
+    pub fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome> {
+        self.examine()?;
+        let fingerprint = snapshot.tree.fingerprint();
+        if matches!(self.state, State::Whole { fingerprint: mounted, .. } if mounted == fingerprint) {
+            return Ok(Outcome::Unchanged);
+        }
+        let Self { store, target, namespace, .. } = self;
+        match &mut self.layout {
+            Layout::Replaced(replaced) if replaced.is_ready() => {
+                replaced.install(store, target, namespace, &snapshot, pool)?;
+            }
+            Layout::Live(Some(live)) if live.is_ready() => live.install(&snapshot)?,
+            Layout::Live(live @ None) => *live = Some(Live::create(store, target, namespace, &snapshot)?),
+            Layout::Replaced(_) | Layout::Live(_) => return Ok(Outcome::Deferred),
+        }
+        self.state = State::Whole { fingerprint, meta: Arc::new(snapshot.meta) };
+        Ok(Outcome::Installed)
+    }
+
+    /// Does what an install or an earlier run left to do. Gives the time at which there will be more.
+    pub fn tend(&mut self) -> Result<Option<Instant>> {
+        self.examine()?;
+        match &mut self.layout {
+            Layout::Replaced(replaced) => replaced.tend(&self.target),
+            Layout::Live(Some(live)) => live.tend(&self.target),
+            Layout::Live(None) => Ok(None),
+        }
+    }
+
+    fn examine(&mut self) -> Result<()> {
+        if !matches!(self.state, State::Unexamined) {
+            return Ok(());
+        }
+        let Self { store, target, namespace, .. } = self;
+        if !mounts::is_mounted(target.path()).during("examine the target")? {
+            self.state = State::Unmounted;
+            return Ok(());
+        }
+        let root = match &mut self.layout {
+            Layout::Live(live) => {
+                *live = Some(Live::reopen(store, target, namespace)?);
+                target.path().join(DATA)
+            }
+            Layout::Replaced(_) => {
+                store.workspace.lifetimes.account(target.path(), namespace)?;
+                target.path().to_owned()
+            }
+        };
+        self.state = match (files::read_tree(&root), files::read_meta(&root)) {
+            (Ok(tree), Some(meta)) => State::Whole { fingerprint: tree.fingerprint(), meta: Arc::new(meta) },
+            _ => {
+                tracing::warn!("the mounted snapshot is damaged");
+                State::Damaged
+            }
+        };
+        Ok(())
+    }
+
+    /// Unmounts the volume and deletes its files, once its pod has ended.
+    pub fn remove(mut self) -> Result<()> {
+        self.store.remove(&self.target)?;
+        if let Layout::Replaced(replaced) = &mut self.layout {
+            replaced.discard();
+        }
+        Ok(())
+    }
+}
