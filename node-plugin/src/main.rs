@@ -1,1 +1,40 @@
-fn main() {}
+//! The `downward-csi` binary.
+
+mod client;
+mod inspect;
+mod paths;
+mod probe;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Gives a pod its owners, its node's topology, its Secrets and its ConfigMaps as files.
+#[derive(Parser)]
+#[command(name = "downward-csi", version)]
+enum Command {
+    /// Run the driver
+    Serve(serve::Args),
+    /// List this node's volumes, and the containers that run on an old snapshot
+    Inspect(inspect::Args),
+    /// Exit with 0 if the driver answers on its socket
+    Probe(probe::Args),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Serve(args) => serve::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Probe(args) => probe::run(&args),
+    };
+    if let Err(error) = &result {
+        eprintln!("downward-csi: {error:#}");
+    }
+    ExitCode::from(u8::from(result.is_err()))
+}
+
+/// The name of an enum's variant, as JSON output spells it.
+fn word(variant: impl serde::Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}

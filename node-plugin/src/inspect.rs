@@ -1,0 +1,99 @@
+//! `downward-csi inspect`: the node's volumes, and the containers that still run on an old snapshot.
+
+use std::io::{self, Write};
+
+use anyhow::Context;
+use clap::ValueEnum;
+use downward_csi_driver::volumes::{Currency, Report, VolumeReport};
+
+use crate::paths::Paths;
+use crate::{client, word};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(short, long, default_value = "table", ignore_case = true)]
+    output: Output,
+    /// Only the volumes with a container that is, or may be, on an old snapshot
+    #[arg(long)]
+    stale: bool,
+    #[command(flatten)]
+    paths: Paths,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Output {
+    Table,
+    Json,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let body = client::run(client::admin_get(&args.paths, "/inspect"))?;
+    let mut report: Report =
+        serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
+    if args.stale {
+        report
+            .volumes
+            .retain(|volume| volume.containers.iter().any(|container| container.snapshot != Currency::Current));
+    }
+    let text = match args.output {
+        Output::Json => serde_json::to_string_pretty(&report)? + "\n",
+        Output::Table if !report.volumes.is_empty() => table(&report.volumes),
+        Output::Table if args.stale => "No container runs on an old snapshot.\n".to_owned(),
+        Output::Table => "No volume is on this node.\n".to_owned(),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => Ok(written?),
+    }
+}
+
+fn table(volumes: &[VolumeReport]) -> String {
+    let head =
+        ["NAMESPACE", "POD", "VOLUME", "REFRESH", "STATE", "AGE", "ON OLD SNAPSHOT", "SOURCES"].map(str::to_owned);
+    let rows: Vec<_> = std::iter::once(head).chain(volumes.iter().map(row)).collect();
+    let widths: [usize; 8] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
+    let mut text = String::new();
+    for row in &rows {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        text += &format!("{}\n", line.trim_end());
+    }
+    for volume in volumes {
+        if let Some(blocked) = &volume.blocked {
+            let [namespace, pod, name, ..] = row(volume);
+            let time = age(blocked.seconds.cast_signed());
+            text += &format!("\n{namespace}/{pod} {name}, blocked for {time}: {}\n", blocked.message);
+        }
+    }
+    text
+}
+
+fn row(volume: &VolumeReport) -> [String; 8] {
+    let stale = volume.containers.iter().filter_map(|container| match container.snapshot {
+        Currency::Current => None,
+        Currency::Unsure => Some(format!("{}(unsure)", container.name)),
+        Currency::Old => Some(container.name.clone()),
+    });
+    let sources =
+        volume.sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));
+    let cause = volume.blocked.as_ref().map(|blocked| format!("(blocked:{})", word(blocked.reason)));
+    let cells = [
+        volume.namespace.clone().unwrap_or_default(),
+        volume.pod.clone().unwrap_or_else(|| volume.pod_uid.clone()),
+        volume.volume.clone(),
+        volume.refresh.map(word).unwrap_or_default(),
+        word(volume.state) + &cause.unwrap_or_default(),
+        volume.age_seconds.map(age).unwrap_or_default(),
+        stale.collect::<Vec<_>>().join(","),
+        sources.collect::<Vec<_>>().join(","),
+    ];
+    cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+}
+
+fn age(seconds: i64) -> String {
+    match seconds {
+        ..120 => format!("{seconds}s"),
+        120..7200 => format!("{}m", seconds / 60),
+        7200..172_800 => format!("{}h", seconds / 3600),
+        _ => format!("{}d", seconds / 86_400),
+    }
+}

@@ -1,0 +1,120 @@
+//! The probes and metrics on a TCP port, and the same with `/inspect` on a Unix socket. No route redirects.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::serve::Listener;
+use downward_csi_driver::volumes::Volumes;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use socket2::{Domain, Type};
+use tokio::net::TcpListener;
+
+use super::metrics::{self, Exporter};
+use super::sockets::Socket;
+use crate::paths::Paths;
+
+/// Any pod can reach the port, and the driver has no memory limit, so connections are bounded in time and number.
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 256;
+const MAX_BUFFER: usize = 16 << 10;
+
+pub struct Routes {
+    pub paths: Paths,
+    pub volumes: Arc<Volumes>,
+    pub exporter: Arc<Exporter>,
+    pub registered: Arc<AtomicBool>,
+}
+
+impl Routes {
+    pub async fn serve(self, port: u16) -> anyhow::Result<()> {
+        let tcp =
+            listen(port).with_context(|| format!("cannot listen on port {port}: choose another with --http-port"))?;
+        let (_socket, unix) = Socket::bind(self.paths.admin_socket())?;
+        tracing::info!(port = tcp.local_addr()?.port(), "serving");
+
+        let public =
+            Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
+        // The names of pods and Secrets are not for the network.
+        let admin = public.clone().route("/inspect", get(inspect));
+        let routes = Arc::new(self);
+        tokio::join!(accept(tcp, public.with_state(routes.clone())), accept(unix, admin.with_state(routes)));
+        Ok(())
+    }
+}
+
+async fn accept(mut listener: impl Listener, router: Router) {
+    let mut open = std::collections::VecDeque::<tokio::task::JoinHandle<()>>::new();
+    loop {
+        let (stream, _) = listener.accept().await;
+        open.retain(|connection| !connection.is_finished());
+        // The oldest goes, so that idle connections cannot keep kubelet's probe out.
+        if open.len() >= MAX_CONNECTIONS {
+            open.pop_front().inspect(|oldest| oldest.abort());
+        }
+        let connection = hyper::server::conn::http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_DEADLINE)
+            .max_buf_size(MAX_BUFFER)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
+        open.push_back(tokio::spawn(async { drop(connection.await) }));
+    }
+}
+
+/// One socket for both families, whatever `net.ipv6.bindv6only` says, or for IPv4 where the kernel has no IPv6.
+fn listen(port: u16) -> io::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(1024)?;
+        TcpListener::from_std(socket.into())
+    };
+    match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind((Ipv4Addr::UNSPECIFIED, port).into()),
+        bound => bound,
+    }
+}
+
+/// Fails only if kubelet could not call the driver, which a restart mends. The API server plays no part.
+async fn healthz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
+    match crate::client::probe_csi(&routes.paths).await {
+        Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
+    }
+}
+
+async fn readyz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
+    if routes.registered.load(Ordering::Relaxed) {
+        return healthz(State(routes)).await;
+    }
+    let cause = "kubelet has not registered the driver: check that the chart's kubeletDir is kubelet's --root-dir\n";
+    (StatusCode::SERVICE_UNAVAILABLE, cause.to_owned())
+}
+
+async fn metrics(State(routes): State<Arc<Routes>>) -> Response {
+    typed(metrics::CONTENT_TYPE, routes.exporter.encode().ok())
+}
+
+async fn inspect(State(routes): State<Arc<Routes>>) -> Response {
+    typed("application/json", serde_json::to_string(&routes.volumes.report()).ok())
+}
+
+fn typed(content_type: &'static str, body: Option<String>) -> Response {
+    body.map(|body| ([(header::CONTENT_TYPE, content_type)], body))
+        .ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+        .into_response()
+}

@@ -1,0 +1,132 @@
+//! The Prometheus metrics. No label holds the name of a pod or an object.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use downward_csi_driver::budget::Holder;
+use downward_csi_driver::metrics::latency_histogram;
+use downward_csi_driver::request::Refresh;
+use downward_csi_driver::volumes::{Reason, State, Volumes};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use tonic::Code;
+
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+type CallLabels = [(&'static str, String); 2];
+
+pub struct Exporter {
+    volumes: Arc<Volumes>,
+    registered: Arc<AtomicBool>,
+    node_limit: u64,
+    calls: Family<CallLabels, Counter>,
+    call_duration: Family<CallLabels, Histogram>,
+}
+
+/// Counts a call when it is dropped, so that one whose caller has gone is counted too.
+pub struct OpenCall<'a> {
+    exporter: &'a Exporter,
+    method: &'static str,
+    start: Instant,
+    pub code: Code,
+}
+
+impl Drop for OpenCall<'_> {
+    fn drop(&mut self) {
+        let code = if self.code == Code::Ok { "OK".to_owned() } else { format!("{:?}", self.code) };
+        let labels = [("method", self.method.to_owned()), ("code", code)];
+        self.exporter.calls.get_or_create(&labels).inc();
+        self.exporter.call_duration.get_or_create(&labels).observe(self.start.elapsed().as_secs_f64());
+    }
+}
+
+impl Exporter {
+    pub fn new(volumes: Arc<Volumes>, registered: Arc<AtomicBool>, node_limit: u64) -> Self {
+        let call_duration = Family::new_with_constructor(latency_histogram as fn() -> Histogram);
+        Self { volumes, registered, node_limit, calls: Family::default(), call_duration }
+    }
+
+    pub fn begin_call(&self, method: &'static str) -> OpenCall<'_> {
+        OpenCall { exporter: self, method, start: Instant::now(), code: Code::Cancelled }
+    }
+
+    pub fn encode(&self) -> Result<String, std::fmt::Error> {
+        let mut registry = Registry::with_prefix("downward_csi");
+        self.register_counts(&mut registry);
+        self.register_state(&mut registry);
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+    }
+
+    fn register_counts(&self, registry: &mut Registry) {
+        let own = self.volumes.metrics().clone();
+        registry.register("calls", "CSI calls", self.calls.clone());
+        registry.register("call_duration_seconds", "Time to answer a CSI call", self.call_duration.clone());
+        registry.register("api_requests", "Requests to the API server", own.api_requests);
+        registry.register("cached_objects", "Secrets and ConfigMaps that volumes follow", own.cached_objects);
+        registry.register("watches", "Open watches of Secrets and ConfigMaps", own.watches);
+        registry.register(
+            "shared_saved_bytes",
+            "Memory that sharing saves in the current pools",
+            own.shared_saved_bytes,
+        );
+        registry.register("snapshots", "Snapshots installed", own.snapshots);
+        registry.register(
+            "refresh_duration_seconds",
+            "Time from word of a change to its snapshot",
+            own.refresh_duration,
+        );
+    }
+
+    /// Worked out at each scrape, so that these cannot drift from the volumes.
+    fn register_state(&self, registry: &mut Registry) {
+        let volumes = self.volumes.report().volumes;
+        let blocked = || volumes.iter().filter_map(|volume| volume.blocked.as_ref());
+        let single = |value: u64| ConstGauge::new(value.cast_signed());
+
+        let by_mode = [Refresh::OnRestart, Refresh::Live, Refresh::Never].map(|mode| {
+            let count =
+                volumes.iter().filter(|volume| volume.state == State::Mounted && volume.refresh == Some(mode)).count();
+            (mode.to_string(), count as u64)
+        });
+        registry.register("volumes", "Mounted volumes that the driver has in hand", labelled("refresh", by_mode));
+        let awaiting = volumes.iter().filter(|volume| volume.state == State::AwaitingRepublish).count() as u64;
+        registry.register(
+            "volumes_awaiting_republish",
+            "Volumes that kubelet has not handed back since a restart",
+            single(awaiting),
+        );
+
+        let by_reason = Reason::ALL
+            .map(|reason| (crate::word(reason), blocked().filter(|cause| cause.reason == reason).count() as u64));
+        registry.register("blocked_volumes", "Volumes that wait or cannot refresh", labelled("reason", by_reason));
+        let oldest = blocked().map(|cause| cause.seconds).max().unwrap_or(0);
+        registry.register("oldest_blocked_seconds", "The longest that a volume has now been blocked", single(oldest));
+
+        let held = [("cache", Holder::Cache), ("tmpfs", Holder::Tmpfs)]
+            .map(|(name, holder)| (name.to_owned(), self.volumes.budget().held(holder)));
+        registry.register(
+            "held_bytes",
+            "Memory in cached objects and in tmpfs not yet freed",
+            labelled("holder", held),
+        );
+        registry.register("held_bytes_limit", "The node's limit on that memory", single(self.node_limit));
+        let registered = self.registered.load(Ordering::Relaxed).into();
+        registry.register("registered", "1 if kubelet has accepted the driver", single(registered));
+    }
+}
+
+fn labelled(
+    label: &'static str,
+    values: impl IntoIterator<Item = (String, u64)>,
+) -> Family<[(&'static str, String); 1], Gauge> {
+    let family = Family::<_, Gauge>::default();
+    for (name, value) in values {
+        family.get_or_create(&[(label, name)]).set(value.cast_signed());
+    }
+    family
+}

@@ -1,0 +1,97 @@
+//! `downward-csi serve`: starts the driver, and stops it on a signal.
+
+mod args;
+mod csi;
+mod http;
+mod logging;
+mod metrics;
+mod registration;
+mod sockets;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::Context;
+use downward_csi_driver::cluster::Endpoint;
+use downward_csi_driver::volumes::Volumes;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+pub use self::args::Args;
+use self::{
+    metrics::Exporter,
+    sockets::{PluginDirectory, Socket},
+};
+
+/// More threads only queue for the kernel's mount lock.
+const BLOCKING_THREADS: usize = 4;
+const STOP_DEADLINE: Duration = Duration::from_secs(5);
+
+pub fn run(args: &Args) -> ! {
+    logging::start(args.log_level, args.log_format);
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .max_blocking_threads(BLOCKING_THREADS)
+        .enable_all()
+        .build();
+    let result = match &runtime {
+        Ok(runtime) => runtime.block_on(serve(args)),
+        Err(error) => Err(anyhow::anyhow!("cannot start threads: {error}")),
+    };
+    if let Err(error) = &result {
+        tracing::error!("{error:#}");
+    }
+    // The runtime is not dropped: that would unmount the pools one by one, and they all go with the process.
+    std::process::exit(result.is_err().into())
+}
+
+async fn serve(args: &Args) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signalled = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    tokio::pin!(signalled);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = args.node_name, "starting");
+    // Kubelet opens a connection for each call, and each waiting publish keeps one.
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+
+    let (config, endpoint) = (args.config()?, Endpoint::from_environment().await?);
+    let directory = tokio::select! {
+        directory = PluginDirectory::lock(&args.paths) => directory?,
+        () = &mut signalled => return Ok(()),
+    };
+    let volumes = Volumes::start(config, endpoint).await?;
+    let registered = Arc::new(AtomicBool::new(false));
+    let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.limits().node_bytes));
+
+    let (csi_socket, listener) = Socket::bind(args.paths.csi_socket())?;
+    let stop = CancellationToken::new();
+    let plugin = csi::Plugin::new(args, volumes.clone(), exporter.clone());
+    let mut csi = tokio::spawn(plugin.serve(listener, stop.clone()));
+    let routes =
+        http::Routes { paths: args.paths.clone(), volumes: volumes.clone(), exporter, registered: registered.clone() };
+    tokio::select! {
+        () = signalled => {}
+        ended = &mut csi => ended?.context("the CSI server failed")?,
+        ended = routes.serve(args.http_port) => ended?,
+        ended = registration::keep_registered(&args.paths, registered) => ended?,
+    }
+
+    tracing::info!("stopping; every volume stays mounted");
+    stop.cancel();
+    let finished = async {
+        volumes.stop().await;
+        csi.await
+    };
+    if tokio::time::timeout(STOP_DEADLINE, finished).await.is_err() {
+        tracing::warn!("stopping with calls still open; the next start finishes their work");
+    }
+    drop((csi_socket, directory));
+    Ok(())
+}

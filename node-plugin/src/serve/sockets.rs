@@ -1,0 +1,121 @@
+//! The Unix sockets, and the lock that lets one driver at a time own them.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::Stream;
+use tokio::net::{UnixListener, UnixStream};
+
+use crate::paths::Paths;
+
+const RETRY: Duration = Duration::from_millis(100);
+
+/// The driver's directory under kubelet's, locked. Dropping this removes it if it is empty.
+pub struct PluginDirectory {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl PluginDirectory {
+    /// Waits for any other driver to end, since kubelet keeps one endpoint for each driver name.
+    pub async fn lock(paths: &Paths) -> anyhow::Result<Self> {
+        let (kubelet_dir, path) = (&paths.kubelet_dir, paths.plugin_dir());
+        anyhow::ensure!(
+            kubelet_dir.is_dir(),
+            "{} is not a directory: set the chart's kubeletDir to kubelet's --root-dir",
+            kubelet_dir.display()
+        );
+        let mut told = false;
+        loop {
+            if let Some(lock) = Self::try_lock(&path).with_context(|| format!("cannot lock {}", path.display()))? {
+                return Ok(Self { path, _lock: lock });
+            }
+            if !std::mem::replace(&mut told, true) {
+                tracing::warn!(path = %path.display(), "another driver holds the lock; waiting for it to end");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn try_lock(path: &Path) -> io::Result<Option<File>> {
+        fs::create_dir_all(path)?;
+        let directory = match File::open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        match directory.try_lock() {
+            // The last holder removes the directory as it ends, and a lock on that one is worth nothing.
+            Ok(()) => Ok((identity(path) == Some(identity_of(&directory.metadata()?))).then_some(directory)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Drop for PluginDirectory {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir(&self.path) {
+            tracing::debug!(%error, "the plugin directory stays");
+        }
+    }
+}
+
+/// A socket file. Dropping this unlinks it, unless another has taken its path.
+pub struct Socket {
+    path: PathBuf,
+    identity: Option<(u64, u64)>,
+}
+
+impl Socket {
+    /// Replaces what a killed driver left at `path`. Only root may connect.
+    pub fn bind(path: PathBuf) -> anyhow::Result<(Self, UnixListener)> {
+        let bind = || {
+            path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::remove_file(&path)
+                .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+            let listener = UnixListener::bind(&path)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener)
+        };
+        let listener = bind().with_context(|| format!("cannot listen on {}", path.display()))?;
+        Ok((Self { identity: identity(&path), path }, listener))
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        identity(&self.path).is_some_and(|found| Some(found) == self.identity)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.is_in_place()
+            && let Err(error) = fs::remove_file(&self.path)
+        {
+            tracing::warn!(%error, path = %self.path.display(), "cannot remove the socket");
+        }
+    }
+}
+
+/// The connections to `listener`. A failure to accept one, such as a lack of file descriptors, passes.
+pub fn incoming(listener: UnixListener) -> impl Stream<Item = io::Result<UnixStream>> {
+    futures::stream::unfold(listener, |listener| async {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => return Some((Ok(stream), listener)),
+                Err(error) => tracing::warn!(%error, "cannot accept a connection"),
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    })
+}
+
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::symlink_metadata(path).ok().as_ref().map(identity_of)
+}
+
+fn identity_of(found: &fs::Metadata) -> (u64, u64) {
+    (found.dev(), found.ino())
+}
