@@ -1,5 +1,6 @@
 //! The `downward-csi` binary.
 
+mod check;
 mod client;
 mod inspect;
 mod paths;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Command {
     /// Run the driver
     Serve(serve::Args),
+    /// Validate the volumes in manifests, or print the Roles that they need
+    Check(check::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     Inspect(inspect::Args),
     /// Exit with 0 if the driver answers on its socket
@@ -25,6 +28,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(&args),
+        Command::Check(args) => return check::run(args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Probe(args) => probe::run(&args),
     };

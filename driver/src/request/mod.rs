@@ -18,7 +18,8 @@ mod values;
 pub mod yaml;
 
 pub use labels::{BadLabelPattern, LabelPolicy};
-pub use publish::{Call, KUBELET_PREFIX, PodIdentity, Publish, Token};
+pub use names::is_dns_label;
+pub use publish::{Call, KUBELET_PREFIX, NO_SECRET_REF, PodIdentity, Publish, Token};
 pub use refusal::Refusal;
 pub(crate) use refusal::quote;
 pub use spec::{Access, Entry, Labels, Origin, OwnersFile, Refresh, Source, Spec};

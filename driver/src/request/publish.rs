@@ -11,6 +11,8 @@ use super::{Policy, Refusal, Spec, Target, names, quote, values};
 
 /// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
+pub const NO_SECRET_REF: &str =
+    "nodePublishSecretRef is not supported: remove it, and name Secrets in the secrets attribute";
 const EPHEMERAL: &str = "csi.storage.k8s.io/ephemeral";
 const TOKENS: &str = "csi.storage.k8s.io/serviceAccount.tokens";
 
@@ -58,7 +60,7 @@ impl Publish {
             );
         }
         if call.secrets.keys().any(|key| key != TOKENS) {
-            causes.add("nodePublishSecretRef is not supported: remove it, and name Secrets in the secrets attribute");
+            causes.add(NO_SECRET_REF);
         }
         let pod = causes.take("", PodIdentity::parse(call.context));
         if let Some(pod) = pod.as_ref().filter(|pod| pod.uid != target.pod_uid()) {

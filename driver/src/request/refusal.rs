@@ -20,6 +20,12 @@ impl Refusal {
     pub fn causes(&self) -> &[String] {
         &self.0.listed
     }
+
+    /// The causes, and then a count of those that were too many to keep.
+    pub fn lines(&self) -> Vec<String> {
+        let more = (self.0.unlisted > 0).then(|| format!("and {} more", self.0.unlisted));
+        self.0.listed.iter().cloned().chain(more).collect()
+    }
 }
 
 impl std::error::Error for Refusal {}

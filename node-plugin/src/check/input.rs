@@ -1,0 +1,97 @@
+//! Reads files as kubectl would take them, into YAML documents.
+
+use std::fs;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use downward_csi_driver::request::yaml::{self, Yaml};
+use serde_json::value::RawValue;
+
+use super::report::Report;
+
+/// Far more than an API server stores for one object.
+const ALIAS_BYTES: u64 = 16 << 20;
+const MAX_INPUT_BYTES: u64 = 256 << 20;
+
+pub struct Input {
+    pub name: String,
+    pub documents: Vec<Rc<Yaml>>,
+}
+
+pub fn read(arguments: &[PathBuf], report: &mut Report) -> Vec<Input> {
+    let mut paths = Vec::new();
+    for argument in arguments {
+        match manifests_in(argument) {
+            Ok(found) => paths.extend(found),
+            Err(error) => report.error(argument.display(), error),
+        }
+    }
+    if arguments.is_empty() && io::stdin().is_terminal() {
+        report.error("no input", "name a manifest, or pipe one in");
+    } else if arguments.is_empty() {
+        paths.push("-".into());
+    }
+
+    let mut inputs = Vec::new();
+    for path in paths {
+        let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
+        match text(&path).map(|text| documents(&text)) {
+            Ok(Ok(documents)) => inputs.push(Input { name, documents }),
+            Ok(Err(error)) => report.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message)),
+            Err(error) => report.error(name, error),
+        }
+    }
+    inputs
+}
+
+/// The path itself, or the manifests directly in it if it is a directory.
+fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|end| end == "yaml" || end == "yml" || end == "json"));
+    paths.sort();
+    if paths.is_empty() { Err(io::Error::other("this directory has no .yaml, .yml or .json file")) } else { Ok(paths) }
+}
+
+fn text(path: &Path) -> io::Result<String> {
+    let reader: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
+    let mut bytes = Vec::new();
+    if reader.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
+        return Err(io::Error::other(format!("this is larger than {} MiB: split it", MAX_INPUT_BYTES >> 20)));
+    }
+    // PowerShell's `>` writes UTF-16.
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => {
+            return String::from_utf8(bytes).map_err(|error| {
+                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+                io::Error::other(format!("line {line} is not UTF-8: save the file as UTF-8"))
+            });
+        }
+    };
+    let (pairs, odd) = bytes.as_chunks();
+    let text = String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok().filter(|_| odd.is_empty());
+    text.ok_or_else(|| io::Error::other("this is damaged UTF-16: save the file as UTF-8"))
+}
+
+fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
+    // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.
+    let text = text.trim_start_matches('\u{feff}');
+    let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
+    let Some(values) = values.ok().filter(|values| values.len() > 1) else { return yaml::parse(text, ALIAS_BYTES) };
+    let mut marked = String::new();
+    let mut rest = text;
+    for value in values {
+        let start = rest.trim_start();
+        // The blank lines are kept, so that line numbers stay true.
+        marked.extend(rest[..rest.len() - start.len()].matches('\n'));
+        marked.extend([if marked.is_empty() || marked.ends_with('\n') { "--- " } else { "\n--- " }, value.get()]);
+        rest = &start[value.get().len()..];
+    }
+    yaml::parse(&marked, ALIAS_BYTES)
+}

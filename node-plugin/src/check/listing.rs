@@ -1,0 +1,40 @@
+//! Prints the files that a volume will have.
+
+use downward_csi_driver::request::{Entry, Source};
+use downward_csi_driver::snapshot::META_PATH;
+
+use super::pod::Pod;
+use super::volume::Volume;
+
+/// An entry's path, with `*` for the names that only the cluster knows.
+pub fn path(entry: &Entry) -> String {
+    match entry.source {
+        Source::Directory => format!("{}/", entry.path),
+        Source::Object(_) if entry.path.is_empty() => "*".to_owned(),
+        Source::Object(_) | Source::OtherLabels => format!("{}/*", entry.path),
+        _ => entry.path.clone(),
+    }
+}
+
+pub fn of(volume: &Volume, pod: &Pod) -> String {
+    let row = |entry: &Entry| {
+        let (mode, (uid, gid)) = match entry.source {
+            Source::Directory => (0o755, (0, 0)),
+            _ => (entry.access.mode, pod.owner(volume.name, entry.access)),
+        };
+        let what = match &entry.source {
+            Source::Object(name) => Some(format!("each key of {name}")),
+            Source::OtherLabels => Some("each label that is allowed".to_owned()),
+            _ => None,
+        };
+        let notes: Vec<_> = what.into_iter().chain(entry.optional.then(|| "optional".to_owned())).collect();
+        let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
+        (path(entry), mode, format!("{uid}:{gid}"), notes)
+    };
+    let mut rows: Vec<_> = volume.spec.entries().iter().map(row).collect();
+    rows.sort();
+    rows.push((META_PATH.to_owned(), 0o644, "0:0".to_owned(), String::new()));
+    let width = rows.iter().map(|(_, _, owner, _)| owner.len()).max().unwrap_or(0);
+    let rows = rows.iter().map(|(path, mode, owner, notes)| format!("  {mode:04o}  {owner:width$}  {path}{notes}\n"));
+    format!("{}, refresh: {}\n{}", volume.place, volume.spec.refresh, String::from_iter(rows))
+}

@@ -1,0 +1,172 @@
+//! Finds the pod specs that use the driver, in objects of any kind.
+
+use std::rc::Rc;
+
+use downward_csi_driver::DRIVER_NAME;
+use downward_csi_driver::request::yaml::{Value, Yaml};
+
+use super::input::Input;
+use super::report::Report;
+
+/// Where each built-in kind has its volumes. Any other kind may have them anywhere.
+const BUILT_IN: [(&str, &str); 9] = [
+    ("Pod", "spec.volumes"),
+    ("PodTemplate", "template.spec.volumes"),
+    ("CronJob", "spec.jobTemplate.spec.template.spec.volumes"),
+    ("DaemonSet", IN_TEMPLATE),
+    ("Deployment", IN_TEMPLATE),
+    ("Job", IN_TEMPLATE),
+    ("ReplicaSet", IN_TEMPLATE),
+    ("ReplicationController", IN_TEMPLATE),
+    ("StatefulSet", IN_TEMPLATE),
+];
+const IN_TEMPLATE: &str = "spec.template.spec.volumes";
+/// Custom resources reuse the names of built-in kinds, such as Job, in groups of their own.
+const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
+
+/// A pod spec with at least one volume of the driver.
+pub struct Workload<'a> {
+    pub object: Object<'a>,
+    pub spec: &'a Yaml,
+    /// Only the driver's.
+    pub volumes: Vec<&'a Yaml>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Object<'a> {
+    pub file: &'a str,
+    pub kind: &'a str,
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+}
+
+impl Object<'_> {
+    /// The start of a message about a node of this object.
+    pub fn place(&self, node: &Yaml) -> String {
+        let namespace = self.namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        let name = format!("{} {namespace}{}", self.kind, self.name);
+        format!("{}:{}: {}", self.file, node.line, name.trim_end().escape_debug())
+    }
+
+    /// A field of a map. The API server knows a field in one letter case only, so any other is an error.
+    pub fn field<'y>(&self, map: &'y Yaml, name: &str, report: &mut Report) -> Option<&'y Yaml> {
+        for (typed, value) in map.pairs().iter().filter(|(typed, _)| typed.eq_ignore_ascii_case(name)) {
+            if **typed != *name {
+                report.error(self.place(value), format!("Kubernetes has no field {typed:?}: write {name:?}"));
+            }
+        }
+        map.get(name).or_else(|| in_any_case(map, name))
+    }
+}
+
+fn in_any_case<'y>(map: &'y Yaml, name: &str) -> Option<&'y Yaml> {
+    let mut pairs = map.pairs().iter().rev();
+    pairs
+        .find(|(typed, _)| typed.eq_ignore_ascii_case(name))
+        .map(|(_, value)| &**value)
+        .filter(|value| !value.is_null())
+}
+
+/// Whether this is a volume source that names the driver, or nearly does.
+fn is_ours(csi: &Yaml) -> bool {
+    let driver = in_any_case(csi, "driver").and_then(Yaml::text).unwrap_or_default();
+    driver.len() < 32 && strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), DRIVER_NAME) <= 2
+}
+
+fn has_our_csi(node: &Yaml) -> bool {
+    in_any_case(node, "csi").is_some_and(is_ours)
+}
+
+pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, report: &mut Report) -> Vec<Workload<'a>> {
+    let mut finder = Finder { file: &input.name, namespace, found: Vec::new(), report };
+    finder.list(&input.documents, None);
+    finder.found
+}
+
+struct Finder<'a, 'r> {
+    file: &'a str,
+    namespace: Option<&'a str>,
+    found: Vec<Workload<'a>>,
+    report: &'r mut Report,
+}
+
+impl<'a> Finder<'a, '_> {
+    /// The items of a `PodList` and its like need no kind of their own.
+    fn list(&mut self, items: &'a [Rc<Yaml>], item_kind: Option<&'a str>) {
+        for node in items.iter().filter(|node| !node.is_null()) {
+            let kind = in_any_case(node, "kind").and_then(Yaml::text).or(item_kind);
+            match (&node.value, kind.and_then(|kind| kind.strip_suffix("List")), node.get("items")) {
+                (Value::List(items), ..) => self.list(items, None),
+                (Value::Map(_), Some(kind), Some(items)) => {
+                    self.list(items.items(), Some(kind).filter(|k| !k.is_empty()))
+                }
+                (Value::Map(_), ..) => self.object(node, kind),
+                (Value::Scalar { .. }, ..) => {
+                    let place = format!("{}:{}", self.file, node.line);
+                    self.report.error(place, "this is text, not a Kubernetes object: remove it, or start it with #");
+                }
+            }
+        }
+    }
+
+    fn object(&mut self, root: &'a Yaml, kind: Option<&'a str>) {
+        let metadata = |name| in_any_case(root, "metadata").and_then(|map| in_any_case(map, name)?.text());
+        let object = Object {
+            file: self.file,
+            kind: kind.unwrap_or("object"),
+            namespace: metadata("namespace").filter(|namespace| !namespace.is_empty()).or(self.namespace),
+            name: metadata("name").or(metadata("generateName")).unwrap_or_default(),
+        };
+        let version = in_any_case(root, "apiVersion").and_then(Yaml::text).unwrap_or_default();
+        let group = version.rsplit_once('/').map_or("", |(group, _)| group);
+        let built_in = BUILT_IN.iter().find(|(name, _)| name.eq_ignore_ascii_case(object.kind));
+        let built_in = built_in.filter(|_| BUILT_IN_GROUPS.contains(&group));
+
+        let before = self.found.len();
+        self.search(object, root, &mut Vec::new(), built_in.map(|(_, path)| *path));
+        if self.found.len() == before {
+            return;
+        }
+        object.field(root, "apiVersion", self.report);
+        object.field(root, "kind", self.report);
+        if let Some(metadata) = object.field(root, "metadata", self.report) {
+            object.field(metadata, "name", self.report);
+            object.field(metadata, "namespace", self.report);
+        }
+        let fault = match built_in {
+            _ if kind.is_none() => "there is no kind: give check whole Kubernetes objects".to_owned(),
+            Some((name, _)) if *name != object.kind => format!("Kubernetes has no such kind: write {name:?}"),
+            _ if object.name.is_empty() => "there is no metadata.name: add one".to_owned(),
+            _ => return,
+        };
+        self.report.error(object.place(root), fault);
+    }
+
+    /// Looks everywhere, so that a volume in the wrong place is an error rather than passed over.
+    fn search(&mut self, object: Object<'a>, node: &'a Yaml, path: &mut Vec<&'a str>, expected: Option<&str>) {
+        for item in node.items() {
+            self.search(object, item, path, expected);
+        }
+        let is_root = path.is_empty();
+        for (key, value) in node.pairs().iter().filter(|(key, _)| !is_root || **key != *"status") {
+            path.push(key);
+            let volumes: Vec<_> = value.items().iter().map(|item| &**item).filter(|item| has_our_csi(item)).collect();
+            if !volumes.is_empty() {
+                if let Some(expected) = expected.filter(|expected| *expected != path.join(".")) {
+                    let fault = format!("the volumes are at {:?}: move them to {expected}", path.join("."));
+                    self.report.error(object.place(value), fault);
+                }
+                self.found.push(Workload { object, spec: node, volumes });
+            } else if object.kind == "PersistentVolume" && is_ours(value) {
+                let fault = "only inline ephemeral volumes are served: put a csi volume in the pod's volumes";
+                self.report.error(object.place(value), fault);
+            } else if expected.is_some() && is_ours(value) && !path.contains(&"metadata") {
+                let fault = format!("{DRIVER_NAME} is named at {:?}: name it in volumes[].csi.driver", path.join("."));
+                self.report.error(object.place(value), fault);
+            } else {
+                self.search(object, value, path, expected);
+            }
+            path.pop();
+        }
+    }
+}

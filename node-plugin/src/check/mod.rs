@@ -1,0 +1,93 @@
+//! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
+
+mod input;
+mod listing;
+mod manifest;
+mod pod;
+mod rbac;
+mod report;
+mod volume;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use downward_csi_driver::DRIVER_NAME;
+use downward_csi_driver::limits::Limits;
+use downward_csi_driver::request::{LabelPolicy, Policy};
+
+use pod::Pod;
+use rbac::Roles;
+use report::Report;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Print the least Roles and RoleBindings that the pods need, for `kubectl apply -f -`
+    #[arg(long)]
+    rbac: bool,
+    /// The namespace of objects that name none
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The label keys and prefix/* patterns that the cluster allows besides the standard ones
+    #[arg(long, env = "DOWNWARD_CSI_EXTRA_LABELS", value_delimiter = ',', value_name = "LABELS")]
+    extra_labels: Vec<String>,
+    /// The cluster's limit on the attributes of a volume
+    #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
+    max_attribute_bytes: u64,
+    /// The cluster's limit on the Secrets and ConfigMaps of a volume
+    #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
+    max_objects: u64,
+    /// The cluster's limit on the files of a volume
+    #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
+    max_files: u64,
+}
+
+pub fn run(args: Args) -> ExitCode {
+    let labels = match LabelPolicy::new(&args.extra_labels) {
+        Ok(labels) => labels,
+        Err(error) => {
+            eprintln!("error: --extra-labels: {error}");
+            return ExitCode::from(2);
+        }
+    };
+    let (attribute_bytes, objects, files) = (args.max_attribute_bytes, args.max_objects, args.max_files);
+    let policy = Policy { labels, limits: Limits { attribute_bytes, objects, files, ..Limits::DEFAULT } };
+
+    let mut report = Report::default();
+    let mut listings = Vec::new();
+    let mut roles = Roles::default();
+    for input in input::read(&args.files, &mut report) {
+        for workload in manifest::workloads(&input, args.namespace.as_deref(), &mut report) {
+            let pod = Pod::read(&workload, &mut report);
+            for node in &workload.volumes {
+                let Some(volume) = volume::check(node, &workload, &policy, &mut report) else { continue };
+                pod.warn_about(&volume, &mut report);
+                listings.push(listing::of(&volume, &pod));
+                if args.rbac {
+                    roles.add(&workload, &pod.account, &volume.spec, &mut report);
+                }
+            }
+        }
+    }
+    if listings.is_empty() && !report.has_errors() {
+        eprintln!("note: the input has no {DRIVER_NAME} volume");
+    }
+
+    let output = match args.rbac {
+        // Applying part of the Roles would hide that the rest are missing.
+        true if report.has_errors() => String::new(),
+        true => roles.to_string(),
+        false => listings.join("\n"),
+    };
+    let written = io::stdout().write_all(output.as_bytes());
+    if let Err(error) = written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
+    {
+        report.error("standard output", error);
+    }
+    // There is nowhere left to report a failure of standard error.
+    let _ = write!(io::stderr(), "{report}");
+    if report.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}

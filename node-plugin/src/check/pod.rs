@@ -1,0 +1,182 @@
+//! Who a pod's containers run as and where they mount things, and what that means for a volume.
+
+use std::path::Path;
+
+use downward_csi_driver::request::yaml::Yaml;
+use downward_csi_driver::request::{Access, Source, Spec};
+use downward_csi_driver::snapshot::META_PATH;
+
+use super::listing;
+use super::manifest::{Object, Workload};
+use super::report::Report;
+use super::volume::{Volume, is_true};
+
+pub struct Pod<'a> {
+    pub account: String,
+    fs_group: Option<u32>,
+    containers: Vec<Container<'a>>,
+}
+
+struct Container<'a> {
+    name: &'a str,
+    user: Option<u32>,
+    non_root: bool,
+    /// Without `DAC_OVERRIDE`, root is a user like any other.
+    root_reads_all: bool,
+    groups: Vec<u32>,
+    mounts: Vec<Mount<'a>>,
+}
+
+struct Mount<'a> {
+    volume: &'a str,
+    at: &'a Path,
+    /// Empty for the whole volume, and `None` if it is known only when the container starts.
+    sub_path: Option<&'a Path>,
+}
+
+fn id(node: Option<&Yaml>) -> Option<u32> {
+    node?.text()?.parse().ok()
+}
+
+fn items(node: Option<&Yaml>) -> impl Iterator<Item = &Yaml> {
+    node.into_iter().flat_map(Yaml::items).map(|item| &**item)
+}
+
+impl<'a> Pod<'a> {
+    pub fn read(workload: &Workload<'a>, report: &mut Report) -> Self {
+        let Workload { object, spec, .. } = *workload;
+        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, report);
+        let accounts =
+            ["serviceAccountName", "serviceAccount"].map(|name| field(Some(spec), name).and_then(Yaml::text));
+        let account = accounts.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("default").to_owned();
+        let security = field(Some(spec), "securityContext");
+        let fs_group = id(field(security, "fsGroup"));
+        let lists = ["initContainers", "containers"].map(|name| field(Some(spec), name));
+        let containers = lists.into_iter().flat_map(items).map(|node| Container::read(object, node, security, report));
+        Self { account, fs_group, containers: containers.collect() }
+    }
+
+    /// The user and group that the driver will give a file of the volume.
+    pub fn owner(&self, volume: &str, access: Access) -> (u32, u32) {
+        let mounting = self.containers.iter().filter(|container| container.mounts.iter().any(|m| m.volume == volume));
+        let common = mounting.map(|container| container.user).reduce(|a, b| a.filter(|_| a == b));
+        access.owner(common.flatten(), self.fs_group)
+    }
+
+    pub fn warn_about(&self, volume: &Volume, report: &mut Report) {
+        let mut mounted = self.containers.is_empty();
+        for container in &self.containers {
+            for mount in container.mounts.iter().filter(|mount| mount.volume == volume.name) {
+                mounted = true;
+                let Some(sub_path) = mount.sub_path else { continue };
+                let warnings =
+                    [self.unreadable(container, volume, sub_path), container.absent(mount, volume, sub_path)];
+                for warning in warnings.concat() {
+                    report.warning(&volume.place, format!("the container {:?} {warning}", container.name));
+                }
+            }
+        }
+        if !mounted {
+            report.warning(&volume.place, "no container mounts it: add a volumeMount");
+        }
+    }
+
+    /// At most one warning, however many files it covers.
+    fn unreadable(&self, container: &Container, volume: &Volume, sub_path: &Path) -> Vec<String> {
+        let mut unreadable = volume.spec.entries().iter().filter(|entry| {
+            let visible = Path::new(&entry.path).starts_with(sub_path)
+                || (entry.source.is_directory()
+                    && sub_path.starts_with(&entry.path)
+                    && !is_entry(&volume.spec, sub_path));
+            let (uid, gid) = self.owner(volume.name, entry.access);
+            visible && entry.source != Source::Directory && !container.can_read(entry.access.mode, uid, gid)
+        });
+        let Some(first) = unreadable.next() else { return Vec::new() };
+        let (uid, gid) = self.owner(volume.name, first.access);
+        let user = container.user.map_or("a user other than root".to_owned(), |user| format!("user {user}"));
+        let more = Some(unreadable.count()).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        vec![format!(
+            "runs as {user}, and will not be able to read {:?} (mode {:04o}, owner {uid}:{gid}){}: set uid, or set the \
+             pod's fsGroup and a mode such as 0440",
+            listing::path(first),
+            first.access.mode,
+            more.unwrap_or_default()
+        )]
+    }
+}
+
+impl<'a> Container<'a> {
+    fn read(object: Object, node: &'a Yaml, pod: Option<&'a Yaml>, report: &mut Report) -> Self {
+        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, report);
+        let own = field(Some(node), "securityContext");
+        let [user, group, non_root] =
+            ["runAsUser", "runAsGroup", "runAsNonRoot"].map(|name| field(own, name).or(field(pod, name)));
+        let groups = items(field(pod, "supplementalGroups")).chain(group).chain(field(pod, "fsGroup"));
+        let mut groups: Vec<_> = groups.filter_map(|group| id(Some(group))).collect();
+        if id(user) == Some(0) && group.is_none() {
+            groups.push(0);
+        }
+        let capabilities = field(own, "capabilities");
+        let [dropped, added] = ["drop", "add"].map(|list| {
+            items(field(capabilities, list)).any(|name| matches!(name.text(), Some("ALL" | "DAC_OVERRIDE")))
+        });
+        let mounts = items(field(Some(node), "volumeMounts")).map(|mount| {
+            let [name, at, sub_path, expression] = ["name", "mountPath", "subPath", "subPathExpr"]
+                .map(|name| field(Some(mount), name).and_then(Yaml::text).unwrap_or_default());
+            let sub_path = Path::new(sub_path);
+            let sub_path = expression.is_empty().then(|| sub_path.strip_prefix(".").unwrap_or(sub_path));
+            Mount { volume: name, at: Path::new(at), sub_path }
+        });
+        Self {
+            mounts: mounts.collect(),
+            name: node.get("name").and_then(Yaml::text).unwrap_or_default(),
+            user: id(user),
+            non_root: non_root.is_some_and(is_true),
+            root_reads_all: added || !dropped,
+            groups,
+        }
+    }
+
+    /// True also when only the image can tell.
+    fn can_read(&self, mode: u32, uid: u32, gid: u32) -> bool {
+        let as_stranger = mode & if self.groups.contains(&gid) { 0o040 } else { 0o004 } != 0;
+        match self.user {
+            Some(0) if self.root_reads_all => true,
+            Some(user) if user == uid => mode & 0o400 != 0,
+            Some(_) => as_stranger,
+            None => !self.non_root || as_stranger || (uid != 0 && mode & 0o400 != 0) || (gid != 0 && mode & 0o040 != 0),
+        }
+    }
+
+    /// The paths that must be in the volume for the container to start, since nothing can be created there.
+    fn absent(&self, mount: &Mount, volume: &Volume, sub_path: &Path) -> Vec<String> {
+        if !may_hold(&volume.spec, sub_path) {
+            return vec![format!("mounts the subPath {sub_path:?}, which the volume does not have: correct it")];
+        }
+        let below = self.mounts.iter().filter(|other| other.at != mount.at && other.at.starts_with(mount.at));
+        let outermost = below.clone().filter(|a| !below.clone().any(|b| a.at != b.at && a.at.starts_with(b.at)));
+        let points =
+            outermost.filter_map(|other| Some((other.volume, sub_path.join(other.at.strip_prefix(mount.at).ok()?))));
+        let absent = points.filter(|(_, path)| !may_hold(&volume.spec, path));
+        let warn = |(other, path)| {
+            format!("mounts {other:?} on {path:?} in this volume, which has no such path: add a files entry for it")
+        };
+        absent.map(warn).collect()
+    }
+}
+
+fn is_entry(spec: &Spec, path: &Path) -> bool {
+    spec.entries().iter().any(|entry| Path::new(&entry.path).starts_with(path))
+}
+
+/// Whether some keys and labels would put this path in the volume.
+fn may_hold(spec: &Spec, path: &Path) -> bool {
+    Path::new(META_PATH).starts_with(path)
+        || path.starts_with("..data")
+        || is_entry(spec, path)
+        || spec.entries().iter().any(|entry| match entry.source {
+            Source::Object(_) => path.parent() == Some(Path::new(&entry.path)),
+            Source::OtherLabels => path.starts_with(&entry.path),
+            _ => false,
+        })
+}

@@ -1,0 +1,128 @@
+//! Checks one volume: first as the API server would, then as the driver would.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use downward_csi_driver::DRIVER_NAME;
+use downward_csi_driver::limits::Limit;
+use downward_csi_driver::request::yaml::{Value, Yaml};
+use downward_csi_driver::request::{self, KUBELET_PREFIX, Policy, Spec};
+
+use super::manifest::Workload;
+use super::report::Report;
+
+const CSI_FIELDS: [&str; 5] = ["driver", "readOnly", "volumeAttributes", "fsType", "nodePublishSecretRef"];
+/// kubectl reads YAML 1.1, which has more booleans than one would think.
+const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"];
+const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
+
+/// A volume with no error.
+pub struct Volume<'a> {
+    pub name: &'a str,
+    pub place: String,
+    pub spec: Spec,
+}
+
+pub fn check<'a>(node: &'a Yaml, workload: &Workload, policy: &Policy, report: &mut Report) -> Option<Volume<'a>> {
+    let object = workload.object;
+    let name = object.field(node, "name", report).and_then(Yaml::text).unwrap_or_default();
+    let place = format!("{}, volume {name:?}", object.place(node));
+    let mut faults = Vec::new();
+
+    if !request::is_dns_label(name) {
+        faults.push("the volume needs a name of at most 63 lower-case letters, digits and '-'".to_owned());
+    }
+    let siblings = workload.spec.get("volumes").map(Yaml::items).unwrap_or_default();
+    if siblings.iter().filter(|other| other.get("name").and_then(Yaml::text) == Some(name)).count() > 1 {
+        faults.push("another volume has this name: rename one".to_owned());
+    }
+    for (key, _) in node.pairs().iter().filter(|(_, value)| !value.is_null()) {
+        if !["name", "csi"].iter().any(|known| known.eq_ignore_ascii_case(key)) {
+            faults.push(format!("{key:?} cannot stand beside csi: indent it under csi, or remove it"));
+        }
+    }
+
+    let csi = object.field(node, "csi", report)?;
+    let [driver, read_only, attributes, _, secret] = CSI_FIELDS.map(|name| object.field(csi, name, report));
+    for (key, _) in
+        csi.pairs().iter().filter(|(key, _)| !CSI_FIELDS.iter().any(|known| known.eq_ignore_ascii_case(key)))
+    {
+        faults.push(format!(
+            "csi has no field {key:?}: it takes driver, readOnly, and attributes under volumeAttributes"
+        ));
+    }
+    if let Some(driver) = driver.and_then(Yaml::text).filter(|driver| *driver != DRIVER_NAME) {
+        faults.push(format!("the driver is {driver:?}: write {DRIVER_NAME:?}"));
+    }
+    if !read_only.is_some_and(is_true) {
+        faults.push("the volume must be read-only: set readOnly: true, without quotes, beside driver".to_owned());
+    }
+    if secret.is_some() {
+        faults.push(request::NO_SECRET_REF.to_owned());
+    }
+
+    let pairs = attributes.map(|attributes| strings(attributes, &mut faults)).unwrap_or_default();
+    for (key, _) in pairs.iter().filter(|(key, _)| key.starts_with(KUBELET_PREFIX)) {
+        report.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
+    }
+    let spec = Spec::parse(pairs, policy).map_err(|refusal| faults.extend(refusal.lines())).ok();
+    if let Some(Err(over)) = spec.as_ref().map(|spec| policy.limits.check(Limit::Files, least_files(spec))) {
+        faults.push(over.to_string());
+    }
+
+    faults.iter().for_each(|fault| report.error(&place, fault));
+    spec.filter(|_| faults.is_empty()).map(|spec| Volume { name, place, spec })
+}
+
+pub fn is_true(node: &Yaml) -> bool {
+    matches!(&node.value, Value::Scalar { text, plain: true } if TRUE.contains(&&**text))
+}
+
+/// The attributes that have text, with a fault for each that Kubernetes would not take as a string.
+fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, &'a str)> {
+    if !matches!(attributes.value, Value::Map(_)) {
+        faults.push("volumeAttributes is not a map: write one \"name: value\" a line".to_owned());
+    }
+    let mut pairs = Vec::new();
+    for (key, node) in attributes.pairs() {
+        let fault = match &node.value {
+            _ if node.is_null() => Some("has no value: give it one, or remove it".to_owned()),
+            Value::Scalar { text, plain } => {
+                pairs.push((&**key, &**text));
+                let is_boolean = TRUE.contains(&&**text) || FALSE.contains(&&**text);
+                (*plain && (is_boolean || is_number(text)))
+                    .then(|| format!("is not a string: write {text:?}, in quotes"))
+            }
+            _ if key.eq_ignore_ascii_case("files") => {
+                Some("is not a string: write \"files: |\" above the list".to_owned())
+            }
+            _ => Some("is not a string: put it in quotes".to_owned()),
+        };
+        faults.extend(fault.map(|fault| format!("the attribute {key:?} {fault}")));
+    }
+    pairs
+}
+
+/// Whether kubectl reads a plain scalar as a number.
+fn is_number(text: &str) -> bool {
+    let digits = text.strip_prefix(['+', '-']).unwrap_or(text).replace('_', "").to_ascii_lowercase();
+    let in_base =
+        |prefix, radix| digits.strip_prefix(prefix).is_some_and(|rest| u64::from_str_radix(rest, radix).is_ok());
+    text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
+        && ([".inf", ".nan"].contains(&&*digits)
+            || digits.parse::<f64>().is_ok_and(f64::is_finite)
+            || in_base("0x", 16)
+            || in_base("0o", 8)
+            || in_base("0b", 2))
+}
+
+/// The count that the limit on files applies to, before any key or optional entry adds to it.
+fn least_files(spec: &Spec) -> u64 {
+    let (mut files, mut directories) = (0, BTreeSet::new());
+    for entry in spec.entries().iter().filter(|entry| !entry.optional) {
+        let is_file = usize::from(!entry.source.is_directory());
+        files += is_file;
+        directories.extend(Path::new(&entry.path).ancestors().skip(is_file).filter(|path| *path != Path::new("")));
+    }
+    files.max(directories.len()) as u64
+}
