@@ -3,10 +3,10 @@
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 TOOLS := sanity-tests/tools
-SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci deploy sanity-tests --exclude-dir=target)
+SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci deploy fuzz sanity-tests --exclude-dir=target)
 # The tests and the demo use an unoptimised build, which is quicker to make and checks more.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
-TEST_TOOLS := rust cluster csi-sanity prometheus proxy strace
+TEST_TOOLS := rust cluster csi-sanity prometheus proxy postgresql strace
 
 .NOTPARALLEL:
 .PHONY: help demo test lint unit mounts e2e soak bench qemu image install.yaml root

@@ -80,8 +80,9 @@ fn text(path: &Path) -> io::Result<String> {
 }
 
 fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
+    // Files that were joined each bring their own byte order mark.
+    let text = &*text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.
-    let text = text.trim_start_matches('\u{feff}');
     let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     let Some(values) = values.ok().filter(|values| values.len() > 1) else { return yaml::parse(text, ALIAS_BYTES) };
     let mut marked = String::new();

@@ -1,6 +1,7 @@
 //! End-to-end tests that stop or change a part of the cluster. Each starts with `let _alone = alone();`.
 #![cfg(test)]
 
+mod custom_owner;
 mod labels;
 mod leaks;
 mod operator;

@@ -2,8 +2,11 @@
 #![cfg(test)]
 
 mod access;
+mod chain;
 mod contents;
 mod csi_sanity;
+mod examples;
+mod files;
 mod kills;
 mod leaks;
 mod limits;

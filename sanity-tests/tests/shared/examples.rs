@@ -1,0 +1,219 @@
+//! Every file in `deploy/examples`, applied as its README says.
+
+use std::sync::Once;
+
+use sanity_tests::*;
+
+/// The example as written, but for what the test cluster lacks: public images, and DNS outside the node's own network.
+fn example(name: &str) -> String {
+    static IMAGE: Once = Once::new();
+    let mut text = std::fs::read_to_string(node::repository().join("deploy/examples").join(name)).unwrap();
+    for image in ["postgres:15", "curlimages/curl:8.11.1"] {
+        if text.contains(image) {
+            IMAGE.call_once(|| drop(node::run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/examples-image")])));
+            text = text.replace(image, "localhost/examples:1");
+        }
+    }
+    text.replace("busybox:1.37", "localhost/busybox:1").replace(
+        "      serviceAccountName: node-report",
+        "      serviceAccountName: node-report\n      hostNetwork: true",
+    )
+}
+
+fn kubectl(ns: &Namespace, arguments: &[&str], input: &str) -> String {
+    node::try_run(&[&["kubectl", "-n", &ns.name], arguments].concat(), input).unwrap()
+}
+
+fn roles(manifest: &str) -> String {
+    node::try_run(&[Rig::binary().to_str().unwrap(), "check", "--rbac"], manifest).unwrap()
+}
+
+/// Applies the Roles and then the manifest, and gives the pod on the real node.
+fn apply(ns: &Namespace, roles: &str, manifest: &str, app: &str) -> Pod {
+    // A pod that names no account is refused until the controller has made this one.
+    eventually("the default account exists", || api::find(&ns.path("v1", "serviceaccounts/default")));
+    kubectl(ns, &["apply", "-f", "-"], roles);
+    kubectl(ns, &["apply", "-f", "-"], manifest);
+    pod_of(ns, app)
+}
+
+fn pod_of(ns: &Namespace, app: &str) -> Pod {
+    eventually("the pod is on the node", || {
+        ns.pods(&format!("app={app}")).into_iter().find(|pod| pod.object()["spec"]["nodeName"] == node::NAME)
+    })
+}
+
+fn run(ns: &Namespace, app: &str, file: &str) -> Pod {
+    let manifest = example(file);
+    let pod = apply(ns, &roles(&manifest), &manifest, app);
+    pod.main();
+    pod
+}
+
+fn wait_for_logs(pod: &Pod, lines: &[&str]) {
+    eventually(&format!("the log has {lines:?}"), || {
+        let log =
+            api::request("GET", &format!("{}/log", pod.path()), &Value::Null).map_err(|error| error.to_string())?;
+        let has = |line: &&str| log.as_str().is_some_and(|log| log.lines().any(|found| found == *line));
+        if lines.iter().all(has) { Ok(()) } else { Err(log.to_string()) }
+    });
+}
+
+/// Runs the README's commands that make the Secrets of postgresql.yaml.
+fn make_postgresql_secrets(ns: &Namespace) {
+    let readme = std::fs::read_to_string(node::repository().join("deploy/examples/README.md")).unwrap();
+    let commands =
+        readme.split("```sh\n").find(|block| block.starts_with("openssl")).unwrap().split("```").next().unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let script =
+        format!("cd {:?}; kubectl() {{ command kubectl -n {} \"$@\"; }}\n{commands}", directory.path(), ns.name);
+    node::run(&["sh", "-ec", &script]);
+}
+
+#[test]
+fn every_example_has_a_test() {
+    let names = Files::new(node::repository().join("deploy/examples")).list("");
+    for name in names.iter().filter(|name| *name != "README.md") {
+        assert!(include_str!("examples.rs").contains(&format!("{name:?}")), "{name} has no test");
+    }
+}
+
+#[test]
+fn a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set() {
+    let ns = Namespace::new("example-daemon");
+    let first = run(&ns, "node-report", "daemonset-owner.yaml");
+    let (report, daemon_set) =
+        (ns.path("v1", "configmaps/report-node-1"), ns.path("apps/v1", "daemonsets/node-report"));
+    let created = eventually("the pod creates its ConfigMap", || api::find(&report));
+    assert_eq!(created["data"], json!({"zone": "z1"}));
+    assert_eq!(created["metadata"]["ownerReferences"][0]["uid"], api::get(&daemon_set)["metadata"]["uid"]);
+
+    first.delete();
+    wait_for_logs(&pod_of(&ns, "node-report"), &["the API server answered 409"]);
+    assert_eq!(api::get(&report), created);
+    api::delete(&daemon_set);
+    eventually("the ConfigMap is collected", || api::find(&report).is_none());
+}
+
+#[test]
+fn a_database_gets_its_rack_and_locality() {
+    let ns = Namespace::new("example-rack");
+    wait_for_logs(&run(&ns, "rack-aware", "rack-aware.yaml"), &["broker.rack=z1", "region=r1,zone=z1"]);
+}
+
+#[test]
+fn a_program_gets_owners_and_topology_in_its_environment() {
+    let ns = Namespace::new("example-env");
+    let pod = run(&ns, "environment", "environment.yaml");
+    let uid = api::text(&api::get(&ns.path("apps/v1", "deployments/environment"))["metadata"]["uid"]);
+    let uid = format!("OWNER_UID={uid}");
+    wait_for_logs(
+        &pod,
+        &["OWNER_KIND=Deployment", "OWNER_NAME=environment", &uid, "NODE_NAME=node-1", "ZONE=z1", "REGION=r1"],
+    );
+}
+
+#[test]
+fn postgresql_starts_with_tls_as_a_non_root_user() {
+    let ns = Namespace::new("example-pg");
+    make_postgresql_secrets(&ns);
+    let pod = run(&ns, "postgresql", "postgresql.yaml");
+    assert_eq!(pod.exec("id -u; stat -c '%a %u' /config/tls/tls.key").unwrap(), "999\n600 999\n");
+
+    // The client is another pod, which verifies the server's certificate and name.
+    let address = eventually("the pod has an address", || pod.object()["status"]["podIP"].as_str().map(str::to_owned));
+    ns.allow(ACCOUNT, SECRET, &["pg-tls", "pg-password"]);
+    let files = "
+        - {path: ca, content: '${secret:pg-tls/tls.crt}'}
+        - {path: url, content: 'postgresql://postgres:${secret:pg-password/password|url}@postgresql/?sslrootcert=/v/ca'}";
+    let client = PodSpec::new("client").volume("v", &[("files", files)]);
+    let client = ns.run(&client.with_container(json!({"image": "localhost/examples:1"})));
+    let query = |mode: &str| {
+        let sql = "select ssl from pg_stat_ssl where pid = pg_backend_pid()";
+        client.exec(&format!("psql \"$(cat /v/url)&hostaddr={address}&sslmode={mode}\" -Atc '{sql}'"))
+    };
+    assert_eq!(eventually("a client connects", || query("verify-full")), "t\n");
+    assert!(query("disable").unwrap_err().contains("no encryption"));
+}
+
+#[test]
+fn a_key_and_its_certificate_change_together() {
+    let ns = Namespace::new("example-pair");
+    let pod = run(&ns, "matched-pair", "matched-pair.yaml");
+    let pair = || pod.exec("cd /tls/..data && cat tls.key tls.crt").unwrap().replace("placeholder for ", "");
+    let write = |name: &str, key: &str, value: &str| {
+        let patch = json!({"metadata": {"annotations": {"example.com/issue": "2"}}, "stringData": {key: value}});
+        api::patch(&ns.path("v1", &format!("secrets/{name}")), &patch);
+    };
+    write("web-key", "tls.key", "key 2");
+    pod.wait_for_event("RefreshBlocked", &["example.com/issue"]);
+    assert_eq!(pair(), "key 1certificate 1");
+    write("web-certificate", "tls.crt", "certificate 2");
+    pod.main().wait_for("/tls/tls.crt", "certificate 2");
+    assert_eq!(pair(), "key 2certificate 2");
+}
+
+#[test]
+fn removing_any_name_from_a_role_stops_its_pod() {
+    let mut cases = Vec::new();
+    for file in Files::new(node::repository().join("deploy/examples")).list("") {
+        let Some(app) = file.strip_suffix(".yaml") else { continue };
+        let manifest = example(&file);
+        let roles = roles(&manifest);
+        for list in roles.lines().filter_map(|line| line.trim().strip_prefix("resourceNames: ")) {
+            let names: Vec<String> = serde_json::from_str(list).unwrap();
+            for name in &names {
+                let others =
+                    json!(Vec::from_iter(names.iter().filter(|other| *other != name).chain([&"unused".into()])));
+                cases.push((app.to_owned(), manifest.clone(), roles.replace(list, &others.to_string()), name.clone()));
+            }
+        }
+    }
+    assert_eq!(cases.len(), 4);
+    in_parallel(cases, |(app, manifest, roles, name)| {
+        let ns = Namespace::new("example-role");
+        for (name, key) in [("pg-tls", "tls.key"), ("pg-password", "password")] {
+            ns.put(SECRET, name, &[(key, "x")]);
+        }
+        let pod = apply(&ns, &roles, &manifest, &app);
+        pod.wait_for_event("VolumeWaiting", &["forbidden", &name]);
+        assert!(!pod.has_started(), "{app} started without {name}");
+    });
+}
+
+#[test]
+fn the_admission_policy_limits_the_driver_and_owners_by_namespace() {
+    let [unlabelled, limited, full] = [None, Some("no-owners"), Some("full")].map(|access| {
+        let ns = Namespace::new("example-policy");
+        let labels = json!({"example.com/policy": "on", "downward.csi/access": access});
+        api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": labels}}));
+        ns
+    });
+    // The binding is narrowed to these namespaces, to spare the other tests.
+    let selector = "  matchResources: {namespaceSelector: {matchLabels: {example.com/policy: 'on'}}}\n";
+    let policy = example("admission-policy.yaml") + selector;
+    kubectl(&full, &["apply", "-f", "-"], &policy);
+
+    let admits = |ns: &Namespace, pod: &PodSpec| match api::request("POST", &ns.path("v1", "pods?dryRun=All"), &pod.0) {
+        Ok(_) => true,
+        Err(error) if error.message.contains("this namespace may not") => false,
+        Err(error) => panic!("{error}"),
+    };
+    let with =
+        |attributes: &[(&str, &str)]| PodSpec::new("p").volume("first", &[("secrets", "s")]).volume("v", attributes);
+    eventually("the policy applies", || !admits(&unlabelled, &with(&[])));
+    let rows = [
+        (PodSpec::new("p"), [true, true]),
+        (PodSpec::new("p").any_volume("v", json!({"csi": {"driver": "other.example.com"}})), [true, true]),
+        (with(&[("Topology", "zone"), ("mode", "0400")]), [false, true]),
+        (with(&[]), [false, false]),
+        (with(&[("refresh", "live")]), [false, false]),
+        (with(&[("secrets", "s"), ("OWNERS", "chain")]), [false, false]),
+        (with(&[("secrets", "s"), (" owners", "chain")]), [false, false]),
+        (with(&[("secrets", "s"), ("files", "[{path: a, content: '${top:uid}'}]")]), [false, false]),
+    ];
+    for (pod, [without, no_owners]) in rows {
+        assert_eq!([&unlabelled, &limited, &full].map(|ns| admits(ns, &pod)), [without, no_owners, true], "{}", pod.0);
+    }
+    kubectl(&full, &["delete", "-f", "-"], &policy);
+}
