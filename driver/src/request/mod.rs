@@ -18,7 +18,7 @@ mod values;
 pub mod yaml;
 
 pub use labels::{BadLabelPattern, LabelPolicy};
-pub use names::is_dns_label;
+pub use names::{is_dns_label, is_subdomain};
 pub use publish::{Call, KUBELET_PREFIX, NO_SECRET_REF, PodIdentity, Publish, Token};
 pub use refusal::Refusal;
 pub(crate) use refusal::quote;

@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, Tag};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 
 use super::quote;
 
@@ -78,22 +78,7 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     }
     let mut builder = Builder { alias_bytes, ..Builder::default() };
     for event in Parser::new_from_str(text) {
-        let (mut event, span) = event.map_err(|error| {
-            let line = error.marker().line();
-            let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-            let hint = match source {
-                _ if source.starts_with('\t') || error.info().contains(" tab") || error.info().starts_with("tab") => {
-                    ": indent with spaces, not tabs"
-                }
-                _ if source.contains("{{") => ": render the template first",
-                _ if source.contains("${") => ": put the value in quotes",
-                _ => "",
-            };
-            Error {
-                line,
-                message: error.info().chars().filter(|c| !c.is_control()).take(200).collect::<String>() + hint,
-            }
-        })?;
+        let (mut event, span) = event.map_err(|error| explain(text, &error))?;
         // The parser gives `~` where no value was typed.
         if let Event::Scalar(value, ScalarStyle::Plain, ..) = &mut event
             && value == "~"
@@ -105,6 +90,22 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
         builder.take(event, line).map_err(|message| Error { line, message })?;
     }
     Ok(builder.documents)
+}
+
+/// Adds the likely fix, going by the line of the error and the one before it, where the fault often is.
+fn explain(text: &str, error: &ScanError) -> Error {
+    let line = error.marker().line();
+    let near: String = text.split_inclusive('\n').take(line).skip(line.saturating_sub(2)).collect();
+    let message: String = error.info().chars().filter(|c| !c.is_control()).take(200).collect();
+    let hint = match () {
+        () if message.split(' ').any(|word| word == "tab" || word == "tabs") => ": indent with spaces, not tabs",
+        () if near.contains('\u{a0}') => ": replace the no-break space with an ordinary one",
+        () if near.contains("```") => ": remove the Markdown fence",
+        () if near.contains("{{") => ": render the template first",
+        () if near.contains("${") => ": put the value in quotes",
+        () => "",
+    };
+    Error { line, message: message + hint }
 }
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::{Value, Yaml};
+use downward_csi_driver::request::{is_dns_label, is_subdomain};
 
 use super::input::Input;
 use super::report::Report;
@@ -23,6 +24,8 @@ const BUILT_IN: [(&str, &str); 9] = [
 const IN_TEMPLATE: &str = "spec.template.spec.volumes";
 /// Custom resources reuse the names of built-in kinds, such as Job, in groups of their own.
 const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
+
+pub const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
 
 /// A pod spec with at least one volume of the driver.
 pub struct Workload<'a> {
@@ -46,6 +49,19 @@ impl Object<'_> {
         let namespace = self.namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
         let name = format!("{} {namespace}{}", self.kind, self.name);
         format!("{}:{}: {}", self.file, node.line, name.trim_end().escape_debug())
+    }
+
+    /// A user or group, which Kubernetes takes only as a number.
+    pub fn id(&self, node: Option<&Yaml>, report: &mut Report) -> Option<u32> {
+        let node = node?;
+        let id = match &node.value {
+            Value::Scalar { text, plain: true } => text.strip_suffix(".0").unwrap_or(text).parse().ok(),
+            _ => None,
+        };
+        if id.is_none() {
+            report.error(self.place(node), "this user or group is not a number: write digits, without quotes");
+        }
+        id
     }
 
     /// A field of a map. The API server knows a field in one letter case only, so any other is an error.
@@ -120,7 +136,8 @@ impl<'a> Finder<'a, '_> {
         let version = in_any_case(root, "apiVersion").and_then(Yaml::text).unwrap_or_default();
         let group = version.rsplit_once('/').map_or("", |(group, _)| group);
         let built_in = BUILT_IN.iter().find(|(name, _)| name.eq_ignore_ascii_case(object.kind));
-        let built_in = built_in.filter(|_| BUILT_IN_GROUPS.contains(&group));
+        let is_custom = !BUILT_IN_GROUPS.contains(&group);
+        let built_in = built_in.filter(|_| !is_custom);
 
         let before = self.found.len();
         self.search(object, root, &mut Vec::new(), built_in.map(|(_, path)| *path));
@@ -137,6 +154,14 @@ impl<'a> Finder<'a, '_> {
             _ if kind.is_none() => "there is no kind: give check whole Kubernetes objects".to_owned(),
             Some((name, _)) if *name != object.kind => format!("Kubernetes has no such kind: write {name:?}"),
             _ if object.name.is_empty() => "there is no metadata.name: add one".to_owned(),
+            None if !is_custom => "Kubernetes has no such kind of workload: correct kind or apiVersion".to_owned(),
+            // `generateName` is only the start of a name.
+            _ if !is_subdomain(object.name.trim_end_matches(['-', '.'])) => {
+                format!("the name is not valid: {NAME_RULE}")
+            }
+            _ if !object.namespace.is_none_or(is_dns_label) => {
+                "the namespace is not valid: use lower-case letters, digits and '-'".to_owned()
+            }
             _ => return,
         };
         self.report.error(object.place(root), fault);

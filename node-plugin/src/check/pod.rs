@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use downward_csi_driver::request::yaml::Yaml;
-use downward_csi_driver::request::{Access, Source, Spec};
+use downward_csi_driver::request::{Access, Source, Spec, is_subdomain};
 use downward_csi_driver::snapshot::META_PATH;
 
 use super::listing;
-use super::manifest::{Object, Workload};
+use super::manifest::{NAME_RULE, Object, Workload};
 use super::report::Report;
 use super::volume::{Volume, is_true};
 
@@ -34,10 +34,6 @@ struct Mount<'a> {
     sub_path: Option<&'a Path>,
 }
 
-fn id(node: Option<&Yaml>) -> Option<u32> {
-    node?.text()?.parse().ok()
-}
-
 fn items(node: Option<&Yaml>) -> impl Iterator<Item = &Yaml> {
     node.into_iter().flat_map(Yaml::items).map(|item| &**item)
 }
@@ -50,8 +46,12 @@ impl<'a> Pod<'a> {
             ["serviceAccountName", "serviceAccount"].map(|name| field(Some(spec), name).and_then(Yaml::text));
         let account = accounts.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("default").to_owned();
         let security = field(Some(spec), "securityContext");
-        let fs_group = id(field(security, "fsGroup"));
+        let fs_group = field(security, "fsGroup");
         let lists = ["initContainers", "containers"].map(|name| field(Some(spec), name));
+        let fs_group = object.id(fs_group, report);
+        if !is_subdomain(&account) {
+            report.error(object.place(spec), format!("the service account {account:?} is not valid: {NAME_RULE}"));
+        }
         let containers = lists.into_iter().flat_map(items).map(|node| Container::read(object, node, security, report));
         Self { account, fs_group, containers: containers.collect() }
     }
@@ -112,10 +112,6 @@ impl<'a> Container<'a> {
         let [user, group, non_root] =
             ["runAsUser", "runAsGroup", "runAsNonRoot"].map(|name| field(own, name).or(field(pod, name)));
         let groups = items(field(pod, "supplementalGroups")).chain(group).chain(field(pod, "fsGroup"));
-        let mut groups: Vec<_> = groups.filter_map(|group| id(Some(group))).collect();
-        if id(user) == Some(0) && group.is_none() {
-            groups.push(0);
-        }
         let capabilities = field(own, "capabilities");
         let [dropped, added] = ["drop", "add"].map(|list| {
             items(field(capabilities, list)).any(|name| matches!(name.text(), Some("ALL" | "DAC_OVERRIDE")))
@@ -127,10 +123,16 @@ impl<'a> Container<'a> {
             let sub_path = expression.is_empty().then(|| sub_path.strip_prefix(".").unwrap_or(sub_path));
             Mount { volume: name, at: Path::new(at), sub_path }
         });
+        let mounts = mounts.collect();
+        let user = object.id(user, report);
+        let mut groups: Vec<_> = groups.filter_map(|group| object.id(Some(group), report)).collect();
+        if user == Some(0) && group.is_none() {
+            groups.push(0);
+        }
         Self {
-            mounts: mounts.collect(),
+            mounts,
             name: node.get("name").and_then(Yaml::text).unwrap_or_default(),
-            user: id(user),
+            user,
             non_root: non_root.is_some_and(is_true),
             root_reads_all: added || !dropped,
             groups,

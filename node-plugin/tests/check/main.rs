@@ -73,7 +73,7 @@ fn it_prints_the_files_that_a_volume_will_have() {
             - {path: ., configMap: app}
             - {path: key, content: "${secret:db/key}", mode: 0600}
             - {path: plugins, directory: true}"#;
-    let security = "securityContext: {runAsUser: 999, fsGroup: 20}\n  containers:";
+    let security = "securityContext: {runAsUser: 999.0, fsGroup: 20}\n  containers:";
     let expected = r#"<stdin>:14: Pod shop/web, volume "v", refresh: never
   0644  0:20    *  (each key of ConfigMap "app")
   0600  999:20  key
