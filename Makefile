@@ -42,7 +42,7 @@ lint:
 		{ echo 'deploy/install.yaml is out of date: run make install.yaml' >&2; exit 1; }
 
 unit:
-	@$(TOOLS) rust
+	@$(TOOLS) rust python
 	sanity-tests/run unit
 
 mounts: root

@@ -15,7 +15,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use tonic::Code;
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 type CallLabels = [(&'static str, String); 2];
 
@@ -59,7 +59,7 @@ impl Exporter {
         self.register_counts(&mut registry);
         self.register_state(&mut registry);
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &registry).map(|()| text)
+        prometheus_client::encoding::text::encode_registry(&mut text, &registry).map(|()| classic(&text))
     }
 
     fn register_counts(&self, registry: &mut Registry) {
@@ -118,6 +118,13 @@ impl Exporter {
         let registered = self.registered.load(Ordering::Relaxed).into();
         registry.register("registered", "1 if kubelet has accepted the driver", single(registered));
     }
+}
+
+/// The library writes OpenMetrics, which describes the counter `x_total` as `x`. Prometheus's own text format, the
+/// one that every scraper and `promtool` read, differs only in that.
+fn classic(open_metrics: &str) -> String {
+    let counters = open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
+    counters.fold(open_metrics.to_owned(), |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
 }
 
 fn labelled(
