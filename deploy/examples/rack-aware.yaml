@@ -15,7 +15,7 @@ spec:
   containers:
     - name: main
       image: busybox:1.37
-      command: [sh, -ec, "cat /config/server.properties /config/locality; trap exit TERM; sleep 2147483647 & wait"]
+      command: [sh, -ec, "cat /config/server.properties /config/locality; echo; trap exit TERM; sleep 2147483647 & wait"]
       volumeMounts:
         - name: config
           mountPath: /config

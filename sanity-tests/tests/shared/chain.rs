@@ -142,12 +142,12 @@ fn a_cycle_a_replaced_owner_and_a_hostile_name_each_end_the_chain() {
 
     // Put in a URL unchecked, either name would reach `real`, and its UID would match.
     let cases = [
-        ("cycle", idle_owner(&ns, "partner")),
-        ("stale", replaced),
-        ("slash", with_name("real/status")),
-        ("query", with_name("real?pretty=1")),
+        ("cycle", idle_owner(&ns, "partner"), "closes a cycle"),
+        ("stale", replaced, "was replaced"),
+        ("slash", with_name("real/status"), "malformed"),
+        ("query", with_name("real?pretty=1"), "malformed"),
     ];
-    in_parallel(cases, |(name, far)| {
+    in_parallel(cases, |(name, far, reason)| {
         let near = idle_owner(&ns, name);
         set_owner(&ns, &near, &far);
         if name == "cycle" {
@@ -157,10 +157,24 @@ fn a_cycle_a_replaced_owner_and_a_hostile_name_each_end_the_chain() {
         let spec = PodSpec::new(&format!("of-{name}")).volume("v", &[("owners", "chain"), ("files", files)]);
         let volume = ns.run(&owned(spec, &near)).main().dir("/v");
         let chain = volume.json("owners/chain.json");
-        assert!(chain["complete"] == false && !api::text(&chain["reason"]).is_empty(), "{name}: {chain}");
-        assert_eq!([&chain["items"][0], &chain["items"][1]], [&near, &far], "{name}");
+        assert!(chain["complete"] == false && api::text(&chain["reason"]).contains(reason), "{name}: {chain}");
+        assert_eq!(chain["items"], json!([near, far]), "{name}");
         assert_eq!((volume.json("owners/top.json"), &*volume.text("top")), (Value::Null, "unknown"), "{name}");
     });
+}
+
+#[test]
+fn the_chain_stops_at_depth_16() {
+    let (ns, rig) = (Namespace::new("depth"), Rig::start(&[]));
+    let owners: Vec<_> = (0..17).map(|level| idle_owner(&ns, &format!("o{level}"))).collect();
+    owners.windows(2).for_each(|pair| set_owner(&ns, &pair[0], &pair[1]));
+    for (first, complete) in [(1, true), (0, false)] {
+        let pod = rig.pod_from(&ns, owned(PodSpec::new(&format!("p{first}")), &owners[first]));
+        let volume = pod.volume("v", &[("owners", "chain")]);
+        rig.publish(&volume);
+        let chain = volume.json("owners/chain.json");
+        assert_eq!((&chain["complete"], &chain["items"]), (&json!(complete), &json!(owners[first..first + 16])));
+    }
 }
 
 #[test]
@@ -192,7 +206,7 @@ fn pods_that_start_together_share_the_look_ups_and_a_republish_makes_none() {
         rig.publish(volume);
         assert_eq!(volume.json("owners/top.json"), top);
     });
-    let sent = || rig.metrics().count("api_requests_total", &[("resource", "deployments")]) as usize;
+    let sent = || rig.metrics().count("api_requests_total", &[("resource", "owners")]) as usize;
     let first = sent();
     eventually_eq("the audit log has every look-up", first, look_ups);
     assert!((2..=PODS).contains(&first), "{first} look-ups, where sharing nothing takes {}", 2 * PODS);
