@@ -140,6 +140,7 @@ impl Store {
             Err(Error::Layout(_)) => return Ok(()),
             other => other?,
         }
+        self.workspace.release_stuck();
         let path = target.path();
         while mounts::is_mounted(path).during("examine the target")? {
             mounts::unmount(path).or_else(|_| mounts::detach(path)).during("unmount the target")?;

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
 use super::lifetimes::{Account, Lifetimes};
 use super::{Config, During, Result, mounts};
 use crate::budget::Budget;
@@ -14,6 +16,7 @@ pub struct Workspace {
     root: PathBuf,
     next: AtomicU64,
     options: String,
+    stuck: Stuck,
     pub lifetimes: Lifetimes,
 }
 
@@ -30,7 +33,8 @@ impl Workspace {
             .during("mount the work directory (the driver must be privileged)")?;
 
         let lifetimes = Lifetimes::new(budget)?;
-        let mut workspace = Self { root, next: AtomicU64::new(0), options: "mode=0755".to_owned(), lifetimes };
+        let mut workspace =
+            Self { root, next: AtomicU64::new(0), options: "mode=0755".to_owned(), stuck: Stuck::default(), lifetimes };
         // `noswap` needs Linux 6.4.
         if workspace.mount(|path| mounts::tmpfs(path, "noswap")).is_ok() {
             workspace.options += ",noswap";
@@ -44,13 +48,19 @@ impl Workspace {
 
     /// Mounts something at a new path, for as long as the result lives.
     pub fn mount(&self, mount: impl FnOnce(&Path) -> nix::Result<()>) -> std::io::Result<Private> {
+        self.release_stuck();
         let path = self.root.join(self.next.fetch_add(1, Ordering::Relaxed).to_string());
         fs::create_dir(&path)?;
         if let Err(error) = mount(&path) {
             fs::remove_dir(&path)?;
             return Err(error.into());
         }
-        Ok(Private(path))
+        Ok(Private { path, stuck: self.stuck.clone() })
+    }
+
+    /// Tries again to unmount what could not be. A scratch bind that stays keeps its target from being removed.
+    pub fn release_stuck(&self) {
+        self.stuck.lock().retain(|path| release(path).is_err());
     }
 
     pub fn mount_tmpfs(&self) -> std::io::Result<Private> {
@@ -82,28 +92,36 @@ impl Workspace {
 }
 
 /// A mount in the workspace. Dropping it unmounts it there and nowhere else, and blocks.
-pub struct Private(PathBuf);
+pub struct Private {
+    path: PathBuf,
+    stuck: Stuck,
+}
+
+type Stuck = Arc<Mutex<Vec<PathBuf>>>;
 
 impl Private {
     pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    fn release(&self) -> std::io::Result<()> {
-        // This can be a peer of kubelet's mount, and detaching a peer unmounts the pod's volume too. So a mount that
-        // cannot be made private stays.
-        mounts::make_private(&self.0)?;
-        mounts::detach(&self.0)?;
-        fs::remove_dir(&self.0)
+        &self.path
     }
 }
 
 impl Drop for Private {
     fn drop(&mut self) {
-        if let Err(error) = self.release().or_else(|_| self.release()) {
-            tracing::warn!(%error, path = %self.0.display(), "a private mount stays until the driver restarts");
+        if let Err(error) = release(&self.path) {
+            tracing::warn!(%error, path = %self.path.display(), "a private mount stays for now");
+            self.stuck.lock().push(std::mem::take(&mut self.path));
         }
     }
+}
+
+fn release(path: &Path) -> std::io::Result<()> {
+    if mounts::is_mounted(path)? {
+        // This can be a peer of kubelet's mount, and detaching a peer unmounts the pod's volume too. So a mount that
+        // cannot be made private stays.
+        mounts::make_private(path)?;
+        mounts::detach(path)?;
+    }
+    fs::remove_dir(path)
 }
 
 /// A tmpfs that the driver can write to. It outlives this handle for as long as a target or a container uses it.
