@@ -1,0 +1,207 @@
+//! The model of one pod's volume, and the guarantees that can be checked from its files.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use downward_csi_driver::request::{Refresh, Target};
+use downward_csi_driver::snapshot::Meta;
+use serde_json::json;
+
+use crate::api::{Account, Key, NODE, Role, SET, World, Write};
+use crate::support::{self, Container};
+
+pub const OBJECTS: [(&str, &str); 3] = [("secrets", "one"), ("secrets", "two"), ("configmaps", "one")];
+pub const MARKER: &str = "MARKER";
+
+/// What a container would get.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    /// The value of each source, the zone among them.
+    pub values: BTreeMap<Key, Option<String>>,
+    pub inodes: BTreeMap<Key, (u64, u64)>,
+    meta: String,
+}
+
+pub struct Pod {
+    pub uid: String,
+    pub account: Account,
+    pub target: Target,
+    pub refresh: Refresh,
+    /// Each object, and whether it is optional.
+    pub objects: BTreeMap<Key, bool>,
+    matched: bool,
+    zone: bool,
+    pub token: String,
+    /// For each source, the earliest place in its history that the volume may still show.
+    floors: BTreeMap<Key, usize>,
+    pub view: Option<View>,
+    /// The run of the driver in which `view` was made.
+    pub view_run: usize,
+    /// A required object that the driver has had time to find gone, and the length of its history then.
+    gone: Option<(Key, usize)>,
+    containers: Vec<(Container, View)>,
+}
+
+impl Pod {
+    pub fn create(world: &mut World, account: Account, random: &mut fastrand::Rng) -> Self {
+        let uid = format!("pod-{}", world.version);
+        world.create_pod(&uid, &account);
+        let chosen = random.choice([1, 1, 3, 3, 5, 7]).expect("a set of objects");
+        let chosen = OBJECTS.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1);
+        let objects: BTreeMap<_, _> =
+            chosen.map(|(_, (resource, name))| (Key::new(resource, &account.0, name), random.u8(..3) == 0)).collect();
+        let mut floors: BTreeMap<_, _> =
+            objects.keys().map(|key| (key.clone(), world.history[key].len() - 1)).collect();
+        let zone = random.u8(..3) == 0;
+        floors.extend(zone.then(|| (Key::new("nodes", "", NODE), 0)));
+        let mut pod = Self {
+            target: support::target(&uid),
+            refresh: random
+                .choice([Refresh::OnRestart, Refresh::OnRestart, Refresh::Live, Refresh::Never])
+                .expect("a mode"),
+            matched: random.u8(..4) == 0,
+            token: String::new(),
+            view: None,
+            view_run: 0,
+            gone: None,
+            containers: Vec::new(),
+            uid,
+            account,
+            objects,
+            zone,
+            floors,
+        };
+        pod.renew_token(world);
+        pod
+    }
+
+    pub fn renew_token(&mut self, world: &mut World) {
+        self.token = format!("{MARKER}-{}", fastrand::u64(..));
+        world.tokens.insert(self.token.clone(), self.account.clone());
+    }
+
+    /// What kubelet sends.
+    pub fn context(&self) -> HashMap<String, String> {
+        let names = |resource: &str| {
+            let named = self.objects.iter().filter(|(key, _)| key.resource == resource);
+            named
+                .map(|(key, optional)| format!("{}{} ", key.name, if *optional { "?" } else { "" }))
+                .collect::<String>()
+        };
+        let tokens = json!({"": {"token": self.token, "expirationTimestamp": "2999-01-01T00:00:00Z"}});
+        let context = [
+            ("secrets", names("secrets")),
+            ("configMaps", names("configmaps")),
+            ("refresh", self.refresh.to_string()),
+            ("topology", if self.zone { "zone" } else { "" }.to_owned()),
+            ("matchAnnotation", if self.matched { SET } else { "" }.to_owned()),
+            ("csi.storage.k8s.io/pod.name", self.uid.clone()),
+            ("csi.storage.k8s.io/pod.uid", self.uid.clone()),
+            ("csi.storage.k8s.io/pod.namespace", self.account.0.clone()),
+            ("csi.storage.k8s.io/serviceAccount.name", self.account.1.clone()),
+            ("csi.storage.k8s.io/ephemeral", "true".to_owned()),
+            ("csi.storage.k8s.io/serviceAccount.tokens", tokens.to_string()),
+        ];
+        context.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+
+    /// Guarantee 1: whatever a container binds is whole.
+    fn read(&self, container: &Container) -> Option<View> {
+        fs::read_dir(container.path("")).expect("list the volume").next()?.expect("an entry");
+        let root = match self.refresh {
+            Refresh::Live => container.path("").join(fs::read_link(container.path("..data")).expect("..data")),
+            _ => container.path(""),
+        };
+        let read = |path: &str| fs::read_to_string(root.join(path)).ok();
+        let meta = read("..meta/snapshot.json").expect("the metadata");
+        let mut view = View { values: BTreeMap::new(), inodes: BTreeMap::new(), meta };
+        for (key, optional) in &self.objects {
+            let [a, b] = ["a", "b"].map(|file| format!("{}/{}/{file}", key.resource.replace("maps", "Maps"), key.name));
+            assert_eq!(read(&a), read(&b), "{} has a mixed {key:?}", self.uid);
+            assert!(*optional || read(&a).is_some(), "{} lacks {key:?}", self.uid);
+            view.values.insert(key.clone(), read(&a));
+            view.inodes.extend(root.join(a).metadata().map(|found| (key.clone(), (found.dev(), found.ino()))));
+        }
+        view.values.extend(self.zone.then(|| (Key::new("nodes", "", NODE), read("topology/zone"))));
+        Some(view)
+    }
+
+    pub fn restart_container(&mut self) {
+        if self.view.is_some() {
+            let container = Container::start(&self.target);
+            let view = self.read(&container).expect("a mounted volume");
+            self.containers.insert(0, (container, view));
+            self.containers.truncate(2);
+        }
+    }
+
+    pub fn stop_containers(&mut self) {
+        self.containers.clear();
+    }
+
+    /// What must hold at every instant.
+    pub fn check(&mut self, world: &World, run: usize) {
+        let uid = self.uid.clone();
+        for (container, first) in self.containers.iter().filter(|_| self.refresh != Refresh::Live) {
+            assert_eq!(self.read(container).as_ref(), Some(first), "the files changed under a container of {uid}");
+        }
+        let view = self.target.path().exists().then(|| self.read(&Container::start(&self.target))).flatten();
+        if view == self.view {
+            return;
+        }
+        let view = view.unwrap_or_else(|| panic!("{uid} has lost its files"));
+        assert!(self.view.is_none() || self.refresh != Refresh::Never, "{uid} is `never`, and changed");
+        if let Some((key, length)) = &self.gone {
+            assert!(world.history[key].len() > *length, "last good: {uid} changed while {key:?} is gone");
+        }
+        let mut moved = false;
+        for (key, value) in &view.values {
+            let floor = self.floors.get_mut(key).expect("a source");
+            let ahead = world.history[key][*floor..].iter().position(|write| write.value == *value);
+            *floor += ahead.unwrap_or_else(|| panic!("fresh and ordered: {uid} has an old {key:?}: {value:?}"));
+            // Two changes between two looks can undo each other.
+            moved |= self.view.as_ref().is_none_or(|last| last.values[key] != *value)
+                || world.history[key][*floor..].iter().any(|write| write.value != *value);
+        }
+        assert!(moved, "ordered: {uid} has a new snapshot of the same bytes");
+
+        let meta: Meta = serde_json::from_str(&view.meta).expect("readable metadata");
+        let mut writes = Vec::new();
+        for key in self.objects.keys().filter(|key| view.values[key].is_some()) {
+            let kind = if key.resource == "secrets" { "Secret" } else { "ConfigMap" };
+            let source = meta.sources.iter().find(|source| source.kind == kind && source.name == key.name);
+            let version =
+                source.and_then(|source| source.resource_version.parse().ok()).expect("each source's version");
+            let write = world.history[key].iter().find(|write| write.version == version).expect("a real version");
+            assert_eq!(write.value, view.values[key], "the metadata of {uid} names another version");
+            let given = world.given.contains(&(self.account.clone(), key.clone(), version));
+            assert!(given, "authorised: {uid} has a version of {key:?} that its account never got");
+            writes.push(write);
+        }
+        assert!(self.matches(&writes), "matched: {uid} has {writes:?}");
+        (self.view, self.view_run) = (Some(view), run);
+    }
+
+    fn matches(&self, writes: &[&Write]) -> bool {
+        !self.matched || writes.iter().all(|write| !write.set.is_empty() && write.set == writes[0].set)
+    }
+
+    /// What must hold once the driver has had time: a volume that nothing blocks is up to date.
+    pub fn check_settled(&mut self, world: &World) {
+        if world.roles[&self.account] == Role::Revoked {
+            return;
+        }
+        let missing = self.objects.iter().find(|(key, optional)| !**optional && world.current(key).is_none());
+        self.gone = missing.map(|(key, _)| (key.clone(), world.history[key].len()));
+        let writes: Vec<_> = self.objects.keys().filter_map(|key| world.current(key)).collect();
+        if self.gone.is_some() || !self.matches(&writes) {
+            return;
+        }
+        let view = self.view.as_ref().unwrap_or_else(|| panic!("{} still waits", self.uid));
+        for (key, value) in view.values.iter().filter(|_| self.refresh != Refresh::Never) {
+            let current = world.current(key).and_then(|write| write.value.clone());
+            assert_eq!(*value, current, "{} has not caught up with {key:?}", self.uid);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Swaps that fail, stall or are cut short.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use nix::mount::{MsFlags, mount};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, gettid};
+
+use super::support::{Container, KUBELET_DIR, enter_host, mount_points, target};
+use super::*;
+
+/// Runs `work` while this thread's calls of `call` fail as `when` says. Also says whether any did.
+fn failing<T>(call: &str, when: &str, work: impl FnOnce() -> T) -> (T, bool) {
+    let mut strace = Command::new("strace")
+        .args(["-p", &gettid().to_string(), "-e", &format!("trace={call}")])
+        .args(["-e", &format!("inject={call}:error=EIO:when={when}")])
+        .stderr(Stdio::piped())
+        .spawn()
+        .expect("this test needs strace: run `make mounts`");
+    let mut said = BufReader::new(strace.stderr.take().expect("a pipe")).lines().map_while(Result::ok);
+    let first = said.next().unwrap_or_default();
+    assert!(first.contains("attached"), "{first}");
+    let result = work();
+    kill(Pid::from_raw(strace.id().cast_signed()), Signal::SIGINT).expect("stop strace");
+    let injected = said.filter(|line| line.contains("INJECTED")).count() > 0;
+    strace.wait().expect("wait for strace");
+    (result, injected)
+}
+
+/// Fails each call of a refresh in turn, once and then from there on.
+fn an_error_at_each_step_does_no_harm(swap: Option<SwapMethod>) {
+    enter_host();
+    let driver = Driver::open(swap, Limits::DEFAULT);
+    let [target, neighbour] = ["pod", "neighbour"].map(target);
+    let token = target.path().ancestors().nth(3).expect("the pod's volumes").join("token");
+    fs::create_dir(&token).expect("make a directory");
+    mount(Some("token"), &token, Some("tmpfs"), MsFlags::empty(), None::<&str>).expect("mount a token volume");
+    let [mut volume, mut other] = [&target, &neighbour].map(|target| driver.volume(target, Refresh::OnRestart));
+    rotate(&mut volume, "first");
+    rotate(&mut other, "first");
+    let (mounts, container) = (mount_points(KUBELET_DIR), Container::start(&target));
+
+    let mut failed = Vec::new();
+    let calls = ["mount", "umount2", "open_tree", "move_mount", "mkdir", "linkat", "fchmod"];
+    for (call, from_there_on) in calls.into_iter().flat_map(|call| [(call, ""), (call, "+")]) {
+        for nth in 1.. {
+            let (old, new) = (value(target.path()), format!("{call} {nth}{from_there_on}"));
+            let refresh = || volume.install(snapshot(&new), pool(&new)).and_then(|_| volume.tend());
+            let (result, injected) = failing(call, &format!("{nth}{from_there_on}"), refresh);
+            assert_eq!(&value(target.path()), if result.is_ok() { &new } else { &old }, "{new}");
+            let mut now = mount_points(KUBELET_DIR);
+            now.dedup();
+            assert_eq!(now, mounts, "{new}");
+
+            settle(&mut volume);
+            volume.install(snapshot(&new), pool(&new)).expect("try again");
+            settle(&mut volume);
+            assert_eq!(value(target.path()), new);
+            assert_eq!(mount_points(KUBELET_DIR), mounts, "{new}");
+            if !injected {
+                break;
+            }
+            failed.extend(result.err().map(|error| error.to_string()));
+        }
+    }
+    assert_eq!([value(neighbour.path()), value(&container.path(""))], ["first", "first"]);
+    for step in ["mount a tmpfs", "write a file", "mount beneath the target", "unmount the old snapshot"] {
+        assert!(failed.iter().any(|error| error.contains(step)), "no failure to {step} among {failed:?}");
+    }
+    volume.remove().expect("remove the volume");
+    assert!(!target.path().exists());
+}
+
+#[test]
+fn an_error_at_each_step_of_plain_mounts_does_no_harm() {
+    an_error_at_each_step_does_no_harm(Some(SwapMethod::Tuck));
+}
+
+#[test]
+fn an_error_at_each_step_of_the_fastest_method_does_no_harm() {
+    an_error_at_each_step_does_no_harm(None);
+}
+
+#[test]
+fn the_next_start_finishes_an_interrupted_swap() {
+    enter_host();
+    for swap in [Some(SwapMethod::Tuck), None] {
+        let target = target(&format!("pod-{}", swap.is_some()));
+        let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+        rotate(&mut volume, "old");
+        volume.install(snapshot("new"), pool("new")).unwrap();
+        drop(volume);
+        assert_eq!((mount_points(target.path()).len(), value(target.path())), (2, "old".to_owned()));
+
+        let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+        assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
+        assert_eq!(volume.install(snapshot("new"), pool("new")).unwrap(), Outcome::Unchanged);
+    }
+}
+
+#[test]
+fn a_busy_snapshot_defers_the_next_swap_and_is_detached_in_the_end() {
+    enter_host();
+    let target = target("pod");
+    let mut volume = Driver::open(None, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+    rotate(&mut volume, "old");
+    let reader = fs::File::open(target.path().join("a")).unwrap();
+    volume.install(snapshot("new"), pool("new")).unwrap();
+    assert_eq!(volume.install(snapshot("newer"), pool("newer")).unwrap(), Outcome::Deferred);
+
+    settle(&mut volume);
+    assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
+    assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
+}
