@@ -19,7 +19,7 @@ help:
 	@echo 'make mounts        the mount tests and the model test (root)'
 	@echo 'make e2e           csi-sanity and the end-to-end tests; FILTER=word picks some (root)'
 	@echo 'make soak          the long runs (root)'
-	@echo 'make bench         the benchmark (root)'
+	@echo 'make bench         the benchmark; PARTS=churn runs half an hour of churn instead (root)'
 	@echo "make qemu          the mount tests and the demo on Debian's kernel with cgroup v2 (root)"
 	@echo 'make image         write $(TARGET)/image/downward-csi.tar; PROFILE=dev is quicker'
 	@echo 'make install.yaml  render deploy/install.yaml from the chart'
@@ -57,8 +57,8 @@ e2e soak: root
 bench: root
 	@$(TOOLS) rust cluster
 	@$(MAKE) --no-print-directory image PROFILE=release
-	cargo build --locked --workspace --bin bench
-	$(TARGET)/debug/bench
+	cargo build --locked --release --workspace --bin bench
+	$(TARGET)/release/bench $(PARTS)
 
 qemu: root
 	@$(TOOLS) rust cluster strace qemu

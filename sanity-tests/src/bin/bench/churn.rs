@@ -1,0 +1,65 @@
+//! Half an hour in which pods come and go while their Secrets rotate. It fails if anything that the driver holds grows.
+
+use std::collections::VecDeque;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use sanity_tests::{ACCOUNT, Namespace, Pod, PodSpec, SECRET, driver, eventually_eq, mounts};
+
+use crate::observe::{open_files, resident};
+use crate::rotation::{SMALL, Secret};
+
+const MINUTES: u64 = 30;
+const PODS: usize = 20;
+const SECRETS: [&str; 4] = ["a", "b", "c", "d"];
+const MODES: [&str; 3] = ["onRestart", "live", "never"];
+const READINGS: [&str; 5] = ["resident KiB", "open files", "mounts", "watches", "held KiB"];
+
+pub fn run() {
+    let namespace = Namespace::new("churn");
+    namespace.allow(ACCOUNT, SECRET, &SECRETS);
+    let mut secrets = SECRETS.map(|name| Secret::new(&namespace, name, SMALL));
+    let (pid, start) = (driver::container().pid, Instant::now());
+    let read = || {
+        let metrics = driver::metrics();
+        let (files, mounts) = (open_files(pid) as u64, mounts(pid, "/").len() as u64);
+        [resident(pid) >> 10, files, mounts, metrics.count("watches", &[]), metrics.count("held_bytes", &[]) >> 10]
+    };
+    let (mut pods, mut samples) = (VecDeque::<Pod>::new(), Vec::new());
+    let mut made = 0;
+    while (samples.len() as u64) < MINUTES {
+        let secret = &mut secrets[made % SECRETS.len()];
+        let attributes = [("secrets", &*secret.name), ("refresh", MODES[made % MODES.len()]), ("owners", "chain")];
+        let pod = namespace.run(&PodSpec::new(&format!("pod-{made}")).volume("v", &attributes));
+        secret.verify(&[secret.within(&pod.main().dir("v"))]);
+        pods.push_back(pod);
+        if pods.len() > PODS {
+            pods.pop_front().inspect(Pod::delete);
+        }
+        made += 1;
+        for secret in &mut secrets {
+            secret.write(SMALL);
+            sleep(Duration::from_millis(250));
+        }
+        if start.elapsed().as_secs() / 60 > samples.len() as u64 {
+            samples.push(read());
+            eprintln!("    minute {}: {:?}", samples.len(), samples.last());
+        }
+    }
+    assert_eq!(driver::container().pid, pid, "the driver was restarted");
+
+    println!("{made} pods and {} rotations in {MINUTES} minutes.\n", made * SECRETS.len());
+    println!("| most of | minutes 1 to 10 | 11 to 20 | 21 to 30 |\n|---|---|---|---|");
+    let most = |index: usize| {
+        samples.chunks(10).filter_map(|third| third.iter().map(|sample| sample[index]).max()).collect::<Vec<_>>()
+    };
+    for (index, name) in READINGS.iter().enumerate() {
+        println!("| {name} | {} |", most(index).iter().map(u64::to_string).collect::<Vec<_>>().join(" | "));
+    }
+    for (index, name) in READINGS.iter().enumerate() {
+        // A sample can fall on a pod's start or a rotation, which hold a little more for a moment.
+        assert!(most(index)[2] <= most(index)[0] * 5 / 4 + 4, "the driver's {name} grew");
+    }
+    pods.iter().for_each(Pod::delete);
+    eventually_eq("the driver holds nothing", [0, 0], || [read()[3], read()[4]]);
+}

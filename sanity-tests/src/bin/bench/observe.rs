@@ -1,0 +1,65 @@
+//! Readings of the machine, of a process and of memory.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use sanity_tests::{Files, api, driver};
+
+use crate::table::{Figure, Table};
+
+pub fn target_dir() -> PathBuf {
+    let this = std::env::current_exe().expect("this program's path");
+    this.ancestors().nth(2).expect("a path under cargo's target directory").into()
+}
+
+fn field(file: &str, name: &str) -> String {
+    let text = fs::read_to_string(file).expect("read a file in /proc");
+    let line = text.lines().find(|line| line.starts_with(name)).and_then(|line| line.split_once(':'));
+    line.map_or("unknown", |(_, value)| value.trim()).to_owned()
+}
+
+fn bytes(file: &str, name: &str) -> u64 {
+    field(file, name).trim_end_matches(" kB").parse::<u64>().expect("a size") * 1024
+}
+
+pub fn hardware() -> String {
+    let node = &api::get("/api/v1/nodes/node-1")["status"]["nodeInfo"];
+    let [kernel, kubelet, runtime] =
+        ["kernelVersion", "kubeletVersion", "containerRuntimeVersion"].map(|key| api::text(&node[key]));
+    format!(
+        "{} cores of {}, {} GiB, Linux {kernel}, Kubernetes {kubelet}, {runtime}",
+        std::thread::available_parallelism().expect("count the cores"),
+        field("/proc/cpuinfo", "model name"),
+        bytes("/proc/meminfo", "MemTotal").div_ceil(1 << 30),
+    )
+}
+
+pub fn resident(pid: u32) -> u64 {
+    bytes(&format!("/proc/{pid}/status"), "VmRSS")
+}
+
+/// The part of the resident memory that is not the binary's own pages.
+pub fn heap(pid: u32) -> u64 {
+    bytes(&format!("/proc/{pid}/status"), "RssAnon")
+}
+
+pub fn open_files(pid: u32) -> usize {
+    fs::read_dir(format!("/proc/{pid}/fd")).expect("list a process's files").count()
+}
+
+/// The bytes in use on every filesystem that holds one of `volumes`.
+pub fn tmpfs(volumes: &[Files]) -> Figure {
+    let used = volumes.iter().map(|volume| {
+        let stats = nix::sys::statvfs::statvfs(&volume.path("")).expect("measure a volume");
+        (volume.metadata("").dev(), (stats.blocks() - stats.blocks_free()) * stats.fragment_size())
+    });
+    Figure::kib(used.collect::<HashMap<_, _>>().values().sum())
+}
+
+pub fn idle_driver(table: &mut Table) {
+    let image = target_dir().join("image/downward-csi.tar").metadata().expect("find the image");
+    table.row("the image, uncompressed", Figure::kib(image.len()));
+    table.row("the driver's resident memory, idle", Figure::kib(resident(driver::container().pid)));
+}
