@@ -73,6 +73,18 @@ impl Spec {
         &self.entries
     }
 
+    /// About how much memory this holds. With YAML aliases, that can be hundreds of times the attributes' size.
+    pub fn held_bytes(&self) -> u64 {
+        let source = |source: &Source| match source {
+            Source::Content(template) => template.held_bytes(),
+            Source::Object(object) => object.name.len(),
+            Source::LabelsJson(Labels::Only(keys)) => keys.iter().map(|key| size_of::<String>() + key.len()).sum(),
+            _ => 0,
+        };
+        let entries = self.entries.iter().map(|entry| entry.path.len() + source(&entry.source));
+        (self.entries.capacity() * size_of::<Entry>() + entries.sum::<usize>()) as u64
+    }
+
     /// Every Secret and ConfigMap that is named anywhere, optional or not.
     pub fn objects(&self) -> &BTreeSet<ObjectName> {
         &self.objects

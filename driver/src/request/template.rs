@@ -114,6 +114,21 @@ impl Template {
         Self { parts: vec![Part::Reference(Reference { subject, default: None, encoding: None })] }
     }
 
+    pub(super) fn held_bytes(&self) -> usize {
+        let text = |part: &Part| match part {
+            Part::Text(text) => text.capacity(),
+            Part::Reference(Reference { subject, default, .. }) => {
+                let name = match subject {
+                    Subject::Label(key) => key.len(),
+                    Subject::Key(object, key) => object.name.len() + key.len(),
+                    Subject::Owner(..) => 0,
+                };
+                name + default.as_ref().map_or(0, String::len)
+            }
+        };
+        size_of_val(&self.parts[..]) + self.parts.iter().map(text).sum::<usize>()
+    }
+
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }

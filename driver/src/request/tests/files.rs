@@ -147,3 +147,12 @@ fn deep_nesting_is_refused() {
         assert!(message.contains("levels deep") || message.contains("recursion limit"), "{message}");
     }
 }
+
+#[test]
+fn what_aliases_stand_for_counts_as_held() {
+    let copies = (0..150).map(|n| format!("- {{path: f{n}, content: *a}}\n"));
+    let files = format!("- path: a\n  content: &a {}\n{}", "${pod:uid}.".repeat(150), String::from_iter(copies));
+    let held = parse(&[("files", &files)]).unwrap().held_bytes();
+    assert!(files.len() < 6000 && held > 151 * 300 * size_of::<crate::request::Part>() as u64, "{held}");
+    assert!(parse(&[]).unwrap().held_bytes() < 4096);
+}
