@@ -97,7 +97,7 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
         let status = std::fs::read_to_string(format!("/proc/{}/status", rig.pid())).unwrap();
         status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() * KIB
     };
-    // Unpaced, which on an idle machine is well over 100 writes a second to each object.
+    // As fast as the API server takes them.
     let burst = |changes: usize| {
         in_parallel(KINDS, |kind| {
             (0..changes).for_each(|version| _ = ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]));
@@ -113,9 +113,14 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
         std::thread::sleep(std::time::Duration::from_millis(100));
     };
 
-    burst(30);
-    let (warm, changes) = (resident(), count(150, 3000));
+    burst(10);
+    let (warm, changes) = (resident(), count(100, 3000));
+    let (start, before) = (std::time::Instant::now(), rig.metrics().count("snapshots_total", &[]));
     meanwhile(check_bounds, || burst(changes));
+    let (snapshots, took) = (rig.metrics().count("snapshots_total", &[]) - before, start.elapsed());
+    println!("{changes} changes to each object in {took:?}: {snapshots} snapshots, {warm} to {} bytes", resident());
+    // A slow machine only loosens this bound.
+    assert!(snapshots <= 4 * 15 * (took.as_secs() + 1), "four volumes took {snapshots} snapshots in {took:?}");
     assert!(resident() < warm + 8 * KIB * KIB, "resident memory grew from {warm} to {}", resident());
     assert_eq!(container.values("db"), by_mode("v1", &changes.to_string(), "v1"));
     drop(container);

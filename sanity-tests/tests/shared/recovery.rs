@@ -10,6 +10,7 @@ use sanity_tests::*;
 use crate::live::generations;
 
 test_each_swap!(volumes_stored_in_format_1_are_taken_over, after_a_reboot_every_volume_is_made_again);
+test_each_kind!(an_interrupted_swap_is_finished_before_the_driver_serves, a_live_update_that_was_cut_off_after_the_rename_is_repaired);
 
 const NONE: Option<&str> = None;
 const GENERATION: &str = "..2025_01_02_03_04_05.1234567890";
@@ -80,20 +81,17 @@ fn volumes_stored_in_format_1_are_taken_over(swap: &str) {
     rig.wait_until_empty();
 }
 
-#[test]
-fn an_interrupted_swap_is_finished_before_the_driver_serves() {
+fn an_interrupted_swap_is_finished_before_the_driver_serves(kind: Kind) {
     let (rig, ns) = (Rig::new(&[]), Namespace::new("stacked"));
-    let volume = rig.pod(&ns, "pod").volume("v", &[("secrets", "db")]);
+    let volume = rig.pod(&ns, "pod").volume("v", &[(kind.attribute, "db")]);
     for value in ["new", "old"] {
-        plant(&rig, &volume, |tmpfs| write_volume(tmpfs, CELLS[0], value));
+        plant(&rig, &volume, |tmpfs| write_volume(tmpfs, Cell { mode: "onRestart", kind }, value));
     }
     let container = rig.container(&volume);
     rig.serve();
     assert_eq!(rig.mounts().len(), 1);
-    assert_eq!([&container, &volume].map(|files| files.text("secrets/db/key")), ["old", "new"]);
+    assert_eq!([&container, &volume].map(|files| files.text(&kind.path("db", "key"))), ["old", "new"]);
 }
-
-test_each_kind!(a_live_update_that_was_cut_off_after_the_rename_is_repaired);
 
 /// kubernetes#121472. The random kills rarely land on this instant, so the test lays it out.
 fn a_live_update_that_was_cut_off_after_the_rename_is_repaired(kind: Kind) {

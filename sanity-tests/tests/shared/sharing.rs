@@ -18,22 +18,22 @@ fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
     let ns = Namespace::with_objects("twenty", &["db"]);
     ns.account("other");
     ns.allow_both("other", &["db"]);
-    let start = |index: usize| {
+    let start = |index: usize, modes: &[&str]| {
         let spec = PodSpec::new(&format!("p{index}")).account([ACCOUNT, "other"][index % 2]);
-        ns.start(&MODES.iter().fold(spec, |spec, mode| {
+        ns.start(&modes.iter().fold(spec, |spec, mode| {
             spec.volume(&mode.to_lowercase(), &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode)])
         }))
     };
-    let pods: Vec<_> = (0..20).map(start).collect();
+    let pods: Vec<_> = (0..20).map(|index| start(index, &["onRestart", "live"])).collect();
     let containers: Vec<_> = pods.iter().map(Pod::main).collect();
-    for path in KINDS.map(|kind| kind.path("db", "key")) {
-        let inodes = |volumes: &[&str]| -> HashSet<_> {
-            containers.iter().flat_map(|c| volumes.iter().map(|volume| inode(&c.dir(volume), &path))).collect()
-        };
-        assert_eq!(inodes(&["onrestart", "never"]).len(), 1);
-        assert_eq!(inodes(&["live"]).len(), 20);
-    }
     eventually_eq("the watches are open", [1, 1], || KINDS.map(|kind| ns.open_watches(kind)));
+    // Only now: a `never` volume that had opened the watch would soon hand it on.
+    let never = start(20, &["never"]);
+    for path in KINDS.map(|kind| kind.path("db", "key")) {
+        let inodes = |volume| -> HashSet<_> { containers.iter().map(|c| inode(&c.dir(volume), &path)).collect() };
+        assert_eq!(inodes("onrestart"), [inode(&never.main().dir("never"), &path)].into());
+        assert_eq!(inodes("live").len(), 20);
+    }
     assert_eq!(KINDS.map(|kind| ns.watches(kind).len()), [1, 1]);
 
     // The kernel itself says when it frees each snapshot's tmpfs.
@@ -55,17 +55,18 @@ fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
     }
     let reads = ns.requests()[reads..].iter().filter(|request| request.verb != "watch").count();
     assert!(reads <= rotations * 2 * 2, "{reads} reads for {rotations} rotations and two accounts");
+    println!("{rotations} rotations, {reads} reads");
     let newest: HashSet<_> = pods.iter().map(|pod| inode(&pod.target("onrestart"), "secrets/db/key")).collect();
     assert_eq!(newest.len(), 1);
     eventually_eq("only the first and the newest snapshot are in memory", 2, || follow(None));
     for (pod, container) in pods.iter().zip(&containers) {
         assert_eq!(container.text("onrestart/secrets/db/key"), "v1");
-        assert_eq!(pod.mounts().len(), 3);
+        assert_eq!(pod.mounts().len(), 2);
         eventually_eq("one live generation is left", 1, || generations(&container.dir("live")).len());
     }
 
-    pods.iter().for_each(Pod::delete);
-    pods.iter().for_each(Pod::wait_until_gone);
+    pods.iter().chain([&never]).for_each(Pod::delete);
+    pods.iter().chain([&never]).for_each(Pod::wait_until_gone);
     eventually_eq("every snapshot is freed", 0, || follow(None));
     eventually_eq("the watches are closed", [0, 0], || KINDS.map(|kind| ns.open_watches(kind)));
 }

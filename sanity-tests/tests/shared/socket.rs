@@ -71,13 +71,14 @@ fn each_bad_request_gets_a_clear_refusal_and_leaves_nothing() {
     rig.publish(&pod.volume("v", &[("secrets", "db")]));
 }
 
-#[test]
-fn the_token_may_come_in_the_secrets_as_from_kubernetes_1_35() {
+test_each_kind!(the_token_may_come_in_the_secrets_as_from_kubernetes_1_35);
+
+fn the_token_may_come_in_the_secrets_as_from_kubernetes_1_35(kind: Kind) {
     let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("in-secrets", &["db"]));
-    let mut volume = rig.pod(&ns, "pod").volume("v", &[("secrets", "db")]);
+    let mut volume = rig.pod(&ns, "pod").volume("v", &[(kind.attribute, "db")]);
     volume.request.secrets.extend(volume.request.volume_context.remove_entry(TOKENS_KEY));
     rig.publish(&volume);
-    assert_eq!(volume.text("secrets/db/key"), "v1");
+    assert_eq!(volume.text(&kind.path("db", "key")), "v1");
 }
 
 /// kubernetes#40610

@@ -33,15 +33,16 @@ fn a_late_watch_event_takes_no_volume_back() {
     ns.put_both("db", "v2");
     let before_v3 = ns.put_both("tick", "v2");
     ns.put_both("db", "v3");
-    let second = rig.mount_cells(&rig.pod(&ns, "second"), "db, tick");
     ns.put_both("tick", "v3");
+    let second = rig.mount_cells(&rig.pod(&ns, "second"), "db, tick");
+    ns.put_both("tick", "v4");
 
-    // The event for tick's v2 follows the one for db's v2, and prompts a read that finds tick's v3.
+    // The event for tick's v2 follows the one for db's v2, and prompts a read that finds tick's v4.
     meanwhile(
         || assert_eq!(second.values("db"), ["v3"; 6]),
         || {
             relay.deliver_up_to(before_v3);
-            second.wait_for("tick", "v3");
+            second.wait_for("tick", "v4");
         },
     );
     assert_eq!(second.values("db"), ["v3"; 6]);
