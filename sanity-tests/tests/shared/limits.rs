@@ -89,7 +89,7 @@ fn a_refresh_over_a_limit_is_blocked_until_an_old_snapshot_is_freed(kind: Kind) 
 }
 
 fn soak_fast_changes_are_coalesced(swap: &str) {
-    const SIZE: usize = 16 * KIB;
+    const SIZE: usize = 4 * KIB;
     let (rig, ns) = (Rig::start(&["--swap", swap]), Namespace::with_objects("fast", &["db"]));
     let cells = rig.mount_cells(&rig.pod(&ns, "pod"), "db");
     let container = cells.container(&rig);
@@ -99,8 +99,10 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
     };
     // As fast as the API server takes them.
     let burst = |changes: usize| {
-        in_parallel(KINDS, |kind| {
-            (0..changes).for_each(|version| _ = ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]));
+        in_parallel(KINDS.into_iter().flat_map(|kind| (0..4).map(move |writer| (kind, writer))), |(kind, writer)| {
+            for version in (writer..changes).step_by(4) {
+                ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]);
+            }
         });
         ns.put_both("db", &changes.to_string());
         cells.wait_for("db", &changes.to_string());
@@ -109,19 +111,19 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
         let mounts = mounts(rig.pid(), "/").iter().filter(|mount| mount.is_the_drivers()).count();
         assert!(mounts <= 60, "{mounts} mounts");
         let held = rig.metrics().count("held_bytes", &[]) as usize;
-        assert!(held <= 64 * SIZE, "{held} bytes held");
+        assert!(held <= 100 * SIZE, "{held} bytes held");
         std::thread::sleep(std::time::Duration::from_millis(100));
     };
 
     burst(10);
-    let (warm, changes) = (resident(), count(100, 3000));
+    let (warm, changes) = (resident(), count(200, 10_000));
     let (start, before) = (std::time::Instant::now(), rig.metrics().count("snapshots_total", &[]));
     meanwhile(check_bounds, || burst(changes));
     let (snapshots, took) = (rig.metrics().count("snapshots_total", &[]) - before, start.elapsed());
     println!("{changes} changes to each object in {took:?}: {snapshots} snapshots, {warm} to {} bytes", resident());
     // A slow machine only loosens this bound.
     assert!(snapshots <= 4 * 15 * (took.as_secs() + 1), "four volumes took {snapshots} snapshots in {took:?}");
-    assert!(resident() < warm + 8 * KIB * KIB, "resident memory grew from {warm} to {}", resident());
+    assert!(resident() < warm + 4 * KIB * KIB, "resident memory grew from {warm} to {}", resident());
     assert_eq!(container.values("db"), by_mode("v1", &changes.to_string(), "v1"));
     drop(container);
     cells.unpublish(&rig);

@@ -10,7 +10,10 @@ use sanity_tests::*;
 use crate::live::generations;
 
 test_each_swap!(volumes_stored_in_format_1_are_taken_over, after_a_reboot_every_volume_is_made_again);
-test_each_kind!(an_interrupted_swap_is_finished_before_the_driver_serves, a_live_update_that_was_cut_off_after_the_rename_is_repaired);
+test_each_kind!(
+    an_interrupted_swap_is_finished_before_the_driver_serves,
+    a_live_update_that_was_cut_off_after_the_rename_is_repaired
+);
 
 const NONE: Option<&str> = None;
 const GENERATION: &str = "..2025_01_02_03_04_05.1234567890";

@@ -36,11 +36,13 @@ fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
     }
     assert_eq!(KINDS.map(|kind| ns.watches(kind).len()), [1, 1]);
 
-    // The kernel itself says when it frees each snapshot's tmpfs.
+    // The kernel ends an inotify watch when it frees the file, by itself or with its whole tmpfs.
     let (kernel, mut alive) = (inotify(), HashSet::new());
     let mut follow = |files: Option<Files>| {
-        alive.extend(files.map(|files| kernel.add_watch(&files.path(""), AddWatchFlags::IN_DELETE_SELF).unwrap()));
-        for event in drain(&kernel).iter().filter(|event| event.mask.contains(AddWatchFlags::IN_UNMOUNT)) {
+        alive.extend(
+            files.map(|files| kernel.add_watch(&files.path("secrets/db/key"), AddWatchFlags::IN_DELETE_SELF).unwrap()),
+        );
+        for event in drain(&kernel).iter().filter(|event| event.mask.contains(AddWatchFlags::IN_IGNORED)) {
             alive.remove(&event.wd);
         }
         alive.len()

@@ -215,3 +215,19 @@ fn the_driver_refuses_a_kubelet_directory_that_is_not_shared() {
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && message.contains("Bidirectional"), "{message}");
 }
+
+#[test]
+fn a_second_driver_waits_until_the_first_has_ended() {
+    let (rig, ns) = (Rig::start(&[]), Namespace::new("second"));
+    let volume = rig.mount(&ns, "pod", &[]);
+    let log = std::fs::File::create(rig.file("second.log")).unwrap();
+    let mut second = rig.command().args(["serve", "--work-dir"]).arg(rig.file("second")).stderr(log).spawn().unwrap();
+    let pid = second.id();
+    let _end = node::Outage::until_dropped(move || drop(second.kill().and_then(|()| second.wait())));
+    eventually("the second driver waits", || Files::new(rig.file("")).text("second.log").contains("holds the lock"));
+    rig.publish(&volume);
+
+    assert!(rig.stop(Signal::SIGTERM).success());
+    eventually("the second driver serves", || rig.try_unpublish(&volume));
+    assert!(node::is_running(pid) && rig.mounts().is_empty());
+}
