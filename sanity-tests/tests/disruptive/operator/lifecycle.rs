@@ -50,6 +50,7 @@ fn an_upgrade_changes_no_mounted_file_and_rotations_resume() {
     assert_eq!(container.dir("onrestart").text(KEY), "v1");
     let restarted = pod.restart();
     assert_eq!(["onrestart", "never"].map(|name| restarted.dir(name).text(KEY)), ["v2", "v1"]);
+    assert_eq!(driver::metrics().count("snapshots_total", &[]), 2, "only the rotation makes snapshots");
 }
 
 /// Runs the manual's own command for listing the pods that use the driver.
