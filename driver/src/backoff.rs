@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tokio::time::{Instant, sleep_until};
+
 const FIRST: Duration = Duration::from_millis(250);
 /// The longest pause while the API server is out.
 pub const OUTAGE: Duration = Duration::from_secs(15);
@@ -26,6 +28,12 @@ impl Backoff {
         self.failures = self.failures.saturating_add(1);
         delay.mul_f64(0.5 + fastrand::f64() / 2.0)
     }
+}
+
+/// Sleeps until `time`. With none it gives `None` at once, which disables an arm of `select!`.
+pub async fn at(time: Option<Instant>) -> Option<()> {
+    sleep_until(time?).await;
+    Some(())
 }
 
 /// A factor that shortens a poll by up to a tenth.

@@ -125,7 +125,7 @@ impl Http2 {
         let mut pings = connection.ping_pong().ok_or_else(|| io::Error::other("cannot send pings"))?;
         // The server's settings, with its stream limit, arrive before its answer to the first ping.
         tokio::select! {
-            answer = pings.ping(Ping::opaque()) => drop(answer.map_err(io::Error::other)?),
+            answer = pings.ping(Ping::opaque()) => answer.map(|_pong| ()).map_err(io::Error::other)?,
             _ = &mut connection => return Err(io::ErrorKind::ConnectionReset.into()),
         }
         tokio::spawn(async move {

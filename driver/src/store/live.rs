@@ -70,6 +70,10 @@ impl Live {
         self.replaced.len() < MAX_REPLACED
     }
 
+    pub fn has_replaced(&self) -> bool {
+        !self.replaced.is_empty()
+    }
+
     /// Writes a generation and renames `..data` onto it. `tend` must follow.
     pub fn install(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (root, meta) = (self.tmpfs.path(), snapshot.meta_file());

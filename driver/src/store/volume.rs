@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::live::{DATA, Live};
 use super::replaced::Replaced;
-use super::{During, Result, Store, files, mounts};
+use super::{During, Error, Result, Store, files, mounts};
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
 use crate::source::Digest;
@@ -78,7 +78,11 @@ impl Volume {
             Layout::Replaced(replaced) if replaced.is_ready() => {
                 replaced.install(store, target, namespace, &snapshot, pool)?;
             }
-            Layout::Live(Some(live)) if live.is_ready() => live.install(&snapshot)?,
+            Layout::Live(Some(live)) if live.is_ready() => match live.install(&snapshot) {
+                // The volume's own replaced generations are about to make room.
+                Err(Error::Limit(_)) if live.has_replaced() => return Ok(Outcome::Deferred),
+                installed => installed?,
+            },
             Layout::Live(live @ None) => *live = Some(Live::create(store, target, namespace, &snapshot)?),
             Layout::Replaced(_) | Layout::Live(_) => return Ok(Outcome::Deferred),
         }

@@ -6,8 +6,9 @@ use tokio::time::Instant;
 
 use super::blocked::Blocked;
 use super::sources::Gathered;
-use crate::limits::Limits;
-use crate::request::Spec;
+use crate::budget::{Budget, Charge, Holder};
+use crate::limits::{Exceeded, Limits};
+use crate::request::{Publish, Spec};
 use crate::snapshot::{self, Sources};
 use crate::store::{self, Outcome};
 
@@ -17,6 +18,19 @@ pub struct Job {
     pub spec: Arc<Spec>,
     pub fs_group: Option<u32>,
     pub files: store::Volume,
+    pub _charge: Charge,
+}
+
+/// YAML aliases can make a spec hundreds of times as large as its attributes, and one pod can have many volumes. So
+/// what it holds beyond the ordinary counts against the namespace, though never to refuse a volume that is mounted.
+pub fn charge_for(budget: &Arc<Budget>, publish: &Publish, mounted: bool) -> Result<Charge, Exceeded> {
+    const ORDINARY: u64 = 4096;
+    let mut charge = budget.charge(&publish.pod.namespace, Holder::Cache);
+    match publish.spec.held_bytes().saturating_sub(ORDINARY) {
+        bytes if mounted || bytes == 0 => charge.set(bytes),
+        bytes => charge.grow(bytes)?,
+    }
+    Ok(charge)
 }
 
 /// When the files next need tending.

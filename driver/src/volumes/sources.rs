@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use futures::future::select_all;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::Volumes;
 use super::blocked::{Blocked, Reason};
-use crate::backoff::{self, POLL, URGENT_POLL};
+use crate::backoff::{self, POLL, URGENT_POLL, at};
 use crate::cluster::{Access, Credential, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
 use crate::request::{PodIdentity, Spec, Token};
 use crate::source::{Chain, Digest, Digester, Node, Object, ObjectName};
@@ -145,7 +145,7 @@ impl Sources {
         tokio::select! {
             () = pod_watch.changed() => {}
             Some(()) = async { node.as_mut()?.changed().await.ok() } => {}
-            Some(()) = async { Some(sleep_until(time?).await) } => {}
+            Some(()) = at(time) => {}
             Some(_) = async {
                 let changes: Vec<_> = objects.iter_mut().map(|object| Box::pin(object.changed())).collect();
                 if changes.is_empty() { None } else { Some(select_all(changes).await.1) }
@@ -162,9 +162,12 @@ impl Sources {
         self.deleting = pod.deleting;
         if self.objects.is_empty() {
             let cache = &self.volumes.cluster.cache;
-            self.objects =
-                self.spec.objects().iter().map(|name| cache.subscribe(&self.pod, name, &self.credential)).collect();
-            self.objects.iter_mut().for_each(|object| object.set_waiting(self.waiting));
+            self.objects = self
+                .spec
+                .objects()
+                .iter()
+                .map(|name| cache.subscribe(&self.pod, name, &self.credential, self.waiting))
+                .collect();
         }
         let chain = self.chain(&pod).await;
         // Nothing below waits, so these are the newest of each.

@@ -6,16 +6,16 @@ use std::time::Duration;
 use futures::future::select_all;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::blocked::{Blocked, Reason};
-use super::job::{Job, Tended};
+use super::job::{Job, Tended, charge_for};
 use super::report::Status;
 use super::reporter::Reporter;
 use super::sources::{Gathered, Sources, Update};
 use super::{Error, Handle, Volumes, blocking};
-use crate::backoff::{self, Backoff, URGENT_POLL};
+use crate::backoff::{self, Backoff, URGENT_POLL, at};
 use crate::request::{PodIdentity, Publish, Refresh, Refusal, Target};
 use crate::snapshot::Meta;
 use crate::store::{self, Outcome};
@@ -174,8 +174,13 @@ impl Worker {
         }
     }
 
-    async fn begin(&mut self, Publish { pod, token, fs_group, spec }: Publish, mounted: bool) {
+    async fn begin(&mut self, publish: Publish, mounted: bool) {
         self.end_job().await;
+        let _charge = match charge_for(&self.volumes.budget, &publish, mounted) {
+            Ok(charge) => charge,
+            Err(exceeded) => return self.fail(Error::Limit(exceeded.to_string())).await,
+        };
+        let Publish { pod, token, fs_group, spec } = publish;
         let (spec, volume) = (Arc::new(spec), self.target.volume().to_owned());
         let files =
             store::Volume::new(self.volumes.store.clone(), self.target.clone(), pod.namespace.clone(), spec.refresh);
@@ -186,7 +191,7 @@ impl Worker {
         let mut status = self.status.lock();
         (status.pod, status.refresh, status.mounted) = (Some(pod), Some(spec.refresh), mounted);
         status.meta = status.meta.take().filter(|_| mounted);
-        self.job = Some(Box::new(Job { volume, spec, fs_group, files }));
+        self.job = Some(Box::new(Job { volume, spec, fs_group, files, _charge }));
         self.linger_until = None;
     }
 
@@ -361,11 +366,6 @@ impl Worker {
 fn refuse(reply: Reply, error: Error) {
     tracing::warn!(%error, "refused");
     drop(reply.send(Err(error)));
-}
-
-async fn at(time: Option<Instant>) -> Option<()> {
-    sleep_until(time?).await;
-    Some(())
 }
 
 /// Waits until a publish has reached its deadline, or its caller has gone.

@@ -82,3 +82,14 @@ fn a_live_volume_bounds_its_generations_and_deletes_them() {
     assert_eq!((generations(), value(target.path())), (1, "8".to_owned()));
     assert_eq!(driver.budget.held(Holder::Tmpfs), 3 * 4096);
 }
+
+#[test]
+fn a_live_volume_at_the_limit_waits_for_its_own_generations_to_go() {
+    enter_host();
+    let driver = Driver::open(None, Limits { namespace_bytes: 6 * 4096, ..Limits::DEFAULT });
+    let mut volume = driver.volume(&target("pod"), Refresh::Live);
+    let outcomes = ["1", "2", "3"].map(|text| volume.install(snapshot(text), pool("")).unwrap());
+    assert_eq!(outcomes, [Outcome::Installed, Outcome::Installed, Outcome::Deferred]);
+    settle(&mut volume);
+    assert_eq!(volume.install(snapshot("3"), pool("")).unwrap(), Outcome::Installed);
+}

@@ -4,6 +4,7 @@
 mod access;
 mod chain;
 mod contents;
+mod costs;
 mod csi_sanity;
 mod examples;
 mod files;

@@ -96,10 +96,11 @@ impl Account {
         Self { name: name.to_owned(), reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
     }
 
-    /// Gives the number of a read that has not begun yet.
-    pub fn join(&self, id: u64, credential: Arc<Credential>) -> u64 {
-        self.state.lock().consumers.insert(id, credential);
-        self.want_read()
+    /// Says whether this is the first consumer.
+    pub fn join(&self, id: u64, credential: Arc<Credential>) -> bool {
+        let mut state = self.state.lock();
+        state.consumers.insert(id, credential);
+        state.consumers.len() == 1
     }
 
     /// Says whether that was the last consumer.
@@ -109,6 +110,12 @@ impl Account {
         state.consumers.is_empty()
     }
 
+    /// Whether the last read got no answer, which another token or another try may mend.
+    pub fn has_failed(&self) -> bool {
+        self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.access, Access::Failed(_)))
+    }
+
+    /// Gives the number of a read that has not begun yet.
     pub fn want_read(&self) -> u64 {
         let mut state = self.state.lock();
         state.wanted = true;

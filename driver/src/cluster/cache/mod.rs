@@ -82,12 +82,16 @@ impl Cache {
         Arc::new(Self { api, budget, metrics, reads, next_consumer, entries: Mutex::default() })
     }
 
-    /// Starts a read of `object` in the pod's namespace, and keeps it up to date until the result is dropped.
+    /// Keeps `object`, in the pod's namespace, up to date until the result is dropped.
+    ///
+    /// A first publish needs a read that begins now. A volume that is taken back needs only one by this run of the
+    /// driver, which cannot be older than what it holds, so a restart costs a read per account and not per pod.
     pub fn subscribe(
         self: &Arc<Self>,
         pod: &PodIdentity,
         object: &ObjectName,
         credential: &Arc<Credential>,
+        first_publish: bool,
     ) -> Subscription {
         let key = (pod.namespace.clone(), object.clone());
         let mut entries = self.entries.lock();
@@ -99,11 +103,15 @@ impl Cache {
         });
         let account = account.shared.clone();
         let id = self.next_consumer.fetch_add(1, Ordering::Relaxed);
-        let fresh_from = account.join(id, credential.clone());
+        let is_first = account.join(id, credential.clone());
+        let fresh_from = if first_publish || is_first || account.has_failed() { account.want_read() } else { 1 };
         drop(accounts);
         entry.consumers_changed.notify_one();
         let (reading, completed) = (account.reading.subscribe(), account.completed.subscribe());
-        Subscription { entry, account, id, fresh_from: Some(fresh_from), reading, completed, waiting: false }
+        let fresh_from = Some(fresh_from);
+        let mut subscription = Subscription { entry, account, id, fresh_from, reading, completed, waiting: false };
+        subscription.set_waiting(first_publish);
+        subscription
     }
 
     fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
@@ -124,7 +132,7 @@ pub struct Subscription {
     entry: Arc<Entry>,
     account: Arc<Account>,
     id: u64,
-    /// The first read that began after this subscription, until it has ended.
+    /// The number of the first read that is fresh enough, until it has ended.
     fresh_from: Option<u64>,
     reading: watch::Receiver<Option<Reading>>,
     completed: watch::Receiver<u64>,
@@ -136,7 +144,7 @@ impl Subscription {
         &self.entry.key.1
     }
 
-    /// What the volume's account may have now. `None` until a read that began after the subscription has ended.
+    /// What the volume's account may have now. `None` until a read that is fresh enough has ended.
     pub fn reading(&mut self) -> Option<Reading> {
         self.fresh_from.take_if(|first| *self.completed.borrow() >= *first);
         self.fresh_from.map_or_else(|| self.reading.borrow_and_update().clone(), |_| None)
@@ -160,8 +168,7 @@ impl Subscription {
 
     /// Retries what failed for want of a good token.
     pub fn token_renewed(&self) {
-        let failed = self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.access, Access::Failed(_)));
-        if failed {
+        if self.account.has_failed() {
             self.account.want_read();
         }
         self.entry.consumers_changed.notify_one();

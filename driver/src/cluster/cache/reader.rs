@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::account::{Access, Account, Reading};
 use super::{Entry, Hint};
-use crate::backoff::{self, Backoff, POLL, URGENT_POLL};
+use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
 use crate::cluster::api::{Failure, Query, Verb, collection, escape, parse};
 use crate::cluster::wire::Partial;
 use crate::source::Version;
@@ -76,7 +76,7 @@ impl Reader {
             tokio::select! {
                 () = self.account.prompt.notified() => {}
                 _ = self.unwatched.changed() => {}
-                () = sleep_until(due.unwrap_or(ended)), if due.is_some() => break,
+                Some(()) = at(due) => break,
                 _ = self.hints.changed() => {
                     let hint = self.hints.borrow_and_update().clone();
                     if known != Some(hint.version) {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use super::account::Account;
 use super::bodies::WireObject;
 use super::credential::Credential;
 use super::{Entry, Hint};
+use crate::backoff::at;
 use crate::cluster::api::{Failure, collection};
 use crate::cluster::feed::{Feed, Sink};
 use crate::cluster::wire::Partial;
@@ -65,7 +66,7 @@ async fn backer(entry: &Entry) -> Backer {
         let due = entry.accounts.lock().values().filter_map(|account| account.shared.watch_after()).min();
         tokio::select! {
             () = entry.consumers_changed.notified() => {}
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            Some(()) = at(due) => {}
         }
     }
 }
