@@ -1,4 +1,4 @@
-//! The `files` attribute, on the real kubelet, and `check` beside a real publish.
+//! The `files` attribute, on the real kubelet.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -98,77 +98,4 @@ fn what_cannot_be_rendered_is_refused_at_once_and_unseen() {
     assert!(peak_kib() - before < 32 * 1024, "the peak grew from {before} to {} KiB", peak_kib());
     assert_eq!(rig.mounts().len(), 1);
     assert!(!format!("{}{:?}", rig.logs(), pod.events()).contains("MARKER"));
-}
-
-/// Attributes from good and bad pieces. Whatever is required exists, and whatever is optional does too.
-fn random_attributes(rng: &mut fastrand::Rng) -> Vec<(&'static str, String)> {
-    let mut pick = |pieces: &'static str| {
-        let (good, bad) = pieces.split_once("  !  ").unwrap();
-        let choices = if rng.u8(..12) == 0 { bad } else { good };
-        rng.choice(Vec::from_iter(choices.split(';'))).unwrap()
-    };
-    let sources = "content: x;content: '${label:zone}${pod:name|url}';content: '${secret:s/k}';secret: s;\
-                   directory: true  !  content: '${HOME}';content: '${label:rack}';secret: S;contents: x";
-    let mut entry = || {
-        let path = pick("a;b;./c;a/d;e//f;g/h/i  !  ..data;../a;/a;owners/pod.json/x;''");
-        format!("- {{path: {path}, {}, {}}}\n", pick(sources), pick(";;;mode: 0400;gid: 5  !  mode: 420;uid: -1"))
-    };
-    let files = entry() + &entry();
-    let all = [
-        ("files", files),
-        ("Owners", pick("direct;CHAIN;none  !  all").into()),
-        ("topology", pick("zone;[region?, hostname];none  !  rack;none zone").into()),
-        ("secrets", pick("s;s?;- s  !  a/s").into()),
-        ("refresh", pick("live;never;onrestart  !  always").into()),
-        (pick("mode  !  mood"), pick("0644;0o440  !  644").into()),
-        ("uid", pick("0;7  !  root").into()),
-    ];
-    all.into_iter().filter(|_| rng.u8(..3) > 0).chain([("configMaps", String::new())]).collect()
-}
-
-#[test]
-fn check_agrees_with_a_publish() {
-    let (ns, rig) = (Namespace::new("agree"), Rig::start(&[]));
-    ns.put(SECRET, "s", &[("k", "v")]);
-    ns.allow(ACCOUNT, SECRET, &["s"]);
-    let pod = rig.pod(&ns, "web");
-    let mut rng = fastrand::Rng::with_seed(4);
-    let cases = count(80, 2000);
-    let mut accepted = 0;
-    for case in 0..cases {
-        let attributes = random_attributes(&mut rng);
-        let attributes: Vec<_> = attributes.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        let manifest = PodSpec::new("web").volume("v", &attributes).0.to_string();
-        let checked = node::try_run(&[Rig::binary().to_str().unwrap(), "check"], &manifest);
-        let volume = pod.volume(&format!("v{case}"), &attributes);
-        match (checked, rig.try_publish(&volume)) {
-            (Ok(listing), Ok(())) => {
-                assert_listed(&listing, &volume);
-                rig.unpublish(&volume);
-                accepted += 1;
-            }
-            (Err(errors), Err(status)) if status.code() == Code::InvalidArgument => {
-                let causes: Vec<_> =
-                    errors.lines().filter_map(|line| Some(line.split_once("volume \"v\": ")?.1)).collect();
-                assert!(status.message().ends_with(&causes.join("; ")) && !causes.is_empty(), "{errors}\n{status}");
-            }
-            (checked, published) => panic!("{attributes:?}: check gave {checked:?}, and a publish {published:?}"),
-        }
-    }
-    assert!((cases / 5..cases * 4 / 5).contains(&accepted), "{accepted} of {cases} were accepted");
-}
-
-/// The volume has the files that `check` listed, with their modes and owners, and no others.
-fn assert_listed(listing: &str, volume: &Files) {
-    let mut files = Vec::new();
-    for line in listing.lines().skip(1) {
-        let [mode, owner, path, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{line}") };
-        let path = path.replace('*', "k");
-        let metadata = volume.metadata(&path);
-        let actual = format!("{:04o} {}:{}", metadata.mode() & 0o7777, metadata.uid(), metadata.gid());
-        assert_eq!(actual, format!("{mode} {owner}"), "{path} in {listing}");
-        files.extend((metadata.is_file() && !path.starts_with("..")).then_some(path));
-    }
-    files.sort();
-    assert_eq!(Vec::from_iter(volume.tree().into_keys()), files, "{listing}");
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod chain;
+mod check;
 mod contents;
 mod costs;
 mod csi_sanity;
