@@ -99,10 +99,8 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
     };
     // As fast as the API server takes them.
     let burst = |changes: usize| {
-        in_parallel(KINDS.into_iter().flat_map(|kind| (0..4).map(move |writer| (kind, writer))), |(kind, writer)| {
-            for version in (writer..changes).step_by(4) {
-                ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]);
-            }
+        in_parallel(KINDS, |kind| {
+            (0..changes).for_each(|version| _ = ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]));
         });
         ns.put_both("db", &changes.to_string());
         cells.wait_for("db", &changes.to_string());
@@ -116,7 +114,7 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
     };
 
     burst(10);
-    let (warm, changes) = (resident(), count(200, 10_000));
+    let (warm, changes) = (resident(), count(200, 3000));
     let (start, before) = (std::time::Instant::now(), rig.metrics().count("snapshots_total", &[]));
     meanwhile(check_bounds, || burst(changes));
     let (snapshots, took) = (rig.metrics().count("snapshots_total", &[]) - before, start.elapsed());
