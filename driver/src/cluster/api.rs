@@ -21,7 +21,8 @@ use crate::metrics::Metrics;
 
 /// For the whole of a plain request, and for the start of a watch.
 const DEADLINE: Duration = Duration::from_secs(20);
-pub const MAX_BODY: usize = 128 << 20;
+/// Of one object. A list has no bound, or a few huge pods could keep the driver from seeing all the others.
+pub const MAX_OBJECT: usize = 32 << 20;
 
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
@@ -160,7 +161,7 @@ impl Api {
     /// The whole body of a successful response.
     pub async fn fetch(&self, query: &Query, token: &SecretString) -> Result<Vec<u8>, Failure> {
         let body = self.open(query, token).await?;
-        tokio::time::timeout(DEADLINE, collect(body)).await?
+        tokio::time::timeout(DEADLINE, collect(body, query.verb)).await?
     }
 
     /// `fetch` with the driver's own account.
@@ -184,7 +185,7 @@ impl Api {
             return Ok(body);
         }
         // Read to its end, because the server counts streams that a client resets against it.
-        let body = tokio::time::timeout(DEADLINE, collect(body)).await??;
+        let body = tokio::time::timeout(DEADLINE, collect(body, query.verb)).await??;
         // Only the API server's own 404 shows that an object is absent. One from a gateway must not empty a volume.
         let absent = || parse::<wire::Status>(&body).is_ok_and(|status| status.reason == "NotFound");
         Err(match head.status {
@@ -197,10 +198,10 @@ impl Api {
     }
 }
 
-async fn collect(mut body: Body) -> Result<Vec<u8>, Failure> {
+async fn collect(mut body: Body, verb: Verb) -> Result<Vec<u8>, Failure> {
     let mut whole = Vec::new();
     while let Some(chunk) = body.try_next().await? {
-        if whole.len() + chunk.len() > MAX_BODY {
+        if verb != Verb::List && whole.len() + chunk.len() > MAX_OBJECT {
             return Err(unreadable());
         }
         whole.extend_from_slice(&chunk);

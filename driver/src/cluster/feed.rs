@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::api::{Api, Body, Failure, MAX_BODY, Query, Verb, escape, parse, unreadable};
+use super::api::{Api, Body, Failure, MAX_OBJECT, Query, Verb, escape, parse, unreadable};
 use super::wire;
 use crate::backoff::{self, Backoff};
 
@@ -139,7 +139,7 @@ impl Feed {
         while let Some(chunk) = body.try_next().await? {
             for part in chunk.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(part);
-                if part.ends_with(b"\n") || line.len() > MAX_BODY {
+                if part.ends_with(b"\n") || line.len() > MAX_OBJECT {
                     // After an error event or an unreadable one, only a list can tell what was missed.
                     self.apply(&std::mem::take(&mut line), sink).map_err(|_| Failure::Expired)?;
                 }
