@@ -51,7 +51,7 @@ pub enum Failure {
     Forbidden,
     #[error("the API server answers not found (404)")]
     NotFound,
-    /// A watch cannot go on from its version.
+    /// A watch or a list cannot go on from its version.
     #[error("the watch has expired")]
     Expired,
     #[error("{0}")]
@@ -188,11 +188,12 @@ impl Api {
         let body = tokio::time::timeout(DEADLINE, collect(body, query.verb)).await??;
         // Only the API server's own 404 shows that an object is absent. One from a gateway must not empty a volume.
         let absent = || parse::<wire::Status>(&body).is_ok_and(|status| status.reason == "NotFound");
+        let from_version = matches!(query.verb, Verb::List | Verb::Watch);
         Err(match head.status {
             StatusCode::UNAUTHORIZED => Failure::Unauthorized,
             StatusCode::FORBIDDEN => Failure::Forbidden,
             StatusCode::NOT_FOUND if query.resource == Query::DISCOVERY || absent() => Failure::NotFound,
-            StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT if query.verb == Verb::Watch => Failure::Expired,
+            StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT if from_version => Failure::Expired,
             status => Failure::Unavailable(format!("the API server answers {status}")),
         })
     }

@@ -183,7 +183,9 @@ impl World {
             (Some(write), _) if is_get => reply(200, &write.object),
             (None, _) if is_get => reply(404, &json!({"reason": "NotFound"})),
             (_, Some(version)) if parameter("watch=").is_some() => self.watch(key, version),
-            (_, Some(0)) => self.list(&key, self.version.saturating_sub(fastrand::u64(..4)).max(self.compacted)),
+            (_, Some(oldest)) => {
+                self.list(&key, self.version.saturating_sub(fastrand::u64(..4)).max(self.compacted).max(oldest))
+            }
             _ => self.list(&key, self.version),
         }
     }

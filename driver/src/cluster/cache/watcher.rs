@@ -31,7 +31,6 @@ pub async fn run(entry: Arc<Entry>) {
                 entry.consumers_changed.notified().await;
             }
         };
-        let start = Instant::now();
         let result = tokio::select! {
             result = feed.follow(&entry.cache.api, &token, &mut sink) => result,
             () = withdrawn => continue,
@@ -43,10 +42,10 @@ pub async fn run(entry: Arc<Entry>) {
             Err(Failure::Unauthorized) => {
                 credential.record(&token, true);
                 if !best(&entry).is_some_and(|next| next.credential.looks_good()) {
-                    sleep(feed.pause(start, &result)).await;
+                    sleep(feed.pause(&result)).await;
                 }
             }
-            _ => sleep(feed.pause(start, &result)).await,
+            _ => sleep(feed.pause(&result)).await,
         }
     }
 }
