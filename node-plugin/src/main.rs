@@ -4,6 +4,7 @@ mod check;
 mod client;
 mod inspect;
 mod paths;
+mod policy;
 mod probe;
 mod serve;
 

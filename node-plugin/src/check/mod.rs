@@ -14,8 +14,8 @@ use std::process::ExitCode;
 
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limits;
-use downward_csi_driver::request::{LabelPolicy, Policy};
 
+use crate::policy::PolicyArgs;
 use pod::Pod;
 use rbac::Roles;
 use report::Report;
@@ -31,30 +31,18 @@ pub struct Args {
     /// The namespace of objects that name none
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The label keys and prefix/* patterns that the cluster allows besides the standard ones
-    #[arg(long, env = "DOWNWARD_CSI_EXTRA_LABELS", value_delimiter = ',', value_name = "LABELS")]
-    extra_labels: Vec<String>,
-    /// The cluster's limit on the attributes of a volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
-    max_attribute_bytes: u64,
-    /// The cluster's limit on the Secrets and ConfigMaps of a volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
-    max_objects: u64,
-    /// The cluster's limit on the files of a volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
-    max_files: u64,
+    #[command(flatten)]
+    policy: PolicyArgs,
 }
 
 pub fn run(args: Args) -> ExitCode {
-    let labels = match LabelPolicy::new(&args.extra_labels) {
-        Ok(labels) => labels,
+    let policy = match args.policy.policy(Limits::DEFAULT) {
+        Ok(policy) => policy,
         Err(error) => {
-            eprintln!("error: --extra-labels: {error}");
+            eprintln!("error: {error:#}");
             return ExitCode::from(2);
         }
     };
-    let (attribute_bytes, objects, files) = (args.max_attribute_bytes, args.max_objects, args.max_files);
-    let policy = Policy { labels, limits: Limits { attribute_bytes, objects, files, ..Limits::DEFAULT } };
 
     let mut report = Report::default();
     let mut listings = Vec::new();

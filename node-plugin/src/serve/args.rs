@@ -1,14 +1,13 @@
 //! The flags of `serve`.
 
-use anyhow::Context;
 use clap::ValueEnum;
 use downward_csi_driver::limits::Limits;
-use downward_csi_driver::request::{LabelPolicy, Policy};
 use downward_csi_driver::store::{self, SwapMethod};
 use downward_csi_driver::volumes::Config;
 
 use super::logging::{Format, Level};
 use crate::paths::Paths;
+use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,9 +19,6 @@ pub struct Args {
     /// The port of /healthz, /readyz and /metrics; 0 picks a free one
     #[arg(long, env = "DOWNWARD_CSI_HTTP_PORT", default_value_t = 9808)]
     pub http_port: u16,
-    /// Node labels that pods may read besides the topology labels: keys, or patterns such as example.com/*
-    #[arg(long, env = "DOWNWARD_CSI_EXTRA_LABELS", value_delimiter = ',')]
-    extra_labels: Vec<String>,
     /// The SELinux context of every volume, such as system_u:object_r:container_file_t:s0
     #[arg(long, env = "DOWNWARD_CSI_SELINUX_CONTEXT")]
     selinux_context: Option<String>,
@@ -36,24 +32,17 @@ pub struct Args {
     pub log_level: Level,
     #[arg(long, env = "DOWNWARD_CSI_LOG_FORMAT", default_value = "text", ignore_case = true)]
     pub log_format: Format,
-    /// Bytes of attributes per volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
-    max_attribute_bytes: u64,
-    /// Secrets and ConfigMaps per volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
-    max_objects: u64,
-    /// Files per volume
-    #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
-    max_files: u64,
-    /// Bytes per volume
+    #[command(flatten)]
+    policy: PolicyArgs,
+    /// The limit on the bytes of a volume's files
     #[arg(long, env = "DOWNWARD_CSI_MAX_VOLUME_BYTES", default_value_t = Limits::DEFAULT.volume_bytes)]
     max_volume_bytes: u64,
-    /// Bytes of cached objects and of tmpfs not yet freed, per namespace
+    /// The limit on the bytes of cached objects and of tmpfs not yet freed, per namespace
     #[arg(long, env = "DOWNWARD_CSI_MAX_NAMESPACE_BYTES", default_value_t = Limits::DEFAULT.namespace_bytes)]
     max_namespace_bytes: u64,
     /// The same, for the whole node
     #[arg(long, env = "DOWNWARD_CSI_MAX_NODE_BYTES", default_value_t = Limits::DEFAULT.node_bytes)]
-    max_node_bytes: u64,
+    pub max_node_bytes: u64,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -67,19 +56,13 @@ enum Swap {
 }
 
 impl Args {
-    pub fn limits(&self) -> Limits {
-        Limits {
-            attribute_bytes: self.max_attribute_bytes,
-            objects: self.max_objects,
-            files: self.max_files,
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let policy = self.policy.policy(Limits {
             volume_bytes: self.max_volume_bytes,
             namespace_bytes: self.max_namespace_bytes,
             node_bytes: self.max_node_bytes,
-        }
-    }
-
-    pub fn config(&self) -> anyhow::Result<Config> {
-        let labels = LabelPolicy::new(&self.extra_labels).context("--extra-labels")?;
+            ..Limits::DEFAULT
+        })?;
         let selinux_context = self.selinux_context.clone().filter(|context| !context.is_empty());
         anyhow::ensure!(
             !selinux_context.iter().any(|context| context.contains('"')),
@@ -95,6 +78,6 @@ impl Args {
             },
             selinux_context,
         };
-        Ok(Config { node_name: self.node_name.clone(), policy: Policy { limits: self.limits(), labels }, store })
+        Ok(Config { node_name: self.node_name.clone(), policy, store })
     }
 }

@@ -68,7 +68,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     };
     let volumes = Volumes::start(config, endpoint).await?;
     let registered = Arc::new(AtomicBool::new(false));
-    let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.limits().node_bytes));
+    let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.max_node_bytes));
 
     let (csi_socket, listener) = Socket::bind(args.paths.csi_socket())?;
     let stop = CancellationToken::new();
