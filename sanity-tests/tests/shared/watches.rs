@@ -100,3 +100,21 @@ fn without_the_api_server_mounted_volumes_are_served_and_new_ones_wait() {
     assert_eq!(new.values("db"), ["v2"; 6]);
     cells.wait_for("db", "v2");
 }
+
+/// A busy test machine cannot write that fast, so the relay plays back the events of earlier writes.
+#[test]
+fn a_hundred_events_a_second_cost_about_ten_reads_a_second() {
+    let (relay, rig, ns, cells) = watched("replayed", &["db"]);
+    relay.deliver_up_to(0);
+    let versions: Vec<_> = (2..=150).map(|version| ns.put_both("db", &format!("v{version}"))).collect();
+    let reads = || rig.metrics().count("api_requests_total", &[("verb", "get"), ("resource", "secrets")]);
+    let (start, before) = (std::time::Instant::now(), reads());
+    for version in versions {
+        relay.deliver_up_to(version);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    cells.wait_for("db", "v150");
+    let (reads, took) = (reads() - before, start.elapsed());
+    // A slow machine only loosens this bound.
+    assert!(reads >= 1 && reads as f64 <= 12.0 * took.as_secs_f64() + 4.0, "{reads} reads in {took:?}");
+}
