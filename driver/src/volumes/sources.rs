@@ -60,6 +60,7 @@ pub struct Sources {
     waiting: bool,
     deleting: bool,
     due: Due,
+    /// Of the objects, when they were last gathered.
     last_noticed: Option<Instant>,
 }
 
@@ -123,6 +124,10 @@ impl Sources {
 
     /// Waits for the next state of the sources. Dropping this loses no change.
     pub async fn next(&mut self) -> Update {
+        // A `never` volume that is made from its first reads does not come back here, and so opens no watch.
+        if self.last_noticed.is_some() {
+            self.objects.iter().for_each(Subscription::follow);
+        }
         loop {
             if self.due != Due::Now {
                 self.changed().await;

@@ -27,7 +27,6 @@ fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
     let pods: Vec<_> = (0..20).map(|index| start(index, &["onRestart", "live"])).collect();
     let containers: Vec<_> = pods.iter().map(Pod::main).collect();
     eventually_eq("the watches are open", [1, 1], || KINDS.map(|kind| ns.open_watches(kind)));
-    // Only now: a `never` volume that had opened the watch would soon hand it on.
     let never = start(20, &["never"]);
     for path in KINDS.map(|kind| kind.path("db", "key")) {
         let inodes = |volume| -> HashSet<_> { containers.iter().map(|c| inode(&c.dir(volume), &path)).collect() };

@@ -73,6 +73,8 @@ pub struct Account {
 struct State {
     /// The volumes, oldest first.
     consumers: BTreeMap<u64, Arc<Credential>>,
+    /// Those of them that want the object's changes, and so may back its watch.
+    followers: BTreeMap<u64, Arc<Credential>>,
     waiting: usize,
     started: u64,
     wanted: bool,
@@ -85,6 +87,7 @@ impl Account {
     pub fn new(name: &str) -> Self {
         let state = State {
             consumers: BTreeMap::new(),
+            followers: BTreeMap::new(),
             waiting: 0,
             started: 0,
             wanted: false,
@@ -103,10 +106,18 @@ impl Account {
         state.consumers.len() == 1
     }
 
+    /// Says whether that is new.
+    pub fn follow(&self, id: u64) -> bool {
+        let mut state = self.state.lock();
+        let credential = state.consumers.get(&id).cloned();
+        credential.is_some_and(|credential| state.followers.insert(id, credential).is_none())
+    }
+
     /// Says whether that was the last consumer.
     pub fn leave(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         state.consumers.remove(&id);
+        state.followers.remove(&id);
         state.consumers.is_empty()
     }
 
@@ -164,20 +175,19 @@ impl Account {
         self.state.lock().waiting > 0
     }
 
-    /// The newest consumer with a good token, since a rollout removes the oldest first. Failing that, the one whose
-    /// token has gone longest without a try.
     pub fn best_consumer(&self) -> Option<(u64, Arc<Credential>)> {
-        let state = self.state.lock();
-        let newest_first = || state.consumers.iter().rev();
-        let good = newest_first().find(|(_, credential)| credential.looks_good());
-        let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
-        Some((*best.0, best.1.clone()))
+        best(&self.state.lock().consumers)
     }
 
-    /// From when a watch may be tried with this account. `None` until a `get` has shown that it has a Role.
+    pub fn best_follower(&self) -> Option<(u64, Arc<Credential>)> {
+        best(&self.state.lock().followers)
+    }
+
+    /// From when a watch may be tried with this account. `None` until it has a follower, and a `get` has shown that
+    /// it has a Role.
     pub fn watch_after(&self) -> Option<Instant> {
         let state = self.state.lock();
-        state.may_get.then_some(state.watch_after)
+        (state.may_get && !state.followers.is_empty()).then_some(state.watch_after)
     }
 
     /// Whether a watch that consumer `id` opened may stay open. The API server would let it outlive both of these.
@@ -195,4 +205,13 @@ impl Account {
         let mut state = self.state.lock();
         state.watch_after = Instant::now() + state.watch_backoff.next(WATCH_RETRY);
     }
+}
+
+/// The newest with a good token, since a rollout removes the oldest first. Failing that, the one whose token has gone
+/// longest without a try.
+fn best(volumes: &BTreeMap<u64, Arc<Credential>>) -> Option<(u64, Arc<Credential>)> {
+    let newest_first = || volumes.iter().rev();
+    let good = newest_first().find(|(_, credential)| credential.looks_good());
+    let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
+    Some((*best.0, best.1.clone()))
 }

@@ -106,7 +106,6 @@ impl Cache {
         let is_first = account.join(id, credential.clone());
         let fresh_from = if first_publish || is_first || account.has_failed() { account.want_read() } else { 1 };
         drop(accounts);
-        entry.consumers_changed.notify_one();
         let (reading, completed) = (account.reading.subscribe(), account.completed.subscribe());
         let fresh_from = Some(fresh_from);
         let mut subscription = Subscription { entry, account, id, fresh_from, reading, completed, waiting: false };
@@ -148,6 +147,13 @@ impl Subscription {
     pub fn reading(&mut self) -> Option<Reading> {
         self.fresh_from.take_if(|first| *self.completed.borrow() >= *first);
         self.fresh_from.map_or_else(|| self.reading.borrow_and_update().clone(), |_| None)
+    }
+
+    /// Asks for the object to be watched.
+    pub fn follow(&self) {
+        if self.account.follow(self.id) {
+            self.entry.consumers_changed.notify_one();
+        }
     }
 
     /// Waits until `reading` has something new.

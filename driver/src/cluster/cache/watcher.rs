@@ -74,7 +74,7 @@ fn best(entry: &Entry) -> Option<Backer> {
     let accounts = entry.accounts.lock();
     let ready = accounts.values().filter(|account| account.shared.watch_after().is_some_and(|at| at <= Instant::now()));
     let backers = ready.filter_map(|account| {
-        let (id, credential) = account.shared.best_consumer()?;
+        let (id, credential) = account.shared.best_follower()?;
         Some(Backer { account: account.shared.clone(), id, credential })
     });
     backers.max_by_key(|Backer { id, credential, .. }| {
