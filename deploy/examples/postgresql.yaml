@@ -36,6 +36,9 @@ spec:
           value: /data/postgresql
       ports:
         - containerPort: 5432
+      resources:
+        requests:
+          cpu: 250m
       securityContext:
         allowPrivilegeEscalation: false
         capabilities:
