@@ -31,7 +31,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["pods", "crowd", "scale"])]
+    #[arg(default_values = ["crowd", "pods", "scale"])]
     parts: Vec<Part>,
 }
 
