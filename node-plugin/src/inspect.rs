@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::Context;
 use clap::ValueEnum;
-use downward_csi_driver::volumes::{Currency, Report, VolumeReport};
+use downward_csi_driver::request::Refresh;
+use downward_csi_driver::volumes::{Currency, Report, State, VolumeReport};
 
 use crate::paths::Paths;
 use crate::{client, word};
@@ -31,6 +32,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
     if args.stale {
+        // Their containers can match a snapshot that is itself old, and someone is about to retire the old value.
+        let halted = |volume: &&VolumeReport| match volume.state {
+            State::Mounted => volume.blocked.is_some(),
+            State::AwaitingRepublish => volume.refresh != Some(Refresh::Never),
+            State::Waiting => false,
+        };
+        if let count @ 1.. = report.volumes.iter().filter(halted).count() {
+            eprintln!(
+                "warning: {count} of the volumes cannot refresh now, and may be behind: run inspect without --stale"
+            );
+        }
         report
             .volumes
             .retain(|volume| volume.containers.iter().any(|container| container.snapshot != Currency::Current));

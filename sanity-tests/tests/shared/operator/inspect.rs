@@ -64,3 +64,20 @@ fn the_port_serves_three_routes_and_no_redirect() {
         }
     }
 }
+
+#[test]
+fn inspect_stale_warns_of_a_volume_that_may_itself_be_behind() {
+    let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("behind", &["db"]));
+    let warns = || {
+        let output = rig.command().args(["inspect", "--stale"]).output().unwrap();
+        output.status.success().then(|| String::from_utf8_lossy(&output.stderr).contains("may be behind"))
+    };
+    let volume = rig.mount(&ns, "pod", &[("secrets", "db")]);
+    assert_eq!(warns(), Some(false));
+    rig.restart();
+    eventually_eq("it warns until the republish", Some(true), warns);
+    rig.publish(&volume);
+    eventually_eq("the warning ends", Some(false), warns);
+    ns.delete(SECRET, "db");
+    eventually_eq("it warns of a blocked volume", Some(true), warns);
+}
