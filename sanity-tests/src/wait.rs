@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// How long any wait may take: `PATIENCE` seconds, or two minutes, since the tests load the machine.
+/// How long any wait may take: `PATIENCE` seconds, or three minutes, which outlasts kubelet's longest back-off.
 pub fn patience() -> Duration {
-    let seconds = std::env::var("PATIENCE").map_or(120, |text| text.parse().expect("PATIENCE is a number of seconds"));
+    let seconds = std::env::var("PATIENCE").map_or(180, |text| text.parse().expect("PATIENCE is a number of seconds"));
     Duration::from_secs(seconds)
 }
 

@@ -4,8 +4,12 @@ use sanity_tests::*;
 
 /// Has kubelet republish, rather than waiting up to two minutes for that, until the pod's volumes have the value.
 fn wait_after_republish(pod: &Pod, object: &str, value: &str) {
-    pod.republish();
-    pod.targets().wait_for(object, value);
+    // More than once, because kubelet passes over a sync that comes while it backs off from the missing driver.
+    let prompt = || {
+        pod.republish();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+    };
+    meanwhile(prompt, || pod.targets().wait_for(object, value));
 }
 
 fn assert_nothing_left(ns: &Namespace, pods: &[&Pod]) {
