@@ -7,12 +7,16 @@ use parking_lot::Mutex;
 
 use crate::limits::{Exceeded, Limit, Limits};
 
+/// Where counted memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
+    /// In the driver's own process.
     Cache,
+    /// In the kernel, for the volumes' files.
     Tmpfs,
 }
 
+/// The memory that each namespace holds on the node.
 pub struct Budget {
     limits: Limits,
     ledger: Mutex<Ledger>,
@@ -25,6 +29,7 @@ struct Ledger {
 }
 
 impl Budget {
+    /// A budget of which nothing is spent.
     pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self { limits, ledger: Mutex::default() })
     }
@@ -34,6 +39,7 @@ impl Budget {
         Charge { budget: self.clone(), namespace: namespace.to_owned(), holder, bytes: 0 }
     }
 
+    /// The bytes that all namespaces hold there.
     pub fn held(&self, holder: Holder) -> u64 {
         self.ledger.lock().by_holder[holder as usize]
     }

@@ -1,8 +1,17 @@
 //! The library behind `downward-csi`. It knows nothing of gRPC.
+#![warn(missing_docs)]
+
+// The API server in memory is written against the public names, since the model test uses it too.
+#[cfg(test)]
+extern crate self as downward_csi_driver;
 
 mod backoff;
 pub mod budget;
 pub mod cluster;
+#[cfg(test)]
+#[path = "../tests/support/api.rs"]
+#[expect(dead_code, reason = "the model test uses the rest")]
+mod fake_api;
 pub mod limits;
 pub mod metrics;
 pub mod request;

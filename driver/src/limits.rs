@@ -6,15 +6,22 @@ const MIB: u64 = 1 << 20;
 /// The value of each limit. `serve` has a flag for each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
+    /// The bytes of one volume's attributes.
     pub attribute_bytes: u64,
+    /// The Secrets and ConfigMaps of one volume.
     pub objects: u64,
+    /// The files of one volume, and separately its directories.
     pub files: u64,
+    /// The bytes of one volume's files.
     pub volume_bytes: u64,
+    /// The memory that one namespace holds on the node.
     pub namespace_bytes: u64,
+    /// The memory that all namespaces hold on the node.
     pub node_bytes: u64,
 }
 
 impl Limits {
+    /// The defaults of `serve` and of the chart.
     pub const DEFAULT: Self = Self {
         attribute_bytes: 256 * KIB,
         objects: 64,
@@ -38,20 +45,29 @@ impl Limits {
     }
 }
 
+/// Names one of the limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Limit {
+    /// [`Limits::attribute_bytes`].
     AttributeBytes,
+    /// [`Limits::objects`].
     Objects,
+    /// [`Limits::files`].
     Files,
+    /// [`Limits::volume_bytes`].
     VolumeBytes,
+    /// [`Limits::namespace_bytes`].
     NamespaceBytes,
+    /// [`Limits::node_bytes`].
     NodeBytes,
 }
 
 /// A refusal that names the limit. It leaves out the amount, which could tell the size of a Secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exceeded {
+    /// Which limit would be passed.
     pub limit: Limit,
+    /// Its value.
     pub max: u64,
 }
 

@@ -8,11 +8,17 @@ use prometheus_client::metrics::histogram::Histogram;
 /// A clone counts into the same values.
 #[derive(Clone)]
 pub struct Metrics {
+    /// Requests to the API server, by verb, resource and status code.
     pub api_requests: Family<[(&'static str, String); 3], Counter>,
+    /// Secrets and ConfigMaps that volumes follow.
     pub cached_objects: Gauge,
+    /// Open watches of those objects.
     pub watches: Gauge,
+    /// Memory that sharing saves in the current pools.
     pub shared_saved_bytes: Gauge,
+    /// Snapshots installed.
     pub snapshots: Counter,
+    /// Seconds from word of a change to its snapshot.
     pub refresh_duration: Histogram,
 }
 

@@ -24,36 +24,47 @@ const DEADLINE: Duration = Duration::from_secs(20);
 /// Of one object. A list has no bound, or a few huge pods could keep the driver from seeing all the others.
 pub const MAX_OBJECT: usize = 32 << 20;
 
+/// The body of a response, as it arrives.
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
 /// Carries a request, whose URI is a path and query, to the API server. It adds no credential and follows no redirect.
 pub trait Transport: Send + Sync {
+    /// Gives the response as soon as its head has arrived, whatever its status.
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>>;
 }
 
 /// The way to the API server, and the driver's own token for it.
 pub struct Endpoint {
+    /// Carries the requests of every identity.
     pub transport: Arc<dyn Transport>,
+    /// For the Node, its pods, owners and Events.
     pub token: OwnToken,
 }
 
+/// Where the token of the driver's own account comes from.
 pub enum OwnToken {
+    /// One that never changes, as in a kubeconfig.
     Fixed(SecretString),
     /// Read at each use, because kubelet renews it.
     File(PathBuf),
 }
 
+/// Why a request to the API server gave no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
+    /// The token has expired, or its pod or its account is gone.
     #[error("the API server does not accept the token (401)")]
     Unauthorized,
+    /// The token is good, and its account lacks the permission.
     #[error("the API server answers forbidden (403)")]
     Forbidden,
+    /// The API server itself says that the object does not exist.
     #[error("the API server answers not found (404)")]
     NotFound,
     /// A watch or a list cannot go on from its version.
     #[error("the watch has expired")]
     Expired,
+    /// There was no answer, or none that says anything about the object.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -76,6 +87,18 @@ pub enum Verb {
     List,
     Watch,
     Create,
+}
+
+impl Verb {
+    /// As in a Role, and in the label of a metric.
+    fn name(self) -> &'static str {
+        match self {
+            Self::Get => "get",
+            Self::List => "list",
+            Self::Watch => "watch",
+            Self::Create => "create",
+        }
+    }
 }
 
 pub struct Query {
@@ -176,8 +199,7 @@ impl Api {
         let response = answer.map_err(Failure::from).and_then(|sent| Ok(sent?));
         let code = response.as_ref().map_or("error".to_owned(), |response| response.status().as_str().to_owned());
         tracing::debug!(verb = ?query.verb, uri = query.uri, code, "API request");
-        let verb = format!("{:?}", query.verb).to_lowercase();
-        let labels = [("verb", verb), ("resource", query.resource.to_owned()), ("code", code)];
+        let labels = [("verb", query.verb.name().to_owned()), ("resource", query.resource.to_owned()), ("code", code)];
         self.metrics.api_requests.get_or_create(&labels).inc();
 
         let (head, body) = response?.into_parts();

@@ -6,10 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
 use super::api::{Api, Failure, Query, Verb, collection};
 use crate::DRIVER_NAME;
+use crate::backoff::RateLimit;
 use crate::request::PodIdentity;
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -26,17 +27,16 @@ pub struct Event {
 pub struct Events {
     api: Arc<Api>,
     node: String,
-    /// When the Events so far would all have gone out, at one for each `INTERVAL`.
-    drained: Mutex<Instant>,
+    limit: Mutex<RateLimit>,
 }
 
 impl Events {
     pub fn new(api: Arc<Api>, node: &str) -> Self {
-        Self { api, node: node.to_owned(), drained: Mutex::new(Instant::now()) }
+        Self { api, node: node.to_owned(), limit: Mutex::new(RateLimit::new(INTERVAL, BURST)) }
     }
 
     pub async fn post(&self, pod: &PodIdentity, event: &Event) -> Result<(), Failure> {
-        sleep_until(self.next_turn()).await;
+        sleep(self.book_turn()).await;
         let now = Timestamp::now();
         let time = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let prefix = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
@@ -57,9 +57,10 @@ impl Events {
         self.api.fetch_own(&Query { body: body.to_string().into(), ..query }).await.map(drop)
     }
 
-    fn next_turn(&self) -> Instant {
-        let (mut drained, now) = (self.drained.lock(), Instant::now());
-        *drained = now.max(*drained) + INTERVAL;
-        now + drained.duration_since(now).saturating_sub(INTERVAL * BURST)
+    fn book_turn(&self) -> Duration {
+        let mut limit = self.limit.lock();
+        let delay = limit.delay();
+        limit.spend();
+        delay
     }
 }

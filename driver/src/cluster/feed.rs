@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{Api, Body, Failure, MAX_OBJECT, Query, Verb, escape, parse, unreadable};
 use super::wire;
@@ -37,14 +37,37 @@ pub trait Sink: Send {
 pub struct Feed {
     resource: &'static str,
     uri: String,
-    /// Where the next watch starts. Without it, a list comes first.
-    version: Option<String>,
-    /// Where the last watch expired. A list that is no older can come from the API server's cache, which matters when
-    /// its restart makes every node list at once.
-    expired_at: Option<String>,
-    /// When the last `follow` had its watch open, if it did.
-    opened: Option<Instant>,
+    position: Position,
     backoff: Backoff,
+}
+
+/// How much of the collection the sink has seen, which decides the feed's next request.
+enum Position {
+    /// Nothing that can be built on. Next is a list of the newest state, which the API server may take from etcd.
+    Unknown,
+    /// Everything up to this version, but no watch can go on from there. Next is a list that is no older. That can
+    /// come from the API server's cache, which matters when its restart makes every node list at once.
+    Behind(String),
+    /// Everything up to this version. Next is a watch from there.
+    At(String),
+}
+
+/// How one call of `Feed::follow` ended.
+#[derive(Debug)]
+pub struct Round {
+    pub result: Result<(), Failure>,
+    /// How long the watch was open. It is zero if none was.
+    watched: Duration,
+}
+
+impl Round {
+    pub fn failed(failure: Failure) -> Self {
+        Self { result: Err(failure), watched: Duration::ZERO }
+    }
+
+    fn was_healthy(&self) -> bool {
+        self.watched > HEALTHY
+    }
 }
 
 #[derive(Deserialize)]
@@ -58,7 +81,7 @@ impl Feed {
     /// The objects at `path` whose `field` is `value`.
     pub fn new(resource: &'static str, path: &str, field: &str, value: &str) -> Self {
         let uri = format!("{path}?fieldSelector={field}%3D{}", escape(value));
-        Self { resource, uri, version: None, expired_at: None, opened: None, backoff: Backoff::default() }
+        Self { resource, uri, position: Position::Unknown, backoff: Backoff::default() }
     }
 
     /// Follows the collection with the driver's own account, for ever. `relist` starts it afresh.
@@ -66,86 +89,89 @@ impl Feed {
         let mut failing = false;
         loop {
             // A fresh list is given time, or a stream of new pods would never let one finish.
-            let listing = self.version.is_none();
+            let listing = !matches!(self.position, Position::At(_));
             let asked = async {
                 sleep(if listing { HEALTHY } else { Duration::ZERO }).await;
                 relist.notified().await;
             };
-            let round = async {
-                let result = match api.own_token().await {
+            let follow = async {
+                let round = match api.own_token().await {
                     Ok(token) => self.follow(api, &token, &mut sink).await,
-                    Err(failure) => {
-                        self.opened = None;
-                        Err(failure)
-                    }
+                    Err(failure) => Round::failed(failure),
                 };
-                failing &= !self.was_healthy();
-                if let Some(failure) = result.as_ref().err().filter(|failure| **failure != Failure::Expired) {
+                failing &= !round.was_healthy();
+                if let Some(failure) = round.result.as_ref().err().filter(|failure| **failure != Failure::Expired) {
                     sink.failed(failure);
                     if !std::mem::replace(&mut failing, true) {
                         tracing::warn!(resource = self.resource, %failure, "cannot watch; trying again");
                     }
                 }
-                sleep(self.pause(&result)).await;
+                sleep(self.pause(&round)).await;
             };
             tokio::select! {
-                () = round => {}
-                () = asked => (self.version, self.expired_at) = (None, None),
+                () = follow => {}
+                () = asked => self.position = Position::Unknown,
             }
         }
     }
 
-    /// How long to wait after `follow` has ended with `result`.
-    pub fn pause(&mut self, result: &Result<(), Failure>) -> Duration {
-        if self.was_healthy() {
+    /// How long to wait after `round`, before the next.
+    pub fn pause(&mut self, round: &Round) -> Duration {
+        if round.was_healthy() {
             self.backoff = Backoff::default();
         }
-        if self.was_healthy() && result.is_ok() { Duration::ZERO } else { self.backoff.next(backoff::OUTAGE) }
-    }
-
-    fn was_healthy(&self) -> bool {
-        self.opened.is_some_and(|opened| opened.elapsed() > HEALTHY)
+        if round.was_healthy() && round.result.is_ok() { Duration::ZERO } else { self.backoff.next(backoff::OUTAGE) }
     }
 
     /// Lists if need be, and watches until the watch ends. Dropping this loses nothing.
-    pub async fn follow<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Result<(), Failure> {
-        self.opened = None;
-        let version = match self.version.clone() {
-            Some(version) => version,
-            None => self.list(api, token, sink).await?,
+    pub async fn follow<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Round {
+        let version = match &self.position {
+            Position::At(version) => Ok(version.clone()),
+            Position::Unknown | Position::Behind(_) => self.list(api, token, sink).await,
         };
+        let round = match version {
+            Ok(version) => self.watch(api, token, sink, &version).await,
+            Err(failure) => Round::failed(failure),
+        };
+        if round.result == Err(Failure::Expired) {
+            self.position = match std::mem::replace(&mut self.position, Position::Unknown) {
+                Position::At(version) => Position::Behind(version),
+                // The server may never reach that version, as after a restore of etcd.
+                Position::Behind(_) | Position::Unknown => Position::Unknown,
+            };
+        }
+        round
+    }
+
+    async fn list<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Result<String, Failure> {
+        let uri = match &self.position {
+            _ if S::LIST_MAY_BE_STALE => format!("{}&resourceVersion=0", self.uri),
+            Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
+            Position::Unknown | Position::At(_) => self.uri.clone(),
+        };
+        let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::LIST_METADATA_ONLY);
+        let list: wire::List<S::Listed> = parse(&api.fetch(&query, token).await?)?;
+        sink.listed(list.items.unwrap_or_default());
+        self.position = Position::At(list.metadata.resource_version.clone());
+        Ok(list.metadata.resource_version)
+    }
+
+    async fn watch<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S, from: &str) -> Round {
         let seconds = fastrand::u64(WATCH_SECONDS);
         let uri = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
             self.uri,
-            escape(&version)
+            escape(from)
         );
         let query = Query::new(Verb::Watch, self.resource, uri).metadata_only(S::WATCH_METADATA_ONLY);
-        let result = match api.open(&query, token).await {
-            Ok(body) => {
-                sink.opened();
-                let deadline = *self.opened.insert(Instant::now()) + Duration::from_secs(seconds + 30);
-                timeout_at(deadline, self.read(body, sink)).await.unwrap_or(Err(Failure::Expired))
-            }
-            Err(failure) => Err(failure),
+        let body = match api.open(&query, token).await {
+            Ok(body) => body,
+            Err(failure) => return Round::failed(failure),
         };
-        if result == Err(Failure::Expired) {
-            self.expired_at = self.version.take();
-        }
-        result
-    }
-
-    async fn list<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Result<String, Failure> {
-        let oldest = if S::LIST_MAY_BE_STALE { Some("0") } else { self.expired_at.as_deref() };
-        let oldest = oldest.map(|version| format!("&resourceVersion={}", escape(version)));
-        let uri = format!("{}{}", self.uri, oldest.unwrap_or_default());
-        let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::LIST_METADATA_ONLY);
-        let answer = api.fetch(&query, token).await;
-        // The server may never reach that version, as after a restore of etcd.
-        self.expired_at.take_if(|_| matches!(answer, Err(Failure::Expired)));
-        let list: wire::List<S::Listed> = parse(&answer?)?;
-        sink.listed(list.items.unwrap_or_default());
-        Ok(self.version.insert(list.metadata.resource_version).clone())
+        sink.opened();
+        let opened = Instant::now();
+        let result = timeout(Duration::from_secs(seconds + 30), self.read(body, sink)).await;
+        Round { result: result.unwrap_or(Err(Failure::Expired)), watched: opened.elapsed() }
     }
 
     async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S) -> Result<(), Failure> {
@@ -172,7 +198,7 @@ impl Feed {
             "BOOKMARK" => {}
             _ => return Err(unreadable()),
         }
-        self.version = Some(parse::<wire::Partial>(object)?.metadata.resource_version);
+        self.position = Position::At(parse::<wire::Partial>(object)?.metadata.resource_version);
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ mod wire;
 use std::sync::Arc;
 
 pub use self::api::{Body, Endpoint, Failure, OwnToken, Transport};
-pub(crate) use self::cache::{Access, Credential, Subscription};
+pub(crate) use self::cache::{Answer, Identity, Subscription};
 pub use self::connect::ConfigError;
 pub(crate) use self::events::Event;
 pub(crate) use self::node::NodeState;

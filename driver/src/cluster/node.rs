@@ -27,6 +27,7 @@ impl NodeMirror {
         Self { state, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 
+    /// Tells of every change. A volume's dependencies decide which of them matter to it.
     pub fn watch(&self) -> watch::Receiver<NodeState> {
         self.state.clone()
     }
@@ -43,11 +44,7 @@ impl NodeSink {
             metadata.labels.retain(|key, _| self.labels.allows(key));
             Arc::new(Node { version: metadata.version(), name: metadata.name, labels: metadata.labels })
         });
-        // Each status update changes the version. That wakes no volume.
-        self.state.send_if_modified(|state| match (std::mem::replace(state, next), &*state) {
-            (Ok(old), Ok(new)) => old.labels != new.labels || old.version.uid != new.version.uid,
-            (old, new) => old != *new,
-        });
+        drop(self.state.send_replace(next));
     }
 }
 

@@ -3,6 +3,8 @@
 //! A pod's author writes most of this input, so nothing leaves here unvalidated.
 
 mod attributes;
+mod dependency;
+mod entry;
 mod files;
 mod labels;
 pub(crate) mod layout;
@@ -17,12 +19,13 @@ mod tests;
 mod values;
 pub mod yaml;
 
+pub use entry::{Access, Entry, Labels, Origin, OwnersFile, Source};
 pub use labels::{BadLabelPattern, LabelPolicy};
 pub use names::{is_dns_label, is_subdomain};
 pub use publish::{Call, KUBELET_PREFIX, NO_SECRET_REF, PodIdentity, Publish, Token};
 pub use refusal::Refusal;
 pub(crate) use refusal::quote;
-pub use spec::{Access, Entry, Labels, Origin, OwnersFile, Refresh, Source, Spec};
+pub use spec::{Refresh, Spec};
 pub use target::Target;
 pub use template::{Encoding, Field, Part, Reference, Subject, Template, Whose};
 

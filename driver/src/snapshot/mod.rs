@@ -18,7 +18,9 @@ use crate::limits::Exceeded;
 use crate::request::Refresh;
 use crate::source::{self, Content, Digest, Digester, Object, ObjectName};
 
+/// The directory of a snapshot that is the driver's own.
 pub const META_DIRECTORY: &str = "..meta";
+/// Where a snapshot has its [`Meta`].
 pub const META_PATH: &str = "..meta/snapshot.json";
 /// The `format` of [`Meta`].
 pub const FORMAT: u32 = 1;
@@ -26,27 +28,37 @@ pub const FORMAT: u32 = 1;
 /// One version of everything that a volume reads.
 #[derive(Clone, Copy)]
 pub struct Sources<'a> {
+    /// The pod that has the volume.
     pub pod: &'a source::Pod,
+    /// The pod's Node, if the volume needs it.
     pub node: Option<&'a source::Node>,
+    /// The pod's controllers, if the volume needs them.
     pub chain: Option<&'a source::Chain>,
     /// Those that exist. The caller deals with those that the pod may not read.
     pub objects: &'a BTreeMap<ObjectName, Arc<Object>>,
     /// The `runAsUser` that the containers mounting the volume have in common.
     pub run_as_user: Option<u32>,
+    /// The pod's `fsGroup`.
     pub fs_group: Option<u32>,
 }
 
+/// One file of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
+    /// Its bytes.
     pub content: Content,
+    /// Its permission bits.
     pub mode: u32,
+    /// Its user.
     pub uid: u32,
+    /// Its group.
     pub gid: u32,
 }
 
 /// The files of a snapshot by relative path, without `..meta`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tree {
+    /// Every file.
     pub files: BTreeMap<String, File>,
     /// Every directory but the root, so that a parent sorts before what it holds.
     pub directories: BTreeSet<String>,
@@ -68,12 +80,17 @@ impl Tree {
     }
 }
 
+/// One API object that a snapshot was made from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceVersion {
+    /// `Pod`, `Node`, `Secret` or `ConfigMap`.
     pub kind: String,
+    /// The object's name.
     pub name: String,
+    /// Tells the object from an earlier one of that name.
     pub uid: String,
+    /// The version that was rendered.
     pub resource_version: String,
 }
 
@@ -81,21 +98,27 @@ pub struct SourceVersion {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Meta {
+    /// The [`FORMAT`] that the snapshot was written in.
     pub format: u32,
+    /// The volume's mode.
     pub refresh: Refresh,
+    /// When the files were rendered, to the millisecond.
     pub taken_at: Timestamp,
+    /// The Pod and the Node if any bytes come from them, then each object that exists.
     pub sources: Vec<SourceVersion>,
 }
 
 /// All the files of one volume, made from one version of each source.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
+    /// The files that the volume asked for.
     pub tree: Tree,
+    /// Where they came from.
     pub meta: Meta,
 }
 
 impl Snapshot {
-    /// It holds nothing secret, so any user may read it, whatever the volume's mode.
+    /// The file at [`META_PATH`]. It holds nothing secret, so any user may read it, whatever the volume's mode.
     pub fn meta_file(&self) -> File {
         File { content: json(&self.meta), mode: 0o644, uid: 0, gid: 0 }
     }
@@ -104,14 +127,19 @@ impl Snapshot {
 /// Why these sources make no snapshot. The text goes into Events, so it holds no value and no version.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
+    /// Something that is required does not exist.
     #[error("{0}")]
     Missing(String),
+    /// The driver may not read an owner that a reference needs.
     #[error("{0}")]
     Forbidden(String),
+    /// The objects differ in the `matchAnnotation`.
     #[error("{0}")]
     Unmatched(String),
+    /// A key collides with a path, or a value does not fit its encoding.
     #[error("{0}")]
     Invalid(String),
+    /// The snapshot is over a limit per volume.
     #[error(transparent)]
     Limit(#[from] Exceeded),
 }

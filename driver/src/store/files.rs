@@ -61,7 +61,9 @@ pub fn read_tree(root: &Path) -> io::Result<Tree> {
 /// What one volume holds, whether or not it shares that with others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
+    /// The pages of its files.
     pub bytes: u64,
+    /// Its files, directories and links.
     pub inodes: u64,
 }
 

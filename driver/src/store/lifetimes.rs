@@ -15,7 +15,7 @@ use tokio::net::unix::pipe;
 use super::{During, Result};
 use crate::budget::{Budget, Charge, Holder};
 
-pub type Account = Arc<Mutex<Charge>>;
+pub type Meter = Arc<Mutex<Charge>>;
 
 pub struct Lifetimes {
     budget: Arc<Budget>,
@@ -26,7 +26,7 @@ pub struct Lifetimes {
 
 #[derive(Default)]
 struct Held {
-    accounts: HashMap<u64, Account>,
+    meters: HashMap<u64, Meter>,
     devices: HashMap<WatchDescriptor, u64>,
 }
 
@@ -37,28 +37,28 @@ impl Lifetimes {
         Ok(Self { budget, inotify, held: Mutex::default() })
     }
 
-    /// The one account of the tmpfs that holds `directory`, which must never be deleted.
-    pub fn account(&self, directory: &Path, namespace: &str) -> Result<Account> {
+    /// The one meter of the tmpfs that holds `directory`, which must never be deleted.
+    pub fn meter(&self, directory: &Path, namespace: &str) -> Result<Meter> {
         let device = fs::metadata(directory).during("examine a tmpfs")?.dev();
         let mut held = self.held.lock();
         // The kernel hands out the device number of a freed tmpfs again.
         self.forget_freed(&mut held);
-        if let Some(account) = held.accounts.get(&device) {
-            return Ok(account.clone());
+        if let Some(meter) = held.meters.get(&device) {
+            return Ok(meter.clone());
         }
         let mut charge = self.budget.charge(namespace, Holder::Tmpfs);
         charge.set(used_bytes(directory).during("measure a tmpfs")?);
         let watch = (self.inotify.add_watch(directory, AddWatchFlags::IN_DELETE_SELF))
             .during("watch a tmpfs (raise the sysctl fs.inotify.max_user_watches)")?;
         held.devices.insert(watch, device);
-        Ok(held.accounts.entry(device).or_insert(Arc::new(Mutex::new(charge))).clone())
+        Ok(held.meters.entry(device).or_insert(Arc::new(Mutex::new(charge))).clone())
     }
 
     fn forget_freed(&self, held: &mut Held) {
         while let Ok(events) = self.inotify.read_events() {
             for event in events {
                 if let Some(device) = held.devices.remove(&event.wd) {
-                    held.accounts.remove(&device);
+                    held.meters.remove(&device);
                 }
             }
         }

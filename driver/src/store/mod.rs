@@ -27,15 +27,23 @@ use crate::metrics::Metrics;
 use crate::request::Target;
 use crate::snapshot::Meta;
 
+/// Why the store could not do its work.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The files do not fit in the budget.
     #[error(transparent)]
     Limit(#[from] Exceeded),
     /// The node is not laid out as the driver needs.
     #[error("{0}")]
     Layout(String),
+    /// A system call has failed.
     #[error("cannot {action}: {cause}")]
-    Io { action: &'static str, cause: io::Error },
+    Io {
+        /// What the driver was doing, as words that follow "cannot".
+        action: &'static str,
+        /// The kernel's answer.
+        cause: io::Error,
+    },
 }
 
 type Result<T> = std::result::Result<T, Error>;
@@ -51,16 +59,20 @@ impl<T, E: Into<io::Error>> During<T> for std::result::Result<T, E> {
     }
 }
 
+/// Where and how volumes are mounted.
 #[derive(Clone, Debug)]
 pub struct Config {
+    /// Kubelet's `--root-dir`, below which every target lies.
     pub kubelet_dir: PathBuf,
     /// The driver mounts its pools below this, where no other mount namespace sees them.
     pub work_dir: PathBuf,
     /// `None` takes the fastest that the kernel has.
     pub swap: Option<SwapMethod>,
+    /// The `context=` option of every tmpfs.
     pub selinux_context: Option<String>,
 }
 
+/// What the volumes of one node share: the work directory, the pools and the way to swap.
 pub struct Store {
     kubelet_dir: PathBuf,
     workspace: Workspace,
@@ -70,6 +82,7 @@ pub struct Store {
 
 /// A volume that an earlier run of the driver mounted.
 pub struct Inherited {
+    /// Where it is mounted.
     pub target: Target,
     /// `None` if the volume is damaged.
     pub meta: Option<Meta>,
@@ -101,6 +114,7 @@ impl Store {
         Ok((Arc::new(store), inherited.collect()))
     }
 
+    /// The method that was asked for, or found to be the fastest.
     pub fn swap_method(&self) -> SwapMethod {
         self.swap
     }

@@ -17,6 +17,7 @@ use super::{During, Result, mounts};
 pub const PATIENCE: Duration = Duration::from_secs(1);
 pub const BUSY_RETRY: Duration = Duration::from_millis(2);
 
+/// How a new snapshot gets beneath the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SwapMethod {
     /// `MOVE_MOUNT_BENEATH`, from Linux 6.5.

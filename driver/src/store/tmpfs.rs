@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::lifetimes::{Account, Lifetimes};
+use super::lifetimes::{Lifetimes, Meter};
 use super::{Config, During, Result, mounts};
 use crate::budget::Budget;
 
@@ -70,8 +70,8 @@ impl Workspace {
     /// A new, empty tmpfs that counts against `namespace` until the kernel frees it.
     pub fn tmpfs(&self, namespace: &str) -> Result<Tmpfs> {
         let mount = self.mount_tmpfs().during("mount a tmpfs")?;
-        let account = self.lifetimes.account(mount.path(), namespace)?;
-        Ok(Tmpfs { mount, account })
+        let meter = self.lifetimes.meter(mount.path(), namespace)?;
+        Ok(Tmpfs { mount, meter })
     }
 
     /// Write access to the tmpfs that an earlier run mounted at `target`.
@@ -79,8 +79,8 @@ impl Workspace {
         let mount = self.mount(|path| mounts::bind(target, path)).during("bind the volume")?;
         let path = mount.path();
         mounts::make_private(path).and_then(|()| mounts::make_writable(path)).during("make the volume writable")?;
-        let account = self.lifetimes.account(path, namespace)?;
-        Ok(Tmpfs { mount, account })
+        let meter = self.lifetimes.meter(path, namespace)?;
+        Ok(Tmpfs { mount, meter })
     }
 
     /// A target that is bound from this view is read-only from its first instant. A later remount would not propagate.
@@ -127,7 +127,7 @@ fn release(path: &Path) -> std::io::Result<()> {
 /// A tmpfs that the driver can write to. It outlives this handle for as long as a target or a container uses it.
 pub struct Tmpfs {
     mount: Private,
-    account: Account,
+    meter: Meter,
 }
 
 impl Tmpfs {
@@ -137,13 +137,13 @@ impl Tmpfs {
 
     /// Charges for bytes that are about to be written.
     pub fn reserve(&self, bytes: u64) -> Result<()> {
-        Ok(self.account.lock().grow(bytes)?)
+        Ok(self.meter.lock().grow(bytes)?)
     }
 
     /// Corrects the charge after a deletion or a failed write.
     pub fn recount(&self) {
         if let Ok(bytes) = super::lifetimes::used_bytes(self.path()) {
-            self.account.lock().set(bytes);
+            self.meter.lock().set(bytes);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
 use crate::source::Digest;
 
-/// Dropping this leaves the target mounted, and blocks.
+/// The files at one target. Dropping this leaves the target mounted, and can block while a pool is unmounted.
 pub struct Volume {
     store: Arc<Store>,
     target: Target,
@@ -36,8 +36,10 @@ enum State {
     },
 }
 
+/// What an install has done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
+    /// The snapshot is now the volume's newest.
     Installed,
     /// The volume has these files already.
     Unchanged,
@@ -46,6 +48,7 @@ pub enum Outcome {
 }
 
 impl Volume {
+    /// Touches nothing yet. The first `install` or `tend` takes over whatever is mounted at `target`.
     pub fn new(store: Arc<Store>, target: Target, namespace: String, refresh: Refresh) -> Self {
         let layout = match refresh {
             Refresh::Live => Layout::Live(None),
@@ -54,6 +57,7 @@ impl Volume {
         Self { store, target, namespace, layout, state: State::Unexamined }
     }
 
+    /// Whether the last `install` or `tend` found the target mounted, or mounted it.
     pub fn is_mounted(&self) -> bool {
         matches!(self.state, State::Damaged | State::Whole { .. })
     }
@@ -115,7 +119,7 @@ impl Volume {
                 target.path().join(DATA)
             }
             Layout::Replaced(_) => {
-                store.workspace.lifetimes.account(target.path(), namespace)?;
+                store.workspace.lifetimes.meter(target.path(), namespace)?;
                 target.path().to_owned()
             }
         };

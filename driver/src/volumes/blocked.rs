@@ -2,49 +2,92 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Error;
+use super::error::Error;
 use crate::cluster::Failure;
 use crate::request::PodIdentity;
 use crate::snapshot::Problem;
-use crate::source::{Kind, ObjectName};
+use crate::source::{Chain, Kind, ObjectName};
 use crate::store;
 
+/// The kind of thing that blocks a volume, as `inspect` and the metrics name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
+    /// A required object, key, label or owner does not exist.
     Missing,
+    /// The pod may not read an object, or the driver an owner.
     Forbidden,
+    /// The objects differ in the volume's `matchAnnotation`.
     Unmatched,
+    /// A request to the API server has failed.
     Api,
+    /// The snapshot would pass a limit.
     Limit,
+    /// The attributes do not fit the pod or the data.
     Invalid,
+    /// A system call has failed.
     Mount,
 }
 
 impl Reason {
+    /// Every reason, so that a metric can show a zero for each.
     pub const ALL: [Self; 7] =
         [Self::Missing, Self::Forbidden, Self::Unmatched, Self::Api, Self::Limit, Self::Invalid, Self::Mount];
 }
 
+/// What blocks a volume, in enough detail to decide when it tries again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Missing,
+    /// Something is missing while the chain of owners is broken, so the top of the chain may be what is missing.
+    TopMissing,
+    TopForbidden,
+    Unmatched,
+    Invalid,
+    ObjectForbidden,
+    ObjectUnread,
+    /// The object does not fit in the cache.
+    ObjectTooLarge,
+    PodUnread,
+    NodeUnread,
+    OwnersUnread,
+    Limit,
+    Mount,
+}
+
+impl Cause {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::Missing | Self::TopMissing => Reason::Missing,
+            Self::TopForbidden | Self::ObjectForbidden => Reason::Forbidden,
+            Self::Unmatched => Reason::Unmatched,
+            Self::Invalid => Reason::Invalid,
+            Self::ObjectUnread | Self::PodUnread | Self::NodeUnread | Self::OwnersUnread => Reason::Api,
+            Self::ObjectTooLarge | Self::Limit => Reason::Limit,
+            Self::Mount => Reason::Mount,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blocked {
-    pub reason: Reason,
+    pub cause: Cause,
     pub message: String,
 }
 
 impl Blocked {
-    pub fn new(reason: Reason, message: impl ToString) -> Self {
-        Self { reason, message: message.to_string() }
+    pub fn new(cause: Cause, message: impl ToString) -> Self {
+        Self { cause, message: message.to_string() }
     }
 
-    pub fn unread(what: impl std::fmt::Display, failure: &Failure) -> Self {
+    pub fn unread(cause: Cause, what: impl std::fmt::Display, failure: &Failure) -> Self {
         let fix = match failure {
             Failure::Unauthorized => "the driver tries again, also when kubelet renews the token",
             Failure::Forbidden => "restore the ClusterRole that the chart gives the driver",
             Failure::NotFound => "check the driver's --node-name",
             Failure::Expired | Failure::Unavailable(_) => "the driver keeps trying",
         };
-        Self::new(Reason::Api, format!("cannot read {what}: {failure}; {fix}"))
+        Self::new(cause, format!("cannot read {what}: {failure}; {fix}"))
     }
 
     /// `objects` is not empty.
@@ -65,39 +108,37 @@ impl Blocked {
             objects.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
             commands.collect::<Vec<_>>().join(" && ")
         );
-        Self::new(Reason::Forbidden, message)
+        Self::new(Cause::ObjectForbidden, message)
     }
 
-    /// The answer to a first publish, if this is not worth its wait.
-    pub fn refusal(&self) -> Option<Error> {
-        let error = match self.reason {
-            Reason::Missing | Reason::Forbidden | Reason::Unmatched | Reason::Api => return None,
-            Reason::Limit => Error::Limit,
-            Reason::Invalid => Error::Precondition,
-            Reason::Mount => Error::Internal,
+    pub fn unrendered(problem: Problem, chain: Option<&Chain>) -> Self {
+        let cause = match problem {
+            Problem::Missing(_) if chain.is_some_and(|chain| chain.broken.is_some()) => Cause::TopMissing,
+            Problem::Missing(_) => Cause::Missing,
+            Problem::Forbidden(_) => Cause::TopForbidden,
+            Problem::Unmatched(_) => Cause::Unmatched,
+            Problem::Invalid(_) => Cause::Invalid,
+            Problem::Limit(_) => Cause::Limit,
         };
-        Some(error(self.message.clone()))
+        Self::new(cause, problem)
     }
-}
 
-impl From<Problem> for Blocked {
-    fn from(problem: Problem) -> Self {
-        let reason = match problem {
-            Problem::Missing(_) => Reason::Missing,
-            Problem::Forbidden(_) => Reason::Forbidden,
-            Problem::Unmatched(_) => Reason::Unmatched,
-            Problem::Invalid(_) => Reason::Invalid,
-            Problem::Limit(_) => Reason::Limit,
-        };
-        Self::new(reason, problem)
+    /// The answer to a first publish that this ends.
+    pub fn refusal(self) -> Error {
+        match self.cause.reason() {
+            Reason::Missing | Reason::Forbidden | Reason::Unmatched | Reason::Api => Error::Unavailable(self.message),
+            Reason::Limit => Error::Limit(self.message),
+            Reason::Invalid => Error::Precondition(self.message),
+            Reason::Mount => Error::Internal(self.message),
+        }
     }
 }
 
 impl From<store::Error> for Blocked {
     fn from(error: store::Error) -> Self {
         match error {
-            store::Error::Limit(_) => Self::new(Reason::Limit, error),
-            store::Error::Layout(_) | store::Error::Io { .. } => Self::new(Reason::Mount, error),
+            store::Error::Limit(_) => Self::new(Cause::Limit, error),
+            store::Error::Layout(_) | store::Error::Io { .. } => Self::new(Cause::Mount, error),
         }
     }
 }

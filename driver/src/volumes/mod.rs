@@ -1,12 +1,21 @@
 //! Publishes, refreshes and recovers volumes. All three are one path: gather the sources, render, install.
 //!
-//! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other.
+//! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other. Start with
+//! `phase.rs`, which has a worker's phases and the rule for when it tries again.
 
 mod blocked;
-mod job;
+mod calls;
+mod context;
+mod error;
+mod inputs;
+mod notifier;
+mod output;
+mod phase;
+mod registry;
 mod report;
-mod reporter;
-mod sources;
+mod storage;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::collections::HashMap;
@@ -14,112 +23,82 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::blocked::Reason;
+use self::calls::{Message, Reply, Request};
+use self::context::{Context, blocking};
+pub use self::error::Error;
+use self::registry::Registry;
 use self::report::Status;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
-use self::worker::{Message, Request, Worker};
+use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint};
 use crate::metrics::Metrics;
-use crate::request::{Call, PodIdentity, Policy, Publish, Refusal, Target};
-use crate::snapshot::Meta;
-use crate::store::{self, Store, Usage};
+use crate::request::{Call, PodIdentity, Policy, Publish, Target};
+use crate::store::{self, Inherited, Store, Usage};
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    /// The request is wrong, and no retry will help.
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    /// The request does not fit the pod, the node or the data as they are.
-    #[error("{0}")]
-    Precondition(String),
-    #[error("{0}")]
-    Limit(String),
-    /// The volume cannot be made yet.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("no volume of this driver is mounted at that path")]
-    NotFound,
-    #[error("{0}")]
-    Internal(String),
-}
-
-impl From<store::Error> for Error {
-    fn from(error: store::Error) -> Self {
-        match error {
-            store::Error::Limit(_) => Self::Limit(error.to_string()),
-            store::Error::Layout(message) => Self::Precondition(message),
-            store::Error::Io { .. } => Self::Internal(error.to_string()),
-        }
-    }
-}
-
-impl Error {
-    fn stopping() -> Self {
-        Self::Unavailable("the driver is stopping; kubelet will try again".to_owned())
-    }
-}
-
+/// What the administrator has chosen for one node's driver.
 pub struct Config {
+    /// The name of the Node that the driver runs on.
     pub node_name: String,
+    /// What a volume may ask for.
     pub policy: Policy,
+    /// Where and how volumes are mounted.
     pub store: store::Config,
 }
 
+/// All the volumes of one node.
 pub struct Volumes {
     kubelet_dir: PathBuf,
-    policy: Policy,
-    cluster: Cluster,
-    store: Arc<Store>,
-    budget: Arc<Budget>,
-    metrics: Metrics,
-    registry: Mutex<Registry>,
+    context: Arc<Context>,
+    registry: Arc<Mutex<Registry>>,
     _count_freed: AbortOnDropHandle<()>,
-}
-
-struct Registry {
-    workers: HashMap<Target, Handle>,
-    /// What an earlier run mounted, until kubelet publishes or unpublishes it again.
-    inherited: HashMap<Target, Option<Arc<Meta>>>,
-    stopping: bool,
-}
-
-struct Handle {
-    inbox: mpsc::UnboundedSender<Message>,
-    status: Arc<Mutex<Status>>,
 }
 
 impl Volumes {
     /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
     pub async fn start(config: Config, endpoint: Endpoint) -> Result<Arc<Self>, store::Error> {
         let Config { node_name, policy, store: store_config } = config;
-        let (budget, metrics) = (Budget::new(policy.limits), Metrics::default());
+        let budget = Budget::new(policy.limits);
+        let metrics = Metrics::default();
         let kubelet_dir = store_config.kubelet_dir.clone();
         let cluster = Cluster::start(endpoint, &node_name, policy.labels.clone(), budget.clone(), &metrics);
         let counts = (budget.clone(), metrics.clone());
         let (store, inherited) = blocking(move || Store::open(&store_config, counts.0, &counts.1)).await?;
         tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
 
-        let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
-        let registry = Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false });
-        let counted = store.clone();
-        let _count_freed = AbortOnDropHandle::new(tokio::spawn(async move {
-            let Err(error) = counted.count_freed().await;
+        let context = Context { policy, cluster, storage: store.clone(), budget, metrics };
+        let count_freed = async move {
+            let Err(error) = store.count_freed().await;
             tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
-        }));
-        Ok(Arc::new(Self { kubelet_dir, policy, cluster, store, budget, metrics, registry, _count_freed }))
+        };
+        Ok(Self::new(kubelet_dir, context, inherited, count_freed))
+    }
+
+    fn new(
+        kubelet_dir: PathBuf,
+        context: Context,
+        inherited: Vec<Inherited>,
+        count_freed: impl Future<Output = ()> + Send + 'static,
+    ) -> Arc<Self> {
+        let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
+        Arc::new(Self {
+            kubelet_dir,
+            context: Arc::new(context),
+            registry: Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false })),
+            _count_freed: AbortOnDropHandle::new(tokio::spawn(count_freed)),
+        })
     }
 
     /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.
     pub async fn publish(self: &Arc<Self>, target: &str, call: &Call<'_>, deadline: Instant) -> Result<(), Error> {
         let target = Target::parse(&self.kubelet_dir, target)?;
         let pod = PodIdentity::parse(call.context).ok().filter(|pod| pod.uid == target.pod_uid());
-        let request = Box::new(Request { publish: Publish::parse(call, &target, &self.policy), pod, deadline });
-        self.ask(target, |reply| Message::Publish(request, reply)).await
+        let publish = Publish::parse(call, &target, &self.context.policy);
+        self.ask(target, |reply| Message::Publish(Box::new(Request { publish, pod, deadline }), reply)).await
     }
 
     /// A target that the driver cannot have mounted is left alone, and is no error.
@@ -130,10 +109,11 @@ impl Volumes {
         }
     }
 
+    /// What the volume at `target` holds.
     pub async fn usage(&self, target: &str) -> Result<Usage, Error> {
         let target = Target::parse(&self.kubelet_dir, target).map_err(|_| Error::NotFound)?;
-        let store = self.store.clone();
-        blocking(move || store.usage(&target)).await?.ok_or(Error::NotFound)
+        let storage = self.context.storage.clone();
+        blocking(move || storage.usage(&target)).await?.ok_or(Error::NotFound)
     }
 
     /// Ends the publishes that wait and finishes the swaps that have begun. Every volume stays mounted.
@@ -148,48 +128,40 @@ impl Volumes {
         }
     }
 
+    /// The state of each volume, in the order of namespace, pod and volume.
+    pub fn report(&self) -> Report {
+        let statuses: Vec<_> = {
+            let registry = self.registry.lock();
+            let workers = registry.workers.iter().map(|(target, handle)| (target, handle.status.lock().clone()));
+            let inherited = registry.inherited.iter().map(|(target, meta)| (target, Status::inherited(meta.clone())));
+            workers.chain(inherited).map(|(target, status)| (target.clone(), status)).collect()
+        };
+        let pods = &self.context.cluster.pods;
+        Report::of(statuses.into_iter().map(|(target, status)| status.describe(&target, pods.get(target.pod_uid()))))
+    }
+
+    /// The counters that the volumes and their sources keep.
     pub fn metrics(&self) -> &Metrics {
-        &self.metrics
+        &self.context.metrics
     }
 
+    /// The memory that the volumes hold.
     pub fn budget(&self) -> &Budget {
-        &self.budget
+        &self.context.budget
     }
 
-    async fn ask(
-        self: &Arc<Self>,
-        target: Target,
-        message: impl FnOnce(worker::Reply) -> Message,
-    ) -> Result<(), Error> {
+    async fn ask(&self, target: Target, message: impl FnOnce(Reply) -> Message) -> Result<(), Error> {
         let answer = {
             let Registry { workers, inherited, stopping } = &mut *self.registry.lock();
             if *stopping {
                 return Err(Error::stopping());
             }
-            let start = |target: &Target| Worker::spawn(self.clone(), target.clone(), inherited.remove(target));
-            // Sent under the lock, which a worker takes to end: no message is left in a dead inbox.
+            let start = |target: &Target| {
+                Worker::spawn(self.context.clone(), self.registry.clone(), target.clone(), inherited.remove(target))
+            };
+            // A worker takes this lock to end, so no message can be left in the inbox of one that has ended.
             workers.entry(target).or_insert_with_key(start).send(message)
         };
         answer.await.unwrap_or_else(|_| Err(Error::stopping()))
-    }
-}
-
-impl Handle {
-    fn send(&self, message: impl FnOnce(worker::Reply) -> Message) -> oneshot::Receiver<Result<(), Error>> {
-        let (reply, answer) = oneshot::channel();
-        // If the worker has gone, `answer` says so.
-        drop(self.inbox.send(message(reply)));
-        answer
-    }
-}
-
-/// Runs mount and file calls off the async threads.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let span = tracing::Span::current();
-    match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(_) => std::future::pending().await,
     }
 }

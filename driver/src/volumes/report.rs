@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::Volumes;
 use super::blocked::{Blocked, Reason};
+use crate::cluster::PodFacts;
 use crate::request::{PodIdentity, Refresh, Target};
 use crate::snapshot::{Meta, SourceVersion};
 
@@ -15,11 +15,11 @@ use crate::snapshot::{Meta, SourceVersion};
 const UNSURE: SignedDuration = SignedDuration::from_secs(2);
 
 /// What a worker shows of itself.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Status {
+    pub state: State,
     pub pod: Option<PodIdentity>,
     pub refresh: Option<Refresh>,
-    pub mounted: bool,
     pub meta: Option<Arc<Meta>>,
     /// No container can have started on an earlier one.
     pub is_first_snapshot: bool,
@@ -27,49 +27,79 @@ pub struct Status {
     pub blocked: Option<(Blocked, Instant)>,
 }
 
+impl Default for Status {
+    fn default() -> Self {
+        Self { state: State::Waiting, pod: None, refresh: None, meta: None, is_first_snapshot: false, blocked: None }
+    }
+}
+
+/// What `inspect -o json` prints.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
+    /// Every volume that is mounted or waits.
     pub volumes: Vec<VolumeReport>,
 }
 
+/// The state of one volume.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeReport {
     /// With `pod`, `None` if neither kubelet nor the API server has named the pod since the driver started.
     pub namespace: Option<String>,
+    /// The pod's name.
     pub pod: Option<String>,
+    /// From the target's path, and so always known.
     pub pod_uid: String,
+    /// The volume's name in the pod.
     pub volume: String,
+    /// `None` if neither a publish nor the mounted snapshot has given the mode.
     pub refresh: Option<Refresh>,
+    /// Whether the volume is mounted.
     pub state: State,
+    /// When the newest snapshot was rendered.
     pub taken_at: Option<Timestamp>,
+    /// The time since `taken_at`.
     pub age_seconds: Option<i64>,
+    /// What the newest snapshot was made from.
     pub sources: Vec<SourceVersion>,
+    /// Why the volume waits or cannot refresh.
     pub blocked: Option<BlockedReport>,
     /// The running containers that mount the volume.
     pub containers: Vec<ContainerReport>,
 }
 
+/// How far a volume has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
+    /// It has a snapshot.
     Mounted,
+    /// It has had no snapshot yet, so its pod cannot start.
     Waiting,
+    /// An earlier run of the driver mounted it, and kubelet has not published it to this run.
     AwaitingRepublish,
 }
 
+/// Why a volume takes no snapshot.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BlockedReport {
+    /// The kind of cause.
     pub reason: Reason,
+    /// The cause and its fix, as in the pod's Event.
     pub message: String,
+    /// How long the volume has been blocked, by this cause or an earlier one.
     pub seconds: u64,
 }
 
+/// A running container that mounts a volume.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerReport {
+    /// The container's name in the pod.
     pub name: String,
+    /// From the pod's status, to the second.
     pub started_at: Timestamp,
+    /// Whether it sees the newest snapshot.
     pub snapshot: Currency,
 }
 
@@ -77,42 +107,38 @@ pub struct ContainerReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Currency {
+    /// It has.
     Current,
+    /// It started too close to the snapshot to tell.
     Unsure,
+    /// It started before the snapshot, and does not see it.
     Old,
 }
 
-impl Volumes {
-    pub fn report(&self) -> Report {
-        let statuses: Vec<_> = {
-            let registry = self.registry.lock();
-            let workers = registry.workers.iter().map(|(target, handle)| {
-                let status = handle.status.lock().clone();
-                (target.clone(), if status.mounted { State::Mounted } else { State::Waiting }, status)
-            });
-            let inherited = registry.inherited.iter().map(|(target, meta)| {
-                (target.clone(), State::AwaitingRepublish, Status { meta: meta.clone(), ..Status::default() })
-            });
-            workers.chain(inherited).collect()
-        };
-        let mut volumes: Vec<_> =
-            statuses.into_iter().map(|(target, state, status)| self.describe(&target, state, status)).collect();
+impl Report {
+    pub(super) fn of(volumes: impl Iterator<Item = VolumeReport>) -> Self {
+        let mut volumes: Vec<_> = volumes.collect();
         volumes.sort_by(|a, b| (&a.namespace, &a.pod, &a.volume).cmp(&(&b.namespace, &b.pod, &b.volume)));
-        Report { volumes }
+        Self { volumes }
+    }
+}
+
+impl Status {
+    pub fn inherited(meta: Option<Arc<Meta>>) -> Self {
+        Self { state: State::AwaitingRepublish, meta, ..Self::default() }
     }
 
-    fn describe(&self, target: &Target, state: State, status: Status) -> VolumeReport {
-        let facts = self.cluster.pods.get(target.pod_uid());
+    pub fn describe(self, target: &Target, facts: Option<Arc<PodFacts>>) -> VolumeReport {
         let mut containers = Vec::<ContainerReport>::new();
         for mount in facts.iter().flat_map(|facts| facts.mounts(target.volume())) {
             let Some(started_at) = mount.started_at else { continue };
-            let snapshot = currency(&status, mount.sub_path, started_at);
+            let snapshot = currency(&self, mount.sub_path, started_at);
             match containers.iter_mut().find(|container| container.name == mount.container) {
                 Some(container) => container.snapshot = container.snapshot.max(snapshot),
                 None => containers.push(ContainerReport { name: mount.container.clone(), started_at, snapshot }),
             }
         }
-        let Status { pod, refresh, meta, blocked, .. } = status;
+        let Self { state, pod, refresh, meta, blocked, .. } = self;
         let from_api = facts.map(|facts| (facts.namespace.clone(), facts.source.name.clone()));
         let (namespace, pod) = pod.map(|pod| (pod.namespace, pod.name)).or(from_api).unzip();
         VolumeReport {
@@ -125,8 +151,8 @@ impl Volumes {
             taken_at: meta.as_ref().map(|meta| meta.taken_at),
             age_seconds: meta.as_ref().map(|meta| Timestamp::now().duration_since(meta.taken_at).as_secs()),
             sources: meta.map(|meta| meta.sources.clone()).unwrap_or_default(),
-            blocked: blocked.map(|(Blocked { reason, message }, since)| BlockedReport {
-                reason,
+            blocked: blocked.map(|(Blocked { cause, message }, since)| BlockedReport {
+                reason: cause.reason(),
                 message,
                 seconds: since.elapsed().as_secs(),
             }),

@@ -1,103 +1,97 @@
-//! The task that owns one target.
+//! The task that owns one target, and takes it from phase to phase.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::select_all;
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span};
 
-use super::blocked::{Blocked, Reason};
-use super::job::{Job, Tended, charge_for};
-use super::report::Status;
-use super::reporter::Reporter;
-use super::sources::{Gathered, Sources, Update};
-use super::{Error, Handle, Volumes, blocking};
-use crate::backoff::{self, Backoff, URGENT_POLL, at};
+use super::blocked::{Blocked, Cause};
+use super::calls::{Message, Reply, Request};
+use super::context::{Context, blocking};
+use super::error::Error;
+use super::inputs::{Gathered, Inputs, Update};
+use super::notifier::Notifier;
+use super::output::{Output, Plan};
+use super::phase::{self, Outcome, Phase, Retry};
+use super::registry::{Handle, Registry};
+use super::report::{State, Status};
+use crate::backoff::{Backoff, at};
 use crate::request::{PodIdentity, Publish, Refresh, Refusal, Target};
 use crate::snapshot::Meta;
-use crate::store::{self, Outcome};
+use crate::store;
 
-/// How long a volume that waited is remembered between kubelet's retries, so that its Event is not posted again.
+/// Longer than kubelet's longest pause between two publishes of a volume.
 const LINGER: Duration = Duration::from_secs(300);
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
-
-pub type Reply = oneshot::Sender<Result<(), Error>>;
-
-pub enum Message {
-    Publish(Box<Request>, Reply),
-    Unpublish(Reply),
-    Stop(Reply),
-}
-
-pub struct Request {
-    pub publish: Result<Publish, Refusal>,
-    /// Known even if the rest is refused.
-    pub pod: Option<PodIdentity>,
-    pub deadline: Instant,
-}
+const NO_TOKEN: &str = "kubelet sent no token for the pod: the CSIDriver needs tokenRequests with the audience \"\"";
 
 pub struct Worker {
-    volumes: Arc<Volumes>,
+    context: Arc<Context>,
     target: Target,
-    inbox: mpsc::UnboundedReceiver<Message>,
+    phase: Phase,
+    /// Known from the first publish that names it.
+    pod: Option<PodIdentity>,
+    /// Why the last attempt failed, and since when attempts have.
+    blocked: Option<(Blocked, Instant)>,
+    /// The time that `phase::retry` has set, and the back-off that it draws on.
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+    /// Started when the pod first has something to be told.
+    notifier: Option<Notifier>,
     status: Arc<Mutex<Status>>,
-    /// Present while the volume is mounted or a publish waits, unless its request is refused.
-    job: Option<Box<Job>>,
-    /// Present while the job can take another snapshot.
-    sources: Option<Box<Sources>>,
-    /// The publishes that wait for the first snapshot, each with its deadline.
-    waiters: Vec<(Reply, Instant)>,
-    reporter: Option<Reporter>,
-    tend_at: Option<Instant>,
-    mount_backoff: Backoff,
-    linger_until: Option<Instant>,
+}
+
+/// What a worker wakes for.
+enum Wake {
+    Message(Message),
+    /// A publish that waits has reached its deadline, or its caller has gone.
+    CallerLeaves(Reply),
+    Tend,
+    Retry,
+    Sources(Update),
+    LingeredOut,
 }
 
 impl Worker {
     /// `inherited` is what an earlier run left at the target.
-    pub(super) fn spawn(volumes: Arc<Volumes>, target: Target, inherited: Option<Option<Arc<Meta>>>) -> Handle {
+    pub fn spawn(
+        context: Arc<Context>,
+        registry: Arc<Mutex<Registry>>,
+        target: Target,
+        inherited: Option<Option<Arc<Meta>>>,
+    ) -> Handle {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let status = Status { mounted: inherited.is_some(), meta: inherited.flatten(), ..Status::default() };
-        let status = Arc::new(Mutex::new(status));
         let span = tracing::error_span!(
             parent: None, "volume", uid = target.pod_uid(), volume = target.volume(), pod = tracing::field::Empty
         );
-        let worker = Self {
-            volumes,
+        let worker = Box::new(Self {
+            context,
             target,
-            inbox,
-            status: status.clone(),
-            job: None,
-            sources: None,
-            waiters: Vec::new(),
-            reporter: None,
-            tend_at: None,
-            mount_backoff: Backoff::default(),
-            linger_until: None,
-        };
-        tokio::spawn(Box::new(worker).run().instrument(span));
-        Handle { inbox: sender, status }
+            phase: inherited.map_or(Phase::Vacant, |meta| Phase::Unclaimed { meta }),
+            pod: None,
+            blocked: None,
+            retry_at: None,
+            backoff: Backoff::default(),
+            notifier: None,
+            status: Arc::default(),
+        });
+        worker.show();
+        let handle = Handle { inbox: sender, status: worker.status.clone() };
+        tokio::spawn(worker.run(inbox, registry).instrument(span));
+        handle
     }
 
-    async fn run(mut self: Box<Self>) {
-        loop {
-            let Self { inbox, sources, waiters, tend_at, linger_until, .. } = &mut *self;
-            // The arms are boxed, so that an idle volume does not carry room for them.
-            tokio::select! {
-                biased;
-                Some(message) = inbox.recv() => Box::pin(self.receive(message)).await,
-                Some(index) = first_to_leave(waiters) => Box::pin(self.give_up(index)).await,
-                Some(()) = at(*tend_at) => Box::pin(self.tend()).await,
-                Some(update) = async { Some(sources.as_mut()?.next().await) } => Box::pin(self.update(update)).await,
-                Some(()) = at(*linger_until) => self.linger_until = None,
-                else => return,
-            }
-            if !self.is_mounted() && self.waiters.is_empty() && self.linger_until.is_none() {
-                let mut registry = self.volumes.registry.lock();
-                if self.inbox.is_empty() {
+    async fn run(mut self: Box<Self>, mut inbox: mpsc::UnboundedReceiver<Message>, registry: Arc<Mutex<Registry>>) {
+        while let Some(wake) = self.next(&mut inbox).await {
+            // Boxed, so that an idle volume does not carry room for the work.
+            Box::pin(self.handle(wake)).await;
+            self.show();
+            if matches!(self.phase, Phase::Vacant) {
+                let mut registry = registry.lock();
+                if inbox.is_empty() {
                     registry.workers.remove(&self.target);
                     return;
                 }
@@ -105,273 +99,311 @@ impl Worker {
         }
     }
 
-    async fn receive(&mut self, message: Message) {
-        match message {
-            Message::Publish(request, reply) => self.publish(*request, reply).await,
-            Message::Unpublish(reply) => drop(reply.send(self.unpublish().await)),
-            Message::Stop(reply) => {
-                self.answer(Err(Error::stopping()));
-                let (deadline, replaces) = (Instant::now() + PATIENCE_AT_STOP, self.refresh() != Some(Refresh::Live));
-                while replaces && at(self.tend_at.filter(|time| *time < deadline)).await.is_some() {
-                    self.tend().await;
-                }
-                drop(reply.send(Ok(())));
-                // Ending would unmount this volume's private mounts one by one. They all go with the process.
-                std::future::pending().await
+    async fn next(&mut self, inbox: &mut mpsc::UnboundedReceiver<Message>) -> Option<Wake> {
+        let pace = self.phase.pace();
+        let tend_at = self.phase.output().and_then(|output| output.tend_at);
+        let linger_until = if let Phase::Lingering { until, .. } = self.phase { Some(until) } else { None };
+        let (inputs, callers) = match &mut self.phase {
+            Phase::Waiting { inputs, callers, .. } => (Some(&mut **inputs), Some(callers)),
+            other => (other.inputs(), None),
+        };
+        tokio::select! {
+            biased;
+            message = inbox.recv() => message.map(Wake::Message),
+            Some(reply) = async { callers?.first_to_leave().await } => Some(Wake::CallerLeaves(reply)),
+            Some(()) = at(tend_at) => Some(Wake::Tend),
+            Some(()) = at(self.retry_at) => Some(Wake::Retry),
+            Some(update) = async { Some(inputs?.next(pace).await) } => Some(Wake::Sources(update)),
+            Some(()) = at(linger_until) => Some(Wake::LingeredOut),
+        }
+    }
+
+    async fn handle(&mut self, wake: Wake) {
+        match wake {
+            Wake::Message(Message::Publish(request, reply)) => self.publish(*request, reply).await,
+            Wake::Message(Message::Unpublish(reply)) => drop(reply.send(self.unpublish().await)),
+            Wake::Message(Message::Stop(reply)) => self.stop(reply).await,
+            Wake::CallerLeaves(reply) => self.give_up(reply).await,
+            Wake::Tend => drop(self.tend().await),
+            Wake::Retry => self.try_again().await,
+            Wake::Sources(Update::Ready(gathered)) => self.refresh(gathered).await,
+            Wake::Sources(Update::Blocked(blocked)) => self.block(blocked).await,
+            Wake::Sources(Update::PodGone) if self.phase.is_mounted() => self.freeze(),
+            Wake::Sources(Update::PodGone) => {
+                self.fail(Error::Unavailable("the pod does not exist any more".to_owned())).await;
             }
+            Wake::LingeredOut => self.phase = Phase::Vacant,
         }
     }
 
     async fn publish(&mut self, Request { publish, pod, deadline }: Request, reply: Reply) {
-        if let Some(pod) = pod {
-            self.identify(pod);
+        if let (None, Some(pod)) = (&self.pod, pod) {
+            Span::current().record("pod", format!("{}/{}", pod.namespace, pod.name));
+            self.pod = Some(pod);
         }
-        let (store, target) = (self.volumes.store.clone(), self.target.clone());
-        match (blocking(move || store.is_mounted(&target)).await, publish) {
+        let (storage, target) = (self.context.storage.clone(), self.target.clone());
+        match (blocking(move || storage.is_mounted(&target)).await, publish) {
             // A republish never fails: no container of the pod could start until one succeeded.
-            (Ok(true), publish) => self.republish(publish, reply).await,
-            (Err(error), _) if self.is_mounted() && matches!(error, store::Error::Io { .. }) => {
+            (Ok(true), publish) => {
+                self.republish(publish).await;
+                self.show();
+                drop(reply.send(Ok(())));
+            }
+            (Err(error @ store::Error::Io { .. }), _) if self.phase.is_mounted() => {
                 tracing::warn!(%error, "cannot confirm that the volume is still mounted");
                 drop(reply.send(Ok(())));
             }
             (_, Err(refusal)) => refuse(reply, refusal.into()),
             (Err(error), _) => refuse(reply, error.into()),
             (Ok(false), Ok(Publish { token: None, spec, .. })) if !spec.objects().is_empty() => {
-                let fix = "kubelet sent no token for the pod: the CSIDriver needs tokenRequests with the audience \"\"";
-                refuse(reply, Error::Precondition(fix.to_owned()));
+                refuse(reply, Error::Precondition(NO_TOKEN.to_owned()));
             }
-            (Ok(false), Ok(publish)) => {
-                self.waiters.push((reply, deadline));
-                self.begin(publish, false).await;
-            }
+            (Ok(false), Ok(publish)) => self.begin(publish, Some((reply, deadline))).await,
         }
     }
 
-    async fn republish(&mut self, publish: Result<Publish, Refusal>, reply: Reply) {
+    async fn republish(&mut self, publish: Result<Publish, Refusal>) {
         tracing::debug!("republished");
-        self.status.lock().mounted = true;
-        match publish {
-            Ok(publish) if self.job.is_none() => {
+        match (&mut self.phase, publish) {
+            (Phase::Following { inputs, output }, Ok(Publish { token: Some(token), pod, .. })) => {
+                if pod == output.plan.pod {
+                    inputs.renew(token);
+                }
+            }
+            (Phase::Following { .. } | Phase::Frozen { .. }, _) => {}
+            (_, Ok(publish)) => {
                 tracing::info!("taking the volume back");
-                self.begin(publish, true).await;
+                self.begin(publish, None).await;
             }
-            Ok(Publish { token: Some(token), pod, .. }) if self.status.lock().pod.as_ref() == Some(&pod) => {
-                self.sources.iter().for_each(|sources| sources.renew(token.clone()));
+            (Phase::Waiting { .. }, Err(_)) => {}
+            (phase, Err(refusal)) => {
+                if !phase.is_mounted() {
+                    *phase = Phase::Unclaimed { meta: None };
+                }
+                self.set_blocked(Some(Blocked::new(Cause::Invalid, refusal)));
             }
-            Err(refusal) if self.job.is_none() => self.set_blocked(Some(Blocked::new(Reason::Invalid, refusal))),
-            Ok(_) | Err(_) => {}
         }
         self.tend().await;
-        self.waiters.push((reply, Instant::now()));
-        self.answer(Ok(()));
     }
 
-    fn identify(&mut self, pod: PodIdentity) {
-        let mut status = self.status.lock();
-        if status.pod.is_none() {
-            Span::current().record("pod", format!("{}/{}", pod.namespace, pod.name));
-            status.pod = Some(pod);
+    /// Starts on a first publish, whose caller then waits, or with no `caller` takes back a volume that is mounted.
+    async fn begin(&mut self, publish: Publish, caller: Option<(Reply, Instant)>) {
+        let (mut callers, previous) = self.phase.end();
+        if let Some(previous) = previous {
+            previous.close().await;
         }
-    }
+        let mounted = caller.is_none();
+        caller.into_iter().for_each(|(reply, deadline)| callers.add(reply, deadline));
+        self.retry_at = None;
 
-    async fn begin(&mut self, publish: Publish, mounted: bool) {
-        self.end_job().await;
-        let _charge = match charge_for(&self.volumes.budget, &publish, mounted) {
-            Ok(charge) => charge,
-            Err(exceeded) => return self.fail(Error::Limit(exceeded.to_string())).await,
-        };
         let Publish { pod, token, fs_group, spec } = publish;
-        let (spec, volume) = (Arc::new(spec), self.target.volume().to_owned());
-        let files =
-            store::Volume::new(self.volumes.store.clone(), self.target.clone(), pod.namespace.clone(), spec.refresh);
-        if !mounted || spec.refresh != Refresh::Never {
-            self.sources =
-                Some(Box::new(Sources::new(self.volumes.clone(), pod.clone(), spec.clone(), token, !mounted)));
-        }
-        let mut status = self.status.lock();
-        (status.pod, status.refresh, status.mounted) = (Some(pod), Some(spec.refresh), mounted);
-        status.meta = status.meta.take().filter(|_| mounted);
-        self.job = Some(Box::new(Job { volume, spec, fs_group, files, _charge }));
-        self.linger_until = None;
-    }
-
-    async fn end_job(&mut self) {
-        (self.sources, self.tend_at) = (None, None);
-        if let Some(job) = self.job.take() {
-            blocking(move || drop(job)).await;
+        self.pod = Some(pod.clone());
+        let spec = Arc::new(spec);
+        let plan = Plan { target: self.target.clone(), pod: pod.clone(), spec: spec.clone(), fs_group };
+        let inputs = || Box::new(Inputs::new(self.context.clone(), pod, spec, token, !mounted));
+        match Output::new(self.context.clone(), plan, mounted) {
+            Ok(output) if mounted => {
+                self.phase = Phase::mounted(output, inputs);
+                callers.answer(Ok(()));
+            }
+            Ok(output) => self.phase = Phase::Waiting { inputs: inputs(), output, callers },
+            Err(exceeded) => {
+                tracing::warn!(error = %exceeded, "refused");
+                callers.answer(Err(Error::Limit(exceeded.to_string())));
+            }
         }
     }
 
     async fn unpublish(&mut self) -> Result<(), Error> {
-        self.answer(Err(Error::Unavailable("the volume was unpublished while it waited".to_owned())));
-        (self.sources, self.tend_at, self.reporter, self.linger_until) = (None, None, None, None);
-        let (job, store, target) = (self.job.take(), self.volumes.store.clone(), self.target.clone());
-        let removed = blocking(move || job.map_or_else(|| store.remove(&target), |job| job.files.remove())).await;
-        removed.inspect_err(|error| tracing::error!(%error, "cannot unpublish"))?;
-        if std::mem::take(&mut *self.status.lock()).mounted {
-            tracing::info!("unpublished");
-        }
-        Ok(())
+        self.remove(Error::Unavailable("the volume was unpublished while it waited".to_owned())).await
     }
 
-    /// Answers a publish whose time is up.
-    async fn give_up(&mut self, index: usize) {
-        let cause = self.status.lock().blocked.as_ref().map(|(blocked, _)| blocked.message.clone());
-        let error = Error::Unavailable(cause.unwrap_or_else(|| "the API server has not answered yet".to_owned()));
-        drop(self.waiters.swap_remove(index).0.send(Err(error)));
-        if self.waiters.is_empty() {
-            self.end_job().await;
-            self.linger_until = self.reporter.as_ref().map(|_| Instant::now() + LINGER);
-        }
+    /// Ends a first publish. After most errors kubelet sends no unpublish, so nothing of the volume may stay.
+    async fn fail(&mut self, error: Error) {
+        tracing::warn!(%error, "refused");
+        // `remove` logs a failure of its own, and kubelet is better served by `error`.
+        drop(self.remove(error).await);
     }
 
-    async fn update(&mut self, update: Update) {
-        let blocked = match update {
-            Update::Ready(gathered) => match self.install(gathered).await {
-                Ok(()) => return,
-                Err(blocked) => blocked,
-            },
-            Update::Blocked(blocked) => blocked,
-            Update::PodGone if self.is_mounted() => {
-                (self.sources, self.reporter, self.status.lock().blocked) = (None, None, None);
-                return;
-            }
-            Update::PodGone => {
-                return self.fail(Error::Unavailable("the pod does not exist any more".to_owned())).await;
-            }
+    /// Removes the target, and then gives `answer` to each publish that waits.
+    async fn remove(&mut self, answer: Error) -> Result<(), Error> {
+        let was_mounted = self.phase.is_mounted();
+        let (callers, output) = self.phase.end();
+        self.forget_trouble();
+        let (storage, target) = (self.context.storage.clone(), self.target.clone());
+        let removed = match output {
+            Some(output) => output.remove().await,
+            None => blocking(move || storage.remove(&target)).await,
         };
-        if !self.is_mounted() {
-            let deleting = self.sources.as_ref().is_some_and(|sources| sources.is_pod_deleting());
-            let deleted =
-                || Error::Unavailable(format!("the pod is being deleted; it waited because {}", blocked.message));
-            if let Some(error) = blocked.refusal().or_else(|| deleting.then(deleted)) {
-                return self.fail(error).await;
-            }
+        match &removed {
+            Ok(()) if was_mounted => tracing::info!("unpublished"),
+            Ok(()) => {}
+            Err(error) => tracing::error!(%error, "cannot unpublish"),
         }
-        self.set_blocked(Some(blocked));
+        if removed.is_err() && was_mounted {
+            self.phase = Phase::Unclaimed { meta: None };
+        }
+        self.show();
+        callers.answer(Err(answer));
+        Ok(removed?)
     }
 
-    async fn install(&mut self, gathered: Gathered) -> Result<(), Blocked> {
-        let (noticed, limits, was_mounted) = (gathered.noticed, self.volumes.policy.limits, self.is_mounted());
-        let Some((outcome, tended)) = self.with_job(move |job| job.refresh(&gathered, &limits)).await else {
-            return Ok(());
-        };
-        let stuck = self.schedule(tended);
-        if let Some(sources) = &mut self.sources {
-            match outcome.as_ref().map_err(|blocked| blocked.reason) {
-                Ok(Outcome::Deferred) => sources.retry_at(self.tend_at.unwrap_or_else(Instant::now)),
-                // Nothing tells a volume that memory has been freed, or that a mount would now succeed.
-                Err(Reason::Limit | Reason::Mount) => {
-                    sources.retry_at(Instant::now() + URGENT_POLL.mul_f64(backoff::jitter()))
-                }
-                Err(Reason::Missing | Reason::Forbidden) => sources.retry_broken_chain(),
-                Ok(_) | Err(_) => {}
+    async fn stop(&mut self, reply: Reply) {
+        let (callers, mut output) = self.phase.end();
+        callers.answer(Err(Error::stopping()));
+        // A swap that is left half done hides the new snapshot until the next start. A `live` volume has no swap.
+        let deadline = Instant::now() + PATIENCE_AT_STOP;
+        if let Some(output) = output.as_mut().filter(|output| output.plan.spec.refresh != Refresh::Live) {
+            while let Some(time) = output.tend_at.filter(|time| *time < deadline) {
+                sleep_until(time).await;
+                drop(output.tend().await);
             }
         }
-        if outcome? == Outcome::Installed {
-            self.volumes.metrics.snapshots.inc();
-            self.status.lock().is_first_snapshot = !was_mounted;
-            if was_mounted {
-                self.volumes.metrics.refresh_duration.observe(noticed.elapsed().as_secs_f64());
-                tracing::debug!("refreshed");
-            } else {
+        drop(reply.send(Ok(())));
+        // Dropping the output would unmount this volume's private mounts one by one. They all go with the process.
+        std::future::pending().await
+    }
+
+    /// Answers a publish whose time is up, and stops reading the sources if no other waits.
+    async fn give_up(&mut self, reply: Reply) {
+        let cause = self.blocked.as_ref().map_or("the API server has not answered yet", |(cause, _)| &cause.message);
+        drop(reply.send(Err(Error::Unavailable(cause.to_owned()))));
+        if matches!(&self.phase, Phase::Waiting { callers, .. } if callers.is_empty())
+            && let (_, Some(output)) = self.phase.end()
+        {
+            if self.notifier.is_some() {
+                self.phase = Phase::Lingering { until: Instant::now() + LINGER, refresh: output.plan.spec.refresh };
+            }
+            self.retry_at = None;
+            output.close().await;
+        }
+    }
+
+    /// Keeps the files as they are for the rest of the pod's life.
+    fn freeze(&mut self) {
+        if let (_, Some(output)) = self.phase.end() {
+            self.phase = Phase::Frozen { output };
+        }
+        self.forget_trouble();
+    }
+
+    async fn refresh(&mut self, gathered: Gathered) {
+        let is_first = self.phase.is_waiting();
+        let noticed = gathered.noticed;
+        let Some(output) = self.phase.output() else { return };
+        let (installed, tended) = output.refresh(gathered).await;
+        let outcome = match installed {
+            Ok(store::Outcome::Deferred) => Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now)),
+            _ => Outcome::UpToDate,
+        };
+        if installed == Ok(store::Outcome::Installed) {
+            output.is_first_snapshot = is_first;
+            self.context.metrics.snapshots.inc();
+            if is_first {
                 self.published();
+            } else {
+                self.context.metrics.refresh_duration.observe(noticed.elapsed().as_secs_f64());
+                tracing::debug!("refreshed");
             }
         }
-        self.set_blocked(stuck);
-        Ok(())
+        match installed.and(tended) {
+            Ok(()) => self.succeed(outcome),
+            Err(blocked) => self.block(blocked).await,
+        }
     }
 
     fn published(&mut self) {
-        self.answer(Ok(()));
+        let Phase::Waiting { inputs, output, callers } = self.phase.take() else { return };
+        self.phase = Phase::mounted(output, || inputs);
+        self.show();
+        callers.answer(Ok(()));
         tracing::info!("published");
-        if self.refresh() == Some(Refresh::Never) {
-            self.sources = None;
-        }
-        self.sources.iter_mut().for_each(|sources| sources.stop_waiting());
     }
 
-    /// Ends a first publish. No unpublish need follow, so nothing of it stays.
-    async fn fail(&mut self, error: Error) {
-        let waiters = std::mem::take(&mut self.waiters);
-        // It has logged its own failure.
-        drop(self.unpublish().await);
-        waiters.into_iter().for_each(|(reply, _)| refuse(reply, error.clone()));
+    /// Says whether the files are in order.
+    async fn tend(&mut self) -> bool {
+        let Some(output) = self.phase.output() else { return true };
+        let Err(blocked) = output.tend().await else { return true };
+        self.block(blocked).await;
+        false
     }
 
-    async fn tend(&mut self) {
-        let Some(tended) = self.with_job(|job| job.files.tend()).await else { return };
-        let was_stuck = matches!(&self.status.lock().blocked, Some((blocked, _)) if blocked.reason == Reason::Mount);
-        match (self.schedule(tended), &mut self.sources) {
-            (Some(stuck), _) => self.set_blocked(Some(stuck)),
-            (None, Some(sources)) if was_stuck => sources.retry_at(Instant::now()),
-            (None, None) if was_stuck => self.set_blocked(None),
-            (None, _) => {}
-        }
-    }
-
-    /// Sets the time to tend the files next, and gives the reason if that is a retry.
-    fn schedule(&mut self, tended: Tended) -> Option<Blocked> {
-        match tended {
-            Ok(next) => {
-                (self.tend_at, self.mount_backoff) = (next, Backoff::default());
-                None
-            }
-            Err(error) => {
-                self.tend_at = Some(Instant::now() + self.mount_backoff.next(backoff::OUTAGE));
-                Some(error.into())
+    async fn try_again(&mut self) {
+        self.retry_at = None;
+        if self.tend().await {
+            match &mut self.phase {
+                Phase::Waiting { inputs, .. } | Phase::Following { inputs, .. } => inputs.gather_again(),
+                Phase::Frozen { .. } => self.succeed(Outcome::UpToDate),
+                Phase::Vacant | Phase::Lingering { .. } | Phase::Unclaimed { .. } => {}
             }
         }
     }
 
-    async fn with_job<T: Send + 'static>(&mut self, work: impl FnOnce(&mut Job) -> T + Send + 'static) -> Option<T> {
-        let mut job = self.job.take()?;
-        let (result, job) = blocking(move || (work(&mut job), job)).await;
-        if job.files.is_mounted() {
-            let mut status = self.status.lock();
-            (status.mounted, status.meta) = (true, job.files.meta().cloned());
+    fn succeed(&mut self, outcome: Outcome) {
+        self.schedule(outcome);
+        self.set_blocked(None);
+    }
+
+    async fn block(&mut self, blocked: Blocked) {
+        let pod_is_deleted = matches!(&self.phase, Phase::Waiting { inputs, .. } if inputs.is_pod_deleting());
+        if self.schedule(Outcome::Blocked(blocked.cause)) == Retry::Refuse {
+            self.fail(blocked.refusal()).await;
+        } else if pod_is_deleted {
+            let message = format!("the pod is being deleted; it waited because {}", blocked.message);
+            self.fail(Error::Unavailable(message)).await;
+        } else {
+            self.set_blocked(Some(blocked));
         }
-        self.job = Some(job);
-        Some(result)
+    }
+
+    /// Sets the timer, if the outcome calls for one. A timer that is set already is never put off, or a source that
+    /// changes often would keep it from ever firing.
+    fn schedule(&mut self, outcome: Outcome) -> Retry {
+        let retry = phase::retry(outcome, self.phase.is_waiting(), &mut self.backoff);
+        if let Retry::After(delay) = retry {
+            self.retry_at = self.retry_at.into_iter().chain([Instant::now() + delay]).min();
+        }
+        retry
     }
 
     fn set_blocked(&mut self, blocked: Option<Blocked>) {
-        let mut status = self.status.lock();
-        if status.blocked.as_ref().map(|(known, _)| known) == blocked.as_ref() {
+        if self.blocked.as_ref().map(|(known, _)| known) == blocked.as_ref() {
             return;
         }
-        if let (None, Some(pod)) = (&self.reporter, &status.pod) {
-            self.reporter = Some(Reporter::start(self.volumes.clone(), pod.clone(), self.target.volume()));
+        if let Some(pod) = &self.pod {
+            let start = || Notifier::start(self.context.clone(), pod.clone(), self.target.volume());
+            self.notifier.get_or_insert_with(start).set(blocked.clone(), self.phase.is_mounted());
         }
-        self.reporter.iter().for_each(|reporter| reporter.set(blocked.clone(), status.mounted));
-        let since = status.blocked.as_ref().map_or_else(Instant::now, |(_, since)| *since);
-        status.blocked = blocked.map(|blocked| (blocked, since));
+        let since = self.blocked.as_ref().map_or_else(Instant::now, |(_, since)| *since);
+        self.blocked = blocked.map(|blocked| (blocked, since));
     }
 
-    fn answer(&mut self, result: Result<(), Error>) {
-        for (reply, _) in std::mem::take(&mut self.waiters) {
-            drop(reply.send(result.clone()));
+    /// Ends a block with no word to the pod, which is going away.
+    fn forget_trouble(&mut self) {
+        self.blocked = None;
+        self.notifier = None;
+        self.retry_at = None;
+    }
+
+    /// Derives what `inspect` and the metrics see.
+    fn show(&self) {
+        let state = if self.phase.is_mounted() { State::Mounted } else { State::Waiting };
+        let mut status = Status { state, pod: self.pod.clone(), blocked: self.blocked.clone(), ..Status::default() };
+        match &self.phase {
+            Phase::Waiting { output, .. } | Phase::Following { output, .. } | Phase::Frozen { output } => {
+                status.refresh = Some(output.plan.spec.refresh);
+                status.meta.clone_from(&output.meta);
+                status.is_first_snapshot = output.is_first_snapshot;
+            }
+            Phase::Lingering { refresh, .. } => status.refresh = Some(*refresh),
+            Phase::Unclaimed { meta } => status.meta.clone_from(meta),
+            Phase::Vacant => {}
         }
-    }
-
-    fn is_mounted(&self) -> bool {
-        self.status.lock().mounted
-    }
-
-    fn refresh(&self) -> Option<Refresh> {
-        self.status.lock().refresh
+        *self.status.lock() = status;
     }
 }
 
 fn refuse(reply: Reply, error: Error) {
     tracing::warn!(%error, "refused");
     drop(reply.send(Err(error)));
-}
-
-/// Waits until a publish has reached its deadline, or its caller has gone.
-async fn first_to_leave(waiters: &mut [(Reply, Instant)]) -> Option<usize> {
-    let leaving =
-        waiters.iter_mut().map(|(reply, deadline)| Box::pin(tokio::time::timeout_at(*deadline, reply.closed())));
-    let leaving: Vec<_> = leaving.collect();
-    if leaving.is_empty() { None } else { Some(select_all(leaving).await.1) }
 }

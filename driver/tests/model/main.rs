@@ -3,6 +3,8 @@
 //! The clock is paused and the API server is in memory; the mounts are real, so this needs root. `MODEL_SEEDS` is the
 //! number of seeds, and `MODEL_FIRST_SEED` the first. A seed fixes the steps, but not the order of the driver's tasks.
 
+#[path = "../support/api.rs"]
+#[expect(dead_code, reason = "the unit tests use the rest")]
 mod api;
 mod pod;
 #[path = "../support/mod.rs"]

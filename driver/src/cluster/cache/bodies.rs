@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Access, Entry};
+use super::{Answer, Entry};
 use crate::budget::{Charge, Holder};
 use crate::cluster::api::{Failure, unreadable};
 use crate::metrics::{Metrics, Share};
@@ -108,11 +108,11 @@ impl Held {
 
 impl Entry {
     /// Caches `wire`, unless that version is held already.
-    pub(super) fn keep(&self, wire: WireObject) -> Result<Access, Failure> {
+    pub(super) fn keep(&self, wire: WireObject) -> Result<Answer, Failure> {
         let mut held = self.bodies.held.lock();
         if let Some(cached) = held.find(&wire.version()) {
             held.latest = Some(cached.clone());
-            return Ok(Access::Present(cached));
+            return Ok(Answer::Present(cached));
         }
         held.latest = None;
         let (namespace, name) = &self.key;
@@ -121,12 +121,12 @@ impl Entry {
         let bytes: usize = keys.chain(object.data.values().map(|value| value.bytes().len())).sum();
         let mut charge = self.cache.budget.charge(namespace, Holder::Cache);
         if let Err(exceeded) = charge.grow(bytes as u64) {
-            return Ok(Access::TooLarge(exceeded));
+            return Ok(Answer::TooLarge(exceeded));
         }
         let cached = Arc::new(Cached { object: Arc::new(object), _charge: charge });
         held.versions.retain(|version| version.strong_count() > 0);
         held.versions.push(Arc::downgrade(&cached));
         held.latest = Some(cached.clone());
-        Ok(Access::Present(cached))
+        Ok(Answer::Present(cached))
     }
 }

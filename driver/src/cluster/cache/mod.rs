@@ -3,10 +3,12 @@
 //! The watch only prompts reads and supplies bodies. What a volume may have is decided by a `get` with a token of its
 //! service account, which proves the permission and gives the current version.
 
-mod account;
 mod bodies;
-mod credential;
+mod identity;
 mod reader;
+mod standing;
+#[cfg(test)]
+mod tests;
 mod watcher;
 
 use std::collections::HashMap;
@@ -18,13 +20,14 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::account::{Access, Reading};
-pub use self::credential::Credential;
-use self::{account::Account, bodies::Bodies};
+pub use self::identity::Identity;
+use self::identity::Principal;
+pub use self::standing::{Answer, Reading};
+use self::{bodies::Bodies, standing::Standing};
 use super::api::Api;
+use crate::backoff::Pace;
 use crate::budget::Budget;
 use crate::metrics::Metrics;
-use crate::request::PodIdentity;
 use crate::source::{ObjectName, Version};
 
 /// Bounds the memory of answers that are not yet counted, and the burst after a restart.
@@ -38,7 +41,7 @@ pub struct Cache {
     metrics: Metrics,
     reads: Semaphore,
     next_consumer: AtomicU64,
-    /// Locked before an entry's `accounts`, which is locked before an account's state.
+    /// Locked before an entry's `standings`, which is locked before a standing's state.
     entries: Mutex<HashMap<Key, Running<Entry>>>,
 }
 
@@ -59,7 +62,7 @@ impl<T> Running<T> {
 struct Entry {
     cache: Arc<Cache>,
     key: Key,
-    accounts: Mutex<HashMap<String, Running<Account>>>,
+    standings: Mutex<HashMap<Principal, Running<Standing>>>,
     bodies: Bodies,
     /// What the watch last reported.
     hint: watch::Sender<Hint>,
@@ -82,42 +85,39 @@ impl Cache {
         Arc::new(Self { api, budget, metrics, reads, next_consumer, entries: Mutex::default() })
     }
 
-    /// Keeps `object`, in the pod's namespace, up to date until the result is dropped.
+    /// Keeps `object`, in `namespace`, up to date until the result is dropped.
     ///
     /// A first publish needs a read that begins now. A volume that is taken back needs only one by this run of the
     /// driver, which cannot be older than what it holds, so a restart costs a read per account and not per pod.
     pub fn subscribe(
         self: &Arc<Self>,
-        pod: &PodIdentity,
+        namespace: &str,
         object: &ObjectName,
-        credential: &Arc<Credential>,
+        identity: &Identity,
         first_publish: bool,
     ) -> Subscription {
-        let key = (pod.namespace.clone(), object.clone());
+        let key = (namespace.to_owned(), object.clone());
         let mut entries = self.entries.lock();
         let entry = entries.entry(key.clone()).or_insert_with(|| Running::new(self.new_entry(key), watcher::run));
         let entry = entry.shared.clone();
-        let mut accounts = entry.accounts.lock();
-        let account = accounts.entry(pod.service_account.clone()).or_insert_with(|| {
-            Running::new(Account::new(&pod.service_account), |account| reader::run(entry.clone(), account))
+        let mut standings = entry.standings.lock();
+        let standing = standings.entry(identity.principal.clone()).or_insert_with(|| {
+            Running::new(Standing::new(identity.principal.clone()), |standing| reader::run(entry.clone(), standing))
         });
-        let account = account.shared.clone();
+        let standing = standing.shared.clone();
         let id = self.next_consumer.fetch_add(1, Ordering::Relaxed);
-        let is_first = account.join(id, credential.clone());
-        let fresh_from = if first_publish || is_first || account.has_failed() { account.want_read() } else { 1 };
-        drop(accounts);
-        let (reading, completed) = (account.reading.subscribe(), account.completed.subscribe());
-        let fresh_from = Some(fresh_from);
-        let mut subscription = Subscription { entry, account, id, fresh_from, reading, completed, waiting: false };
-        subscription.set_waiting(first_publish);
-        subscription
+        let is_first = standing.join(id, identity.credential.clone());
+        let fresh_from = if first_publish || is_first || standing.has_failed() { standing.want_read() } else { 1 };
+        drop(standings);
+        let (reading, completed) = (standing.reading.subscribe(), standing.completed.subscribe());
+        Subscription { entry, standing, id, fresh_from: Some(fresh_from), reading, completed, pace: Pace::Relaxed }
     }
 
     fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
         Entry {
             cache: self.clone(),
             key,
-            accounts: Mutex::default(),
+            standings: Mutex::default(),
             bodies: Bodies::new(&self.metrics),
             hint: watch::Sender::new(Hint { version: None, at: Instant::now() }),
             unwatched: watch::Sender::new(Some(Instant::now())),
@@ -129,13 +129,13 @@ impl Cache {
 /// One volume's interest in one object.
 pub struct Subscription {
     entry: Arc<Entry>,
-    account: Arc<Account>,
+    standing: Arc<Standing>,
     id: u64,
     /// The number of the first read that is fresh enough, until it has ended.
     fresh_from: Option<u64>,
     reading: watch::Receiver<Option<Reading>>,
     completed: watch::Receiver<u64>,
-    waiting: bool,
+    pace: Pace,
 }
 
 impl Subscription {
@@ -151,31 +151,31 @@ impl Subscription {
 
     /// Asks for the object to be watched.
     pub fn follow(&self) {
-        if self.account.follow(self.id) {
+        if self.standing.follow(self.id) {
             self.entry.consumers_changed.notify_one();
         }
     }
 
     /// Waits until `reading` has something new.
     pub async fn changed(&mut self) {
-        // The senders are in the account, which this holds.
+        // The senders are in the standing, which this holds.
         match self.fresh_from {
             Some(first) => drop(self.completed.wait_for(|completed| *completed >= first).await),
             None => drop(self.reading.changed().await),
         }
     }
 
-    /// While a publish waits, reads that no watch prompts come sooner.
-    pub fn set_waiting(&mut self, waiting: bool) {
-        if std::mem::replace(&mut self.waiting, waiting) != waiting {
-            self.account.count_waiting(waiting);
+    /// Sets the longest pause before a read that failed, or that no watch would prompt, is repeated.
+    pub fn set_pace(&mut self, pace: Pace) {
+        if std::mem::replace(&mut self.pace, pace) != pace {
+            self.standing.count_urgent(pace == Pace::Urgent);
         }
     }
 
     /// Retries what failed for want of a good token.
     pub fn token_renewed(&self) {
-        if self.account.has_failed() {
-            self.account.want_read();
+        if self.standing.has_failed() {
+            self.standing.want_read();
         }
         self.entry.consumers_changed.notify_one();
     }
@@ -183,13 +183,13 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.set_waiting(false);
+        self.set_pace(Pace::Relaxed);
         let mut entries = self.entry.cache.entries.lock();
-        let mut accounts = self.entry.accounts.lock();
-        if self.account.leave(self.id) {
-            accounts.remove(&self.account.name);
+        let mut standings = self.entry.standings.lock();
+        if self.standing.leave(self.id) {
+            standings.remove(&self.standing.principal);
         }
-        if accounts.is_empty() {
+        if standings.is_empty() {
             entries.remove(&self.entry.key);
         }
         self.entry.consumers_changed.notify_one();

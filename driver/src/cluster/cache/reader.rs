@@ -1,4 +1,4 @@
-//! Reads one object for one service account. One read is in flight at a time, so the answers never go back.
+//! Reads one object for one principal. One read is in flight at a time, so the answers never go back.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::account::{Access, Account, Reading};
+use super::standing::{Answer, Reading, Standing};
 use super::{Entry, Hint};
 use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
 use crate::cluster::api::{Failure, Query, Verb, collection, escape, parse};
@@ -17,32 +17,32 @@ use crate::source::Version;
 /// The first change is read at once. Those that follow it within this time are read together.
 const COALESCE: Duration = Duration::from_millis(100);
 
-pub async fn run(entry: Arc<Entry>, account: Arc<Account>) {
+pub async fn run(entry: Arc<Entry>, standing: Arc<Standing>) {
     let (hints, unwatched) = (entry.hint.subscribe(), entry.unwatched.subscribe());
-    let mut reader = Reader { entry, account, hints, unwatched, not_before: Instant::now() };
+    let mut reader = Reader { entry, standing, hints, unwatched, not_before: Instant::now() };
     let mut backoff = Backoff::default();
     let mut noticed = Instant::now();
     let mut had_failed = false;
-    while !reader.account.is_read_wanted() {
-        reader.account.prompt.notified().await;
+    while !reader.standing.is_read_wanted() {
+        reader.standing.prompt.notified().await;
     }
     loop {
         // Boxed, so that an idle reader does not carry room for a request.
-        let access = Box::pin(reader.read_and_share(noticed)).await;
-        let retry = match access {
-            Access::Failed(Failure::Unauthorized) | Access::TooLarge(_) => Retry::After(backoff.next(POLL)),
-            Access::Failed(_) => Retry::After(backoff.next(backoff::OUTAGE)),
+        let answer = Box::pin(reader.read_and_share(noticed)).await;
+        let retry = match answer {
+            Answer::Failed(Failure::Unauthorized) | Answer::TooLarge(_) => Retry::After(backoff.next(POLL)),
+            Answer::Failed(_) => Retry::After(backoff.next(backoff::OUTAGE)),
             // An API server that is starting refuses everyone for a moment.
-            Access::Forbidden if had_failed => Retry::After(URGENT_POLL),
-            Access::Forbidden => Retry::After(POLL),
-            Access::Present(_) | Access::Absent => {
+            Answer::Forbidden if had_failed => Retry::After(URGENT_POLL),
+            Answer::Forbidden => Retry::After(POLL),
+            Answer::Present(_) | Answer::Absent => {
                 backoff = Backoff::default();
                 Retry::UnlessWatched
             }
         };
-        had_failed = matches!(access, Access::Failed(_));
-        let known = access.version().map(|version| version.cloned());
-        drop(access);
+        had_failed = matches!(answer, Answer::Failed(_));
+        let known = answer.version().map(|version| version.cloned());
+        drop(answer);
         noticed = reader.until_due(known, retry).await;
     }
 }
@@ -55,7 +55,7 @@ enum Retry {
 
 struct Reader {
     entry: Arc<Entry>,
-    account: Arc<Account>,
+    standing: Arc<Standing>,
     hints: watch::Receiver<Hint>,
     unwatched: watch::Receiver<Option<Instant>>,
     not_before: Instant,
@@ -65,8 +65,8 @@ impl Reader {
     /// Waits until another read is due, and gives the time of its cause.
     async fn until_due(&mut self, known: Option<Option<Version>>, retry: Retry) -> Instant {
         let (ended, jitter) = (Instant::now(), backoff::jitter());
-        while !self.account.is_read_wanted() {
-            let longest = if self.account.is_waited_for() { URGENT_POLL } else { POLL };
+        while !self.standing.is_read_wanted() {
+            let longest = self.standing.pace().interval();
             let due = match retry {
                 Retry::After(delay) => Some(ended + delay.min(longest).mul_f64(jitter)),
                 Retry::UnlessWatched => {
@@ -74,7 +74,7 @@ impl Reader {
                 }
             };
             tokio::select! {
-                () = self.account.prompt.notified() => {}
+                () = self.standing.prompt.notified() => {}
                 _ = self.unwatched.changed() => {}
                 Some(()) = at(due) => break,
                 _ = self.hints.changed() => {
@@ -93,31 +93,31 @@ impl Reader {
         Instant::now()
     }
 
-    async fn read_and_share(&mut self, noticed: Instant) -> Access {
+    async fn read_and_share(&mut self, noticed: Instant) -> Answer {
         let _turn = self.entry.cache.reads.acquire().await;
         // This read begins after every hint so far, and so answers them.
         self.hints.mark_unchanged();
-        let number = self.account.begin_read();
-        let access = match self.read().await {
-            Ok(access) => access,
+        let number = self.standing.begin_read();
+        let answer = match self.read().await {
+            Ok(answer) => answer,
             Err(Failure::NotFound) => {
                 self.entry.bodies.forget_latest();
-                Access::Absent
+                Answer::Absent
             }
-            Err(Failure::Forbidden) => Access::Forbidden,
-            Err(failure) => Access::Failed(failure),
+            Err(Failure::Forbidden) => Answer::Forbidden,
+            Err(failure) => Answer::Failed(failure),
         };
-        if self.account.end_read(number, Reading { access: access.clone(), noticed }) {
+        if self.standing.end_read(number, Reading { answer: answer.clone(), noticed }) {
             self.entry.consumers_changed.notify_one();
         }
-        access
+        answer
     }
 
     /// Only 403 is a refusal. After a 401, another pod of the account may have a better token.
-    async fn read(&self) -> Result<Access, Failure> {
+    async fn read(&self) -> Result<Answer, Failure> {
         let mut first = true;
         loop {
-            let consumer = self.account.best_consumer().filter(|(_, credential)| first || credential.looks_good());
+            let consumer = self.standing.best_consumer().filter(|(_, credential)| first || credential.looks_good());
             let (_, credential) = consumer.ok_or(Failure::Unauthorized)?;
             let token = credential.token().ok_or(Failure::Unauthorized)?;
             let answer = self.get(&token).await;
@@ -130,7 +130,7 @@ impl Reader {
         }
     }
 
-    async fn get(&self, token: &SecretString) -> Result<Access, Failure> {
+    async fn get(&self, token: &SecretString) -> Result<Answer, Failure> {
         let Entry { cache, key: (namespace, object), bodies, .. } = &*self.entry;
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
@@ -138,7 +138,7 @@ impl Reader {
             let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only(true);
             let Partial { metadata } = parse(&cache.api.fetch(&query, token).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
-                return Ok(Access::Present(cached));
+                return Ok(Answer::Present(cached));
             }
         }
         self.entry.keep(parse(&cache.api.fetch(&Query::new(Verb::Get, resource, uri), token).await?)?)

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
 
-use super::account::Account;
 use super::bodies::WireObject;
-use super::credential::Credential;
+use super::identity::Credential;
+use super::standing::Standing;
 use super::{Entry, Hint};
 use crate::backoff::at;
 use crate::cluster::api::{Failure, collection};
@@ -20,38 +20,38 @@ pub async fn run(entry: Arc<Entry>) {
     let resource = object.kind.resource();
     let mut feed = Feed::new(resource, &collection(namespace, resource), "metadata.name", &object.name);
     loop {
-        let Backer { account, id, credential } = backer(&entry).await;
+        let Backer { standing, id, credential } = backer(&entry).await;
         let Some(token) = credential.token() else {
             entry.consumers_changed.notified().await;
             continue;
         };
-        let mut sink = Watch { entry: &entry, account: &account, open: None };
+        let mut sink = Watch { entry: &entry, standing: &standing, open: None };
         let withdrawn = async {
-            while account.backs_watch(id) {
+            while standing.backs_watch(id) {
                 entry.consumers_changed.notified().await;
             }
         };
-        let result = tokio::select! {
-            result = feed.follow(&entry.cache.api, &token, &mut sink) => result,
+        let round = tokio::select! {
+            round = feed.follow(&entry.cache.api, &token, &mut sink) => round,
             () = withdrawn => continue,
         };
         drop(sink);
-        tracing::debug!(namespace, %object, ?result, "watch ended");
-        match result {
-            Err(Failure::Forbidden) => account.watch_refused(),
+        tracing::debug!(namespace, %object, ?round, "watch ended");
+        match round.result {
+            Err(Failure::Forbidden) => standing.watch_refused(),
             Err(Failure::Unauthorized) => {
                 credential.record(&token, true);
                 if !best(&entry).is_some_and(|next| next.credential.looks_good()) {
-                    sleep(feed.pause(&result)).await;
+                    sleep(feed.pause(&round)).await;
                 }
             }
-            _ => sleep(feed.pause(&result)).await,
+            _ => sleep(feed.pause(&round)).await,
         }
     }
 }
 
 struct Backer {
-    account: Arc<Account>,
+    standing: Arc<Standing>,
     id: u64,
     credential: Arc<Credential>,
 }
@@ -62,7 +62,7 @@ async fn backer(entry: &Entry) -> Backer {
         if let Some(backer) = best(entry) {
             return backer;
         }
-        let due = entry.accounts.lock().values().filter_map(|account| account.shared.watch_after()).min();
+        let due = entry.standings.lock().values().filter_map(|standing| standing.shared.watch_after()).min();
         tokio::select! {
             () = entry.consumers_changed.notified() => {}
             Some(()) = at(due) => {}
@@ -71,11 +71,12 @@ async fn backer(entry: &Entry) -> Backer {
 }
 
 fn best(entry: &Entry) -> Option<Backer> {
-    let accounts = entry.accounts.lock();
-    let ready = accounts.values().filter(|account| account.shared.watch_after().is_some_and(|at| at <= Instant::now()));
-    let backers = ready.filter_map(|account| {
-        let (id, credential) = account.shared.best_follower()?;
-        Some(Backer { account: account.shared.clone(), id, credential })
+    let standings = entry.standings.lock();
+    let ready =
+        standings.values().filter(|standing| standing.shared.watch_after().is_some_and(|at| at <= Instant::now()));
+    let backers = ready.filter_map(|standing| {
+        let (id, credential) = standing.shared.best_follower()?;
+        Some(Backer { standing: standing.shared.clone(), id, credential })
     });
     backers.max_by_key(|Backer { id, credential, .. }| {
         (credential.looks_good(), std::cmp::Reverse(credential.rejected()), *id)
@@ -84,7 +85,7 @@ fn best(entry: &Entry) -> Option<Backer> {
 
 struct Watch<'a> {
     entry: &'a Entry,
-    account: &'a Account,
+    standing: &'a Standing,
     open: Option<Share>,
 }
 
@@ -121,7 +122,7 @@ impl Sink for Watch<'_> {
 
     fn opened(&mut self) {
         self.open = Some(Share::new(&self.entry.cache.metrics.watches, 1));
-        self.account.watch_opened();
+        self.standing.watch_opened();
         self.entry.unwatched.send_replace(None);
     }
 }

@@ -68,10 +68,11 @@ pub struct PodWatch {
 }
 
 impl PodWatch {
-    /// Waits for the pod to come or go, to begin its deletion, or to change its owners.
-    pub async fn changed(&mut self) {
+    /// Waits for any change of the pod, and gives the pod if it still exists.
+    pub async fn changed(&mut self) -> Option<Arc<PodFacts>> {
         // The sender stays for as long as this receiver does.
         drop(self.facts.changed().await);
+        self.facts.borrow().clone()
     }
 
     pub async fn current(&mut self) -> Result<Arc<PodFacts>, PodProblem> {
@@ -128,14 +129,9 @@ fn is_unused(entry: &watch::Sender<Option<Arc<PodFacts>>>) -> bool {
 
 impl Mirror {
     fn set(&self, pod: Pod) {
-        self.pods.lock().entry(pod.metadata.uid.clone()).or_default().send_if_modified(|entry| {
-            let new = Arc::new(PodFacts::new(pod, entry.as_deref()));
-            // A change of status alone wakes no volume.
-            let old = entry.replace(new.clone());
-            old.is_none_or(|old| {
-                old.deleting != new.deleting || old.source.owner_references != new.source.owner_references
-            })
-        });
+        let mut pods = self.pods.lock();
+        let entry = pods.entry(pod.metadata.uid.clone()).or_default();
+        entry.send_modify(|facts| *facts = Some(Arc::new(PodFacts::new(pod, facts.as_deref()))));
     }
 
     fn forget(&self, uid: &str) {

@@ -1,11 +1,41 @@
-//! The token that kubelet last sent for one volume. It is held only in memory.
+//! Who reads an object for a volume, and what proves that to the API server. Tokens are held only in memory.
+
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::request::Token;
+use crate::request::{PodIdentity, Token};
 
+/// Whom the API server takes a reader for. Volumes share an answer only if their principals are equal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Principal {
+    /// The service account of this name, in the object's namespace.
+    ServiceAccount(String),
+}
+
+/// Who reads for one volume. The cache knows nothing else of a volume.
+#[derive(Clone)]
+pub struct Identity {
+    pub(super) principal: Principal,
+    pub(super) credential: Arc<Credential>,
+}
+
+impl Identity {
+    /// The pod's service account, with the token that kubelet sent for the volume.
+    pub fn of_pod(pod: &PodIdentity, token: Option<Token>) -> Self {
+        let credential = Arc::new(Credential(Mutex::new(State { token, rejected: None })));
+        Self { principal: Principal::ServiceAccount(pod.service_account.clone()), credential }
+    }
+
+    /// Takes the token of a republish. Says whether it is a new one.
+    pub fn renew(&self, token: Token) -> bool {
+        self.credential.renew(token)
+    }
+}
+
+/// The token that kubelet last sent for one volume.
 pub struct Credential(Mutex<State>);
 
 struct State {
@@ -15,12 +45,7 @@ struct State {
 }
 
 impl Credential {
-    pub fn new(token: Option<Token>) -> Self {
-        Self(Mutex::new(State { token, rejected: None }))
-    }
-
-    /// Says whether `token` is a new one.
-    pub fn renew(&self, token: Token) -> bool {
+    fn renew(&self, token: Token) -> bool {
         let mut state = self.0.lock();
         let is_new = !state.holds(&token.value);
         if is_new {

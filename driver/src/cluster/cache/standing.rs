@@ -1,4 +1,4 @@
-//! One service account's standing with one object.
+//! One principal's standing with one object: its last answer, its volumes, and whether it may watch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::bodies::Cached;
-use super::credential::Credential;
-use crate::backoff::Backoff;
+use super::identity::{Credential, Principal};
+use crate::backoff::{Backoff, Pace};
 use crate::cluster::api::Failure;
 use crate::limits::Exceeded;
 use crate::source::Version;
@@ -20,7 +20,7 @@ const WATCH_RETRY: Duration = Duration::from_secs(600);
 
 /// The answer to the account's last `get`.
 #[derive(Clone)]
-pub enum Access {
+pub enum Answer {
     Present(Arc<Cached>),
     Absent,
     Forbidden,
@@ -29,7 +29,7 @@ pub enum Access {
     Failed(Failure),
 }
 
-impl Access {
+impl Answer {
     /// The state of the object, if the read showed it: its version, or `None` if it is absent.
     pub(super) fn version(&self) -> Option<Option<&Version>> {
         match self {
@@ -40,7 +40,7 @@ impl Access {
     }
 }
 
-impl PartialEq for Access {
+impl PartialEq for Answer {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Present(one), Self::Present(other)) => Arc::ptr_eq(one, other),
@@ -54,13 +54,13 @@ impl PartialEq for Access {
 
 #[derive(Clone)]
 pub struct Reading {
-    pub access: Access,
+    pub answer: Answer,
     /// When the driver first had word of this state.
     pub noticed: Instant,
 }
 
-pub struct Account {
-    pub name: String,
+pub struct Standing {
+    pub principal: Principal,
     /// Changes only when the answer does, so that one more pod's read does not wake all the others.
     pub reading: watch::Sender<Option<Reading>>,
     /// The number of the last read that has ended.
@@ -75,20 +75,24 @@ struct State {
     consumers: BTreeMap<u64, Arc<Credential>>,
     /// Those of them that want the object's changes, and so may back its watch.
     followers: BTreeMap<u64, Arc<Credential>>,
-    waiting: usize,
+    /// How many of them have an urgent pace.
+    urgent: usize,
+    /// How many reads have begun, which is also the number of the last.
     started: u64,
+    /// Whether a volume has asked for a read that has not begun.
     wanted: bool,
+    /// Whether the last read that got an answer was allowed.
     may_get: bool,
     watch_after: Instant,
     watch_backoff: Backoff,
 }
 
-impl Account {
-    pub fn new(name: &str) -> Self {
+impl Standing {
+    pub fn new(principal: Principal) -> Self {
         let state = State {
             consumers: BTreeMap::new(),
             followers: BTreeMap::new(),
-            waiting: 0,
+            urgent: 0,
             started: 0,
             wanted: false,
             may_get: false,
@@ -96,7 +100,7 @@ impl Account {
             watch_backoff: Backoff::exhausted(),
         };
         let (reading, completed) = (watch::Sender::new(None), watch::Sender::new(0));
-        Self { name: name.to_owned(), reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
+        Self { principal, reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
     }
 
     /// Says whether this is the first consumer.
@@ -123,7 +127,7 @@ impl Account {
 
     /// Whether the last read got no answer, which another token or another try may mend.
     pub fn has_failed(&self) -> bool {
-        self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.access, Access::Failed(_)))
+        self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.answer, Answer::Failed(_)))
     }
 
     /// Gives the number of a read that has not begun yet.
@@ -149,13 +153,16 @@ impl Account {
     pub fn end_read(&self, number: u64, reading: Reading) -> bool {
         let mut state = self.state.lock();
         let before = state.may_get;
-        match reading.access {
-            Access::Forbidden => (state.may_get, state.watch_after) = (false, Instant::now()),
-            Access::Failed(_) => {}
-            Access::Present(_) | Access::Absent | Access::TooLarge(_) => state.may_get = true,
+        match reading.answer {
+            Answer::Forbidden => {
+                state.may_get = false;
+                state.watch_after = Instant::now();
+            }
+            Answer::Failed(_) => {}
+            Answer::Present(_) | Answer::Absent | Answer::TooLarge(_) => state.may_get = true,
         }
         self.reading.send_if_modified(|last| {
-            let differs = last.as_ref().is_none_or(|last| last.access != reading.access);
+            let differs = last.as_ref().is_none_or(|last| last.answer != reading.answer);
             if differs {
                 *last = Some(reading);
             }
@@ -165,14 +172,16 @@ impl Account {
         before != state.may_get
     }
 
-    pub fn count_waiting(&self, more: bool) {
+    /// Counts one volume more, or one fewer, with an urgent pace.
+    pub fn count_urgent(&self, more: bool) {
         let mut state = self.state.lock();
-        state.waiting = if more { state.waiting + 1 } else { state.waiting - 1 };
+        state.urgent = if more { state.urgent + 1 } else { state.urgent - 1 };
         self.prompt.notify_one();
     }
 
-    pub fn is_waited_for(&self) -> bool {
-        self.state.lock().waiting > 0
+    /// The quickest pace that any of the volumes asks for.
+    pub fn pace(&self) -> Pace {
+        if self.state.lock().urgent > 0 { Pace::Urgent } else { Pace::Relaxed }
     }
 
     pub fn best_consumer(&self) -> Option<(u64, Arc<Credential>)> {
@@ -190,7 +199,8 @@ impl Account {
         (state.may_get && !state.followers.is_empty()).then_some(state.watch_after)
     }
 
-    /// Whether a watch that consumer `id` opened may stay open. The API server would let it outlive both of these.
+    /// Whether a watch that consumer `id` opened may stay open. The API server does not end a watch when its pod goes
+    /// or its Role is withdrawn, so the driver does.
     pub fn backs_watch(&self, id: u64) -> bool {
         let state = self.state.lock();
         state.may_get && state.consumers.contains_key(&id)

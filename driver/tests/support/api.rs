@@ -1,4 +1,6 @@
 //! An API server in memory, with the faults of a real one. It remembers every version and who was given it.
+//!
+//! The model test and the library's unit tests share it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
@@ -15,6 +17,7 @@ use http::{Request, Response};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 pub const NODE: &str = "node";
 pub const DRIVER_TOKEN: &str = "driver";
@@ -71,6 +74,8 @@ pub struct World {
     pub given: HashSet<(Account, Key, u64)>,
     pub down: bool,
     pub events: Vec<String>,
+    /// The time and the URI of each request that has arrived.
+    pub requests: Vec<(Instant, String)>,
     /// A watch from before this version is answered with 410.
     compacted: u64,
     watches: Vec<Watch>,
@@ -105,6 +110,13 @@ impl World {
             "",
             json!({"metadata": {"uid": uid, "namespace": namespace}, "spec": spec}),
         );
+    }
+
+    pub fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut Value)) {
+        let key = Key::new("pods", "", uid);
+        let mut pod = self.current(&key).expect("a pod").object.clone();
+        edit(&mut pod);
+        self.write(&key, Some(""), "", pod);
     }
 
     pub fn delete(&mut self, key: &Key) {
@@ -153,6 +165,7 @@ impl World {
     }
 
     fn answer(&mut self, request: &Request<Bytes>) -> Response<Body> {
+        self.requests.push((Instant::now(), request.uri().to_string()));
         let token = request.headers()["authorization"].to_str().expect("text").trim_start_matches("Bearer ");
         let parameter = |name: &str| request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(name));
         let selected = parameter("fieldSelector=metadata.name%3D").unwrap_or_default();

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::Volumes;
 use super::blocked::{Blocked, Reason};
-use crate::backoff::{Backoff, POLL};
+use super::context::Context;
+use crate::backoff::{Backoff, POLL, RateLimit};
 use crate::cluster::{Event, Failure};
 use crate::request::PodIdentity;
 
@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(2);
 /// The API server deletes an Event after an hour.
 const REPEAT: Duration = Duration::from_secs(30 * 60);
 const INTERVAL: Duration = Duration::from_secs(30);
-const BURST: u32 = 8;
+const BURST: u32 = 9;
 
 #[derive(Clone, PartialEq)]
 struct Notice {
@@ -27,16 +27,16 @@ struct Notice {
     mounted: bool,
 }
 
-pub struct Reporter {
+pub struct Notifier {
     wanted: watch::Sender<Option<Notice>>,
     _task: AbortOnDropHandle<()>,
 }
 
-impl Reporter {
-    pub fn start(volumes: Arc<Volumes>, pod: PodIdentity, volume: &str) -> Self {
+impl Notifier {
+    pub fn start(context: Arc<Context>, pod: PodIdentity, volume: &str) -> Self {
         let (wanted, changes) = watch::channel(None);
-        let task =
-            Task { volumes, pod, volume: volume.to_owned(), logged: None, posted: None, drained: Instant::now() };
+        let limit = RateLimit::new(INTERVAL, BURST);
+        let task = Task { context, pod, volume: volume.to_owned(), logged: None, posted: None, limit };
         Self { wanted, _task: AbortOnDropHandle::new(tokio::spawn(task.run(changes).in_current_span())) }
     }
 
@@ -46,13 +46,12 @@ impl Reporter {
 }
 
 struct Task {
-    volumes: Arc<Volumes>,
+    context: Arc<Context>,
     pod: PodIdentity,
     volume: String,
     logged: Option<Notice>,
     posted: Option<Notice>,
-    /// When the Events so far would all have gone out, at one for each `INTERVAL`.
-    drained: Instant,
+    limit: RateLimit,
 }
 
 impl Task {
@@ -74,15 +73,15 @@ impl Task {
         }
     }
 
-    /// Logs `wanted` once it has stood, and waits for its turn as an Event.
+    /// Logs `wanted` once it has outlasted its grace, and then waits until it may be posted as an Event.
     async fn until_due(&mut self, wanted: &Option<Notice>) {
         if *wanted != self.logged {
             match wanted {
                 Some(Notice { blocked, mounted }) => {
-                    if *mounted || blocked.reason == Reason::Api {
+                    if *mounted || blocked.cause.reason() == Reason::Api {
                         sleep(GRACE).await;
                     }
-                    tracing::warn!(reason = ?blocked.reason, cause = blocked.message, mounted, "blocked");
+                    tracing::warn!(reason = ?blocked.cause.reason(), cause = blocked.message, mounted, "blocked");
                 }
                 None => tracing::info!("recovered"),
             }
@@ -91,7 +90,7 @@ impl Task {
         match wanted {
             None if self.posted.is_none() => std::future::pending().await,
             Some(_) if *wanted == self.posted => sleep(REPEAT.mul_f64(crate::backoff::jitter())).await,
-            _ => sleep_until(self.drained.checked_sub(INTERVAL * BURST).unwrap_or_else(Instant::now)).await,
+            _ => sleep(self.limit.delay()).await,
         }
     }
 
@@ -107,9 +106,9 @@ impl Task {
             None => ("VolumeRecovered", format!("volume {volume:?} has recovered and is up to date")),
         };
         let event = Event { warning: wanted.is_some(), reason, message };
-        let posted = self.volumes.cluster.events.post(&self.pod, &event).await;
+        let posted = self.context.cluster.events.post(&self.pod, &event).await;
         posted.inspect_err(|failure| tracing::debug!(%failure, "cannot post an Event"))?;
-        self.drained = self.drained.max(Instant::now()) + INTERVAL;
+        self.limit.spend();
         self.posted.clone_from(wanted);
         Ok(())
     }

@@ -1,0 +1,158 @@
+//! The cache against an API server in memory, on a paused clock.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::*;
+use crate::cluster::{Endpoint, OwnToken};
+use crate::fake_api::{DRIVER_TOKEN, Key, Role, Server, World};
+use crate::limits::Limits;
+use crate::request::{PodIdentity, Token};
+use crate::source::Kind;
+
+/// Longer than any delay of the API server in memory, and shorter than any poll.
+const MOMENT: Duration = Duration::from_secs(3);
+
+struct Fixture {
+    world: Arc<Mutex<World>>,
+    cache: Arc<Cache>,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        fastrand::seed(1);
+        let world = Arc::<Mutex<World>>::default();
+        let endpoint =
+            Endpoint { transport: Arc::new(Server(world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
+        let api = Arc::new(Api::new(endpoint, Metrics::default()));
+        let fixture = Self { world, cache: Cache::new(api, Budget::new(Limits::DEFAULT), Metrics::default()) };
+        fixture.put("v1");
+        fixture
+    }
+
+    fn put(&self, value: &str) {
+        self.world.lock().put(&Key::new("secrets", "shop", "db"), value, "");
+    }
+
+    /// Gives the account this Role, and a token that is its namespace and name.
+    fn identity(&self, namespace: &str, account: &str, role: Role) -> Identity {
+        let token = format!("{namespace}-{account}");
+        let mut world = self.world.lock();
+        world.roles.insert((namespace.into(), account.into()), role);
+        world.tokens.insert(token.clone(), (namespace.into(), account.into()));
+        let [namespace, name, uid, service_account] = [namespace, "pod", "uid", account].map(str::to_owned);
+        let token = Token { value: token.into(), expires: jiff::Timestamp::MAX };
+        Identity::of_pod(&PodIdentity { namespace, name, uid, service_account }, Some(token))
+    }
+
+    fn follow_as(&self, identity: &Identity, namespace: &str, name: &str) -> Subscription {
+        let object = ObjectName { kind: Kind::Secret, name: name.to_owned() };
+        let subscription = self.cache.subscribe(namespace, &object, identity, true);
+        subscription.follow();
+        subscription
+    }
+
+    fn follow(&self, account: &str, role: Role) -> Subscription {
+        self.follow_as(&self.identity("shop", account, role), "shop", "db")
+    }
+
+    /// How many times the API server is asked for the object while `work` runs.
+    async fn reads(&self, work: impl Future<Output = ()>) -> usize {
+        self.world.lock().requests.clear();
+        work.await;
+        self.world.lock().requests.iter().filter(|(_, uri)| uri.ends_with("/db")).count()
+    }
+}
+
+fn value(subscription: &mut Subscription) -> String {
+    match subscription.reading().map(|reading| reading.answer) {
+        Some(Answer::Present(cached)) => String::from_utf8_lossy(cached.object.data["a"].bytes()).into(),
+        Some(Answer::Absent) => "absent".into(),
+        Some(Answer::Forbidden) => "forbidden".into(),
+        Some(Answer::TooLarge(_) | Answer::Failed(_)) => "failed".into(),
+        None => "unread".into(),
+    }
+}
+
+async fn until(subscription: &mut Subscription, expected: &str, patience: Duration) {
+    let wait = async {
+        while value(subscription) != expected {
+            subscription.changed().await;
+        }
+    };
+    let waited = timeout(patience, wait).await;
+    assert!(waited.is_ok(), "expected {expected}, found {}", value(subscription));
+}
+
+#[tokio::test(start_paused = true)]
+async fn accounts_share_one_watch_and_one_copy_and_each_proves_its_own_permission() {
+    let fixture = Fixture::new();
+    let mut allowed = ["web", "web", "job"].map(|account| fixture.follow(account, Role::Full));
+    let mut refused = fixture.follow("stranger", Role::Revoked);
+    sleep(MOMENT).await;
+    assert_eq!(fixture.world.lock().watched().len(), 1);
+
+    let rotate = async {
+        fixture.put("v2");
+        sleep(MOMENT).await;
+    };
+    assert_eq!(fixture.reads(rotate).await, 3, "one for each account");
+    assert_eq!((value(&mut allowed[0]), value(&mut refused)), ("v2".into(), "forbidden".into()));
+    let [first, second, third] = allowed.each_mut().map(|one| one.reading().unwrap().answer);
+    assert!(first == second && second == third, "each account has a copy of its own");
+
+    drop((allowed, refused, first, second, third));
+    sleep(MOMENT).await;
+    assert_eq!((fixture.world.lock().watched().len(), fixture.cache.budget.held(crate::budget::Holder::Cache)), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_publish_is_fresh_while_the_watch_is_stalled() {
+    let fixture = Fixture::new();
+    let _first = fixture.follow("web", Role::Full);
+    sleep(MOMENT).await;
+    fixture.world.lock().stall_watches();
+    fixture.put("v2");
+    let mut second = fixture.follow("web", Role::Full);
+    assert_eq!(value(&mut second), "unread");
+    until(&mut second, "v2", MOMENT).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watched_object_is_not_polled_and_an_unwatched_one_is() {
+    for (role, expected) in [(Role::Full, 0..=0), (Role::GetOnly, 9..=11)] {
+        let fixture = Fixture::new();
+        let _subscription = fixture.follow("web", role);
+        sleep(MOMENT).await;
+        let reads = fixture.reads(sleep(Duration::from_secs(600))).await;
+        assert!(expected.contains(&reads), "{reads} reads with {role:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_read_is_repeated_at_the_quickest_pace_of_its_volumes() {
+    let fixture = Fixture::new();
+    let [mut waiting, _mounted] = [(); 2].map(|()| fixture.follow("web", Role::Revoked));
+    waiting.set_pace(Pace::Urgent);
+    until(&mut waiting, "forbidden", MOMENT).await;
+    let minute = || sleep(Duration::from_secs(60));
+    assert!((10..=14).contains(&fixture.reads(minute()).await));
+    drop(waiting);
+    assert!(fixture.reads(minute()).await <= 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_renewed_token_ends_a_401_at_once() {
+    let fixture = Fixture::new();
+    let identity = fixture.identity("shop", "web", Role::Full);
+    let account = fixture.world.lock().tokens.remove("shop-web").unwrap();
+    let mut subscription = fixture.follow_as(&identity, "shop", "db");
+    sleep(Duration::from_secs(600)).await;
+    assert_eq!(value(&mut subscription), "failed");
+
+    fixture.world.lock().tokens.insert("renewed".into(), account);
+    assert!(identity.renew(Token { value: "renewed".into(), expires: jiff::Timestamp::MAX }));
+    subscription.token_renewed();
+    until(&mut subscription, "v1", Duration::from_secs(1)).await;
+}

@@ -1,0 +1,117 @@
+//! The entries that every attribute comes down to, so that one renderer serves them all.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use super::template::Template;
+use crate::source::ObjectName;
+
+const DEFAULT_MODE: u32 = 0o644;
+
+/// A file, or a directory and the files that a source puts in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// Relative and clean. It is empty for the volume's root.
+    pub path: String,
+    /// What goes at the path.
+    pub source: Source,
+    /// Left out while anything that it names is absent.
+    pub optional: bool,
+    /// The mode and owner of the entry's files.
+    pub access: Access,
+    /// Where the entry was asked for, so that a message can point there.
+    pub origin: Origin,
+}
+
+/// What an entry puts at its path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// An empty directory.
+    Directory,
+    /// A directory with a file for each key.
+    Object(ObjectName),
+    /// A directory with a file for each label that has no entry of its own.
+    OtherLabels,
+    /// A file of text and references.
+    Content(Template),
+    /// One of the files under `owners/`.
+    Owners(OwnersFile),
+    /// A file with these labels as one JSON object.
+    LabelsJson(Labels),
+}
+
+impl Source {
+    /// Whether the entry's path is a directory, and not one file.
+    pub fn is_directory(&self) -> bool {
+        matches!(self, Self::Directory | Self::Object(_) | Self::OtherLabels)
+    }
+}
+
+/// The files under `owners/`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnersFile {
+    /// All of the pod's `ownerReferences`.
+    References,
+    /// The reference with `controller: true`.
+    Controller,
+    /// The pod itself, as an owner reference.
+    Pod,
+    /// The pod's Node, as an owner reference.
+    Node,
+    /// Every controller above the pod.
+    Chain,
+    /// The last controller of the chain.
+    Top,
+}
+
+/// Which of the node's labels a volume has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Labels {
+    /// Every label that may leave the node.
+    All,
+    /// The labels with these keys.
+    Only(BTreeSet<String>),
+}
+
+/// Where the pod's author asked for an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The attribute of this name.
+    Attribute(&'static str),
+    /// An entry of `files`, counted from 1.
+    Files(usize),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Attribute(name) => write!(f, "the {name} attribute"),
+            Self::Files(number) => write!(f, "files entry {number}"),
+        }
+    }
+}
+
+/// A file's mode and owner, as far as the attributes set them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Access {
+    /// The permission bits, at most `0o777`.
+    pub mode: u32,
+    /// The user, if one is given.
+    pub uid: Option<u32>,
+    /// The group, if one is given.
+    pub gid: Option<u32>,
+}
+
+impl Default for Access {
+    fn default() -> Self {
+        Self { mode: DEFAULT_MODE, uid: None, gid: None }
+    }
+}
+
+impl Access {
+    /// The file's user and group, with the pod's standing in for those that are not set.
+    pub fn owner(&self, run_as_user: Option<u32>, fs_group: Option<u32>) -> (u32, u32) {
+        let only_owner_reads = self.mode & 0o444 == 0o400;
+        (self.uid.or(run_as_user.filter(|_| only_owner_reads)).unwrap_or(0), self.gid.or(fs_group).unwrap_or(0))
+    }
+}

@@ -1,0 +1,35 @@
+//! The node's volumes by target: the way to each worker, and what each shows of itself.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, oneshot};
+
+use super::calls::{Message, Reply};
+use super::error::Error;
+use super::report::Status;
+use crate::request::Target;
+use crate::snapshot::Meta;
+
+pub struct Registry {
+    pub workers: HashMap<Target, Handle>,
+    /// What an earlier run mounted, until kubelet publishes or unpublishes it again. A damaged volume has no metadata.
+    pub inherited: HashMap<Target, Option<Arc<Meta>>>,
+    pub stopping: bool,
+}
+
+pub struct Handle {
+    pub inbox: mpsc::UnboundedSender<Message>,
+    /// Only the worker writes this, and it never reads it.
+    pub status: Arc<Mutex<Status>>,
+}
+
+impl Handle {
+    pub fn send(&self, message: impl FnOnce(Reply) -> Message) -> oneshot::Receiver<Result<(), Error>> {
+        let (reply, answer) = oneshot::channel();
+        // If the worker has gone, the reply is dropped with the message, and `answer` ends with an error.
+        drop(self.inbox.send(message(reply)));
+        answer
+    }
+}

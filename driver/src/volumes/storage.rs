@@ -1,0 +1,62 @@
+//! What a worker needs of the store. The unit tests put a store in memory behind it, and so need no root.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::request::{Refresh, Target};
+use crate::snapshot::{Meta, Snapshot};
+use crate::source::Digest;
+use crate::store::{self, Error, Outcome, Store, Usage};
+
+/// As [`Store`].
+pub trait Storage: Send + Sync {
+    fn is_mounted(&self, target: &Target) -> Result<bool, Error>;
+    fn remove(&self, target: &Target) -> Result<(), Error>;
+    fn usage(&self, target: &Target) -> Result<Option<Usage>, Error>;
+    fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
+}
+
+/// As [`store::Volume`].
+pub trait Files: Send {
+    fn meta(&self) -> Option<Arc<Meta>>;
+    fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error>;
+    fn tend(&mut self) -> Result<Option<Instant>, Error>;
+    fn remove(self: Box<Self>) -> Result<(), Error>;
+}
+
+impl Storage for Store {
+    fn is_mounted(&self, target: &Target) -> Result<bool, Error> {
+        self.is_mounted(target)
+    }
+
+    fn remove(&self, target: &Target) -> Result<(), Error> {
+        self.remove(target)
+    }
+
+    fn usage(&self, target: &Target) -> Result<Option<Usage>, Error> {
+        self.usage(target)
+    }
+
+    fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files> {
+        Box::new(store::Volume::new(self, target, namespace, refresh))
+    }
+}
+
+impl Files for store::Volume {
+    fn meta(&self) -> Option<Arc<Meta>> {
+        self.meta().cloned()
+    }
+
+    fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error> {
+        self.install(snapshot, pool)
+    }
+
+    fn tend(&mut self) -> Result<Option<Instant>, Error> {
+        self.tend()
+    }
+
+    fn remove(self: Box<Self>) -> Result<(), Error> {
+        (*self).remove()
+    }
+}

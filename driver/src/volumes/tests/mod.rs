@@ -1,0 +1,5 @@
+//! The workers against an API server and a store in memory, on a paused clock. None of this needs root.
+
+mod node;
+mod phases;
+mod store;

@@ -1,0 +1,77 @@
+//! A store in memory, whose calls a test can count and fail.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::request::{Refresh, Target};
+use crate::snapshot::{Meta, Snapshot};
+use crate::source::Digest;
+use crate::store::{Error, Outcome, Usage};
+use crate::volumes::storage::{Files, Storage};
+
+#[derive(Default)]
+pub struct Memory(pub Mutex<State>);
+
+#[derive(Default)]
+pub struct State {
+    pub mounted: HashMap<Target, Snapshot>,
+    pub installs: usize,
+    /// Each call of `install` fails with this.
+    pub install_fault: Option<fn() -> Error>,
+    pub tend_fault: Option<fn() -> Error>,
+}
+
+struct Volume {
+    store: Arc<Memory>,
+    target: Target,
+}
+
+impl Storage for Memory {
+    fn is_mounted(&self, target: &Target) -> Result<bool, Error> {
+        Ok(self.0.lock().mounted.contains_key(target))
+    }
+
+    fn remove(&self, target: &Target) -> Result<(), Error> {
+        self.0.lock().mounted.remove(target);
+        Ok(())
+    }
+
+    fn usage(&self, target: &Target) -> Result<Option<Usage>, Error> {
+        let state = self.0.lock();
+        Ok(state.mounted.get(target).map(|snapshot| Usage { bytes: 0, inodes: snapshot.tree.files.len() as u64 }))
+    }
+
+    fn files(self: Arc<Self>, target: Target, _: String, _: Refresh) -> Box<dyn Files> {
+        Box::new(Volume { store: self, target })
+    }
+}
+
+impl Files for Volume {
+    fn meta(&self) -> Option<Arc<Meta>> {
+        self.store.0.lock().mounted.get(&self.target).map(|snapshot| Arc::new(snapshot.meta.clone()))
+    }
+
+    fn install(&mut self, snapshot: Snapshot, _: Digest) -> Result<Outcome, Error> {
+        let mut state = self.store.0.lock();
+        state.installs += 1;
+        if let Some(fault) = state.install_fault {
+            return Err(fault());
+        }
+        if state.mounted.get(&self.target).is_some_and(|mounted| mounted.tree == snapshot.tree) {
+            return Ok(Outcome::Unchanged);
+        }
+        state.mounted.insert(self.target.clone(), snapshot);
+        Ok(Outcome::Installed)
+    }
+
+    fn tend(&mut self) -> Result<Option<Instant>, Error> {
+        self.store.0.lock().tend_fault.map_or(Ok(None), |fault| Err(fault()))
+    }
+
+    fn remove(self: Box<Self>) -> Result<(), Error> {
+        self.store.remove(&self.target)
+    }
+}
