@@ -1,4 +1,4 @@
-//! Finds the API server, and opens TLS connections to it, through a proxy if the environment says so.
+//! Opens TLS connections to the API server, through a proxy if the environment says so.
 
 use std::io;
 use std::sync::Arc;
@@ -7,58 +7,35 @@ use http::Uri;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use kube::client::ConfigExt;
-use kube::config::{AuthInfo, KubeConfigOptions};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tower::ServiceExt;
 
-use super::api::{Endpoint, OwnToken};
-use super::http2::Http2;
+use super::config_error::ConfigError;
+use super::http2::Dial;
 use super::proxy::{self, Proxy};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(pub(super) String);
-
-impl Endpoint {
-    /// Uses `KUBECONFIG` if that is set, and otherwise the pod's service account. Sends nothing yet.
-    pub async fn from_environment() -> Result<Self, ConfigError> {
-        let mut config = match std::env::var_os("KUBECONFIG") {
-            // The parser's message could quote the token.
-            Some(path) => kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|_| {
-                ConfigError(format!("cannot load KUBECONFIG {}: check it with `kubectl config view`", path.display()))
-            })?,
-            None => kube::Config::incluster().map_err(|error| {
-                ConfigError(format!("cannot find the API server ({error}): run in a pod, or set KUBECONFIG"))
-            })?,
-        };
-        // Taken out, because a client certificate on the connection would outrank the pods' tokens.
-        let token = match std::mem::take(&mut config.auth_info) {
-            AuthInfo { token_file: Some(path), .. } => OwnToken::File(path.into()),
-            AuthInfo { token: Some(token), .. } => OwnToken::Fixed(token),
-            _ => return Err(ConfigError("the user in KUBECONFIG has no token: give it `token` or `tokenFile`".into())),
-        };
-        Ok(Self { transport: Arc::new(Http2::new(Connector::new(&config)?)), token })
-    }
-}
-
-pub struct Connector {
-    server: Uri,
+/// Reaches the API server over TCP and TLS.
+pub struct TlsDialer {
     /// The server's host and port.
     address: Uri,
+    /// The name that the server's certificate must have.
     name: ServerName<'static>,
     tls: TlsConnector,
     proxy: Option<Proxy>,
 }
 
-impl Connector {
-    fn new(config: &kube::Config) -> Result<Self, ConfigError> {
-        let server = config.cluster_url.clone();
+impl TlsDialer {
+    /// Checks the server's address, chooses the proxy and loads the cluster's CA certificate. Connects to nothing.
+    pub fn new(config: &kube::Config) -> Result<Self, ConfigError> {
+        let server = &config.cluster_url;
         let unusable = || ConfigError(format!("the API server's address {server} must be https://HOST[:PORT]"));
         let authority = server.host().filter(|_| server.scheme_str() == Some("https")).ok_or_else(unusable)?;
-        let (host, port) = (authority.trim_matches(['[', ']']), server.port_u16().unwrap_or(443));
+        // An IPv6 address has brackets in a URL, but not in a certificate.
+        let host = authority.trim_matches(['[', ']']);
+        let port = server.port_u16().unwrap_or(443);
         let address = format!("https://{authority}:{port}").parse().map_err(|_| unusable())?;
         let name = config.tls_server_name.as_deref().unwrap_or(host).to_owned().try_into().map_err(|_| unusable())?;
         let proxy = proxy::choose(host, port, |name| std::env::var(name).ok())?;
@@ -66,14 +43,14 @@ impl Connector {
         let mut tls = (config.rustls_client_config())
             .map_err(|error| ConfigError(format!("cannot load the cluster's CA certificate: {error}")))?;
         tls.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { server, address, name, tls: Arc::new(tls).into(), proxy })
+        Ok(Self { address, name, tls: Arc::new(tls).into(), proxy })
     }
+}
 
-    pub fn server(&self) -> &Uri {
-        &self.server
-    }
+impl Dial for TlsDialer {
+    type Socket = TlsStream<TcpStream>;
 
-    pub async fn connect(&self) -> io::Result<TlsStream<TcpStream>> {
+    async fn dial(&self) -> io::Result<Self::Socket> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
@@ -95,6 +72,7 @@ impl Connector {
     }
 }
 
+/// Keeps the innermost error, such as "Connection refused". The ones around it only say that connecting failed.
 fn root_cause(prefix: &str, error: &(dyn std::error::Error + 'static)) -> io::Error {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     io::Error::other(format!("{prefix}{cause}"))

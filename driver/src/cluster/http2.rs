@@ -11,10 +11,10 @@ use h2::client::{ResponseFuture, SendRequest};
 use h2::{Ping, PingPong};
 use http::{Request, Response, Uri};
 use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{Body, Transport};
-use super::connect::Connector;
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -23,33 +23,62 @@ const PING_DEADLINE: Duration = Duration::from_secs(15);
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 8 << 20;
 
-pub struct Http2 {
-    connector: Connector,
+/// Opens the byte streams that HTTP/2 runs over.
+pub trait Dial: Send + Sync {
+    /// One open connection to the server.
+    type Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static;
+
+    /// Opens a new connection. The pool sets the deadline.
+    fn dial(&self) -> impl Future<Output = io::Result<Self::Socket>> + Send;
+}
+
+/// A pool of HTTP/2 connections to one server.
+pub struct Http2<D> {
+    /// The URL that each request's path is appended to.
+    server: Uri,
+    dialer: D,
+    /// The oldest comes first. One that has died stays here until a request fails to start on it.
     connections: Mutex<Vec<Connection>>,
-    /// Held while connecting, and keeps the last failure for those who queued behind it.
-    connecting: tokio::sync::Mutex<Option<(Instant, String)>>,
+    /// Held while connecting, so that requests which find no room queue behind one attempt.
+    connecting: tokio::sync::Mutex<Option<FailedConnect>>,
+}
+
+/// The last attempt to connect that failed. The requests that queued behind it fail with the same cause, or each would
+/// wait out a deadline of its own, one after another.
+struct FailedConnect {
+    ended: Instant,
+    cause: String,
 }
 
 /// Dropping this closes the connection once its streams have ended.
 struct Connection {
     sender: SendRequest<Bytes>,
-    /// Each open stream holds a clone.
+    /// Each open stream holds a clone, so the reference count says how many streams are open.
     streams: Arc<()>,
 }
 
-type Started = (ResponseFuture, Arc<()>);
+/// A request that has been handed to a connection.
+struct StartedRequest {
+    response: ResponseFuture,
+    /// A clone of [`Connection::streams`]. The stream counts as open until this is dropped.
+    slot: Arc<()>,
+}
 
-impl Http2 {
-    pub fn new(connector: Connector) -> Self {
-        Self { connector, connections: Mutex::default(), connecting: tokio::sync::Mutex::default() }
+impl<D: Dial> Http2<D> {
+    /// An empty pool. The first request opens the first connection.
+    pub fn new(server: Uri, dialer: D) -> Self {
+        Self { server, dialer, connections: Mutex::default(), connecting: tokio::sync::Mutex::default() }
     }
 
+    /// Sends the request once. The outer error is a failure to start it. The inner one ended its stream, and tells
+    /// whether it may be sent again.
     async fn exchange(&self, request: &Request<Bytes>) -> io::Result<Result<Response<Body>, h2::Error>> {
-        let (response, stream) = self.start(request).await?;
+        let StartedRequest { response, slot } = self.start(request).await?;
         Ok(response.await.map(|response| {
             response.map(|mut body| {
                 futures::stream::poll_fn(move |context| {
-                    let _counted = &stream;
+                    // Naming the slot moves it into this closure, so the stream counts as open while its body lives.
+                    let _slot = &slot;
                     body.poll_data(context).map(|chunk| {
                         let release = |chunk: Bytes| body.flow_control().release_capacity(chunk.len()).map(|()| chunk);
                         chunk.map(|chunk| chunk.and_then(release).map_err(io::Error::other))
@@ -60,17 +89,19 @@ impl Http2 {
         }))
     }
 
-    async fn start(&self, request: &Request<Bytes>) -> io::Result<Started> {
+    /// Starts the request on an open connection, or on a new one if none has room.
+    async fn start(&self, request: &Request<Bytes>) -> io::Result<StartedRequest> {
         if let Some(started) = self.start_on_open(request)? {
             return Ok(started);
         }
         let asked = Instant::now();
         let mut last_failure = self.connecting.lock().await;
+        // The request that held the lock before this one may have opened a connection, or failed to.
         if let Some(started) = self.start_on_open(request)? {
             return Ok(started);
         }
-        if let Some((_, cause)) = last_failure.as_ref().filter(|(at, _)| *at > asked) {
-            return Err(io::Error::other(cause.clone()));
+        if let Some(failure) = last_failure.as_ref().filter(|failure| failure.ended > asked) {
+            return Err(io::Error::other(failure.cause.clone()));
         }
         match timeout(CONNECT_DEADLINE, self.connect()).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
             Ok(mut connection) => {
@@ -79,21 +110,23 @@ impl Http2 {
                 started
             }
             Err(error) => {
-                *last_failure = Some((Instant::now(), error.to_string()));
+                *last_failure = Some(FailedConnect { ended: Instant::now(), cause: error.to_string() });
                 Err(error)
             }
         }
     }
 
     /// Uses the oldest connection that has room, so that later ones drain and close.
-    fn start_on_open(&self, request: &Request<Bytes>) -> io::Result<Option<Started>> {
+    fn start_on_open(&self, request: &Request<Bytes>) -> io::Result<Option<StartedRequest>> {
         let mut connections = self.connections.lock();
         while let Some(index) = connections.iter().position(Connection::has_room) {
             let Ok(started) = connections[index].start(self.head(request)?, request.body()) else {
+                // The connection has died, or the server has retired it with GOAWAY.
                 connections.remove(index);
                 continue;
             };
-            // One idle connection stays, so that a node at the limit does not connect for each request.
+            // Close the idle connections but one. With no spare, a node whose watches just fill its connections would
+            // connect anew for each short request.
             let mut idle = 0;
             connections.retain(|connection| {
                 idle += usize::from(connection.open_streams() == 0);
@@ -104,8 +137,9 @@ impl Http2 {
         Ok(None)
     }
 
+    /// The request without its body, and with the server's URL before its path.
     fn head(&self, request: &Request<Bytes>) -> io::Result<Request<()>> {
-        let server = self.connector.server().to_string();
+        let server = self.server.to_string();
         let mut head = Request::new(());
         *head.uri_mut() =
             Uri::try_from(format!("{}{}", server.trim_end_matches('/'), request.uri())).map_err(io::Error::other)?;
@@ -114,16 +148,18 @@ impl Http2 {
         Ok(head)
     }
 
+    /// Opens a connection, and spawns the task that drives it until it closes or stops answering pings.
     async fn connect(&self) -> io::Result<Connection> {
         let (sender, mut connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .enable_push(false)
-            .handshake(self.connector.connect().await?)
+            .handshake(self.dialer.dial().await?)
             .await
             .map_err(io::Error::other)?;
         let mut pings = connection.ping_pong().ok_or_else(|| io::Error::other("cannot send pings"))?;
-        // The server's settings, with its stream limit, arrive before its answer to the first ping.
+        // `has_room` needs the server's stream limit, which the handshake does not wait for. The server sends its
+        // settings before anything else, so the limit is known once a ping has been answered.
         tokio::select! {
             answer = pings.ping(Ping::opaque()) => answer.map(|_pong| ()).map_err(io::Error::other)?,
             _ = &mut connection => return Err(io::ErrorKind::ConnectionReset.into()),
@@ -138,6 +174,7 @@ impl Http2 {
     }
 }
 
+/// Returns when a ping goes unanswered. A watch can be quiet for minutes, so nothing else reveals a dead connection.
 async fn until_silent(mut pings: PingPong) {
     loop {
         sleep(PING_INTERVAL).await;
@@ -152,25 +189,27 @@ impl Connection {
         Arc::strong_count(&self.streams) - 1
     }
 
-    /// A stream over the limit would queue behind watches that last for minutes.
+    /// Whether the server allows one more stream. `h2` would accept one over the limit, but queue it behind watches
+    /// that last for minutes.
     fn has_room(&self) -> bool {
         self.open_streams() < self.sender.current_max_send_streams()
     }
 
-    fn start(&mut self, head: Request<()>, body: &Bytes) -> Result<Started, h2::Error> {
+    fn start(&mut self, head: Request<()>, body: &Bytes) -> Result<StartedRequest, h2::Error> {
         let (response, mut upload) = self.sender.clone().send_request(head, body.is_empty())?;
         if !body.is_empty() {
             upload.send_data(body.clone(), true)?;
         }
-        Ok((response, self.streams.clone()))
+        Ok(StartedRequest { response, slot: self.streams.clone() })
     }
 }
 
-impl Transport for Http2 {
+impl<D: Dial> Transport for Http2<D> {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>> {
         async move {
             match self.exchange(&request).await? {
-                // The server retires a connection after a 401, and to spread its load. It has not run the request.
+                // The API server retires a connection with GOAWAY after a 401, and to spread its load. It has not run a
+                // request that it turns away like this, so sending the request once more is safe, even for a POST.
                 Err(error) if error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM) => {
                     self.exchange(&request).await?.map_err(io::Error::other)
                 }

@@ -2,7 +2,9 @@
 
 mod api;
 mod cache;
+mod config_error;
 mod connect;
+mod environment;
 mod events;
 mod feed;
 mod http2;
@@ -16,7 +18,7 @@ use std::sync::Arc;
 
 pub use self::api::{Body, Endpoint, Failure, OwnToken, Transport};
 pub(crate) use self::cache::{Access, Credential, Subscription};
-pub use self::connect::ConfigError;
+pub use self::config_error::ConfigError;
 pub(crate) use self::events::Event;
 pub(crate) use self::node::NodeState;
 pub(crate) use self::pods::{PodFacts, PodProblem, PodWatch};

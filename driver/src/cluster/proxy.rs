@@ -8,15 +8,20 @@ use http::{HeaderValue, Uri};
 use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 
-use super::connect::ConfigError;
+use super::config_error::ConfigError;
 
+/// An HTTP proxy, through which the driver tunnels with `CONNECT`.
 pub struct Proxy {
-    /// Without the user and password, so that it can be logged.
+    /// The proxy's URL without the user and password, so that it can be logged.
     pub address: Uri,
+    /// The `Proxy-Authorization` header, if the URL had a user.
     pub authorization: Option<HeaderValue>,
 }
 
-/// The proxy that leads to `host`, if any. Warns of that, and of each entry that it cannot read.
+/// The proxy that leads to `host`, or `None` to go direct. `env` looks up an environment variable.
+///
+/// Logs a warning when it chooses a proxy, which is rarely meant for the API server, and one for each entry of
+/// `NO_PROXY` that it cannot read.
 pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>, ConfigError> {
     let var =
         |name: &str| [name.to_owned(), name.to_lowercase()].iter().filter_map(|name| env(name)).find(|v| !v.is_empty());
@@ -29,7 +34,7 @@ pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Re
         match Exemption::parse(&entry.to_lowercase()) {
             Some(exemption) => direct |= exemption.covers(&host, ip, port),
             None => {
-                // A proxy's URL, pasted here by mistake, may hold a password.
+                // The entry may be a proxy's URL, pasted here by mistake, so any `user:password@` stays out of the log.
                 let entry = entry.rsplit('@').next();
                 tracing::warn!(entry, "ignoring a NO_PROXY entry that is no host, suffix, address or CIDR");
             }
@@ -62,6 +67,7 @@ impl Proxy {
     }
 }
 
+/// One entry of `NO_PROXY`. An entry with a port covers that port only.
 enum Exemption {
     All,
     Network(IpNet),
@@ -87,6 +93,7 @@ impl Exemption {
         let suffix = host.strip_prefix("*.").or(host.strip_prefix('.'));
         let name = suffix.unwrap_or(host);
         let valid = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+        // Only digits and dots, as in `10.0.0`, are a mistyped address rather than a domain.
         let broken_address = name.chars().all(|c| c.is_ascii_digit() || c == '.');
         (valid && !broken_address).then(|| Self::Domain {
             name: name.to_owned(),
@@ -95,6 +102,7 @@ impl Exemption {
         })
     }
 
+    /// Whether this entry exempts the server. `ip` is `host` as an address, if it is one: no name is ever resolved.
     fn covers(&self, host: &str, ip: Option<IpAddr>, port: u16) -> bool {
         match self {
             Self::All => true,

@@ -1,0 +1,6 @@
+//! The error that reading the environment, the proxy settings and the TLS settings have in common.
+
+/// Why the driver cannot work out how to reach the API server. The message never holds a token or a password.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub(super) String);
