@@ -1,5 +1,8 @@
 //! One HTTP/2 transport for every identity. It opens a further connection when the server's stream limit is reached.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
