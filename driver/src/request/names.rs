@@ -47,5 +47,5 @@ pub fn object(kind: Kind, name: &str) -> Result<ObjectName, String> {
     } else {
         "use at most 253 lower-case letters, digits, '-' and '.'"
     };
-    Err(format!("{} is not the name of a {kind:?}: {fix}", quote(name)))
+    Err(format!("{} is not the name of a {kind}: {fix}", quote(name)))
 }

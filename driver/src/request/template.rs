@@ -161,7 +161,7 @@ fn reference(body: &str, labels: &LabelPolicy) -> Result<Reference, String> {
             let (name, key) = name.split_once('/').ok_or("there is no key: write NAME/KEY")?;
             if !names::is_data_key(key) {
                 return Err(format!(
-                    "{} is not a key of a {kind:?}: write NAME/KEY, with letters, digits, '-', '_' and '.' in the key",
+                    "{} is not a key of a {kind}: write NAME/KEY, with letters, digits, '-', '_' and '.' in the key",
                     quote(key)
                 ));
             }

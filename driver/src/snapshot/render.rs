@@ -57,7 +57,7 @@ fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
     let pod = spec.needs_pod().then(|| version("Pod", &sources.pod.name, &sources.pod.version));
     let node = sources.node.filter(|_| spec.needs_node()).map(|node| version("Node", &node.name, &node.version));
     let objects = spec.objects().iter().filter_map(|object| {
-        Some(version(&format!("{:?}", object.kind), &object.name, &sources.objects.get(object)?.version))
+        Some(version(&object.kind.to_string(), &object.name, &sources.objects.get(object)?.version))
     });
     pod.into_iter().chain(node).chain(objects).collect()
 }
