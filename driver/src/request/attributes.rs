@@ -6,11 +6,14 @@ use super::labels::STANDARD;
 use super::layout::{self, Layout};
 use super::refusal::Causes;
 use super::{
-    Access, Entry, KUBELET_PREFIX, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec,
-    Template, files, names, quote, values,
+    Access, Entry, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec,
+    Template, access, files, names, quote, values,
 };
 use crate::limits::Limit;
 use crate::source::Kind;
+
+/// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
+pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 
 const NAMES: [&str; 10] =
     ["owners", "topology", "secrets", "configMaps", "files", "refresh", "mode", "uid", "gid", "matchAnnotation"];
@@ -58,7 +61,7 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let refresh = text("refresh").and_then(|text| causes.at("refresh", values::keyword(text, &REFRESH)));
     let refresh = refresh.unwrap_or_default();
     let annotation = text("matchAnnotation").and_then(|text| causes.at("matchAnnotation", annotation_key(text)));
-    let access = values::access(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
+    let access = access::parse(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
 
     let mut builder = Builder { entries: Vec::new(), access, causes };
     builder.owners(text("owners").unwrap_or("none"));

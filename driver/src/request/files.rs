@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::refusal::Causes;
 use super::yaml::{self, Value, Yaml};
-use super::{Access, Entry, Origin, Policy, Refresh, Source, Template, layout, names, quote, values};
+use super::{Access, Entry, Origin, Policy, Refresh, Source, Template, access, layout, names, quote, values};
 use crate::source::Kind;
 
 const FIELDS: [&str; 9] = ["path", "content", "secret", "configMap", "directory", "optional", "mode", "uid", "gid"];
@@ -54,7 +54,7 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
 
     let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text))).unwrap_or(false);
     let (directory, optional) = (flag("directory"), flag("optional"));
-    let access = values::access(access, text, |name, cause| causes.add(format!("{name}: {cause}")));
+    let access = access::parse(access, text, |name, cause| causes.add(format!("{name}: {cause}")));
 
     let mut sources = Vec::new();
     if given.contains_key("content") {

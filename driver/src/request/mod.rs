@@ -2,11 +2,13 @@
 //!
 //! A pod's author writes most of this input, so nothing leaves here unvalidated.
 
+mod access;
 mod attributes;
 mod files;
 mod labels;
 pub(crate) mod layout;
 pub(crate) mod names;
+mod policy;
 mod publish;
 mod refusal;
 mod spec;
@@ -17,26 +19,13 @@ mod tests;
 mod values;
 pub mod yaml;
 
+pub use attributes::KUBELET_PREFIX;
 pub use labels::{BadLabelPattern, LabelPolicy};
 pub use names::{is_dns_label, is_subdomain};
-pub use publish::{Call, KUBELET_PREFIX, NO_SECRET_REF, PodIdentity, Publish, Token};
+pub use policy::Policy;
+pub use publish::{Call, NO_SECRET_REF, PodIdentity, Publish, Token};
 pub use refusal::Refusal;
 pub(crate) use refusal::quote;
 pub use spec::{Access, Entry, Labels, Origin, OwnersFile, Refresh, Source, Spec};
 pub use target::Target;
 pub use template::{Encoding, Field, Part, Reference, Subject, Template, Whose};
-
-use crate::limits::Limits;
-
-/// What the administrator lets a volume ask for.
-#[derive(Clone, Debug)]
-pub struct Policy {
-    pub limits: Limits,
-    pub labels: LabelPolicy,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        Self { limits: Limits::DEFAULT, labels: LabelPolicy::default() }
-    }
-}

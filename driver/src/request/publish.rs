@@ -7,10 +7,8 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::refusal::Causes;
-use super::{Policy, Refusal, Spec, Target, names, quote, values};
+use super::{KUBELET_PREFIX, Policy, Refusal, Spec, Target, names, quote, values};
 
-/// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
-pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 pub const NO_SECRET_REF: &str =
     "nodePublishSecretRef is not supported: remove it, and name Secrets in the secrets attribute";
 const EPHEMERAL: &str = "csi.storage.k8s.io/ephemeral";

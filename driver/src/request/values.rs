@@ -1,8 +1,8 @@
-//! The small values that attributes and `files` entries share: keywords, lists, modes and IDs.
+//! The small values that attributes and `files` entries share: keywords, lists, numbers and IDs.
 
 use std::collections::BTreeMap;
 
-use super::{Access, quote};
+use super::quote;
 
 /// The highest user or group that Kubernetes accepts.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -80,44 +80,9 @@ fn unquote(item: &str) -> &str {
     ['"', '\''].into_iter().find_map(|mark| item.strip_prefix(mark)?.strip_suffix(mark)).unwrap_or(item)
 }
 
-fn number(digits: &str, radix: u32) -> Option<u32> {
+pub fn number(digits: &str, radix: u32) -> Option<u32> {
     // `from_str_radix` alone would take a sign.
     u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
-}
-
-/// Lays the `mode`, `uid` and `gid` that `text` finds over `base`.
-pub fn access<'a>(
-    base: Access,
-    text: impl Fn(&'static str) -> Option<&'a str>,
-    mut report: impl FnMut(&str, String),
-) -> Access {
-    let mut read = |name, parse: fn(&str) -> Result<u32, String>| parse(text(name)?).map_err(|e| report(name, e)).ok();
-    Access {
-        mode: read("mode", mode).unwrap_or(base.mode),
-        uid: read("uid", id).or(base.uid),
-        gid: read("gid", id).or(base.gid),
-    }
-}
-
-fn mode(text: &str) -> Result<u32, String> {
-    const RULE: &str = "a mode starts with 0 or 0o and is at most 0777";
-    let text = trim(text);
-    let digits = text.strip_prefix("0o").or(text.strip_prefix("0O")).unwrap_or(text);
-    let reading = |radix| match number(digits, radix) {
-        Some(mode) if mode <= 0o777 => format!("0{mode:03o}"),
-        Some(mode) => format!("0{mode:o} (too large)"),
-        None => "no number".to_owned(),
-    };
-    match (number(digits, 8), number(digits, 10)) {
-        (Some(mode), _) if mode <= 0o777 && text.starts_with('0') => Ok(mode),
-        (None, None) => Err(format!("{} is not a mode: {RULE}, such as \"0640\"", quote(text))),
-        _ => Err(format!(
-            "{} is {} read as octal and {} read as decimal: write the one you mean ({RULE})",
-            quote(text),
-            reading(8),
-            reading(10)
-        )),
-    }
 }
 
 /// A user or group.
