@@ -7,6 +7,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed={file}");
     }
     tonic_prost_build::configure()
+        // A derived `Debug` would print the pod's token, so lib.rs has one that does not.
         .skip_debug([".csi.v1.NodePublishVolumeRequest"])
         .compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())

@@ -7,9 +7,12 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
+/// The kinds of object whose data a volume can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
+    /// A Secret, whose values are all in `data`.
     Secret,
+    /// A ConfigMap, whose values are in `data` and `binaryData`.
     ConfigMap,
 }
 
@@ -36,7 +39,9 @@ impl fmt::Display for Kind {
 /// A Secret or ConfigMap in the pod's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectName {
+    /// Whether it is a Secret or a ConfigMap.
     pub kind: Kind,
+    /// Its `metadata.name`.
     pub name: String,
 }
 
@@ -51,6 +56,7 @@ impl fmt::Display for ObjectName {
 pub struct Digest([u8; 32]);
 
 impl Digest {
+    /// Hashes the bytes.
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
     }
@@ -67,16 +73,19 @@ impl fmt::Debug for Digest {
 pub struct Digester(Sha256);
 
 impl Digester {
+    /// Adds these bytes as the next field.
     pub fn field(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.update(bytes.as_ref().len().to_le_bytes());
         self.0.update(bytes);
         self
     }
 
+    /// Adds another digest as the next field, to stand for bytes that were hashed already.
     pub fn digest(&mut self, digest: &Digest) -> &mut Self {
         self.field(digest.0)
     }
 
+    /// The digest of all the fields, in the order in which they were added.
     pub fn finish(self) -> Digest {
         Digest(self.0.finalize().into())
     }
@@ -90,15 +99,18 @@ pub struct Content {
 }
 
 impl Content {
+    /// Takes the bytes, and hashes them now.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         Self { digest: Digest::of(&bytes), bytes }
     }
 
+    /// The bytes themselves. They may be a Secret's, so keep them out of logs and messages.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }
 
+    /// The digest of the bytes, which [`Content::new`] worked out.
     pub fn digest(&self) -> &Digest {
         &self.digest
     }
@@ -114,17 +126,21 @@ impl fmt::Debug for Content {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {
+    /// The object's `metadata.uid`, which changes when it is deleted and created again.
     pub uid: String,
+    /// The object's `metadata.resourceVersion`, which changes with each write.
     pub resource_version: String,
 }
 
 /// One version of a Secret or ConfigMap.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
+    /// The state of the object that the other fields were read from.
     pub version: Version,
-    /// The annotations that are not empty. Only digests are kept, because an annotation can repeat the data.
+    /// The annotations that are not empty, by key. Only a digest of each value is kept: `matchAnnotation` needs no
+    /// more, and an annotation can repeat the data, as the one that `kubectl apply` writes does.
     pub annotations: BTreeMap<String, Digest>,
-    /// `data` and `binaryData` together.
+    /// The values of `data` and `binaryData` together, by key, with any base64 decoded.
     pub data: BTreeMap<String, Content>,
 }
 
@@ -132,9 +148,13 @@ pub struct Object {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Owner {
+    /// The owner's group and version, such as `apps/v1`.
     pub api_version: String,
+    /// The owner's kind, such as `ReplicaSet`.
     pub kind: String,
+    /// The owner's `metadata.name`.
     pub name: String,
+    /// The owner's `metadata.uid`, which tells it from a later object of the same name.
     pub uid: String,
 }
 
@@ -142,10 +162,13 @@ pub struct Owner {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OwnerReference {
+    /// The object that the reference points to.
     #[serde(flatten)]
     pub owner: Owner,
+    /// True for the one owner that manages the object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller: Option<bool>,
+    /// True if a foreground deletion of the owner waits until the object is gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub block_owner_deletion: Option<bool>,
 }
@@ -158,31 +181,40 @@ pub fn controller(references: &[OwnerReference]) -> Option<&OwnerReference> {
 /// A pod's controllers, from the nearest to the top.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chain {
+    /// The pod's controller, then that one's controller, and so on. Empty for a pod that has none.
     pub items: Vec<Owner>,
     /// Why the chain stops short of the top, if it does.
     pub broken: Option<ChainBreak>,
 }
 
+/// Why a [`Chain`] could not be followed to the top.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChainBreak {
+    /// Names the owner at which the chain stops, and the cause. It goes into `owners/chain.json` and into messages.
     pub reason: String,
-    /// The driver may not read the last item. No default covers that.
+    /// True if the driver may not read the chain's last item. A `${top:...}` reference then fails even if it has a
+    /// default, so that a missing permission is not mistaken for a missing owner.
     pub forbidden: bool,
 }
 
 /// What a snapshot takes from its pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
+    /// The pod's `metadata.name`.
     pub name: String,
+    /// The state of the pod that the other fields were read from.
     pub version: Version,
+    /// The pod's `metadata.ownerReferences`, in the API's order.
     pub owner_references: Vec<OwnerReference>,
 }
 
 /// What a snapshot takes from its node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
+    /// The Node's `metadata.name`.
     pub name: String,
+    /// The state of the Node that the other fields were read from.
     pub version: Version,
-    /// Only those that may leave the node.
+    /// The labels that the [`LabelPolicy`](crate::request::LabelPolicy) lets pods read, by key.
     pub labels: BTreeMap<String, String>,
 }

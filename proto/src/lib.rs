@@ -1,9 +1,12 @@
 //! The CSI and kubelet registration messages, with their clients and servers.
 
+/// The Identity and Node services of the Container Storage Interface, generated from `csi.proto`.
+///
+/// Kubelet calls them to mount and unmount volumes. Only the calls and fields that a node-only driver needs are here.
 pub mod csi {
     tonic::include_proto!("csi.v1");
 
-    /// Leaves out the context and the secrets, either of which holds the pod's token.
+    /// Leaves out the context and the secrets, because kubelet puts the pod's token in one of the two.
     impl std::fmt::Debug for NodePublishVolumeRequest {
         fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
             f.debug_struct("NodePublishVolumeRequest")
@@ -14,6 +17,9 @@ pub mod csi {
     }
 }
 
+/// Kubelet's plugin registration service, generated from `registration.proto`.
+///
+/// Kubelet calls it to learn the driver's name and the path of its CSI socket.
 pub mod registration {
     tonic::include_proto!("pluginregistration");
 }

@@ -3,7 +3,9 @@
 use super::values::{id, number, trim};
 use super::{Access, quote};
 
-/// Lays the `mode`, `uid` and `gid` that `text` finds over `base`.
+/// Returns `base` with each of `mode`, `uid` and `gid` replaced if it is given.
+///
+/// `text` looks up what was typed under one of those names. `report` gets the name and the cause of each bad value.
 pub fn parse<'a>(
     base: Access,
     text: impl Fn(&'static str) -> Option<&'a str>,
@@ -17,6 +19,8 @@ pub fn parse<'a>(
     }
 }
 
+/// Reads an octal mode. One without a leading zero is refused with both of its readings, because Kubernetes' own
+/// `defaultMode` takes `420` as decimal, while `chmod` takes `644` as octal.
 fn mode(text: &str) -> Result<u32, String> {
     const RULE: &str = "a mode starts with 0 or 0o and is at most 0777";
     let text = trim(text);

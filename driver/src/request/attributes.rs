@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::labels::STANDARD;
-use super::layout::{self, Layout};
+use super::layout::{self, TakenPaths};
 use super::refusal::Causes;
 use super::{
-    Access, Entry, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec,
-    Template, access, files, names, quote, values,
+    Access, Entry, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec, Template, access,
+    files, names, quote, values,
 };
 use crate::limits::Limit;
 use crate::source::Kind;
@@ -31,6 +31,8 @@ const OWNERS_FILES: [(&str, OwnersFile); 6] = [
 ];
 
 impl Spec {
+    /// Validates a volume's attributes, or refuses them with every cause that it finds.
+    ///
     /// Keys under [`KUBELET_PREFIX`] are not attributes, and are passed over.
     pub fn parse<'a, K, V>(
         attributes: impl IntoIterator<Item = (&'a K, &'a V)>,
@@ -49,7 +51,8 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let bytes: usize = pairs.iter().map(|(name, value)| name.len() + value.len()).sum();
     policy.limits.check(Limit::AttributeBytes, bytes as u64).map_err(|over| Refusal::one(over.to_string()))?;
 
-    // The same input must give the same words, or each of kubelet's retries would post a new Event.
+    // The attributes come from a hash map. Sorting them gives the same causes in the same order each time, or each of
+    // kubelet's retries would post a new Event.
     pairs.sort_unstable();
     let mut causes = Causes::default();
     let mut given = values::by_name("attribute", pairs, &NAMES, |cause| causes.add(cause));
@@ -63,12 +66,12 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let annotation = text("matchAnnotation").and_then(|text| causes.at("matchAnnotation", annotation_key(text)));
     let access = access::parse(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
 
-    let mut builder = Builder { entries: Vec::new(), access, causes };
+    let mut builder = EntryBuilder { entries: Vec::new(), access, causes };
     builder.owners(text("owners").unwrap_or("none"));
     builder.topology(text("topology").unwrap_or(""), &policy.labels);
     builder.objects("secrets", Kind::Secret, text("secrets").unwrap_or(""));
     builder.objects("configMaps", Kind::ConfigMap, text("configMaps").unwrap_or(""));
-    let Builder { mut entries, mut causes, .. } = builder;
+    let EntryBuilder { mut entries, mut causes, .. } = builder;
     if let Some(text) = text("files") {
         entries.extend(files::parse(text, access, refresh, policy, &mut causes));
     }
@@ -83,7 +86,7 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
 
 fn annotation_key(text: &str) -> Result<String, String> {
     let key = values::trim(text);
-    // Unlike a label's, an annotation's prefix may hold capitals.
+    // An annotation's key follows the rule for a label's key, except that its prefix may hold capitals.
     if names::is_label_key(&key.to_ascii_lowercase()) {
         Ok(key.to_owned())
     } else {
@@ -91,12 +94,14 @@ fn annotation_key(text: &str) -> Result<String, String> {
     }
 }
 
-/// Finds the collisions that do not depend on an object's keys. Rendering finds the rest.
+/// Finds the entries that claim the same path. A collision with an object's key shows only once the object has been
+/// read, so rendering finds those.
 fn find_collisions(entries: &[Entry], causes: &mut Causes) {
-    let mut taken = Layout::default();
+    let mut taken = TakenPaths::default();
     let mut directories = BTreeMap::new();
     for Entry { path, source, origin, .. } in entries {
         let added = if source.is_directory() {
+            // Different objects may put their keys in one directory, so only the same object twice is a collision.
             let object = if let Source::Object(name) = source { Some(name) } else { None };
             match directories.insert((path, object), *origin) {
                 Some(first) => Err(layout::twice(path, first, *origin)),
@@ -110,13 +115,14 @@ fn find_collisions(entries: &[Entry], causes: &mut Causes) {
 }
 
 /// Makes the entries that the attributes other than `files` stand for.
-struct Builder {
+struct EntryBuilder {
     entries: Vec<Entry>,
+    /// The volume's own mode and owner, which each of these entries gets.
     access: Access,
     causes: Causes,
 }
 
-impl Builder {
+impl EntryBuilder {
     fn add(&mut self, attribute: &'static str, path: impl Into<String>, source: Source, optional: bool) {
         let origin = Origin::Attribute(attribute);
         self.entries.push(Entry { path: path.into(), source, optional, access: self.access, origin });
@@ -130,7 +136,9 @@ impl Builder {
     }
 
     fn topology(&mut self, text: &str, policy: &LabelPolicy) {
-        let (mut all, mut none) = (false, false);
+        let mut all = false;
+        let mut none = false;
+        // Whether each label is optional. One that is listed twice is optional only if both items say so.
         let mut keys = BTreeMap::new();
         for (name, optional) in values::list(text) {
             if name.eq_ignore_ascii_case("all") {
@@ -166,6 +174,7 @@ impl Builder {
     }
 
     fn objects(&mut self, attribute: &'static str, kind: Kind, text: &str) {
+        // Whether each object is optional. One that is listed twice is optional only if both items say so.
         let mut objects = BTreeMap::new();
         for (name, optional) in values::list(text) {
             if let Some(object) = self.causes.at(attribute, names::object(kind, name)) {

@@ -41,6 +41,7 @@ pub(super) fn parse(text: &str, access: Access, refresh: Refresh, policy: &Polic
     entries
 }
 
+/// Parses one item of the list. It can note causes and still return an entry, so the caller must look at both.
 fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
     let Value::Map(pairs) = &item.value else {
         causes.add("this is not a map: give it a path, and one of content, secret, configMap and directory");
@@ -53,9 +54,11 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
     let text = |name| texts.get(name).copied();
 
     let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text))).unwrap_or(false);
-    let (directory, optional) = (flag("directory"), flag("optional"));
+    let directory = flag("directory");
+    let optional = flag("optional");
     let access = access::parse(access, text, |name, cause| causes.add(format!("{name}: {cause}")));
 
+    // One item for each source that is given. A bad one is `None`, so that it is not also reported as missing.
     let mut sources = Vec::new();
     if given.contains_key("content") {
         let template = text("content").and_then(|text| causes.take("", Template::parse(text, &policy.labels)));
@@ -88,7 +91,7 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
     } else if typed.ends_with('/') && !source.is_directory() {
         causes.add("the path of a file cannot end in \"/\": add the file's name");
     }
-    // Either spelling of "optional" is natural here, since the lists take the first.
+    // The `secrets` and `configMaps` attributes mark an optional object with a trailing `?`, so that works here too.
     let optional = optional || ["secret", "configMap"].into_iter().filter_map(text).any(|name| name.ends_with('?'));
     Some(Entry { path, source, optional, access, origin })
 }

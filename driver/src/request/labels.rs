@@ -6,21 +6,23 @@ use super::{names, quote};
 pub(super) const STANDARD: [(&str, &str); 3] =
     [("zone", "topology.kubernetes.io/zone"), ("region", "topology.kubernetes.io/region"), ("hostname", HOSTNAME)];
 const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Any pod may read a label whose prefix is one of these domains, or a subdomain of one.
 const DOMAINS: [&str; 2] = ["topology.kubernetes.io", "topology.k8s.io"];
 
-/// The topology labels, and those that the administrator adds.
+/// The node labels that pods may read: the topology labels, and those that the administrator adds.
 #[derive(Clone, Debug, Default)]
 pub struct LabelPolicy {
     keys: Vec<String>,
     prefixes: Vec<String>,
 }
 
+/// An item of `--extra-labels` that is neither a label key nor a `prefix/*` pattern.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0:?} is neither a label key, such as example.com/rack, nor a pattern such as example.com/*")]
 pub struct BadLabelPattern(String);
 
 impl LabelPolicy {
-    /// `extra` holds keys and `prefix/*` patterns.
+    /// Allows `extra` besides the topology labels. Each item is a key or a `prefix/*` pattern, or is blank and ignored.
     pub fn new(extra: &[String]) -> Result<Self, BadLabelPattern> {
         let mut policy = Self::default();
         for item in extra.iter().map(|item| item.trim()).filter(|item| !item.is_empty()) {
@@ -33,6 +35,7 @@ impl LabelPolicy {
         Ok(policy)
     }
 
+    /// Whether pods may read the label with this full key.
     pub fn allows(&self, key: &str) -> bool {
         let allows_prefix = |prefix: &str| {
             let within = |domain: &&str| prefix.strip_suffix(domain).is_some_and(|s| s.is_empty() || s.ends_with('.'));
@@ -44,7 +47,7 @@ impl LabelPolicy {
                 || key.split_once('/').is_some_and(|(prefix, _)| allows_prefix(prefix)))
     }
 
-    /// The full key for what a pod wrote, if the pod may have it.
+    /// Turns a short name such as `zone`, or a full key, into the full key. Fails if pods may not read that label.
     pub(super) fn resolve(&self, name: &str) -> Result<String, String> {
         let key = STANDARD.iter().find(|(short, _)| short.eq_ignore_ascii_case(name)).map_or(name, |(_, key)| key);
         if self.allows(key) {

@@ -34,15 +34,19 @@ pub fn clean(path: &str) -> Result<String, String> {
     Err(format!("the path {} {fault}", quote(path)))
 }
 
-/// The paths that are taken, and by what. Its methods take paths that are already clean.
+/// The paths of a volume that are taken so far, each with the attribute or `files` entry that took it.
+///
+/// Its methods take paths that have been through [`clean`].
 #[derive(Default)]
-pub struct Layout {
+pub struct TakenPaths {
+    /// The paths that are files.
     pub files: BTreeMap<String, Origin>,
-    /// Holds the parents of each of its paths and of each file, but not the root.
+    /// The paths that are directories. That includes every parent of a path that is taken, but not the volume's root.
     pub directories: BTreeMap<String, Origin>,
 }
 
-impl Layout {
+impl TakenPaths {
+    /// Takes a path for a file, and its parents for directories. Fails if the path is taken, or a parent is a file.
     pub fn add_file(&mut self, path: &str, origin: Origin) -> Result<(), String> {
         if let Some(other) = self.files.get(path) {
             return Err(twice(path, *other, origin));
@@ -55,6 +59,7 @@ impl Layout {
         Ok(())
     }
 
+    /// Takes a path and its parents for directories, which entries may share. Fails if any of them is a file.
     pub fn add_directory(&mut self, path: &str, origin: Origin) -> Result<(), String> {
         if path.is_empty() || self.directories.contains_key(path) {
             return Ok(());
@@ -72,6 +77,7 @@ fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
+/// The message for a path that two entries both claim.
 pub fn twice(path: &str, first: Origin, second: Origin) -> String {
     let path = if path.is_empty() { "." } else { path };
     format!("the path {} comes from both {first} and {second}: change one of them", quote(path))

@@ -3,25 +3,30 @@
 use super::quote;
 use crate::source::{Kind, ObjectName};
 
-/// Made of letters, digits and `inner` bytes, with none of the latter at an end.
+/// Whether the text starts and ends with a letter or digit, and has only those and `inner` bytes between.
 fn is_word(text: &str, inner: &[u8]) -> bool {
     let end = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
     let bytes = text.as_bytes();
     end(bytes.first()) && end(bytes.last()) && bytes.iter().all(|b| b.is_ascii_alphanumeric() || inner.contains(b))
 }
 
+/// Whether this can name most kinds of object: at most 253 lower-case letters, digits, `-` and `.`, with a letter or
+/// digit at each end of each dotted part.
 pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && !text.bytes().any(|b| b.is_ascii_uppercase()) && text.split('.').all(|p| is_word(p, b"-"))
 }
 
+/// Whether this can name a namespace or a pod's volume: as [`is_subdomain`], but with no dot and at most 63 bytes.
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && !text.contains('.') && is_subdomain(text)
 }
 
+/// Whether this can be a pod's UID. That need not be a UUID: a static pod's is a hash.
 pub fn is_uid(text: &str) -> bool {
     text.len() <= 128 && is_word(text, b"-")
 }
 
+/// Whether this is a label's key: a name, with or without a subdomain and `/` before it.
 pub fn is_label_key(text: &str) -> bool {
     let is_name = |name: &str| name.len() <= 63 && is_word(name, b"-_.");
     match text.split_once('/') {
@@ -30,7 +35,7 @@ pub fn is_label_key(text: &str) -> bool {
     }
 }
 
-/// A key of a Secret or ConfigMap.
+/// Whether this can be a key of a Secret or ConfigMap, and so the name of a file.
 pub fn is_data_key(text: &str) -> bool {
     (1..=253).contains(&text.len())
         && text != "."
@@ -38,6 +43,7 @@ pub fn is_data_key(text: &str) -> bool {
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
+/// Validates the name of a Secret or ConfigMap. The error says how to correct it.
 pub fn object(kind: Kind, name: &str) -> Result<ObjectName, String> {
     if is_subdomain(name) {
         return Ok(ObjectName { kind, name: name.to_owned() });

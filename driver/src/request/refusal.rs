@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// Hostile input can hold a cause every two bytes.
+/// Causes beyond this many are only counted, because hostile input can hold one in every two bytes.
 const MAX_CAUSES: usize = 256;
 /// The message travels in a gRPC header, and clients drop the connection over a large one.
 const MAX_MESSAGE_BYTES: usize = 6000;
@@ -13,10 +13,12 @@ const MAX_QUOTED_CHARS: usize = 120;
 pub struct Refusal(Causes);
 
 impl Refusal {
+    /// A refusal with a single cause.
     pub fn one(cause: impl Into<String>) -> Self {
         Self(Causes { listed: vec![cause.into()], unlisted: 0 })
     }
 
+    /// The causes that were kept, in the order in which they were found. [`Refusal::lines`] also counts the rest.
     pub fn causes(&self) -> &[String] {
         &self.0.listed
     }
@@ -54,6 +56,7 @@ pub(super) struct Causes {
 }
 
 impl Causes {
+    /// Notes a cause, unless the same one is listed already.
     pub fn add(&mut self, cause: impl Into<String>) {
         let cause = cause.into();
         if self.listed.len() == MAX_CAUSES {
@@ -63,12 +66,12 @@ impl Causes {
         }
     }
 
-    /// Keeps the value, or notes its error as found at `place`.
+    /// Returns the value of a success. For a failure, notes its message with `place` before it, and returns `None`.
     pub fn at<T>(&mut self, place: impl fmt::Display, result: Result<T, String>) -> Option<T> {
         result.map_err(|cause| self.add(format!("{place}: {cause}"))).ok()
     }
 
-    /// Keeps the value, or notes every cause of its refusal.
+    /// As [`Causes::at`], for a failure with several causes. An empty `place` puts nothing before them.
     pub fn take<T>(&mut self, place: &str, result: Result<T, Refusal>) -> Option<T> {
         let Refusal(causes) = match result {
             Ok(value) => return Some(value),
@@ -81,7 +84,9 @@ impl Causes {
         None
     }
 
-    /// The value, unless a cause was noted. Whoever passes `None` has noted one.
+    /// Returns the value if no cause was noted, and otherwise the refusal.
+    ///
+    /// Pass `None` only after noting a cause, or the refusal will give no reason.
     pub fn finish<T>(self, value: Option<T>) -> Result<T, Refusal> {
         value.filter(|_| self.listed.is_empty()).ok_or(Refusal(self))
     }

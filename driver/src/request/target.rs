@@ -13,7 +13,10 @@ pub struct Target {
 }
 
 impl Target {
-    /// Takes only the one spelling of each path, so that equal targets are equal strings.
+    /// Validates the target path of a call, given kubelet's root directory.
+    ///
+    /// A path with `.`, `..` or a doubled slash is refused rather than cleaned, so that two targets are the same place
+    /// only if they are the same string.
     pub fn parse(kubelet_dir: &Path, path: &str) -> Result<Self, Refusal> {
         let pods = kubelet_dir.components().collect::<PathBuf>().join("pods/");
         let below = pods.to_str().and_then(|pods| path.strip_prefix(pods)).unwrap_or_default();
@@ -32,14 +35,17 @@ impl Target {
         }
     }
 
+    /// The whole path, which is where the volume is mounted.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    /// The UID of the pod whose directory holds the target.
     pub fn pod_uid(&self) -> &str {
         &self.pod_uid
     }
 
+    /// The volume's name in the pod's spec.
     pub fn volume(&self) -> &str {
         &self.volume
     }

@@ -4,57 +4,83 @@ use super::refusal::Causes;
 use super::{LabelPolicy, Refusal, names, quote, values};
 use crate::source::{Kind, ObjectName};
 
+/// The text of a file, with references that rendering replaces by their values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template {
     parts: Vec<Part>,
 }
 
+/// A piece of a [`Template`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Part {
+    /// Text that is copied as it is. Each `$${` has already become `${`.
     Text(String),
+    /// A `${...}`, which stands for a value.
     Reference(Reference),
 }
 
+/// One `${SCHEME:NAME:-DEFAULT|ENCODING}`, in which the default and the encoding are optional.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reference {
+    /// The value that it stands for.
     pub subject: Subject,
+    /// The text to use while the value is absent. A value that is present but empty is not replaced.
     pub default: Option<String>,
+    /// How to write the value or the default. `None` copies the bytes.
     pub encoding: Option<Encoding>,
 }
 
 /// What a reference names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
-    /// A full key, which the policy allows.
+    /// `${label:KEY}`: a label of the node, by its full key, which the policy allows.
     Label(String),
+    /// `${secret:NAME/KEY}` or `${configMap:NAME/KEY}`: the object, and the key of one of its values.
     Key(ObjectName, String),
+    /// A field of the pod, its node or an owner, such as `${controller:name}`.
     Owner(Whose, Field),
 }
 
+/// The object whose field a [`Subject::Owner`] reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Whose {
+    /// The pod's direct controller, such as a ReplicaSet.
     Controller,
+    /// The last of the pod's chain of controllers, such as a Deployment.
     Top,
+    /// The pod itself.
     Pod,
+    /// The Node that the pod runs on.
     Node,
 }
 
+/// The field that a [`Subject::Owner`] reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
+    /// The object's `metadata.name`.
     Name,
+    /// The object's `kind`, such as `Deployment`.
     Kind,
+    /// The object's `metadata.uid`.
     Uid,
+    /// The object's `apiVersion`, such as `apps/v1`.
     ApiVersion,
 }
 
+/// How a value is written, so that the text around it cannot misread it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Encoding {
+    /// A JSON string, with its quotes. The value must be UTF-8.
     Json,
+    /// One word of a POSIX shell, in single quotes. The value must hold no NUL.
     Shell,
+    /// Percent-encoding of all but letters, digits and `-._~`.
     Url,
+    /// Standard base64, with padding and on one line.
     Base64,
 }
 
+/// The word before a reference's first colon, which decides how the rest is read.
 #[derive(Clone, Copy)]
 enum Scheme {
     Label,
@@ -78,6 +104,8 @@ const ENCODINGS: [(&str, Encoding); 4] =
 const ESCAPE: &str = "write $${ for a literal ${";
 
 impl Template {
+    /// Splits text into its parts, or refuses it with a cause for each bad reference. A reference to a label that
+    /// `labels` does not allow is bad.
     pub fn parse(text: &str, labels: &LabelPolicy) -> Result<Self, Refusal> {
         let mut causes = Causes::default();
         let mut parts = Vec::new();
@@ -114,6 +142,7 @@ impl Template {
         Self { parts: vec![Part::Reference(Reference { subject, default: None, encoding: None })] }
     }
 
+    /// About how much heap memory the parts hold.
     pub(super) fn held_bytes(&self) -> usize {
         let text = |part: &Part| match part {
             Part::Text(text) => text.capacity(),
@@ -129,10 +158,12 @@ impl Template {
         size_of_val(&self.parts[..]) + self.parts.iter().map(text).sum::<usize>()
     }
 
+    /// The text and the references, in order. No text is empty.
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
 
+    /// Only the references, in order.
     pub fn references(&self) -> impl Iterator<Item = &Reference> {
         self.parts.iter().filter_map(|part| match part {
             Part::Reference(reference) => Some(reference),

@@ -12,7 +12,7 @@ pub fn trim(text: &str) -> &str {
     text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}')
 }
 
-/// Looks a word up in any letter case.
+/// Returns the choice whose name is this word, in any letter case. The error lists the names.
 pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(trim(text)));
     found.map(|(_, value)| *value).ok_or_else(|| {
@@ -21,7 +21,8 @@ pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> 
     })
 }
 
-/// Files each value under its known name, and reports the names that are unknown or given twice.
+/// Keys each value by the spelling that `names` has for what was typed, and reports the names that are unknown or given
+/// twice. `what` is the word for such a name in a message: "attribute" or "field".
 pub fn by_name<'a, T>(
     what: &str,
     pairs: impl IntoIterator<Item = (&'a str, T)>,
@@ -47,7 +48,8 @@ fn known(what: &str, name: &str, names: &[&'static str]) -> Result<&'static str,
     if let Some(found) = names.iter().find(|known| known.eq_ignore_ascii_case(&typed)) {
         return Ok(found);
     }
-    // A name inside a longer one, as in `secretName` or `defaultMode`, is nearer than its edit distance says.
+    // A known name that is part of what was typed, as `mode` is of `defaultMode`, is the likeliest to be meant, however
+    // many edits away it is. Edit distance decides among the rest.
     let nearest = names.iter().min_by_key(|known| {
         let known = known.to_ascii_lowercase();
         (!typed.contains(known.trim_end_matches('s')), strsim::damerau_levenshtein(&typed, &known))
@@ -57,7 +59,9 @@ fn known(what: &str, name: &str, names: &[&'static str]) -> Result<&'static str,
 
 /// The items of a list, each with whether a trailing `?` makes it optional.
 ///
-/// No item can hold punctuation, so dropping it reads every form, also those that YAML would refuse (`[a,,b]`, tabs).
+/// A list may be typed with commas, with spaces, or as YAML in either style. No valid item holds a bracket, a quote, a
+/// comma or a space, so this drops them instead of parsing YAML. That also reads lists that YAML would refuse, such as
+/// `[a,,b]` or one indented with tabs.
 pub fn list(text: &str) -> Vec<(&str, bool)> {
     let mut words: Vec<&str> = text
         .lines()
@@ -80,17 +84,19 @@ fn unquote(item: &str) -> &str {
     ['"', '\''].into_iter().find_map(|mark| item.strip_prefix(mark)?.strip_suffix(mark)).unwrap_or(item)
 }
 
+/// Reads digits in the given base, with no sign.
 pub fn number(digits: &str, radix: u32) -> Option<u32> {
-    // `from_str_radix` alone would take a sign.
+    // `from_str_radix` alone would accept a leading `+`.
     u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
 }
 
-/// A user or group.
+/// Reads the number of a user or group.
 pub fn id(text: &str) -> Result<u32, String> {
     let id = number(trim(text), 10).filter(|id| *id <= MAX_ID);
     id.ok_or_else(|| format!("{} is not a number from 0 to {MAX_ID}", quote(text)))
 }
 
+/// Reads `true`, `false`, `yes` or `no`, in any letter case.
 pub fn boolean(text: &str) -> Result<bool, String> {
     keyword(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
 }

@@ -11,36 +11,48 @@ use super::quote;
 
 const MAX_DEPTH: usize = 128;
 
+/// A node of a document. An alias shares the node of its anchor, which is why children are in an [`Rc`].
 #[derive(Debug)]
 pub struct Yaml {
+    /// The node's text or children.
     pub value: Value,
-    /// Counted from 1.
+    /// The line on which the node starts, counted from 1.
     pub line: usize,
-    /// The nodes and bytes below this one, with aliases written out.
+    /// The count of nodes plus the bytes of text in this node and below it, as if each alias were written out.
     size: u64,
+    /// How many levels of lists and maps this node holds, itself included. 0 for a scalar.
     depth: usize,
 }
 
+/// The three shapes of a node.
 #[derive(Debug)]
 pub enum Value {
-    /// A `plain` scalar has no quotes, so it can stand for a number, a boolean or null.
+    /// A single value, which is kept as text whatever it looks like.
     Scalar {
+        /// The text, without its quotes and with escapes resolved. Empty where no value was typed.
         text: Rc<str>,
+        /// True if YAML may read the text as a number, a boolean or null. False if quotes, a block style or a `!!str`
+        /// tag make it a string.
         plain: bool,
     },
+    /// The items of a sequence, in order.
     List(Vec<Rc<Yaml>>),
-    /// In order, with `<<` merged in and a repeated key kept twice.
+    /// The pairs of a mapping, in order, followed by those that `<<` merges in. A repeated key is kept twice.
     Map(Vec<(Rc<str>, Rc<Yaml>)>),
 }
 
+/// Why a text is not YAML that this module accepts.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("bad YAML at line {line}: {message}")]
 pub struct Error {
+    /// The line on which the fault was noticed, counted from 1.
     pub line: usize,
+    /// The fault, and how to correct it where that is known.
     pub message: String,
 }
 
 impl Yaml {
+    /// Whether this is `null`, `~` or no value at all, without quotes.
     pub fn is_null(&self) -> bool {
         matches!(&self.value, Value::Scalar { text, plain: true } if matches!(&**text, "" | "~" | "null" | "Null" | "NULL"))
     }
@@ -53,33 +65,36 @@ impl Yaml {
         }
     }
 
-    /// The last value under a key, unless it is null.
+    /// The value under a key of a map, or `None` if it is absent or null. Of a repeated key, the last one counts.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let (_, value) = self.pairs().iter().rfind(|(name, _)| **name == *key)?;
         Some(&**value).filter(|value| !value.is_null())
     }
 
-    /// Empty for all but a map.
+    /// The keys and values of a map. Any other node has none.
     pub fn pairs(&self) -> &[(Rc<str>, Rc<Self>)] {
         if let Value::Map(pairs) = &self.value { pairs } else { &[] }
     }
 
-    /// Empty for all but a list.
+    /// The items of a list. Any other node has none.
     pub fn items(&self) -> &[Rc<Self>] {
         if let Value::List(items) = &self.value { items } else { &[] }
     }
 }
 
-/// Reads the documents that are not blank. Aliases may stand for `alias_bytes` in all, so a walk of them is bounded.
+/// Reads every document of the text, and leaves out the blank ones.
+///
+/// A few lines of aliases to aliases can stand for gigabytes. All the aliases together may stand for only
+/// `alias_bytes`, so that the caller can walk the whole tree in bounded time.
 pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     let text = text.trim_start_matches('\u{feff}');
     if let Some((before, _)) = text.split_once('\0') {
         return Err(Error { line: before.split('\n').count(), message: "a NUL byte: save the text as UTF-8".into() });
     }
-    let mut builder = Builder { alias_bytes, ..Builder::default() };
+    let mut builder = TreeBuilder { alias_bytes, ..TreeBuilder::default() };
     for event in Parser::new_from_str(text) {
         let (mut event, span) = event.map_err(|error| explain(text, &error))?;
-        // The parser gives `~` where no value was typed.
+        // The parser gives `~` where no value was typed. Make that empty, to tell it from a `~` that was typed.
         if let Event::Scalar(value, ScalarStyle::Plain, ..) = &mut event
             && value == "~"
             && span.byte_range().and_then(|range| text.get(range)) != Some("~")
@@ -92,7 +107,8 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     Ok(builder.documents)
 }
 
-/// Adds the likely fix, going by the line of the error and the one before it, where the fault often is.
+/// Adds the likely fix to the parser's message. It looks at the line of the error and at the one before it, because the
+/// parser often notices a fault a line late.
 fn explain(text: &str, error: &ScanError) -> Error {
     let line = error.marker().line();
     let near: String = text.split_inclusive('\n').take(line).skip(line.saturating_sub(2)).collect();
@@ -108,32 +124,37 @@ fn explain(text: &str, error: &ScanError) -> Error {
     Error { line, message: message + hint }
 }
 
+/// Builds the documents from the parser's events.
 #[derive(Default)]
-struct Builder {
+struct TreeBuilder {
     documents: Vec<Rc<Yaml>>,
-    open: Vec<Open>,
+    /// The lists and maps around the current event, outermost first.
+    open: Vec<OpenNode>,
+    /// The finished nodes that have an anchor, by the parser's number for it. The number 0 means no anchor.
     anchors: HashMap<usize, Rc<Yaml>>,
+    /// The limit on `aliased`.
     alias_bytes: u64,
+    /// The total size of what the aliases so far stand for.
     aliased: u64,
 }
 
 /// A list or map whose end is yet to come.
-struct Open {
+struct OpenNode {
     anchor: usize,
     line: usize,
     children: Vec<Rc<Yaml>>,
 }
 
-impl Builder {
+impl TreeBuilder {
     fn take(&mut self, event: Event, line: usize) -> Result<(), String> {
         let too_deep = || format!("nested more than {MAX_DEPTH} levels deep: flatten it");
         let (node, anchor) = match event {
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
-                self.open.push(Open { anchor, line, children: Vec::new() });
+                self.open.push(OpenNode { anchor, line, children: Vec::new() });
                 return if self.open.len() > MAX_DEPTH { Err(too_deep()) } else { Ok(()) };
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Open { anchor, line, children } = self.open.pop().ok_or("an end without a start")?;
+                let OpenNode { anchor, line, children } = self.open.pop().ok_or("an end without a start")?;
                 let size = 1 + children.iter().map(|child| child.size).sum::<u64>();
                 let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
                 if depth > MAX_DEPTH {
@@ -169,7 +190,9 @@ impl Builder {
     }
 }
 
-/// Refuses an unknown tag, which is most often text that starts with `!` and would otherwise lose its first word.
+/// Whether a scalar with this tag counts as plain.
+///
+/// An unknown tag is refused. It is most often text that starts with `!`, which would otherwise lose its first word.
 fn is_plain(tag: &Tag) -> Result<bool, String> {
     match tag.core_suffix() {
         Some("str") => Ok(false),
@@ -178,6 +201,7 @@ fn is_plain(tag: &Tag) -> Result<bool, String> {
     }
 }
 
+/// Pairs up a mapping's children, which alternate between key and value, and merges in what `<<` names.
 fn map(children: &[Rc<Yaml>]) -> Result<Value, String> {
     let mut pairs = Vec::new();
     let mut merged = Vec::new();

@@ -10,7 +10,7 @@ use super::encode::{self, Length};
 use super::resolve::{Resolver, Value};
 use super::{FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree, json};
 use crate::limits::{Limit, Limits};
-use crate::request::layout::{self, Layout};
+use crate::request::layout::{self, TakenPaths};
 use crate::request::{Entry, Labels, Origin, OwnersFile, Part, Source, Spec, Subject, Template, Whose, names, quote};
 use crate::source::{self, Chain, Content, Node, ObjectName, Owner, Version};
 
@@ -32,7 +32,7 @@ pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -
     let mut builder = Builder {
         resolver: &resolver,
         limits,
-        layout: Layout::default(),
+        layout: TakenPaths::default(),
         files: BTreeMap::new(),
         replaced: files.iter().filter(|e| matches!(e.origin, Origin::Files(_))).map(|e| e.path.as_str()).collect(),
         bytes: 0,
@@ -65,7 +65,7 @@ fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
 struct Builder<'a> {
     resolver: &'a Resolver<'a>,
     limits: &'a Limits,
-    layout: Layout,
+    layout: TakenPaths,
     files: BTreeMap<String, File>,
     /// The paths of the `content` entries, which win over the keys of whole-object entries.
     replaced: BTreeSet<&'a str>,
