@@ -4,17 +4,7 @@ use downward_csi_driver::request::{Entry, Source};
 use downward_csi_driver::snapshot::META_PATH;
 
 use super::pod::Pod;
-use super::volume::Volume;
-
-/// An entry's path, with `*` for the names that only the cluster knows.
-pub fn path(entry: &Entry) -> String {
-    match entry.source {
-        Source::Directory => format!("{}/", entry.path),
-        Source::Object(_) if entry.path.is_empty() => "*".to_owned(),
-        Source::Object(_) | Source::OtherLabels => format!("{}/*", entry.path),
-        _ => entry.path.clone(),
-    }
-}
+use super::volume::{Volume, path_pattern};
 
 pub fn of(volume: &Volume, pod: &Pod) -> String {
     let row = |entry: &Entry| {
@@ -29,7 +19,7 @@ pub fn of(volume: &Volume, pod: &Pod) -> String {
         };
         let notes: Vec<_> = what.into_iter().chain(entry.optional.then(|| "optional".to_owned())).collect();
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-        (path(entry), mode, format!("{uid}:{gid}"), notes)
+        (path_pattern(entry), mode, format!("{uid}:{gid}"), notes)
     };
     let mut rows: Vec<_> = volume.spec.entries().iter().map(row).collect();
     rows.sort();

@@ -6,10 +6,9 @@ use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::request::{Access, Source, Spec, is_subdomain};
 use downward_csi_driver::snapshot::META_PATH;
 
-use super::listing;
 use super::manifest::{NAME_RULE, Object, Workload};
 use super::report::Report;
-use super::volume::{Volume, is_true};
+use super::volume::{Volume, is_true, path_pattern};
 
 pub struct Pod<'a> {
     pub account: String,
@@ -98,7 +97,7 @@ impl<'a> Pod<'a> {
         vec![format!(
             "runs as {user}, and will not be able to read {:?} (mode {:04o}, owner {uid}:{gid}){}: set uid, or set the \
              pod's fsGroup and a mode such as 0440",
-            listing::path(first),
+            path_pattern(first),
             first.access.mode,
             more.unwrap_or_default()
         )]

@@ -6,7 +6,7 @@ use std::path::Path;
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limit;
 use downward_csi_driver::request::yaml::{Value, Yaml};
-use downward_csi_driver::request::{self, KUBELET_PREFIX, Policy, Spec};
+use downward_csi_driver::request::{self, Entry, KUBELET_PREFIX, Policy, Source, Spec};
 
 use super::manifest::Workload;
 use super::report::Report;
@@ -72,6 +72,16 @@ pub fn check<'a>(node: &'a Yaml, workload: &Workload, policy: &Policy, report: &
 
     faults.iter().for_each(|fault| report.error(&place, fault));
     spec.filter(|_| faults.is_empty()).map(|spec| Volume { name, place, spec })
+}
+
+/// An entry's path, with `*` for the names that only the cluster knows.
+pub fn path_pattern(entry: &Entry) -> String {
+    match entry.source {
+        Source::Directory => format!("{}/", entry.path),
+        Source::Object(_) if entry.path.is_empty() => "*".to_owned(),
+        Source::Object(_) | Source::OtherLabels => format!("{}/*", entry.path),
+        _ => entry.path.clone(),
+    }
 }
 
 pub fn is_true(node: &Yaml) -> bool {
