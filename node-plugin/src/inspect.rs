@@ -1,14 +1,12 @@
 //! `downward-csi inspect`: the node's volumes, and the containers that still run on an old snapshot.
 
-use std::io::{self, Write};
-
 use anyhow::Context;
 use clap::ValueEnum;
 use downward_csi_driver::request::Refresh;
 use downward_csi_driver::volumes::{Currency, Report, State, VolumeReport};
 
 use crate::paths::Paths;
-use crate::{client, word};
+use crate::{client, print, word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,10 +51,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Output::Table if args.stale => "No container runs on an old snapshot.\n".to_owned(),
         Output::Table => "No volume is on this node.\n".to_owned(),
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => Ok(written?),
-    }
+    Ok(print(&text)?)
 }
 
 fn table(volumes: &[VolumeReport]) -> String {

@@ -8,6 +8,7 @@ mod policy;
 mod probe;
 mod serve;
 
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -37,6 +38,14 @@ fn main() -> ExitCode {
         eprintln!("downward-csi: {error:#}");
     }
     ExitCode::from(u8::from(result.is_err()))
+}
+
+/// Writes a command's result to standard output. A reader that stops early, as `head` does, is not an error.
+fn print(text: &str) -> io::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written,
+    }
 }
 
 /// The name of an enum's variant, as JSON output spells it.

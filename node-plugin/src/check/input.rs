@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use downward_csi_driver::request::yaml::{self, Yaml};
+use encoding_rs::{Encoding, UTF_8};
 use serde_json::value::RawValue;
 
 use super::report::Report;
@@ -63,20 +64,15 @@ fn text(path: &Path) -> io::Result<String> {
     if reader.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(format!("this is larger than {} MiB: split it", MAX_INPUT_BYTES >> 20)));
     }
-    // PowerShell's `>` writes UTF-16.
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-                io::Error::other(format!("line {line} is not UTF-8: save the file as UTF-8"))
-            });
+    // A byte order mark overrides UTF-8 here, which reads the UTF-16 that PowerShell's `>` writes.
+    match UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) if encoding == UTF_8 => {
+            let line = bytes[..Encoding::utf8_valid_up_to(&bytes)].split(|byte| *byte == b'\n').count();
+            Err(io::Error::other(format!("line {line} is not UTF-8: save the file as UTF-8")))
         }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok().filter(|_| odd.is_empty());
-    text.ok_or_else(|| io::Error::other("this is damaged UTF-16: save the file as UTF-8"))
+        (_, _, true) => Err(io::Error::other("this is damaged UTF-16: save the file as UTF-8")),
+    }
 }
 
 fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {

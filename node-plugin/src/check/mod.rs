@@ -8,7 +8,7 @@ mod rbac;
 mod report;
 mod volume;
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -67,12 +67,13 @@ pub fn run(args: Args) -> ExitCode {
     let output = match args.rbac {
         // Applying part of the Roles would hide that the rest are missing.
         true if report.has_errors() => String::new(),
-        true => roles.to_string(),
+        true => roles.to_yaml().unwrap_or_else(|error| {
+            report.error("cannot write the Roles", error);
+            String::new()
+        }),
         false => listings.join("\n"),
     };
-    let written = io::stdout().write_all(output.as_bytes());
-    if let Err(error) = written.or_else(|error| if error.kind() == ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })
-    {
+    if let Err(error) = crate::print(&output) {
         report.error("standard output", error);
     }
     // There is nowhere left to report a failure of standard error.

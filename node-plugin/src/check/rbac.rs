@@ -3,22 +3,33 @@
 //! A Role is named after its workload, not its account, so that applying one manifest's never takes away another's.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display};
 
 use downward_csi_driver::request::Spec;
 use downward_csi_driver::source::{Kind, ObjectName};
-use serde_json::json;
+use k8s_openapi::Resource;
+use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde_saphyr::SerializeError;
 
 use super::manifest::Workload;
 use super::report::Report;
 
-const GROUP: &str = "rbac.authorization.k8s.io";
-
-/// The objects that each account needs, by the Role's namespace and name.
+/// The objects that each service account needs, for each workload.
+///
+/// A workload usually has one account. A custom resource with several pod specs can have more, and gets a Role for each.
 #[derive(Default)]
-pub struct Roles(BTreeMap<(Option<String>, String), BTreeMap<String, BTreeSet<ObjectName>>>);
+pub struct Roles(BTreeMap<RoleName, BTreeMap<String, BTreeSet<ObjectName>>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct RoleName {
+    /// `None` leaves the choice to `kubectl apply`.
+    namespace: Option<String>,
+    name: String,
+}
 
 impl Roles {
+    /// Notes that the workload's account must be able to read the objects that one of its volumes names.
     pub fn add(&mut self, workload: &Workload, account: &str, spec: &Spec, report: &mut Report) {
         let object = workload.object;
         if account == "default" && !spec.objects().is_empty() {
@@ -29,60 +40,71 @@ impl Roles {
             );
         }
         let name = format!("downward-csi-{}-{}", object.kind.to_lowercase(), object.name.trim_end_matches('-'));
-        let accounts = self.0.entry((object.namespace.map(str::to_owned), name)).or_default();
+        let accounts = self.0.entry(RoleName { namespace: object.namespace.map(str::to_owned), name }).or_default();
         accounts.entry(account.to_owned()).or_default().extend(spec.objects().iter().cloned());
     }
-}
 
-impl Display for Roles {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut printed = false;
-        for ((namespace, name), accounts) in &self.0 {
+    /// The Roles and RoleBindings, as input for `kubectl apply`. Empty if no volume was added.
+    pub fn to_yaml(&self) -> Result<String, SerializeError> {
+        let mut yaml = String::new();
+        for (RoleName { namespace, name }, accounts) in &self.0 {
             for (account, objects) in accounts.iter().filter(|(_, objects)| !objects.is_empty()) {
                 let name = if accounts.len() == 1 { name.clone() } else { format!("{name}-{account}") };
-                role(f, namespace.as_deref(), &name, objects)?;
-                binding(f, namespace.as_deref(), &name, account)?;
-                printed = true;
+                let metadata = metadata(namespace.clone(), name);
+                yaml += &document(&role(metadata.clone(), objects))?;
+                yaml += &document(&binding(metadata, account))?;
             }
         }
-        if let Some((namespace, name)) = self.0.keys().next().filter(|_| !printed) {
-            writeln!(f, "# These volumes need no Role. This one grants nothing: kubectl refuses an empty input.")?;
-            header(f, "Role", namespace.as_deref(), name)?;
-            writeln!(f, "rules: []")?;
+        if let Some(RoleName { namespace, name }) = self.0.keys().next().filter(|_| yaml.is_empty()) {
+            yaml += "# These volumes need no Role. This one grants nothing: kubectl refuses an empty input.\n";
+            yaml += &document(&role(metadata(namespace.clone(), name.clone()), &BTreeSet::new()))?;
         }
-        Ok(())
+        Ok(yaml)
     }
 }
 
-// Names are written as JSON strings, which YAML never takes for a number or a boolean.
-fn header(f: &mut fmt::Formatter<'_>, kind: &str, namespace: Option<&str>, name: &str) -> fmt::Result {
-    writeln!(f, "---\napiVersion: {GROUP}/v1\nkind: {kind}\nmetadata:\n  name: {}", json!(name))?;
-    namespace.map_or(Ok(()), |namespace| writeln!(f, "  namespace: {}", json!(namespace)))
+fn metadata(namespace: Option<String>, name: String) -> ObjectMeta {
+    ObjectMeta { namespace, name: Some(name), ..ObjectMeta::default() }
 }
 
-fn role(
-    f: &mut fmt::Formatter<'_>,
-    namespace: Option<&str>,
-    name: &str,
-    objects: &BTreeSet<ObjectName>,
-) -> fmt::Result {
-    header(f, "Role", namespace, name)?;
-    writeln!(f, "rules:")?;
-    for kind in [Kind::Secret, Kind::ConfigMap] {
-        let names: Vec<_> = objects.iter().filter(|o| o.kind == kind).map(|o| json!(o.name).to_string()).collect();
+/// The Role that lets its holder read these objects and no others.
+fn role(metadata: ObjectMeta, objects: &BTreeSet<ObjectName>) -> Role {
+    let rules = [Kind::Secret, Kind::ConfigMap].into_iter().filter_map(|kind| {
+        let names: Vec<_> = objects.iter().filter(|o| o.kind == kind).map(|o| o.name.clone()).collect();
         // A rule with no names would cover every object of the kind.
-        if !names.is_empty() {
-            writeln!(f, "  - apiGroups: [\"\"]\n    resources: [{}]", kind.resource())?;
-            writeln!(f, "    resourceNames: [{}]\n    verbs: [get, list, watch]", names.join(", "))?;
-        }
-    }
-    Ok(())
+        (!names.is_empty()).then(|| PolicyRule {
+            api_groups: Some(vec![String::new()]),
+            resources: Some(vec![kind.resource().to_owned()]),
+            resource_names: Some(names),
+            verbs: ["get", "list", "watch"].map(str::to_owned).into(),
+            ..PolicyRule::default()
+        })
+    });
+    Role { metadata, rules: Some(rules.collect()) }
 }
 
-fn binding(f: &mut fmt::Formatter<'_>, namespace: Option<&str>, name: &str, account: &str) -> fmt::Result {
-    header(f, "RoleBinding", namespace, name)?;
-    writeln!(f, "roleRef:\n  apiGroup: {GROUP}\n  kind: Role\n  name: {}", json!(name))?;
-    // A subject with no namespace is in the binding's own.
-    writeln!(f, "subjects:\n  - kind: ServiceAccount\n    name: {}", json!(account))?;
-    namespace.map_or(Ok(()), |namespace| writeln!(f, "    namespace: {}", json!(namespace)))
+/// Gives the account the Role that has the same name as this binding.
+fn binding(metadata: ObjectMeta, account: &str) -> RoleBinding {
+    let role_ref = RoleRef {
+        api_group: Role::GROUP.to_owned(),
+        kind: Role::KIND.to_owned(),
+        name: metadata.name.clone().unwrap_or_default(),
+    };
+    // Kubernetes looks for an account with no namespace in the namespace that the binding is applied to.
+    let subject = Subject {
+        kind: "ServiceAccount".to_owned(),
+        name: account.to_owned(),
+        namespace: metadata.namespace.clone(),
+        api_group: None,
+    };
+    RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) }
+}
+
+/// One YAML document. It starts with `---` even if it is the first, so that the output of several runs can be joined.
+///
+/// The serialiser quotes each name that kubectl's YAML 1.1 would read as a number or a boolean, such as `1e3` or `no`.
+fn document(object: &impl Serialize) -> Result<String, SerializeError> {
+    // Without this, a long name would be moved to a line of its own.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    Ok(format!("---\n{}", serde_saphyr::to_string_with_options(object, options)?))
 }

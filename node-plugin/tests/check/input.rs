@@ -88,7 +88,20 @@ fn input_without_a_volume_says_so() {
 }
 
 #[test]
-fn another_encoding_is_named() {
-    let outcome = check(&[], b"a: b\n# caf\xe9\n");
-    assert!(outcome.code == 1 && outcome.err.contains("line 2 is not UTF-8"), "{outcome:?}");
+fn bad_bytes_are_refused_with_the_cause_and_the_fix() {
+    let rows: [(&[u8], &str); 6] = [
+        (b"a: b\n# caf\xe9\n", "line 2 is not UTF-8"),
+        (b"\xef\xbb\xbfa: b\n# caf\xe9\n", "line 2 is not UTF-8"),
+        // A replacement character that the file really holds is not the fault.
+        (b"# \xef\xbf\xbd\na: b\n# caf\xe9\n", "line 3 is not UTF-8"),
+        // Cut off in the middle of a character.
+        (b"\xff\xfea\0:", "this is damaged UTF-16"),
+        // Half of a surrogate pair.
+        (b"\xfe\xff\0a\xd8\0\0b", "this is damaged UTF-16"),
+        (b"\xff\xfea\0\0\xd8b\0", "this is damaged UTF-16"),
+    ];
+    for (bytes, cause) in rows {
+        let outcome = check(&[], bytes);
+        assert_eq!((outcome.code, outcome.err), (1, format!("error: <stdin>: {cause}: save the file as UTF-8\n")));
+    }
 }

@@ -3,6 +3,7 @@
 
 mod errors;
 mod input;
+mod output;
 mod rbac;
 mod warnings;
 

@@ -39,6 +39,28 @@ fn the_role_names_every_object_of_every_volume_and_nothing_else() {
 }
 
 #[test]
+fn names_that_yaml_1_1_reads_as_other_types_are_quoted() {
+    for name in ["123", "no", "y", "n", "on", "null", "true", "1e3", "1.5", "0o7", "017", "0x1f", "0b1", "2024-01-01"] {
+        let quoted = format!("{name:?}");
+        let pod = pod_with(&[("db, tls?", &quoted), ("Name: app", &format!("Name: {quoted}"))]);
+        // A namespace cannot hold a dot.
+        let namespace = if name.contains('.') { "1" } else { name };
+        let out = clean(&["--rbac", "-n", namespace], pod);
+        let count = |line: String| out.lines().filter(|found| found.trim() == line).count();
+        assert_eq!(count(format!("- {quoted}")), 1, "the Secret in {out}");
+        assert_eq!(count(format!("name: {quoted}")), 1, "the account in {out}");
+        assert_eq!(count(format!("namespace: {namespace:?}")), 3, "the namespace in {out}");
+    }
+}
+
+#[test]
+fn the_output_of_two_runs_can_be_joined() {
+    let joined = clean(&["--rbac", "-n", "a"], POD) + &clean(&["--rbac", "-n", "b"], POD);
+    let namespaces: Vec<_> = objects(&joined).iter().map(|object| object["metadata"]["namespace"].clone()).collect();
+    assert_eq!(namespaces, ["a", "a", "b", "b"]);
+}
+
+#[test]
 fn no_account_gets_anothers_objects() {
     let other = pod_with(&[("serviceAccountName: app", "serviceAccount: other"), ("db, tls?", "own")]);
     let out = clean(&["--rbac"], format!("{POD}---\n{other}---\n{POD}"));
