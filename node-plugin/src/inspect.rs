@@ -25,12 +25,14 @@ enum Output {
     Json,
 }
 
+/// Asks the driver on this node for its volumes, and prints them.
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let body = client::run(client::admin_get(&args.paths, "/inspect"))?;
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
     if args.stale {
-        // Their containers can match a snapshot that is itself old, and someone is about to retire the old value.
+        // A volume that cannot refresh may hold an old snapshot while its containers all count as current, so the list
+        // below leaves it out. Warn of that, because `--stale` is what people run before they revoke an old value.
         let halted = |volume: &&VolumeReport| match volume.state {
             State::Mounted => volume.blocked.is_some(),
             State::AwaitingRepublish => volume.refresh != Some(Refresh::Never),
@@ -54,6 +56,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(print(&text)?)
 }
 
+/// A row for each volume, in aligned columns, and then the cause for each volume that is blocked.
 fn table(volumes: &[VolumeReport]) -> String {
     let head =
         ["NAMESPACE", "POD", "VOLUME", "REFRESH", "STATE", "AGE", "ON OLD SNAPSHOT", "SOURCES"].map(str::to_owned);
@@ -96,6 +99,7 @@ fn row(volume: &VolumeReport) -> [String; 8] {
     cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
 }
 
+/// A time in the largest unit of which it has at least two, such as `90s` or `5m`.
 fn age(seconds: i64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),

@@ -9,27 +9,32 @@ use downward_csi_driver::request::yaml::{self, Yaml};
 use encoding_rs::{Encoding, UTF_8};
 use serde_json::value::RawValue;
 
-use super::report::Report;
+use super::findings::Findings;
 
-/// Far more than an API server stores for one object.
+/// What the YAML aliases of one file may stand for. This is far more than an API server stores for one object.
 const ALIAS_BYTES: u64 = 16 << 20;
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
+/// One file, or standard input, parsed.
 pub struct Input {
+    /// What messages call it: its path, or `<stdin>`.
     pub name: String,
+    /// The documents that are not blank.
     pub documents: Vec<Rc<Yaml>>,
 }
 
-pub fn read(arguments: &[PathBuf], report: &mut Report) -> Vec<Input> {
+/// Reads the files and directories that the command line names, or standard input if it names none. A file that cannot
+/// be read or parsed is noted as an error and left out.
+pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     let mut paths = Vec::new();
     for argument in arguments {
         match manifests_in(argument) {
             Ok(found) => paths.extend(found),
-            Err(error) => report.error(argument.display(), error),
+            Err(error) => findings.error(argument.display(), error),
         }
     }
     if arguments.is_empty() && io::stdin().is_terminal() {
-        report.error("no input", "name a manifest, or pipe one in");
+        findings.error("no input", "name a manifest, or pipe one in");
     } else if arguments.is_empty() {
         paths.push("-".into());
     }
@@ -39,8 +44,8 @@ pub fn read(arguments: &[PathBuf], report: &mut Report) -> Vec<Input> {
         let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
         match text(&path).map(|text| documents(&text)) {
             Ok(Ok(documents)) => inputs.push(Input { name, documents }),
-            Ok(Err(error)) => report.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message)),
-            Err(error) => report.error(name, error),
+            Ok(Err(error)) => findings.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message)),
+            Err(error) => findings.error(name, error),
         }
     }
     inputs
@@ -57,6 +62,7 @@ fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if paths.is_empty() { Err(io::Error::other("this directory has no .yaml, .yml or .json file")) } else { Ok(paths) }
 }
 
+/// Reads and decodes a file, or standard input for `-`.
 fn text(path: &Path) -> io::Result<String> {
     let reader: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
@@ -75,8 +81,9 @@ fn text(path: &Path) -> io::Result<String> {
     }
 }
 
+/// Parses YAML documents, or a series of JSON values.
 fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
-    // Files that were joined each bring their own byte order mark.
+    // Files that were joined with `cat` each bring their own byte order mark, at the start of a line.
     let text = &*text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.
     let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();

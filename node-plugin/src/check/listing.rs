@@ -3,10 +3,11 @@
 use downward_csi_driver::request::{Entry, Source};
 use downward_csi_driver::snapshot::META_PATH;
 
-use super::pod::Pod;
-use super::volume::{Volume, path_pattern};
+use super::pod::PodSpec;
+use super::volume::{ValidVolume, path_pattern};
 
-pub fn of(volume: &Volume, pod: &Pod) -> String {
+/// A heading that names the volume, and then a line for each entry with its mode, owner and path.
+pub fn of(volume: &ValidVolume, pod: &PodSpec) -> String {
     let row = |entry: &Entry| {
         let (mode, (uid, gid)) = match entry.source {
             Source::Directory => (0o755, (0, 0)),

@@ -6,8 +6,8 @@ use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{is_dns_label, is_subdomain};
 
+use super::findings::Findings;
 use super::input::Input;
-use super::report::Report;
 
 /// Where each built-in kind has its volumes. Any other kind may have them anywhere.
 const BUILT_IN: [(&str, &str); 9] = [
@@ -25,25 +25,33 @@ const IN_TEMPLATE: &str = "spec.template.spec.volumes";
 /// Custom resources reuse the names of built-in kinds, such as Job, in groups of their own.
 const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
 
+/// The fix for an object's name that Kubernetes would refuse.
 pub const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
 
 /// A pod spec with at least one volume of the driver.
 pub struct Workload<'a> {
-    pub object: Object<'a>,
+    /// The object that holds the pod spec.
+    pub object: ManifestObject<'a>,
+    /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
-    /// Only the driver's.
+    /// The items of that list that name this driver. Other volumes are left out.
     pub volumes: Vec<&'a Yaml>,
 }
 
+/// What identifies a Kubernetes object in the input, for messages and for the name of its Role.
 #[derive(Clone, Copy)]
-pub struct Object<'a> {
+pub struct ManifestObject<'a> {
+    /// The name of the input that holds it.
     pub file: &'a str,
+    /// Its `kind`, or "object" if it has none.
     pub kind: &'a str,
+    /// Its own namespace, or else the one that `--namespace` gives.
     pub namespace: Option<&'a str>,
+    /// Its `name`, or else its `generateName`. Empty if it has neither.
     pub name: &'a str,
 }
 
-impl Object<'_> {
+impl ManifestObject<'_> {
     /// The start of a message about a node of this object.
     pub fn place(&self, node: &Yaml) -> String {
         let namespace = self.namespace.map(|namespace| format!("{namespace}/")).unwrap_or_default();
@@ -51,24 +59,25 @@ impl Object<'_> {
         format!("{}:{}: {}", self.file, node.line, name.trim_end().escape_debug())
     }
 
-    /// A user or group, which Kubernetes takes only as a number.
-    pub fn id(&self, node: Option<&Yaml>, report: &mut Report) -> Option<u32> {
+    /// Reads a user or group. Kubernetes takes one only as a number, so anything else is noted as an error.
+    pub fn id(&self, node: Option<&Yaml>, findings: &mut Findings) -> Option<u32> {
         let node = node?;
         let id = match &node.value {
             Value::Scalar { text, plain: true } => text.strip_suffix(".0").unwrap_or(text).parse().ok(),
             _ => None,
         };
         if id.is_none() {
-            report.error(self.place(node), "this user or group is not a number: write digits, without quotes");
+            findings.error(self.place(node), "this user or group is not a number: write digits, without quotes");
         }
         id
     }
 
-    /// A field of a map. The API server knows a field in one letter case only, so any other is an error.
-    pub fn field<'y>(&self, map: &'y Yaml, name: &str, report: &mut Report) -> Option<&'y Yaml> {
+    /// Looks up a field of a map. The API server knows a field in one letter case only, so any other case is noted as
+    /// an error. The value is returned all the same, so that its own faults are found in the same run.
+    pub fn field<'y>(&self, map: &'y Yaml, name: &str, findings: &mut Findings) -> Option<&'y Yaml> {
         for (typed, value) in map.pairs().iter().filter(|(typed, _)| typed.eq_ignore_ascii_case(name)) {
             if **typed != *name {
-                report.error(self.place(value), format!("Kubernetes has no field {typed:?}: write {name:?}"));
+                findings.error(self.place(value), format!("Kubernetes has no field {typed:?}: write {name:?}"));
             }
         }
         map.get(name).or_else(|| in_any_case(map, name))
@@ -83,7 +92,8 @@ fn in_any_case<'y>(map: &'y Yaml, name: &str) -> Option<&'y Yaml> {
         .filter(|value| !value.is_null())
 }
 
-/// Whether this is a volume source that names the driver, or nearly does.
+/// Whether this `csi` map names the driver. A name within two typing errors counts, so that a misspelt driver is
+/// reported rather than passed over as someone else's.
 fn is_ours(csi: &Yaml) -> bool {
     let driver = in_any_case(csi, "driver").and_then(Yaml::text).unwrap_or_default();
     driver.len() < 32 && strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), DRIVER_NAME) <= 2
@@ -93,21 +103,24 @@ fn has_our_csi(node: &Yaml) -> bool {
     in_any_case(node, "csi").is_some_and(is_ours)
 }
 
-pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, report: &mut Report) -> Vec<Workload<'a>> {
-    let mut finder = Finder { file: &input.name, namespace, found: Vec::new(), report };
+/// Finds the pod specs that have a volume of the driver. `namespace` is for the objects that name none.
+pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, findings: &mut Findings) -> Vec<Workload<'a>> {
+    let mut finder = Finder { file: &input.name, namespace, found: Vec::new(), findings };
     finder.list(&input.documents, None);
     finder.found
 }
 
+/// The state of a walk through one input.
 struct Finder<'a, 'r> {
     file: &'a str,
     namespace: Option<&'a str>,
     found: Vec<Workload<'a>>,
-    report: &'r mut Report,
+    findings: &'r mut Findings,
 }
 
 impl<'a> Finder<'a, '_> {
-    /// The items of a `PodList` and its like need no kind of their own.
+    /// Visits each object, also inside nested lists. The items of a `PodList` and its like need no kind of their own,
+    /// so `item_kind` is the one that their list implies.
     fn list(&mut self, items: &'a [Rc<Yaml>], item_kind: Option<&'a str>) {
         for node in items.iter().filter(|node| !node.is_null()) {
             let kind = in_any_case(node, "kind").and_then(Yaml::text).or(item_kind);
@@ -119,15 +132,16 @@ impl<'a> Finder<'a, '_> {
                 (Value::Map(_), ..) => self.object(node, kind),
                 (Value::Scalar { .. }, ..) => {
                     let place = format!("{}:{}", self.file, node.line);
-                    self.report.error(place, "this is text, not a Kubernetes object: remove it, or start it with #");
+                    self.findings.error(place, "this is text, not a Kubernetes object: remove it, or start it with #");
                 }
             }
         }
     }
 
+    /// Searches one object, and checks its kind and name only if it uses the driver.
     fn object(&mut self, root: &'a Yaml, kind: Option<&'a str>) {
         let metadata = |name| in_any_case(root, "metadata").and_then(|map| in_any_case(map, name)?.text());
-        let object = Object {
+        let object = ManifestObject {
             file: self.file,
             kind: kind.unwrap_or("object"),
             namespace: metadata("namespace").filter(|namespace| !namespace.is_empty()).or(self.namespace),
@@ -144,18 +158,18 @@ impl<'a> Finder<'a, '_> {
         if self.found.len() == before {
             return;
         }
-        object.field(root, "apiVersion", self.report);
-        object.field(root, "kind", self.report);
-        if let Some(metadata) = object.field(root, "metadata", self.report) {
-            object.field(metadata, "name", self.report);
-            object.field(metadata, "namespace", self.report);
+        object.field(root, "apiVersion", self.findings);
+        object.field(root, "kind", self.findings);
+        if let Some(metadata) = object.field(root, "metadata", self.findings) {
+            object.field(metadata, "name", self.findings);
+            object.field(metadata, "namespace", self.findings);
         }
         let fault = match built_in {
             _ if kind.is_none() => "there is no kind: give check whole Kubernetes objects".to_owned(),
             Some((name, _)) if *name != object.kind => format!("Kubernetes has no such kind: write {name:?}"),
             _ if object.name.is_empty() => "there is no metadata.name: add one".to_owned(),
             None if !is_custom => "Kubernetes has no such kind of workload: correct kind or apiVersion".to_owned(),
-            // `generateName` is only the start of a name.
+            // A `generateName` is only the start of a name, so it may end in '-' or '.'.
             _ if !is_subdomain(object.name.trim_end_matches(['-', '.'])) => {
                 format!("the name is not valid: {NAME_RULE}")
             }
@@ -164,11 +178,13 @@ impl<'a> Finder<'a, '_> {
             }
             _ => return,
         };
-        self.report.error(object.place(root), fault);
+        self.findings.error(object.place(root), fault);
     }
 
-    /// Looks everywhere, so that a volume in the wrong place is an error rather than passed over.
-    fn search(&mut self, object: Object<'a>, node: &'a Yaml, path: &mut Vec<&'a str>, expected: Option<&str>) {
+    /// Searches `node`, which is at `path` in its object. `expected` is where a built-in kind must have its volumes.
+    ///
+    /// It looks everywhere, not only there, so that a volume in the wrong place is an error rather than passed over.
+    fn search(&mut self, object: ManifestObject<'a>, node: &'a Yaml, path: &mut Vec<&'a str>, expected: Option<&str>) {
         for item in node.items() {
             self.search(object, item, path, expected);
         }
@@ -179,15 +195,15 @@ impl<'a> Finder<'a, '_> {
             if !volumes.is_empty() {
                 if let Some(expected) = expected.filter(|expected| *expected != path.join(".")) {
                     let fault = format!("the volumes are at {:?}: move them to {expected}", path.join("."));
-                    self.report.error(object.place(value), fault);
+                    self.findings.error(object.place(value), fault);
                 }
                 self.found.push(Workload { object, spec: node, volumes });
             } else if object.kind == "PersistentVolume" && is_ours(value) {
                 let fault = "only inline ephemeral volumes are served: put a csi volume in the pod's volumes";
-                self.report.error(object.place(value), fault);
+                self.findings.error(object.place(value), fault);
             } else if expected.is_some() && is_ours(value) && !path.contains(&"metadata") {
                 let fault = format!("{DRIVER_NAME} is named at {:?}: name it in volumes[].csi.driver", path.join("."));
-                self.report.error(object.place(value), fault);
+                self.findings.error(object.place(value), fault);
             } else {
                 self.search(object, value, path, expected);
             }

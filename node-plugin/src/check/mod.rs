@@ -1,11 +1,11 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
+mod findings;
 mod input;
 mod listing;
 mod manifest;
 mod pod;
 mod rbac;
-mod report;
 mod volume;
 
 use std::io::{self, Write};
@@ -16,9 +16,9 @@ use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limits;
 
 use crate::policy::PolicyArgs;
-use pod::Pod;
+use findings::Findings;
+use pod::PodSpec;
 use rbac::Roles;
-use report::Report;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -35,6 +35,7 @@ pub struct Args {
     policy: PolicyArgs,
 }
 
+/// Runs the command. The exit code is 1 if a manifest has an error, and 2 for a bad flag.
 pub fn run(args: Args) -> ExitCode {
     let policy = match args.policy.policy(Limits::DEFAULT) {
         Ok(policy) => policy,
@@ -44,39 +45,39 @@ pub fn run(args: Args) -> ExitCode {
         }
     };
 
-    let mut report = Report::default();
+    let mut findings = Findings::default();
     let mut listings = Vec::new();
     let mut roles = Roles::default();
-    for input in input::read(&args.files, &mut report) {
-        for workload in manifest::workloads(&input, args.namespace.as_deref(), &mut report) {
-            let pod = Pod::read(&workload, &mut report);
+    for input in input::read(&args.files, &mut findings) {
+        for workload in manifest::workloads(&input, args.namespace.as_deref(), &mut findings) {
+            let pod = PodSpec::read(&workload, &mut findings);
             for node in &workload.volumes {
-                let Some(volume) = volume::check(node, &workload, &policy, &mut report) else { continue };
-                pod.warn_about(&volume, &mut report);
+                let Some(volume) = volume::check(node, &workload, &policy, &mut findings) else { continue };
+                pod.warn_about(&volume, &mut findings);
                 listings.push(listing::of(&volume, &pod));
                 if args.rbac {
-                    roles.add(&workload, &pod.account, &volume.spec, &mut report);
+                    roles.add(&workload, &pod.account, &volume.spec, &mut findings);
                 }
             }
         }
     }
-    if listings.is_empty() && !report.has_errors() {
+    if listings.is_empty() && !findings.has_errors() {
         eprintln!("note: the input has no {DRIVER_NAME} volume");
     }
 
     let output = match args.rbac {
-        // Applying part of the Roles would hide that the rest are missing.
-        true if report.has_errors() => String::new(),
+        // The output is usually piped to `kubectl apply`, whose success with some of the Roles would hide the error.
+        true if findings.has_errors() => String::new(),
         true => roles.to_yaml().unwrap_or_else(|error| {
-            report.error("cannot write the Roles", error);
+            findings.error("cannot write the Roles", error);
             String::new()
         }),
         false => listings.join("\n"),
     };
     if let Err(error) = crate::print(&output) {
-        report.error("standard output", error);
+        findings.error("standard output", error);
     }
     // There is nowhere left to report a failure of standard error.
-    let _ = write!(io::stderr(), "{report}");
-    if report.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    let _ = write!(io::stderr(), "{findings}");
+    if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

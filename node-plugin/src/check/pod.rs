@@ -6,11 +6,13 @@ use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::request::{Access, Source, Spec, is_subdomain};
 use downward_csi_driver::snapshot::META_PATH;
 
-use super::manifest::{NAME_RULE, Object, Workload};
-use super::report::Report;
-use super::volume::{Volume, is_true, path_pattern};
+use super::findings::Findings;
+use super::manifest::{ManifestObject, NAME_RULE, Workload};
+use super::volume::{ValidVolume, is_true, path_pattern};
 
-pub struct Pod<'a> {
+/// The parts of a pod spec that bear on its volumes.
+pub struct PodSpec<'a> {
+    /// The service account that the pod runs as.
     pub account: String,
     fs_group: Option<u32>,
     containers: Vec<Container<'a>>,
@@ -18,15 +20,18 @@ pub struct Pod<'a> {
 
 struct Container<'a> {
     name: &'a str,
+    /// `runAsUser`, from the container or else the pod. `None` leaves the user to the image.
     user: Option<u32>,
+    /// `runAsNonRoot`: whichever user the image has, it is not root.
     non_root: bool,
-    /// Without `DAC_OVERRIDE`, root is a user like any other.
+    /// False if the container drops `DAC_OVERRIDE`, without which a file's mode binds root like any other user.
     root_reads_all: bool,
+    /// The groups that the manifest shows the container to be in. The image may add more.
     groups: Vec<u32>,
-    mounts: Vec<Mount<'a>>,
+    mounts: Vec<VolumeMount<'a>>,
 }
 
-struct Mount<'a> {
+struct VolumeMount<'a> {
     volume: &'a str,
     at: &'a Path,
     /// Empty for the whole volume, and `None` if it is known only when the container starts.
@@ -37,21 +42,23 @@ fn items(node: Option<&Yaml>) -> impl Iterator<Item = &Yaml> {
     node.into_iter().flat_map(Yaml::items).map(|item| &**item)
 }
 
-impl<'a> Pod<'a> {
-    pub fn read(workload: &Workload<'a>, report: &mut Report) -> Self {
+impl<'a> PodSpec<'a> {
+    /// Reads the workload's pod spec, and notes an error for each of these fields that Kubernetes would refuse.
+    pub fn read(workload: &Workload<'a>, findings: &mut Findings) -> Self {
         let Workload { object, spec, .. } = *workload;
-        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, report);
+        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, findings);
         let accounts =
             ["serviceAccountName", "serviceAccount"].map(|name| field(Some(spec), name).and_then(Yaml::text));
         let account = accounts.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("default").to_owned();
         let security = field(Some(spec), "securityContext");
         let fs_group = field(security, "fsGroup");
         let lists = ["initContainers", "containers"].map(|name| field(Some(spec), name));
-        let fs_group = object.id(fs_group, report);
+        let fs_group = object.id(fs_group, findings);
         if !is_subdomain(&account) {
-            report.error(object.place(spec), format!("the service account {account:?} is not valid: {NAME_RULE}"));
+            findings.error(object.place(spec), format!("the service account {account:?} is not valid: {NAME_RULE}"));
         }
-        let containers = lists.into_iter().flat_map(items).map(|node| Container::read(object, node, security, report));
+        let containers =
+            lists.into_iter().flat_map(items).map(|node| Container::read(object, node, security, findings));
         Self { account, fs_group, containers: containers.collect() }
     }
 
@@ -62,7 +69,8 @@ impl<'a> Pod<'a> {
         access.owner(common.flatten(), self.fs_group)
     }
 
-    pub fn warn_about(&self, volume: &Volume, report: &mut Report) {
+    /// Warns if no container mounts the volume, or if one mounts a path that it lacks or cannot read one of its files.
+    pub fn warn_about(&self, volume: &ValidVolume, findings: &mut Findings) {
         let mut mounted = self.containers.is_empty();
         for container in &self.containers {
             for mount in container.mounts.iter().filter(|mount| mount.volume == volume.name) {
@@ -71,17 +79,17 @@ impl<'a> Pod<'a> {
                 let warnings =
                     [self.unreadable(container, volume, sub_path), container.absent(mount, volume, sub_path)];
                 for warning in warnings.concat() {
-                    report.warning(&volume.place, format!("the container {:?} {warning}", container.name));
+                    findings.warning(&volume.place, format!("the container {:?} {warning}", container.name));
                 }
             }
         }
         if !mounted {
-            report.warning(&volume.place, "no container mounts it: add a volumeMount");
+            findings.warning(&volume.place, "no container mounts it: add a volumeMount");
         }
     }
 
-    /// At most one warning, however many files it covers.
-    fn unreadable(&self, container: &Container, volume: &Volume, sub_path: &Path) -> Vec<String> {
+    /// A warning if the container cannot read some of the files under `sub_path`. One warning covers them all.
+    fn unreadable(&self, container: &Container, volume: &ValidVolume, sub_path: &Path) -> Vec<String> {
         let mut unreadable = volume.spec.entries().iter().filter(|entry| {
             let visible = Path::new(&entry.path).starts_with(sub_path)
                 || (entry.source.is_directory()
@@ -105,8 +113,8 @@ impl<'a> Pod<'a> {
 }
 
 impl<'a> Container<'a> {
-    fn read(object: Object, node: &'a Yaml, pod: Option<&'a Yaml>, report: &mut Report) -> Self {
-        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, report);
+    fn read(object: ManifestObject, node: &'a Yaml, pod: Option<&'a Yaml>, findings: &mut Findings) -> Self {
+        let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, findings);
         let own = field(Some(node), "securityContext");
         let [user, group, non_root] =
             ["runAsUser", "runAsGroup", "runAsNonRoot"].map(|name| field(own, name).or(field(pod, name)));
@@ -120,11 +128,11 @@ impl<'a> Container<'a> {
                 .map(|name| field(Some(mount), name).and_then(Yaml::text).unwrap_or_default());
             let sub_path = Path::new(sub_path);
             let sub_path = expression.is_empty().then(|| sub_path.strip_prefix(".").unwrap_or(sub_path));
-            Mount { volume: name, at: Path::new(at), sub_path }
+            VolumeMount { volume: name, at: Path::new(at), sub_path }
         });
         let mounts = mounts.collect();
-        let user = object.id(user, report);
-        let mut groups: Vec<_> = groups.filter_map(|group| object.id(Some(group), report)).collect();
+        let user = object.id(user, findings);
+        let mut groups: Vec<_> = groups.filter_map(|group| object.id(Some(group), findings)).collect();
         if user == Some(0) && group.is_none() {
             groups.push(0);
         }
@@ -138,7 +146,8 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// True also when only the image can tell.
+    /// Whether the container can read a file with this mode and owner. Where that depends on the image's user, which
+    /// the manifest does not show, the answer is yes, so that no warning is a guess.
     fn can_read(&self, mode: u32, uid: u32, gid: u32) -> bool {
         let as_stranger = mode & if self.groups.contains(&gid) { 0o040 } else { 0o004 } != 0;
         match self.user {
@@ -149,8 +158,9 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// The paths that must be in the volume for the container to start, since nothing can be created there.
-    fn absent(&self, mount: &Mount, volume: &Volume, sub_path: &Path) -> Vec<String> {
+    /// A warning for each path that the container needs in the volume and will not find: its `subPath`, and the points
+    /// where it mounts other volumes. The volume is read-only, so nothing can create them when the container starts.
+    fn absent(&self, mount: &VolumeMount, volume: &ValidVolume, sub_path: &Path) -> Vec<String> {
         if !may_hold(&volume.spec, sub_path) {
             return vec![format!("mounts the subPath {sub_path:?}, which the volume does not have: correct it")];
         }
@@ -166,11 +176,13 @@ impl<'a> Container<'a> {
     }
 }
 
+/// Whether the path is that of an entry, or a directory above one.
 fn is_entry(spec: &Spec, path: &Path) -> bool {
     spec.entries().iter().any(|entry| Path::new(&entry.path).starts_with(path))
 }
 
-/// Whether some keys and labels would put this path in the volume.
+/// Whether the volume can have this path. Only the cluster knows an object's keys and the node's labels, so any name
+/// counts in a directory of those.
 fn may_hold(spec: &Spec, path: &Path) -> bool {
     Path::new(META_PATH).starts_with(path)
         || path.starts_with("..data")

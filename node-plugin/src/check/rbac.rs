@@ -1,6 +1,7 @@
 //! The least Role and RoleBinding for each workload.
 //!
-//! A Role is named after its workload, not its account, so that applying one manifest's never takes away another's.
+//! A Role is named after its workload, not its account. Two manifests can share an account, and with one Role between
+//! them, applying the second's would take away what the first needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +13,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_saphyr::SerializeError;
 
+use super::findings::Findings;
 use super::manifest::Workload;
-use super::report::Report;
 
 /// The objects that each service account needs, for each workload.
 ///
-/// A workload usually has one account. A custom resource with several pod specs can have more, and gets a Role for each.
+/// A workload usually has one account. A custom resource with several pod specs can have more, each with its own Role.
 #[derive(Default)]
 pub struct Roles(BTreeMap<RoleName, BTreeMap<String, BTreeSet<ObjectName>>>);
 
@@ -30,10 +31,10 @@ struct RoleName {
 
 impl Roles {
     /// Notes that the workload's account must be able to read the objects that one of its volumes names.
-    pub fn add(&mut self, workload: &Workload, account: &str, spec: &Spec, report: &mut Report) {
+    pub fn add(&mut self, workload: &Workload, account: &str, spec: &Spec, findings: &mut Findings) {
         let object = workload.object;
         if account == "default" && !spec.objects().is_empty() {
-            report.warning(
+            findings.warning(
                 object.place(workload.spec),
                 "the service account is \"default\", so every pod of the namespace that names no account gets this \
                  Role too: set serviceAccountName to an account of its own",

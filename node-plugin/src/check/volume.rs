@@ -8,8 +8,8 @@ use downward_csi_driver::limits::Limit;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{self, Entry, KUBELET_PREFIX, Policy, Source, Spec};
 
+use super::findings::Findings;
 use super::manifest::Workload;
-use super::report::Report;
 
 const CSI_FIELDS: [&str; 5] = ["driver", "readOnly", "volumeAttributes", "fsType", "nodePublishSecretRef"];
 /// kubectl reads YAML 1.1, which has more booleans than one would think.
@@ -17,15 +17,25 @@ const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y",
 const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
 
 /// A volume with no error.
-pub struct Volume<'a> {
+pub struct ValidVolume<'a> {
+    /// Its name in the pod spec, which `volumeMounts` refer to.
     pub name: &'a str,
+    /// The start of a message about it: the file, line, object and volume.
     pub place: String,
+    /// What its attributes ask for.
     pub spec: Spec,
 }
 
-pub fn check<'a>(node: &'a Yaml, workload: &Workload, policy: &Policy, report: &mut Report) -> Option<Volume<'a>> {
+/// Checks one item of a pod's `volumes`. Notes every fault, and returns the volume unless it or its attributes are
+/// invalid.
+pub fn check<'a>(
+    node: &'a Yaml,
+    workload: &Workload,
+    policy: &Policy,
+    findings: &mut Findings,
+) -> Option<ValidVolume<'a>> {
     let object = workload.object;
-    let name = object.field(node, "name", report).and_then(Yaml::text).unwrap_or_default();
+    let name = object.field(node, "name", findings).and_then(Yaml::text).unwrap_or_default();
     let place = format!("{}, volume {name:?}", object.place(node));
     let mut faults = Vec::new();
 
@@ -42,8 +52,8 @@ pub fn check<'a>(node: &'a Yaml, workload: &Workload, policy: &Policy, report: &
         }
     }
 
-    let csi = object.field(node, "csi", report)?;
-    let [driver, read_only, attributes, _, secret] = CSI_FIELDS.map(|name| object.field(csi, name, report));
+    let csi = object.field(node, "csi", findings)?;
+    let [driver, read_only, attributes, _, secret] = CSI_FIELDS.map(|name| object.field(csi, name, findings));
     for (key, _) in
         csi.pairs().iter().filter(|(key, _)| !CSI_FIELDS.iter().any(|known| known.eq_ignore_ascii_case(key)))
     {
@@ -63,15 +73,15 @@ pub fn check<'a>(node: &'a Yaml, workload: &Workload, policy: &Policy, report: &
 
     let pairs = attributes.map(|attributes| strings(attributes, &mut faults)).unwrap_or_default();
     for (key, _) in pairs.iter().filter(|(key, _)| key.starts_with(KUBELET_PREFIX)) {
-        report.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
+        findings.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
     }
     let spec = Spec::parse(pairs, policy).map_err(|refusal| faults.extend(refusal.lines())).ok();
     if let Some(Err(over)) = spec.as_ref().map(|spec| policy.limits.check(Limit::Files, least_files(spec))) {
         faults.push(over.to_string());
     }
 
-    faults.iter().for_each(|fault| report.error(&place, fault));
-    spec.filter(|_| faults.is_empty()).map(|spec| Volume { name, place, spec })
+    faults.iter().for_each(|fault| findings.error(&place, fault));
+    spec.filter(|_| faults.is_empty()).map(|spec| ValidVolume { name, place, spec })
 }
 
 /// An entry's path, with `*` for the names that only the cluster knows.
@@ -84,6 +94,7 @@ pub fn path_pattern(entry: &Entry) -> String {
     }
 }
 
+/// Whether kubectl reads this node as the boolean true.
 pub fn is_true(node: &Yaml) -> bool {
     matches!(&node.value, Value::Scalar { text, plain: true } if TRUE.contains(&&**text))
 }
@@ -126,9 +137,11 @@ fn is_number(text: &str) -> bool {
             || in_base("0b", 2))
 }
 
-/// The count that the limit on files applies to, before any key or optional entry adds to it.
+/// The lowest count that the limit on files can meet: that of the files or of the directories, whichever is larger,
+/// before any key or optional entry adds to it.
 fn least_files(spec: &Spec) -> u64 {
-    let (mut files, mut directories) = (0, BTreeSet::new());
+    let mut files = 0;
+    let mut directories = BTreeSet::new();
     for entry in spec.entries().iter().filter(|entry| !entry.optional) {
         let is_file = usize::from(!entry.source.is_directory());
         files += is_file;

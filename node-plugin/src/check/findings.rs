@@ -3,23 +3,27 @@
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
+/// The lines for standard error, in the order in which they were found. A line that repeats is kept once.
 #[derive(Default)]
-pub struct Report {
+pub struct Findings {
     lines: Vec<String>,
     seen: HashSet<String>,
     has_errors: bool,
 }
 
-impl Report {
+impl Findings {
+    /// Notes a fault that makes the run fail. `place` says where it is, usually by file, line and object.
     pub fn error(&mut self, place: impl Display, message: impl Display) {
         self.has_errors = true;
         self.add(format!("error: {place}: {message}"));
     }
 
+    /// Notes a likely mistake, which does not change the exit code.
     pub fn warning(&mut self, place: impl Display, message: impl Display) {
         self.add(format!("warning: {place}: {message}"));
     }
 
+    /// Whether any error was noted. Warnings do not count.
     pub fn has_errors(&self) -> bool {
         self.has_errors
     }
@@ -31,7 +35,7 @@ impl Report {
     }
 }
 
-impl Display for Report {
+impl Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.lines.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
