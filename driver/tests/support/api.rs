@@ -195,7 +195,10 @@ impl World {
         match (self.current(&key), version) {
             (Some(write), _) if is_get => reply(200, &write.object),
             (None, _) if is_get => reply(404, &json!({"reason": "NotFound"})),
-            (_, Some(version)) if parameter("watch=").is_some() => self.watch(key, version),
+            (_, Some(version)) if parameter("watch=").is_some() => {
+                let seconds = parameter("timeoutSeconds=").and_then(|text| text.parse().ok()).expect("a timeout");
+                self.watch(key, version, Duration::from_secs(seconds))
+            }
             (_, Some(oldest)) => {
                 self.list(&key, self.version.saturating_sub(fastrand::u64(..4)).max(self.compacted).max(oldest))
             }
@@ -210,7 +213,7 @@ impl World {
         reply(200, &json!({"metadata": {"resourceVersion": version.to_string()}, "items": items}))
     }
 
-    fn watch(&mut self, key: Key, version: u64) -> Response<Body> {
+    fn watch(&mut self, key: Key, version: u64, timeout: Duration) -> Response<Body> {
         if version < self.compacted {
             return reply(200, &json!({"type": "ERROR", "object": {"code": 410}}));
         }
@@ -221,7 +224,7 @@ impl World {
         missed.sort_by_key(|write| write.version);
         missed.into_iter().for_each(|write| drop(sender.send(event(write))));
         self.watches.push(Watch { key, sender, stalled: false });
-        let events = stream::poll_fn(move |context| events.poll_recv(context));
+        let events = stream::poll_fn(move |context| events.poll_recv(context)).take_until(tokio::time::sleep(timeout));
         Response::new(events.then(|line| delay().map(|()| Ok(line))).boxed())
     }
 }

@@ -6,29 +6,35 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use downward_csi_driver::request::yaml::{self, Yaml};
+use encoding_rs::{Encoding, UTF_8};
 use serde_json::value::RawValue;
 
-use super::report::Report;
+use super::findings::Findings;
 
-/// Far more than an API server stores for one object.
+/// What the YAML aliases of one file may stand for. This is far more than an API server stores for one object.
 const ALIAS_BYTES: u64 = 16 << 20;
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
+/// One file, or standard input, parsed.
 pub struct Input {
+    /// What messages call it: its path, or `<stdin>`.
     pub name: String,
+    /// The documents that are not blank.
     pub documents: Vec<Rc<Yaml>>,
 }
 
-pub fn read(arguments: &[PathBuf], report: &mut Report) -> Vec<Input> {
+/// Reads the files and directories that the command line names, or standard input if it names none. A file that cannot
+/// be read or parsed is noted as an error and left out.
+pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     let mut paths = Vec::new();
     for argument in arguments {
         match manifests_in(argument) {
             Ok(found) => paths.extend(found),
-            Err(error) => report.error(argument.display(), error),
+            Err(error) => findings.error(argument.display(), error),
         }
     }
     if arguments.is_empty() && io::stdin().is_terminal() {
-        report.error("no input", "name a manifest, or pipe one in");
+        findings.error("no input", "name a manifest, or pipe one in");
     } else if arguments.is_empty() {
         paths.push("-".into());
     }
@@ -38,8 +44,8 @@ pub fn read(arguments: &[PathBuf], report: &mut Report) -> Vec<Input> {
         let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
         match text(&path).map(|text| documents(&text)) {
             Ok(Ok(documents)) => inputs.push(Input { name, documents }),
-            Ok(Err(error)) => report.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message)),
-            Err(error) => report.error(name, error),
+            Ok(Err(error)) => findings.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message)),
+            Err(error) => findings.error(name, error),
         }
     }
     inputs
@@ -56,6 +62,7 @@ fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if paths.is_empty() { Err(io::Error::other("this directory has no .yaml, .yml or .json file")) } else { Ok(paths) }
 }
 
+/// Reads and decodes a file, or standard input for `-`.
 fn text(path: &Path) -> io::Result<String> {
     let reader: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
@@ -63,24 +70,20 @@ fn text(path: &Path) -> io::Result<String> {
     if reader.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(format!("this is larger than {} MiB: split it", MAX_INPUT_BYTES >> 20)));
     }
-    // PowerShell's `>` writes UTF-16.
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => {
-            return String::from_utf8(bytes).map_err(|error| {
-                let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
-                io::Error::other(format!("line {line} is not UTF-8: save the file as UTF-8"))
-            });
+    // A byte order mark overrides UTF-8 here, which reads the UTF-16 that PowerShell's `>` writes.
+    match UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) if encoding == UTF_8 => {
+            let line = bytes[..Encoding::utf8_valid_up_to(&bytes)].split(|byte| *byte == b'\n').count();
+            Err(io::Error::other(format!("line {line} is not UTF-8: save the file as UTF-8")))
         }
-    };
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(unit))).ok().filter(|_| odd.is_empty());
-    text.ok_or_else(|| io::Error::other("this is damaged UTF-16: save the file as UTF-8"))
+        (_, _, true) => Err(io::Error::other("this is damaged UTF-16: save the file as UTF-8")),
+    }
 }
 
+/// Parses YAML documents, or a series of JSON values.
 fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
-    // Files that were joined each bring their own byte order mark.
+    // Files that were joined with `cat` each bring their own byte order mark, at the start of a line.
     let text = &*text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.
     let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();

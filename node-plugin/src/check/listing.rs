@@ -3,20 +3,11 @@
 use downward_csi_driver::request::{Entry, Source};
 use downward_csi_driver::snapshot::META_PATH;
 
-use super::pod::Pod;
-use super::volume::Volume;
+use super::pod::PodSpec;
+use super::volume::{ValidVolume, path_pattern};
 
-/// An entry's path, with `*` for the names that only the cluster knows.
-pub fn path(entry: &Entry) -> String {
-    match entry.source {
-        Source::Directory => format!("{}/", entry.path),
-        Source::Object(_) if entry.path.is_empty() => "*".to_owned(),
-        Source::Object(_) | Source::OtherLabels => format!("{}/*", entry.path),
-        _ => entry.path.clone(),
-    }
-}
-
-pub fn of(volume: &Volume, pod: &Pod) -> String {
+/// A heading that names the volume, and then a line for each entry with its mode, owner and path.
+pub fn of(volume: &ValidVolume, pod: &PodSpec) -> String {
     let row = |entry: &Entry| {
         let (mode, (uid, gid)) = match entry.source {
             Source::Directory => (0o755, (0, 0)),
@@ -29,7 +20,7 @@ pub fn of(volume: &Volume, pod: &Pod) -> String {
         };
         let notes: Vec<_> = what.into_iter().chain(entry.optional.then(|| "optional".to_owned())).collect();
         let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-        (path(entry), mode, format!("{uid}:{gid}"), notes)
+        (path_pattern(entry), mode, format!("{uid}:{gid}"), notes)
     };
     let mut rows: Vec<_> = volume.spec.entries().iter().map(row).collect();
     rows.sort();
