@@ -42,6 +42,20 @@ tests:
           - exp_labels: {severity: critical, node: a, reason: api}
             exp_annotations:
               summary: Volumes on a are blocked by api errors. Read the driver's log.
+  - name: reads that fail for one tenant alone page nobody
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_blocked_volumes{node="a", reason="api"}', values: '2x20'}
+      - {series: 'downward_csi_api_up{node="a"}', values: '0x20'}
+      - {series: 'downward_csi_blocked_volumes{node="b", reason="api"}', values: '2x20'}
+      - {series: 'downward_csi_api_up{node="b"}', values: '1x20'}
+    alert_rule_test:
+      - alertname: DownwardCSIVolumesFailing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, reason: api}
+            exp_annotations:
+              summary: Volumes on a are blocked by api errors. Read the driver's log.
   - name: only a long block is reported
     interval: 1m
     input_series:

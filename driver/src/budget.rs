@@ -7,6 +7,20 @@ use parking_lot::Mutex;
 
 use crate::limits::{Exceeded, Limit, Limits};
 
+/// What a namespace may hold even on a full node is a 1,024th of the node's limit, and at least this. It is enough for
+/// two volumes of owners and topology.
+const LEAST_ALLOWANCE: u64 = 128 << 10;
+
+/// How far a charge may take its namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Room {
+    /// To half of the limit, for work that can wait, so that the other half stays free for a rotation.
+    Half,
+    Limit,
+    /// Past the limit by this much, which is the size of what the new files replace.
+    Overdraft(u64),
+}
+
 /// Where counted memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
@@ -56,14 +70,39 @@ pub struct Charge {
 impl Charge {
     /// Adds `bytes`, unless that would pass a limit.
     pub fn grow(&mut self, bytes: u64) -> Result<(), Exceeded> {
+        self.grow_within(bytes, Room::Limit)
+    }
+
+    pub(crate) fn grow_within(&mut self, bytes: u64, room: Room) -> Result<(), Exceeded> {
         let Budget { limits, ledger } = &*self.budget;
         let mut ledger = ledger.lock();
-        let namespace = ledger.by_namespace.get(&self.namespace).copied().unwrap_or(0);
-        limits.check(Limit::NamespaceBytes, namespace + bytes)?;
-        limits.check(Limit::NodeBytes, ledger.by_holder.iter().sum::<u64>() + bytes)?;
+        let namespace = ledger.by_namespace.get(&self.namespace).copied().unwrap_or(0) + bytes;
+        let counted = match room {
+            Room::Half => namespace * 2,
+            Room::Limit => namespace,
+            Room::Overdraft(replaced) => namespace.saturating_sub(replaced),
+        };
+        limits.check(Limit::NamespaceBytes, counted)?;
+        // The last bound keeps a very small node limit meaningful.
+        let allowance = (limits.node_bytes / 1024).max(LEAST_ALLOWANCE).min(limits.node_bytes / 4);
+        if namespace > allowance {
+            limits.check(Limit::NodeBytes, ledger.by_holder.iter().sum::<u64>() + bytes)?;
+        }
         ledger.replace(self, self.bytes + bytes);
         self.bytes += bytes;
         Ok(())
+    }
+
+    pub(crate) fn shrink(&mut self, bytes: u64) {
+        self.set(self.bytes.saturating_sub(bytes));
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn namespace(&self) -> &str {
+        &self.namespace
     }
 
     /// Records what is in fact held, whatever the limits say.
@@ -108,5 +147,15 @@ mod tests {
         drop(cached);
         other.grow(1).unwrap();
         assert_eq!((budget.held(Holder::Cache), budget.held(Holder::Tmpfs)), (0, 6));
+    }
+
+    #[test]
+    fn on_a_full_node_each_namespace_still_has_its_allowance() {
+        let budget = Budget::new(Limits::DEFAULT);
+        let mut full = ["a", "b", "c", "d"].map(|namespace| budget.charge(namespace, Holder::Tmpfs));
+        full.iter_mut().for_each(|charge| charge.grow(256 << 20).unwrap());
+        let mut small = budget.charge("e", Holder::Tmpfs);
+        small.grow(1 << 20).unwrap();
+        assert_eq!(small.grow(1).unwrap_err().limit, Limit::NodeBytes);
     }
 }

@@ -18,6 +18,7 @@ pub mod request;
 pub mod snapshot;
 pub mod source;
 pub mod store;
+mod turns;
 pub mod volumes;
 
 /// The name under which pods and kubelet know the driver.

@@ -132,6 +132,12 @@ pub struct Version {
     pub resource_version: String,
 }
 
+/// Whether both resourceVersions, of one resource, are numbers and `version` is the lower. Kubernetes promises that
+/// order from 1.35, and etcd has always given it. No decision about what a volume holds rests on it.
+pub(crate) fn is_earlier(version: &str, other: &str) -> bool {
+    matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version < other)
+}
+
 /// One version of a Secret or ConfigMap.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
@@ -217,4 +223,16 @@ pub struct Node {
     pub version: Version,
     /// The labels that the [`LabelPolicy`](crate::request::LabelPolicy) lets pods read, by key.
     pub labels: BTreeMap<String, String>,
+}
+
+/// A path in a volume on which a container mounts something else. The volume is read-only, so the runtime cannot
+/// create it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct MountPoint {
+    /// Relative and clean.
+    pub path: String,
+    pub is_file: bool,
+    /// Whether it is reached through a mount of the whole volume, and no `subPath` mount has it. A `live` volume keeps
+    /// such a point outside its generations, because a mount goes when the directory under it is deleted.
+    pub in_whole_mount: bool,
 }

@@ -14,7 +14,10 @@ groups:
         annotations:
           summary: Kubelet on {{ $labels.node }} has not registered the driver. Check the chart's kubeletDir.
       - alert: DownwardCSIVolumesFailing
-        expr: downward_csi_blocked_volumes{reason=~"api|mount"} > 0
+        # A tenant can make its own reads fail, by deleting its service account for one. That pages nobody.
+        expr: >-
+          downward_csi_blocked_volumes{reason="mount"} > 0
+          or (downward_csi_blocked_volumes{reason="api"} > 0 unless ignoring (reason) downward_csi_api_up == 1)
         for: 5m
         labels: {severity: critical}
         annotations:

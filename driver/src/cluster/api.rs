@@ -10,19 +10,26 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{BoxStream, TryStreamExt};
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
+use super::holds::Holds;
 use super::wire;
+use crate::backoff::at;
 use crate::metrics::Metrics;
+use crate::turns::{Places, Turn, Turns};
 
 /// For the whole of a plain request, and for the start of a watch.
 const DEADLINE: Duration = Duration::from_secs(20);
 /// Of one object. A list has no bound, or a few huge pods could keep the driver from seeing all the others.
 pub const MAX_OBJECT: usize = 32 << 20;
+
+/// Reads on behalf of a namespace. This bounds the memory of answers that are not yet counted, and the burst after a
+/// restart.
+const READS: Places = Places { total: 32, per_namespace: 16, one_guaranteed: true };
 
 /// The body of a response, as it arrives.
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
@@ -121,6 +128,11 @@ impl Query {
         Self { metadata_only, ..self }
     }
 
+    /// What is asked for: the path, with the selector of a list or a watch.
+    fn subject(&self) -> &str {
+        self.uri.split_once('&').map_or(&self.uri, |(subject, _)| subject)
+    }
+
     fn request(&self, token: &SecretString) -> Result<Request<Bytes>, http::Error> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
         bearer.set_sensitive(true);
@@ -164,11 +176,18 @@ pub fn unreadable() -> Failure {
 pub struct Api {
     endpoint: Endpoint,
     metrics: Metrics,
+    holds: Holds,
+    reads: Turns,
 }
 
 impl Api {
     pub fn new(endpoint: Endpoint, metrics: Metrics) -> Self {
-        Self { endpoint, metrics }
+        Self { endpoint, metrics, holds: Holds::default(), reads: Turns::new(READS) }
+    }
+
+    /// Waits until `namespace` may read an object or an owner.
+    pub async fn turn_to_read(&self, namespace: &str) -> Turn {
+        self.reads.take(namespace).await
     }
 
     pub async fn own_token(&self) -> Result<SecretString, Failure> {
@@ -195,6 +214,10 @@ impl Api {
     /// The body of a successful response, as it arrives.
     pub async fn open(&self, query: &Query, token: &SecretString) -> Result<Body, Failure> {
         let request = query.request(token).map_err(|_| Failure::Unauthorized)?;
+        at(self.holds.throttled_until(query.subject())).await;
+        if !self.holds.admit(token) {
+            return Err(Failure::Unauthorized);
+        }
         let answer = tokio::time::timeout(DEADLINE, self.endpoint.transport.send(request)).await;
         let response = answer.map_err(Failure::from).and_then(|sent| Ok(sent?));
         let code = response.as_ref().map_or("error".to_owned(), |response| response.status().as_str().to_owned());
@@ -203,8 +226,12 @@ impl Api {
         self.metrics.api_requests.get_or_create(&labels).inc();
 
         let (head, body) = response?.into_parts();
+        self.holds.record(token, head.status != StatusCode::UNAUTHORIZED);
         if head.status.is_success() {
             return Ok(body);
+        }
+        if let Some(seconds) = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()) {
+            self.holds.throttle(query.subject(), Duration::from_secs(seconds));
         }
         // Read to its end, because the server counts streams that a client resets against it.
         let body = tokio::time::timeout(DEADLINE, collect(body, query.verb)).await??;

@@ -12,6 +12,7 @@ use super::api::{Api, Failure, Query, Verb, collection};
 use crate::DRIVER_NAME;
 use crate::backoff::RateLimit;
 use crate::request::PodIdentity;
+use crate::turns::{Places, Turns};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const BURST: u32 = 25;
@@ -28,15 +29,18 @@ pub struct Events {
     api: Arc<Api>,
     node: String,
     limit: Mutex<RateLimit>,
+    /// Decides whose Event gets the limit's next place.
+    turns: Turns,
 }
 
 impl Events {
     pub fn new(api: Arc<Api>, node: &str) -> Self {
-        Self { api, node: node.to_owned(), limit: Mutex::new(RateLimit::new(INTERVAL, BURST)) }
+        let turns = Turns::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        Self { api, node: node.to_owned(), limit: Mutex::new(RateLimit::new(INTERVAL, BURST)), turns }
     }
 
     pub async fn post(&self, pod: &PodIdentity, event: &Event) -> Result<(), Failure> {
-        sleep(self.book_turn()).await;
+        self.wait_for_turn(&pod.namespace).await;
         let now = Timestamp::now();
         let time = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let prefix = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
@@ -57,10 +61,10 @@ impl Events {
         self.api.fetch_own(&Query { body: body.to_string().into(), ..query }).await.map(drop)
     }
 
-    fn book_turn(&self) -> Duration {
-        let mut limit = self.limit.lock();
-        let delay = limit.delay();
-        limit.spend();
-        delay
+    async fn wait_for_turn(&self, namespace: &str) {
+        let _turn = self.turns.take(namespace).await;
+        let delay = self.limit.lock().delay();
+        sleep(delay).await;
+        self.limit.lock().spend();
     }
 }

@@ -7,30 +7,33 @@ use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::api::{Api, Body, Failure, MAX_OBJECT, Query, Verb, escape, parse, unreadable};
 use super::wire;
 use crate::backoff::{self, Backoff};
+use crate::source::is_earlier;
 
 /// The server ends each watch after a time in this range, so that one that has stalled is replaced.
 const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+/// The server starts a watch's clock a little before the driver sees it open.
+const TIMEOUT_SLACK: Duration = Duration::from_secs(5);
 /// A watch that lasted this long was healthy, however it ended.
 const HEALTHY: Duration = Duration::from_secs(10);
 
 /// What a feed keeps up to date.
 pub trait Sink: Send {
-    type Listed: DeserializeOwned;
-    type Watched: DeserializeOwned;
-    const LIST_METADATA_ONLY: bool;
-    const WATCH_METADATA_ONLY: bool;
+    type Item: DeserializeOwned;
+    const METADATA_ONLY: bool;
     /// Whether a list may go back in time. If not, the first one is a consistent read.
     const LIST_MAY_BE_STALE: bool;
 
-    fn listed(&mut self, items: Vec<Self::Listed>);
-    fn changed(&mut self, item: Self::Watched, deleted: bool) -> Result<(), Failure>;
+    fn listed(&mut self, items: Vec<Self::Item>) -> Result<(), Failure>;
+    fn changed(&mut self, item: Self::Item, deleted: bool) -> Result<(), Failure>;
     fn opened(&mut self) {}
+    /// A mirror has lost its place, so the sink may be out of date until the next list.
+    fn interrupted(&mut self) {}
     fn failed(&mut self, _failure: &Failure) {}
 }
 
@@ -45,11 +48,23 @@ pub struct Feed {
 enum Position {
     /// Nothing that can be built on. Next is a list of the newest state, which the API server may take from etcd.
     Unknown,
-    /// Everything up to this version, but no watch can go on from there. Next is a list that is no older. That can
-    /// come from the API server's cache, which matters when its restart makes every node list at once.
+    /// Everything up to this version, if the API server still has the same history. After a restore of etcd it has
+    /// not, and a watch from here would be accepted and stay silent. So next is a list that is no older, which the
+    /// server either answers from its cache or refuses as too new.
     Behind(String),
-    /// Everything up to this version. Next is a watch from there.
+    /// Everything up to this version, from a list or from a watch that has just run its full time. Next is a watch.
     At(String),
+}
+
+impl Position {
+    /// Makes the next request a list, no older than `version` or than what the sink has seen.
+    fn catch_up_with(&mut self, version: String) {
+        *self = match std::mem::replace(self, Self::Unknown) {
+            Self::Behind(seen) | Self::At(seen) if is_earlier(&version, &seen) => Self::Behind(seen),
+            Self::Behind(_) | Self::At(_) => Self::Behind(version),
+            Self::Unknown => Self::Unknown,
+        };
+    }
 }
 
 /// How one call of `Feed::follow` ended.
@@ -84,21 +99,30 @@ impl Feed {
         Self { resource, uri, position: Position::Unknown, backoff: Backoff::default() }
     }
 
-    /// Follows the collection with the driver's own account, for ever. `relist` starts it afresh.
-    pub async fn mirror(mut self, api: &Api, mut sink: impl Sink, relist: &Notify) {
+    /// Follows the collection with the driver's own account, for ever. A version that is sent to `relist` ends the
+    /// watch, for a list that is no older.
+    pub async fn mirror(mut self, api: &Api, mut sink: impl Sink, mut relist: watch::Receiver<String>) {
         let mut failing = false;
         loop {
             // A fresh list is given time, or a stream of new pods would never let one finish.
             let listing = !matches!(self.position, Position::At(_));
+            relist.mark_unchanged();
             let asked = async {
                 sleep(if listing { HEALTHY } else { Duration::ZERO }).await;
-                relist.notified().await;
+                relist.changed().await.ok()?;
+                Some(relist.borrow().clone())
             };
             let follow = async {
                 let round = match api.own_token().await {
                     Ok(token) => self.follow(api, &token, &mut sink).await,
                     Err(failure) => Round::failed(failure),
                 };
+                if let (Err(_), Position::At(seen)) = (&round.result, &self.position) {
+                    self.position = Position::Behind(seen.clone());
+                }
+                if !matches!(self.position, Position::At(_)) {
+                    sink.interrupted();
+                }
                 failing &= !round.was_healthy();
                 if let Some(failure) = round.result.as_ref().err().filter(|failure| **failure != Failure::Expired) {
                     sink.failed(failure);
@@ -110,7 +134,7 @@ impl Feed {
             };
             tokio::select! {
                 () = follow => {}
-                () = asked => self.position = Position::Unknown,
+                Some(version) = asked => self.position.catch_up_with(version),
             }
         }
     }
@@ -129,18 +153,15 @@ impl Feed {
             Position::At(version) => Ok(version.clone()),
             Position::Unknown | Position::Behind(_) => self.list(api, token, sink).await,
         };
-        let round = match version {
-            Ok(version) => self.watch(api, token, sink, &version).await,
+        match version {
+            Ok(version) => self.watch(api, token, sink, version).await,
+            // The server may never reach the version that was asked for, as after a restore of etcd.
+            Err(Failure::Expired) => {
+                self.position = Position::Unknown;
+                Round::failed(Failure::Expired)
+            }
             Err(failure) => Round::failed(failure),
-        };
-        if round.result == Err(Failure::Expired) {
-            self.position = match std::mem::replace(&mut self.position, Position::Unknown) {
-                Position::At(version) => Position::Behind(version),
-                // The server may never reach that version, as after a restore of etcd.
-                Position::Behind(_) | Position::Unknown => Position::Unknown,
-            };
         }
-        round
     }
 
     async fn list<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Result<String, Failure> {
@@ -149,21 +170,21 @@ impl Feed {
             Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
             Position::Unknown | Position::At(_) => self.uri.clone(),
         };
-        let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::LIST_METADATA_ONLY);
-        let list: wire::List<S::Listed> = parse(&api.fetch(&query, token).await?)?;
-        sink.listed(list.items.unwrap_or_default());
-        self.position = Position::At(list.metadata.resource_version.clone());
+        let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::METADATA_ONLY);
+        let list: wire::List<S::Item> = parse(&api.fetch(&query, token).await?)?;
+        sink.listed(list.items.unwrap_or_default())?;
         Ok(list.metadata.resource_version)
     }
 
-    async fn watch<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S, from: &str) -> Round {
+    async fn watch<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S, from: String) -> Round {
         let seconds = fastrand::u64(WATCH_SECONDS);
         let uri = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
             self.uri,
-            escape(from)
+            escape(&from)
         );
-        let query = Query::new(Verb::Watch, self.resource, uri).metadata_only(S::WATCH_METADATA_ONLY);
+        self.position = Position::Behind(from);
+        let query = Query::new(Verb::Watch, self.resource, uri).metadata_only(S::METADATA_ONLY);
         let body = match api.open(&query, token).await {
             Ok(body) => body,
             Err(failure) => return Round::failed(failure),
@@ -171,7 +192,14 @@ impl Feed {
         sink.opened();
         let opened = Instant::now();
         let result = timeout(Duration::from_secs(seconds + 30), self.read(body, sink)).await;
-        Round { result: result.unwrap_or(Err(Failure::Expired)), watched: opened.elapsed() }
+        let round = Round { result: result.unwrap_or(Err(Failure::Expired)), watched: opened.elapsed() };
+        // A watch that ends early, even cleanly, may have been ended by a server that is stopping.
+        if let (Ok(()), Position::Behind(version)) = (&round.result, &self.position)
+            && round.watched + TIMEOUT_SLACK >= Duration::from_secs(seconds)
+        {
+            self.position = Position::At(version.clone());
+        }
+        round
     }
 
     async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S) -> Result<(), Failure> {
@@ -198,7 +226,7 @@ impl Feed {
             "BOOKMARK" => {}
             _ => return Err(unreadable()),
         }
-        self.position = Position::At(parse::<wire::Partial>(object)?.metadata.resource_version);
+        self.position = Position::Behind(parse::<wire::Versioned>(object)?.metadata.resource_version);
         Ok(())
     }
 }
@@ -230,13 +258,13 @@ mod tests {
     }
 
     impl Sink for () {
-        type Listed = wire::Partial;
-        type Watched = wire::Partial;
-        const LIST_METADATA_ONLY: bool = false;
-        const WATCH_METADATA_ONLY: bool = false;
+        type Item = wire::Partial;
+        const METADATA_ONLY: bool = false;
         const LIST_MAY_BE_STALE: bool = false;
 
-        fn listed(&mut self, _: Vec<wire::Partial>) {}
+        fn listed(&mut self, _: Vec<wire::Partial>) -> Result<(), Failure> {
+            Ok(())
+        }
 
         fn changed(&mut self, _: wire::Partial, _: bool) -> Result<(), Failure> {
             Ok(())
@@ -244,10 +272,11 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_list_after_an_expired_watch_spares_etcd_unless_that_version_is_out_of_reach() {
+    async fn a_list_after_a_broken_or_expired_watch_spares_etcd_unless_that_version_is_out_of_reach() {
         let steps = [
             ("%3Dnode", 200, r#"{"metadata": {"resourceVersion": "5"}}"#),
             ("&resourceVersion=5", 200, r#"{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}}"#),
+            ("%3Dnode&resourceVersion=7", 200, r#"{"metadata": {"resourceVersion": "7"}}"#),
             ("&resourceVersion=7", 200, r#"{"type": "ERROR", "object": {"code": 410}}"#),
             ("%3Dnode&resourceVersion=7", 503, ""),
             ("%3Dnode&resourceVersion=7", 504, ""),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, Failure};
@@ -11,8 +11,13 @@ use super::wire::Partial;
 use crate::request::LabelPolicy;
 use crate::source::Node;
 
-/// The Node, or why it is not known.
-pub type NodeState = Result<Arc<Node>, Failure>;
+#[derive(Clone)]
+pub struct NodeState {
+    /// The Node, or why it is not known. One that is known stays so through an outage.
+    pub node: Result<Arc<Node>, Failure>,
+    /// False from a break in the watch until the next list.
+    pub is_current: bool,
+}
 
 pub struct NodeMirror {
     state: watch::Receiver<NodeState>,
@@ -21,9 +26,11 @@ pub struct NodeMirror {
 
 impl NodeMirror {
     pub fn start(api: Arc<Api>, name: &str, labels: LabelPolicy) -> Self {
-        let (sender, state) = watch::channel(Err(Failure::Unavailable("the API server has not answered yet".into())));
+        let unanswered = Failure::Unavailable("the API server has not answered yet".into());
+        let (sender, state) = watch::channel(NodeState { node: Err(unanswered), is_current: false });
         let feed = Feed::new("nodes", "/api/v1/nodes", "metadata.name", name);
-        let task = async move { feed.mirror(&api, NodeSink { state: sender, labels }, &Notify::new()).await };
+        let (_, no_relists) = watch::channel(String::new());
+        let task = async move { feed.mirror(&api, NodeSink { state: sender, labels }, no_relists).await };
         Self { state, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 
@@ -40,23 +47,22 @@ struct NodeSink {
 
 impl NodeSink {
     fn set(&self, found: Option<Partial>) {
-        let next = found.ok_or(Failure::NotFound).map(|Partial { mut metadata }| {
+        let node = found.ok_or(Failure::NotFound).map(|Partial { mut metadata }| {
             metadata.labels.retain(|key, _| self.labels.allows(key));
             Arc::new(Node { version: metadata.version(), name: metadata.name, labels: metadata.labels })
         });
-        drop(self.state.send_replace(next));
+        drop(self.state.send_replace(NodeState { node, is_current: true }));
     }
 }
 
 impl Sink for NodeSink {
-    type Listed = Partial;
-    type Watched = Partial;
-    const LIST_METADATA_ONLY: bool = true;
-    const WATCH_METADATA_ONLY: bool = true;
+    type Item = Partial;
+    const METADATA_ONLY: bool = true;
     const LIST_MAY_BE_STALE: bool = false;
 
-    fn listed(&mut self, mut nodes: Vec<Partial>) {
+    fn listed(&mut self, mut nodes: Vec<Partial>) -> Result<(), Failure> {
         self.set(nodes.pop());
+        Ok(())
     }
 
     fn changed(&mut self, node: Partial, deleted: bool) -> Result<(), Failure> {
@@ -64,10 +70,13 @@ impl Sink for NodeSink {
         Ok(())
     }
 
+    fn interrupted(&mut self) {
+        self.state.send_if_modified(|state| std::mem::take(&mut state.is_current));
+    }
+
     fn failed(&mut self, failure: &Failure) {
-        // A Node that is known stays so through an outage.
-        if self.state.borrow().as_ref().is_err_and(|known| known != failure) {
-            drop(self.state.send_replace(Err(failure.clone())));
+        if self.state.borrow().node.as_ref().is_err_and(|known| known != failure) {
+            self.state.send_modify(|state| state.node = Err(failure.clone()));
         }
     }
 }

@@ -40,9 +40,18 @@ struct Resource {
     namespaced: bool,
 }
 
+/// A chain, as one reading found it.
+pub struct Lineage {
+    pub chain: Chain,
+    /// The chain ends at an owner that is forbidden, or whose kind is not served. An API server that is starting says
+    /// both of owners that it will soon return.
+    pub in_doubt: bool,
+}
+
 enum Step {
     Up(Option<Owner>),
     Ends(&'static str),
+    Unserved,
     Forbidden,
 }
 
@@ -52,7 +61,7 @@ impl Owners {
     }
 
     /// Uses no answer to a request that began before `since`. A failure of the API is never the end of a chain.
-    pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<Chain, Failure> {
+    pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<Lineage, Failure> {
         let mut items = Vec::<Owner>::new();
         let mut next = controller(&pod.owner_references).map(|reference| reference.owner.clone());
         while let Some(owner) = next {
@@ -64,28 +73,31 @@ impl Owners {
                 items.push(owner.clone());
                 self.step(namespace, &owner, since).await?
             };
-            let (cause, forbidden) = match step {
+            let forbidden = matches!(step, Step::Forbidden);
+            let in_doubt = forbidden || matches!(step, Step::Unserved);
+            let cause = match step {
                 Step::Up(above) => {
                     next = above;
                     continue;
                 }
-                Step::Ends(cause) => (cause, false),
-                Step::Forbidden => {
-                    ("is forbidden to the driver: allow its kind in the chart's owners.extraRules", true)
-                }
+                Step::Ends(cause) => cause,
+                Step::Unserved => "is of a kind that the API server does not serve",
+                Step::Forbidden => "is forbidden to the driver: allow its kind in the chart's owners.extraRules",
             };
             let reason = format!("{:.64} {:?} {cause}", owner.kind.escape_debug().to_string(), clip(&owner.name));
-            return Ok(Chain { items, broken: Some(ChainBreak { reason, forbidden }) });
+            return Ok(Lineage { chain: Chain { items, broken: Some(ChainBreak { reason, forbidden }) }, in_doubt });
         }
-        Ok(Chain { items, broken: None })
+        Ok(Lineage { chain: Chain { items, broken: None }, in_doubt: false })
     }
 
     async fn step(&self, namespace: &str, owner: &Owner, since: Instant) -> Result<Step, Failure> {
         let Some(group) = group_path(&owner.api_version).filter(|_| is_path_part(&owner.name)) else {
             return Ok(Step::Ends("has a malformed name or apiVersion"));
         };
+        // The turn comes before the look-up's lock, which other namespaces may want for the same discovery.
+        let _turn = self.api.turn_to_read(namespace).await;
         match self.find(namespace, &group, owner, since).await {
-            Ok(None) => Ok(Step::Ends("is of a kind that the API server does not serve")),
+            Ok(None) => Ok(Step::Unserved),
             Ok(Some(found)) if found.uid == owner.uid => Ok(Step::Up(found.controller)),
             Ok(Some(_)) => Ok(Step::Ends("was replaced by another of that name")),
             Err(Failure::NotFound) => Ok(Step::Ends("does not exist")),

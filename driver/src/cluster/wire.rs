@@ -30,6 +30,19 @@ impl Metadata {
     }
 }
 
+/// Any object, by the two fields that can be read whatever else is wrong with it.
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub metadata: VersionFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VersionFields {
+    pub uid: String,
+    pub resource_version: String,
+}
+
 #[derive(Deserialize)]
 pub struct List<T> {
     pub metadata: Metadata,

@@ -117,6 +117,13 @@ impl PodIdentity {
 }
 
 /// Finds the token for the API server among those that kubelet sent, which are a JSON object keyed by audience.
+impl Call<'_> {
+    /// The pod's token, which is all that a republish of a known volume brings.
+    pub(crate) fn token(&self) -> Option<Token> {
+        token(self).ok().flatten()
+    }
+}
+
 fn token(call: &Call) -> Result<Option<Token>, Refusal> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]

@@ -1,6 +1,7 @@
 //! Renders a volume's sources into its files. No I/O.
 
 mod encode;
+mod mount_points;
 mod render;
 mod resolve;
 #[cfg(test)]
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use mount_points::add_mount_points;
+pub(crate) use render::read_chain;
 pub use render::render;
 
 use crate::limits::Exceeded;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::encode::{self, Length};
 use super::resolve::{Resolver, Value};
@@ -12,7 +12,7 @@ use super::{FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree,
 use crate::limits::{Limit, Limits};
 use crate::request::layout::{self, TakenPaths};
 use crate::request::{Entry, Labels, Origin, OwnersFile, Part, Source, Spec, Subject, Template, Whose, names, quote};
-use crate::source::{self, Chain, Content, Node, ObjectName, Owner, Version};
+use crate::source::{self, Chain, ChainBreak, Content, Node, ObjectName, Owner, Version};
 
 /// Makes the snapshot of these sources. The same sources always give the same tree.
 pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -> Result<Snapshot, Problem> {
@@ -45,6 +45,22 @@ pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -
         tree,
         meta: Meta { format: FORMAT, refresh: spec.refresh, taken_at, sources: versions(spec, sources) },
     })
+}
+
+/// The content of `owners/chain.json`.
+#[derive(Serialize, Deserialize)]
+struct ChainFile {
+    complete: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    items: Vec<Owner>,
+}
+
+/// The chain that a snapshot of `spec` was made from, if it has a file for it. `read` gives a file of the snapshot.
+pub(crate) fn read_chain(spec: &Spec, read: impl FnOnce(&str) -> Option<Vec<u8>>) -> Option<Chain> {
+    let entry = spec.entries().iter().find(|entry| entry.source == Source::Owners(OwnersFile::Chain))?;
+    let ChainFile { reason, items, .. } = serde_json::from_slice(&read(&entry.path)?).ok()?;
+    Some(Chain { items, broken: reason.map(|reason| ChainBreak { reason, forbidden: false }) })
 }
 
 fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
@@ -141,14 +157,6 @@ impl Builder<'_> {
     }
 
     fn owners(&self, file: OwnersFile) -> Content {
-        #[derive(Serialize)]
-        struct ChainFile<'a> {
-            complete: bool,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            reason: Option<&'a str>,
-            items: &'a [Owner],
-        }
-
         let references = &self.resolver.sources.pod.owner_references;
         match file {
             OwnersFile::References => json(references),
@@ -157,8 +165,8 @@ impl Builder<'_> {
             OwnersFile::Node => json(&self.resolver.owner(Whose::Node)),
             OwnersFile::Top => json(&self.resolver.owner(Whose::Top)),
             OwnersFile::Chain => {
-                let reason = self.resolver.chain.broken.as_ref().map(|broken| broken.reason.as_str());
-                json(&ChainFile { complete: reason.is_none(), reason, items: &self.resolver.chain.items })
+                let reason = self.resolver.chain.broken.as_ref().map(|broken| broken.reason.clone());
+                json(&ChainFile { complete: reason.is_none(), reason, items: self.resolver.chain.items.clone() })
             }
         }
     }

@@ -1,19 +1,15 @@
 //! Writes snapshots as files, and reads them back.
 
 use std::fs::{self, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
+use nix::fcntl::OFlag;
+
+use super::cost;
 use crate::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Snapshot, Tree};
 use crate::source::Content;
-
-const PAGE: u64 = 4096;
-
-/// The memory that tmpfs takes for `file`.
-pub fn footprint(file: &File) -> u64 {
-    (file.content.bytes().len() as u64).next_multiple_of(PAGE)
-}
 
 /// Every file of `snapshot`, with `meta` as its metadata file.
 pub fn all<'a>(snapshot: &'a Snapshot, meta: &'a File) -> impl Iterator<Item = (&'a str, &'a File)> {
@@ -34,8 +30,29 @@ pub fn create_directories(root: &Path, snapshot: &Snapshot) -> io::Result<()> {
     snapshot.tree.directories.iter().try_for_each(|directory| fs::create_dir(root.join(directory)))
 }
 
+/// A container can take a lease on a file that it owns, and a plain `open` would then wait up to 45 s for it. This
+/// fails with `WouldBlock` instead.
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 pub fn read_meta(root: &Path) -> Option<Meta> {
-    serde_json::from_slice(&fs::read(root.join(META_PATH)).ok()?).ok()
+    serde_json::from_slice(&read(&root.join(META_PATH)).ok()?).ok()
+}
+
+/// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
+/// snapshots that link to it.
+pub fn share_of_pool(root: &Path) -> io::Result<u64> {
+    let mut bytes = cost::INODE;
+    walk(root, "", &mut |path, found| {
+        // One link of each file is the pool's own.
+        let users = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
+        bytes += cost::INODE / users + cost::long_name(path);
+        Ok(())
+    })?;
+    Ok(bytes)
 }
 
 pub fn read_tree(root: &Path) -> io::Result<Tree> {
@@ -47,7 +64,7 @@ pub fn read_tree(root: &Path) -> io::Result<Tree> {
         if found.is_dir() {
             tree.directories.insert(path.to_owned());
         } else if found.is_file() {
-            let content = Content::new(fs::read(root.join(path))?);
+            let content = Content::new(read(&root.join(path))?);
             let file = File { content, mode: found.mode() & 0o7777, uid: found.uid(), gid: found.gid() };
             tree.files.insert(path.to_owned(), file);
         } else {

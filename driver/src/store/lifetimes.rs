@@ -2,83 +2,175 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 use std::{fs, io};
 
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use parking_lot::Mutex;
 use tokio::net::unix::pipe;
+use tokio::sync::Notify;
+use tokio::time::sleep;
 
-use super::{During, Result};
+use super::cost;
+use super::error::{During, Result};
 use crate::budget::{Budget, Charge, Holder};
 
+/// Between tries for an inotify instance or a watch that the kernel has refused.
+const RETRY: Duration = Duration::from_secs(2);
+
+/// The charge for one tmpfs. Each pool or volume whose current snapshot is in the tmpfs holds it.
 pub type Meter = Arc<Mutex<Charge>>;
 
 pub struct Lifetimes {
     budget: Arc<Budget>,
-    /// A watch does not keep its filesystem alive, and the kernel ends it when that goes.
-    inotify: Inotify,
     held: Mutex<Held>,
+    watch_refused: Notify,
 }
 
 #[derive(Default)]
 struct Held {
-    meters: HashMap<u64, Meter>,
-    devices: HashMap<WatchDescriptor, u64>,
+    /// A watch does not keep its filesystem alive, and the kernel ends it when that goes. `None` while root has no
+    /// inotify instance left, which happens on a node with many containers.
+    inotify: Option<Inotify>,
+    by_device: HashMap<u64, Weak<Mutex<Charge>>>,
+    /// These keep a tmpfs charged after its last volume has left it.
+    watched: HashMap<WatchDescriptor, (u64, Meter)>,
+    /// For each tmpfs that has no watch yet, the directories through which it can still get one. If its last volume
+    /// leaves it first, its charge ends there, since nothing could tell of its real end.
+    unwatched: HashMap<u64, Vec<PathBuf>>,
 }
 
 impl Lifetimes {
-    pub fn new(budget: Arc<Budget>) -> Result<Self> {
-        let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)
-            .during("open inotify (raise the sysctl fs.inotify.max_user_instances)")?;
-        Ok(Self { budget, inotify, held: Mutex::default() })
+    pub fn new(budget: Arc<Budget>) -> Self {
+        let lifetimes = Self { budget, held: Mutex::default(), watch_refused: Notify::new() };
+        if let Err(error) = lifetimes.held.lock().open() {
+            tracing::warn!(%error, "old snapshots go uncounted for now: raise the sysctl fs.inotify.max_user_instances");
+        }
+        lifetimes
     }
 
-    /// The one meter of the tmpfs that holds `directory`, which must never be deleted.
+    /// The one meter of the tmpfs that holds `directory`, which must never be deleted. A new meter starts at the
+    /// tmpfs's pages and names.
     pub fn meter(&self, directory: &Path, namespace: &str) -> Result<Meter> {
         let device = fs::metadata(directory).during("examine a tmpfs")?.dev();
         let mut held = self.held.lock();
-        // The kernel hands out the device number of a freed tmpfs again.
-        self.forget_freed(&mut held);
-        if let Some(meter) = held.meters.get(&device) {
-            return Ok(meter.clone());
+        let meter = match held.find(device) {
+            Some(meter) if !held.unwatched.contains_key(&device) => return Ok(meter),
+            Some(meter) => meter,
+            None => {
+                let mut charge = self.budget.charge(namespace, Holder::Tmpfs);
+                charge.set(cost::measure(directory, cost::NAME).during("measure a tmpfs")?);
+                let meter = Arc::new(Mutex::new(charge));
+                held.by_device.insert(device, Arc::downgrade(&meter));
+                meter
+            }
+        };
+        if !held.watch(device, directory, &meter) {
+            held.unwatched.entry(device).or_default().push(directory.to_owned());
+            self.watch_refused.notify_one();
         }
-        let mut charge = self.budget.charge(namespace, Holder::Tmpfs);
-        charge.set(used_bytes(directory).during("measure a tmpfs")?);
-        let watch = (self.inotify.add_watch(directory, AddWatchFlags::IN_DELETE_SELF))
-            .during("watch a tmpfs (raise the sysctl fs.inotify.max_user_watches)")?;
-        held.devices.insert(watch, device);
-        Ok(held.meters.entry(device).or_insert(Arc::new(Mutex::new(charge))).clone())
+        Ok(meter)
     }
 
-    fn forget_freed(&self, held: &mut Held) {
-        while let Ok(events) = self.inotify.read_events() {
+    /// The meter of the tmpfs with this device number, if it has one.
+    pub fn find(&self, device: u64) -> Option<Meter> {
+        self.held.lock().find(device)
+    }
+
+    /// Whether the namespace has a tmpfs that every volume has left, and that restarting containers would free.
+    pub fn has_abandoned(&self, namespace: &str) -> bool {
+        let mut held = self.held.lock();
+        held.forget_freed();
+        held.watched.values().any(|(_, meter)| Arc::strong_count(meter) == 1 && meter.lock().namespace() == namespace)
+    }
+
+    pub async fn follow(&self) -> io::Result<Infallible> {
+        let descriptor = loop {
+            if let Ok(descriptor) = self.held.lock().open() {
+                break descriptor;
+            }
+            sleep(RETRY).await;
+        };
+        // Tokio's pipe is its one safe way to wait for any descriptor. It never reads this one.
+        let events = pipe::Receiver::from_owned_fd_unchecked(descriptor)?;
+        let count_freed = async {
+            loop {
+                events.readable().await?;
+                let drained = events.try_io(|| {
+                    self.held.lock().forget_freed();
+                    Err::<(), _>(io::ErrorKind::WouldBlock.into())
+                });
+                drop(drained);
+            }
+        };
+        let watch_the_rest = async {
+            loop {
+                while !self.held.lock().watch_the_rest() {
+                    sleep(RETRY).await;
+                }
+                self.watch_refused.notified().await;
+            }
+        };
+        tokio::select! {
+            ended = count_freed => ended,
+            ended = watch_the_rest => ended,
+        }
+    }
+}
+
+impl Held {
+    fn open(&mut self) -> io::Result<OwnedFd> {
+        let inotify = match self.inotify.take() {
+            Some(inotify) => inotify,
+            None => Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?,
+        };
+        self.inotify.insert(inotify).as_fd().try_clone_to_owned()
+    }
+
+    fn find(&mut self, device: u64) -> Option<Meter> {
+        // The kernel hands out the device number of a freed tmpfs again.
+        self.forget_freed();
+        self.by_device.get(&device)?.upgrade()
+    }
+
+    /// Says whether the tmpfs now has a watch.
+    fn watch(&mut self, device: u64, directory: &Path, meter: &Meter) -> bool {
+        // Held open, because a swap can put another tmpfs at a target's path.
+        let Ok(opened) = fs::File::open(directory) else { return false };
+        let Some(inotify) = &self.inotify else { return false };
+        if !opened.metadata().is_ok_and(|found| found.dev() == device) {
+            return false;
+        }
+        let path = format!("/proc/thread-self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&opened));
+        let Ok(watch) = inotify.add_watch(&*path, AddWatchFlags::IN_DELETE_SELF) else { return false };
+        self.watched.insert(watch, (device, meter.clone()));
+        self.unwatched.remove(&device);
+        true
+    }
+
+    /// Says whether no tmpfs is left without a watch.
+    fn watch_the_rest(&mut self) -> bool {
+        for (device, directories) in std::mem::take(&mut self.unwatched) {
+            match self.find(device) {
+                Some(meter) if directories.iter().any(|directory| self.watch(device, directory, &meter)) => {}
+                Some(_) => drop(self.unwatched.insert(device, directories)),
+                None => drop(self.by_device.remove(&device)),
+            }
+        }
+        self.unwatched.is_empty()
+    }
+
+    fn forget_freed(&mut self) {
+        while let Some(Ok(events)) = self.inotify.as_ref().map(Inotify::read_events) {
             for event in events {
-                if let Some(device) = held.devices.remove(&event.wd) {
-                    held.meters.remove(&device);
+                if let Some((device, _)) = self.watched.remove(&event.wd) {
+                    self.by_device.remove(&device);
                 }
             }
         }
     }
-
-    pub async fn follow(&self) -> io::Result<Infallible> {
-        // Tokio's pipe is its one safe way to wait for any descriptor. It never reads this one.
-        let events = pipe::Receiver::from_owned_fd_unchecked(self.inotify.as_fd().try_clone_to_owned()?)?;
-        loop {
-            events.readable().await?;
-            let drained = events.try_io(|| {
-                self.forget_freed(&mut self.held.lock());
-                Err::<(), _>(io::ErrorKind::WouldBlock.into())
-            });
-            drop(drained);
-        }
-    }
-}
-
-pub fn used_bytes(path: &Path) -> nix::Result<u64> {
-    let stats = nix::sys::statvfs::statvfs(path)?;
-    Ok((stats.blocks() - stats.blocks_free()) * stats.fragment_size())
 }

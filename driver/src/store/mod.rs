@@ -1,7 +1,11 @@
 //! Pools, mounts and the live layout: the only code that touches the filesystem. Nearly every call here blocks.
 
+mod cost;
+mod error;
 mod files;
+mod inherited;
 mod lifetimes;
+mod links;
 mod live;
 mod mounts;
 mod pool;
@@ -11,53 +15,28 @@ mod table;
 mod tmpfs;
 mod volume;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
 use nix::sys::stat::{Mode, umask};
+use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
 
+pub use self::error::Error;
+use self::error::{During, Result};
 pub use self::files::Usage;
 pub use self::swap::SwapMethod;
 pub use self::volume::{Outcome, Volume};
-use self::{pool::Pools, tmpfs::Workspace};
+use self::{inherited::Leftovers, pool::Pools, tmpfs::Workspace};
 use crate::budget::Budget;
-use crate::limits::Exceeded;
 use crate::metrics::Metrics;
-use crate::request::Target;
+use crate::request::{Refresh, Target};
 use crate::snapshot::Meta;
 
-/// Why the store could not do its work.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The files do not fit in the budget.
-    #[error(transparent)]
-    Limit(#[from] Exceeded),
-    /// The node is not laid out as the driver needs.
-    #[error("{0}")]
-    Layout(String),
-    /// A system call has failed.
-    #[error("cannot {action}: {cause}")]
-    Io {
-        /// What the driver was doing, as words that follow "cannot".
-        action: &'static str,
-        /// The kernel's answer.
-        cause: io::Error,
-    },
-}
-
-type Result<T> = std::result::Result<T, Error>;
-
-/// Names what an I/O error interrupted.
-trait During<T> {
-    fn during(self, action: &'static str) -> Result<T>;
-}
-
-impl<T, E: Into<io::Error>> During<T> for std::result::Result<T, E> {
-    fn during(self, action: &'static str) -> Result<T> {
-        self.map_err(|cause| Error::Io { action, cause: cause.into() })
-    }
-}
+/// Marks a volume whose pod's last Event from the driver is a warning. It is an attribute of kubelet's directory for the
+/// volume, so that it outlasts a restart of the driver, and goes with the pod.
+const WARNED: &str = "trusted.downward.csi.warned";
 
 /// Where and how volumes are mounted.
 #[derive(Clone, Debug)]
@@ -78,6 +57,7 @@ pub struct Store {
     workspace: Workspace,
     pools: Pools,
     swap: SwapMethod,
+    leftovers: Leftovers,
 }
 
 /// A volume that an earlier run of the driver mounted.
@@ -107,11 +87,20 @@ impl Store {
             stacked.extend(std::iter::repeat_n(path, depth - 1));
             inherited.push(target);
         }
-        swap::uncover_all(stacked);
-        let inherited = inherited.into_iter().map(|target| Inherited { meta: files::read_meta(target.path()), target });
+        let stacked = swap::uncover_all(stacked);
+        let read = |target: Target| Inherited { meta: files::read_meta(target.path()), target };
+        let inherited: Vec<_> = inherited.into_iter().map(read).collect();
+        let is_pooled = |volume: &&Inherited| volume.meta.as_ref().is_some_and(|meta| meta.refresh != Refresh::Live);
+        let pooled = inherited.iter().filter(is_pooled).map(|volume| volume.target.path().to_owned()).collect();
 
-        let store = Self { kubelet_dir: config.kubelet_dir.clone(), workspace, pools: Pools::new(metrics), swap };
-        Ok((Arc::new(store), inherited.collect()))
+        let store = Self {
+            kubelet_dir: config.kubelet_dir.clone(),
+            workspace,
+            pools: Pools::new(metrics),
+            swap,
+            leftovers: Leftovers::new(pooled, stacked),
+        };
+        Ok((Arc::new(store), inherited))
     }
 
     /// The method that was asked for, or found to be the fastest.
@@ -156,10 +145,37 @@ impl Store {
         }
         self.workspace.release_stuck();
         let path = target.path();
+        // The pool of an earlier run lasts as long as any other pod uses it, and would keep this pod's files too.
+        let is_pooled = self.leftovers.take_pooled(path) && mounts::is_mounted(path).during("examine the target")?;
+        let pooled = is_pooled.then(|| self.workspace.writable_bind(path));
+        self.leftovers.take_stacked(path);
         while mounts::is_mounted(path).during("examine the target")? {
             mounts::unmount(path).or_else(|_| mounts::detach(path)).during("unmount the target")?;
         }
+        if let Some(Err(error)) = pooled.map(|snapshot| self.empty_inherited(snapshot?.path())) {
+            tracing::warn!(%error, "some files stay until their pool is freed");
+        }
         files::ignore_missing(fs::remove_dir(path)).during("remove the target")
+    }
+
+    fn empty_inherited(&self, snapshot: &Path) -> Result<()> {
+        let device = fs::metadata(snapshot).during("examine a tmpfs")?.dev();
+        let freed = self.leftovers.empty(snapshot).during("delete a snapshot")?;
+        self.workspace.lifetimes.find(device).inspect(|meter| meter.lock().shrink(freed));
+        Ok(())
+    }
+
+    /// Whether `set_warned` was last called with `true`, by this run or an earlier one.
+    pub(crate) fn was_warned(&self, target: &Target) -> bool {
+        target.path().parent().is_some_and(|volume| lgetxattr(volume, WARNED, &mut [0u8; 1]).is_ok())
+    }
+
+    pub(crate) fn set_warned(&self, target: &Target, warned: bool) -> Result<()> {
+        self.require_prepared(target)?;
+        let Some(volume) = target.path().parent() else { return Ok(()) };
+        let marked =
+            if warned { lsetxattr(volume, WARNED, b"1", XattrFlags::empty()) } else { lremovexattr(volume, WARNED) };
+        marked.during("mark kubelet's directory for the volume")
     }
 
     /// What the volume at `target` holds, if there is one.

@@ -9,8 +9,10 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
+use super::error::{During, Result};
 use super::tmpfs::{Private, Tmpfs, Workspace};
-use super::{During, Result, files};
+use super::{cost, files};
+use crate::budget::Room;
 use crate::metrics::{Metrics, Share};
 use crate::snapshot::{File, Snapshot};
 use crate::source::Digest;
@@ -75,7 +77,8 @@ struct BlobKey {
 
 struct Blob {
     name: u64,
-    bytes: i64,
+    /// Of its pages.
+    bytes: u64,
     links: u64,
 }
 
@@ -83,12 +86,27 @@ struct Blob {
 pub struct Directory {
     name: u64,
     blobs: Vec<BlobKey>,
+    /// What its directories and links cost.
+    structure: u64,
+}
+
+impl Blob {
+    fn cost(&self) -> u64 {
+        self.bytes + cost::INODE + cost::NAME
+    }
 }
 
 impl Pool {
-    pub fn add(&self, snapshot: &Snapshot) -> Result<Directory> {
-        let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new() };
-        match self.fill(&mut directory, snapshot) {
+    /// The memory that the pool holds.
+    pub fn bytes(&self) -> u64 {
+        self.tmpfs.meter.lock().bytes()
+    }
+
+    pub fn add(&self, snapshot: &Snapshot, room: Room) -> Result<Directory> {
+        let structure = cost::structure(&snapshot.tree);
+        self.tmpfs.meter.lock().grow_within(structure, room)?;
+        let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new(), structure };
+        match self.fill(&mut directory, snapshot, room) {
             Ok(()) => Ok(directory),
             Err(error) => {
                 self.remove(directory);
@@ -97,13 +115,13 @@ impl Pool {
         }
     }
 
-    fn fill(&self, directory: &mut Directory, snapshot: &Snapshot) -> Result<()> {
+    fn fill(&self, directory: &mut Directory, snapshot: &Snapshot, room: Room) -> Result<()> {
         let root = self.path(directory.name);
         files::create_directories(&root, snapshot).during("create a directory")?;
         directory.blobs.reserve_exact(snapshot.tree.files.len() + 1);
         for (path, file) in files::all(snapshot, &snapshot.meta_file()) {
             let key = BlobKey { content: *file.content.digest(), mode: file.mode, uid: file.uid, gid: file.gid };
-            let blob = self.retain(key, file)?;
+            let blob = self.retain(key, file, room)?;
             directory.blobs.push(key);
             fs::hard_link(self.path(blob), root.join(path)).during("link a file")?;
         }
@@ -111,40 +129,44 @@ impl Pool {
     }
 
     /// Counts one more link to the file with `key`, which is written if it is the first.
-    fn retain(&self, key: BlobKey, file: &File) -> Result<u64> {
+    fn retain(&self, key: BlobKey, file: &File, room: Room) -> Result<u64> {
         let contents = &mut *self.contents.lock();
         if let Some(blob) = contents.blobs.get_mut(&key) {
             blob.links += 1;
-            contents.saved.add(blob.bytes);
+            contents.saved.add(blob.bytes.cast_signed());
             return Ok(blob.name);
         }
-        let (name, bytes) = (contents.next_name(), files::footprint(file));
-        self.tmpfs.reserve(bytes)?;
+        let name = contents.next_name();
+        let blob = Blob { name, bytes: cost::pages(file.content.bytes().len()), links: 1 };
+        self.tmpfs.meter.lock().grow_within(blob.cost(), room)?;
         if let Err(error) = files::write(&self.path(name), file) {
             files::ignore_missing(fs::remove_file(self.path(name))).during("remove a half-written file")?;
+            self.tmpfs.meter.lock().shrink(blob.cost());
             return Err(error).during("write a file");
         }
-        contents.blobs.insert(key, Blob { name, bytes: bytes.cast_signed(), links: 1 });
+        contents.blobs.insert(key, blob);
         Ok(name)
     }
 
     /// Deletes a directory that no container can be reading.
     pub fn remove(&self, directory: Directory) {
         let mut removed = files::ignore_missing(fs::remove_dir_all(self.path(directory.name)));
+        let mut freed = directory.structure;
         let contents = &mut *self.contents.lock();
         for key in directory.blobs {
             let Some(blob) = contents.blobs.get_mut(&key) else { continue };
             blob.links -= 1;
             if blob.links > 0 {
-                contents.saved.add(-blob.bytes);
+                contents.saved.add(-blob.bytes.cast_signed());
             } else {
                 removed = removed.and(fs::remove_file(self.path(blob.name)));
+                freed += blob.cost();
                 contents.blobs.remove(&key);
             }
         }
-        self.tmpfs.recount();
-        if let Err(error) = removed {
-            tracing::warn!(%error, "some files stay until their pool is freed");
+        match removed {
+            Ok(()) => self.tmpfs.meter.lock().shrink(freed),
+            Err(error) => tracing::warn!(%error, "some files stay until their pool is freed"),
         }
     }
 

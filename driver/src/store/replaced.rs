@@ -4,8 +4,12 @@ use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
+use super::error::{During, Error, Result};
+use super::lifetimes::Meter;
 use super::pool::{Directory, Pool};
-use super::{During, Result, Store, mounts, swap};
+use super::{Store, files, mounts, swap};
+use crate::budget::Room;
+use crate::limits::{Exceeded, Limit};
 use crate::request::Target;
 use crate::snapshot::Snapshot;
 use crate::source::Digest;
@@ -16,6 +20,8 @@ const MAX_REPLACED: usize = 64;
 #[derive(Default)]
 pub struct Replaced {
     pool: Option<Arc<Pool>>,
+    /// In place of `pool`, while the snapshot is one that an earlier run mounted.
+    inherited: Option<Meter>,
     /// The volume's directories, current and replaced, in pools that the driver can still write to.
     directories: Vec<(Weak<Pool>, Directory)>,
     /// Since when the old snapshot has covered the new one.
@@ -25,6 +31,19 @@ pub struct Replaced {
 }
 
 impl Replaced {
+    /// Takes over a mounted volume, and counts its share of its pool.
+    pub fn reopen(store: &Store, target: &Target, namespace: &str) -> Result<Self> {
+        let meter = store.workspace.lifetimes.meter(target.path(), namespace)?;
+        let share = files::share_of_pool(target.path()).during("measure the volume")?;
+        {
+            let mut charge = meter.lock();
+            let bytes = charge.bytes();
+            charge.set(bytes + share);
+        }
+        let covered = store.leftovers.take_stacked(target.path()).then(Instant::now);
+        Ok(Self { inherited: Some(meter), covered, ..Self::default() })
+    }
+
     /// A stacked target must not be swapped again: that would expose the wrong snapshot.
     pub fn is_ready(&self) -> bool {
         self.covered.is_none()
@@ -38,11 +57,8 @@ impl Replaced {
         snapshot: &Snapshot,
         key: Digest,
     ) -> Result<()> {
-        let worn =
-            |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count() > MAX_REPLACED;
-        let pool = store.pools.get(&store.workspace, namespace, key, worn)?;
         let stacked = mounts::is_mounted(target.path()).during("examine the target")?;
-        let directory = pool.add(snapshot)?;
+        let (pool, directory) = self.write(store, namespace, snapshot, key)?;
         let source = pool.source(&directory);
         let mounted = match stacked {
             true => store.swap.stack(&store.workspace, &source, target.path()),
@@ -52,11 +68,38 @@ impl Replaced {
             pool.remove(directory);
             return mounted;
         }
+        store.leftovers.take_pooled(target.path());
         self.covered = stacked.then(Instant::now);
         self.directories.retain(|(pool, _)| pool.strong_count() > 0);
         self.directories.push((Arc::downgrade(&pool), directory));
         self.previous = self.pool.replace(pool).filter(|_| stacked);
         Ok(())
+    }
+
+    fn write(
+        &self,
+        store: &Store,
+        namespace: &str,
+        snapshot: &Snapshot,
+        key: Digest,
+    ) -> Result<(Arc<Pool>, Directory)> {
+        let uses = |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count();
+        let pool = store.pools.get(&store.workspace, namespace, key, |pool| uses(pool) > MAX_REPLACED)?;
+        let error = match pool.add(snapshot, Room::Limit) {
+            Ok(directory) => return Ok((pool, directory)),
+            Err(error) => error,
+        };
+        // While there is nothing that a restart would free, a namespace at its limit would be blocked for good. So the
+        // volume may then overdraw by the size of the pool that it leaves, which restarts will give back.
+        let inherited = self.inherited.as_ref().map(|meter| meter.lock().bytes());
+        let Some(leaving) = self.pool.as_ref().map(|pool| pool.bytes()).or(inherited) else { return Err(error) };
+        let is_full = matches!(error, Error::Limit(Exceeded { limit: Limit::NamespaceBytes, .. }));
+        if !is_full || store.workspace.lifetimes.has_abandoned(namespace) {
+            return Err(error);
+        }
+        let other = store.pools.get(&store.workspace, namespace, key, |pool| uses(pool) > 0)?;
+        let directory = other.add(snapshot, Room::Overdraft(leaving))?;
+        Ok((other, directory))
     }
 
     /// Finishes a swap. Gives the time to try again, if the old snapshot is busy.
@@ -65,7 +108,9 @@ impl Replaced {
         if !swap::uncover(target.path(), since.elapsed())? {
             return Ok(Some(Instant::now() + swap::BUSY_RETRY));
         }
-        (self.covered, self.previous) = (None, None);
+        self.covered = None;
+        self.previous = None;
+        self.inherited = None;
         Ok(None)
     }
 

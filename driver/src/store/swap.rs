@@ -2,6 +2,8 @@
 //!
 //! The new snapshot goes beneath the old one, and then the old one is unmounted. A container keeps whichever it bound.
 
+use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,8 +11,10 @@ use nix::errno::Errno;
 use rustix::fs::CWD;
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 
+use super::error::{During, MountInside, Result};
+use super::mounts;
+use super::table::Table;
 use super::tmpfs::Workspace;
-use super::{During, Result, mounts};
 
 /// How long an old snapshot may stay busy before it is detached lazily. A container that is binding it at the moment
 /// of a lazy detach fails to start, so that is the last resort.
@@ -63,13 +67,19 @@ fn tuck(workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
 pub fn uncover(target: &Path, waited: Duration) -> Result<bool> {
     match mounts::unmount(target) {
         Err(Errno::EBUSY) if waited < PATIENCE => Ok(false),
+        // A detach would take the inner mount along, and through propagation take it from the container too.
+        Err(Errno::EBUSY) if Table::read()?.has_mount_inside(target)? => {
+            Err(io::Error::other(MountInside)).during("replace the snapshot")
+        }
         Err(Errno::EBUSY) => mounts::detach(target).map(|()| true).during("detach the old snapshot"),
         done => done.map(|()| true).during("unmount the old snapshot"),
     }
 }
 
-/// Takes one mount off each of `targets`. One that fails holds up neither the others nor the driver's start.
-pub fn uncover_all(mut targets: Vec<PathBuf>) {
+/// Takes one mount off each of `targets`. Gives those that fail, which hold up neither the others nor the driver's
+/// start.
+pub fn uncover_all(mut targets: Vec<PathBuf>) -> HashSet<PathBuf> {
+    let mut failed = HashSet::new();
     let start = std::time::Instant::now();
     while !targets.is_empty() {
         targets.retain(|target| {
@@ -77,10 +87,14 @@ pub fn uncover_all(mut targets: Vec<PathBuf>) {
             match uncover(target, start.elapsed()) {
                 Ok(false) => return true,
                 Ok(true) => tracing::info!("finished an interrupted swap"),
-                Err(error) => tracing::error!(%error, "cannot finish an interrupted swap: recreate the pod"),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot finish an interrupted swap yet");
+                    failed.insert(target.clone());
+                }
             }
             false
         });
         std::thread::sleep(BUSY_RETRY);
     }
+    failed
 }

@@ -1,4 +1,4 @@
-//! The mount table, which the driver reads once, at its start.
+//! The mount table, which the driver reads at its start, and when an old snapshot stays busy.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::{During, Error, Result};
+use super::error::{During, Error, Result};
 use crate::DRIVER_NAME;
 
 pub struct Table(Vec<Entry>);
@@ -59,6 +59,11 @@ impl Table {
             std::iter::successors(Some(top), beneath).count()
         };
         self.tops().filter(|entry| entry.ours).map(|top| (top.path.as_path(), stack(top))).collect()
+    }
+
+    pub fn has_mount_inside(&self, target: &Path) -> Result<bool> {
+        let real = target.canonicalize().during("examine the target")?;
+        Ok(self.0.iter().any(|entry| entry.path != real && entry.path.starts_with(&real)))
     }
 
     /// The mounts that no other covers at the same path.

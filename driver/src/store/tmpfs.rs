@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
+use super::error::{During, Result};
 use super::lifetimes::{Lifetimes, Meter};
-use super::{Config, During, Result, mounts};
+use super::{Config, mounts};
 use crate::budget::Budget;
 
 /// A private mount. Nothing mounted below it propagates, and all of that goes with the driver's mount namespace.
@@ -32,7 +33,7 @@ impl Workspace {
             .and_then(|()| mounts::make_private(&root))
             .during("mount the work directory (the driver must be privileged)")?;
 
-        let lifetimes = Lifetimes::new(budget)?;
+        let lifetimes = Lifetimes::new(budget);
         let mut workspace =
             Self { root, next: AtomicU64::new(0), options: "mode=0755".to_owned(), stuck: Stuck::default(), lifetimes };
         // `noswap` needs Linux 6.4.
@@ -76,11 +77,16 @@ impl Workspace {
 
     /// Write access to the tmpfs that an earlier run mounted at `target`.
     pub fn reopen(&self, target: &Path, namespace: &str) -> Result<Tmpfs> {
+        let mount = self.writable_bind(target)?;
+        let meter = self.lifetimes.meter(mount.path(), namespace)?;
+        Ok(Tmpfs { mount, meter })
+    }
+
+    pub fn writable_bind(&self, target: &Path) -> Result<Private> {
         let mount = self.mount(|path| mounts::bind(target, path)).during("bind the volume")?;
         let path = mount.path();
         mounts::make_private(path).and_then(|()| mounts::make_writable(path)).during("make the volume writable")?;
-        let meter = self.lifetimes.meter(path, namespace)?;
-        Ok(Tmpfs { mount, meter })
+        Ok(mount)
     }
 
     /// A target that is bound from this view is read-only from its first instant. A later remount would not propagate.
@@ -127,23 +133,11 @@ fn release(path: &Path) -> std::io::Result<()> {
 /// A tmpfs that the driver can write to. It outlives this handle for as long as a target or a container uses it.
 pub struct Tmpfs {
     mount: Private,
-    meter: Meter,
+    pub meter: Meter,
 }
 
 impl Tmpfs {
     pub fn path(&self) -> &Path {
         self.mount.path()
-    }
-
-    /// Charges for bytes that are about to be written.
-    pub fn reserve(&self, bytes: u64) -> Result<()> {
-        Ok(self.meter.lock().grow(bytes)?)
-    }
-
-    /// Corrects the charge after a deletion or a failed write.
-    pub fn recount(&self) {
-        if let Ok(bytes) = super::lifetimes::used_bytes(self.path()) {
-            self.meter.lock().set(bytes);
-        }
     }
 }

@@ -46,12 +46,19 @@ pub enum Cause {
     Invalid,
     ObjectForbidden,
     ObjectUnread,
+    /// No pod of the account on this node has a token that the API server accepts.
+    TokenRefused,
     /// The object does not fit in the cache.
     ObjectTooLarge,
     PodUnread,
     NodeUnread,
     OwnersUnread,
-    Limit,
+    /// A limit per volume, which only a change of the sources can mend.
+    VolumeLimit,
+    /// The namespace's or the node's limit.
+    Memory,
+    /// A container's own mount keeps the old snapshot from being unmounted.
+    MountInside,
     Mount,
 }
 
@@ -61,9 +68,11 @@ impl Cause {
             Self::Missing | Self::TopMissing => Reason::Missing,
             Self::TopForbidden | Self::ObjectForbidden => Reason::Forbidden,
             Self::Unmatched => Reason::Unmatched,
-            Self::Invalid => Reason::Invalid,
-            Self::ObjectUnread | Self::PodUnread | Self::NodeUnread | Self::OwnersUnread => Reason::Api,
-            Self::ObjectTooLarge | Self::Limit => Reason::Limit,
+            Self::Invalid | Self::MountInside => Reason::Invalid,
+            Self::ObjectUnread | Self::TokenRefused | Self::PodUnread | Self::NodeUnread | Self::OwnersUnread => {
+                Reason::Api
+            }
+            Self::ObjectTooLarge | Self::VolumeLimit | Self::Memory => Reason::Limit,
             Self::Mount => Reason::Mount,
         }
     }
@@ -82,12 +91,27 @@ impl Blocked {
 
     pub fn unread(cause: Cause, what: impl std::fmt::Display, failure: &Failure) -> Self {
         let fix = match failure {
-            Failure::Unauthorized => "the driver tries again, also when kubelet renews the token",
+            Failure::Unauthorized => "the driver keeps trying; if this lasts, replace the driver's pod",
             Failure::Forbidden => "restore the ClusterRole that the chart gives the driver",
             Failure::NotFound => "check the driver's --node-name",
             Failure::Expired | Failure::Unavailable(_) => "the driver keeps trying",
         };
         Self::new(cause, format!("cannot read {what}: {failure}; {fix}"))
+    }
+
+    /// Kubelet keeps a token until most of its life has passed, even one that the API server no longer accepts.
+    pub fn token_refused(pod: &PodIdentity, is_expired: bool) -> Self {
+        let account = &pod.service_account;
+        let cause = match is_expired {
+            true => {
+                format!("it has expired, and kubelet has sent no other: check that service account {account:?} exists")
+            }
+            false => format!(
+                "service account {account:?} has probably been deleted, or deleted and created again: once it exists, \
+                 replace one of its pods on this node, whose new token then serves the others"
+            ),
+        };
+        Self::new(Cause::TokenRefused, format!("the API server does not accept the pod's token (401), as {cause}"))
     }
 
     /// `objects` is not empty.
@@ -118,7 +142,7 @@ impl Blocked {
             Problem::Forbidden(_) => Cause::TopForbidden,
             Problem::Unmatched(_) => Cause::Unmatched,
             Problem::Invalid(_) => Cause::Invalid,
-            Problem::Limit(_) => Cause::Limit,
+            Problem::Limit(_) => Cause::VolumeLimit,
         };
         Self::new(cause, problem)
     }
@@ -137,7 +161,8 @@ impl Blocked {
 impl From<store::Error> for Blocked {
     fn from(error: store::Error) -> Self {
         match error {
-            store::Error::Limit(_) => Self::new(Cause::Limit, error),
+            store::Error::Limit(_) => Self::new(Cause::Memory, error),
+            _ if error.is_mount_inside() => Self::new(Cause::MountInside, error),
             store::Error::Layout(_) | store::Error::Io { .. } => Self::new(Cause::Mount, error),
         }
     }

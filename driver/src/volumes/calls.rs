@@ -1,25 +1,52 @@
 //! Kubelet's calls, as a worker receives and answers them.
 
+use std::collections::HashMap;
+
 use futures::future::select_all;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::Error;
-use crate::request::{PodIdentity, Publish, Refusal};
+use crate::request::{Call, PodIdentity, Policy, Publish, Refusal, Target, Token};
 
 pub type Reply = oneshot::Sender<Result<(), Error>>;
 
 pub enum Message {
-    Publish(Box<Request>, Reply),
+    /// A publish that kubelet waits for, until this deadline.
+    Publish(Box<Request>, Reply, Instant),
+    /// A publish of a mounted volume, which has been answered already.
+    Republished(Box<Request>),
     Unpublish(Reply),
     Stop(Reply),
 }
 
+/// A publish whose attributes are not parsed yet. That can take long, and most publishes are repeats that need not.
 pub struct Request {
-    pub publish: Result<Publish, Refusal>,
-    /// Known even if the rest is refused.
+    /// `None` if the call does not name the pod of its target.
     pub pod: Option<PodIdentity>,
-    pub deadline: Instant,
+    pub token: Option<Token>,
+    context: HashMap<String, String>,
+    secrets: HashMap<String, String>,
+    read_only: bool,
+    mount_group: String,
+}
+
+impl Request {
+    pub fn new(call: &Call, target: &Target) -> Box<Self> {
+        Box::new(Self {
+            pod: PodIdentity::parse(call.context).ok().filter(|pod| pod.uid == target.pod_uid()),
+            token: call.token(),
+            context: call.context.clone(),
+            secrets: call.secrets.clone(),
+            read_only: call.read_only,
+            mount_group: call.mount_group.to_owned(),
+        })
+    }
+
+    pub fn parse(&self, target: &Target, policy: &Policy) -> Result<Publish, Refusal> {
+        let Self { context, secrets, read_only, mount_group, .. } = self;
+        Publish::parse(&Call { context, secrets, read_only: *read_only, mount_group }, target, policy)
+    }
 }
 
 /// The publishes that wait for a volume's first snapshot, each with its deadline.

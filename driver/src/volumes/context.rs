@@ -6,23 +6,26 @@ use super::storage::Storage;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
 use crate::metrics::Metrics;
-use crate::request::Policy;
+use crate::request::{Policy, Target};
+use crate::turns::{Places, Threads};
+
+/// Rendering and file calls. A namespace has two threads, so that one large render does not hold up even its own other
+/// volumes, and the rest stay free for other namespaces.
+pub const FILE_WORK: Places = Places { total: 8, per_namespace: 2, one_guaranteed: false };
 
 pub struct Context {
     pub policy: Policy,
     pub cluster: Cluster,
     pub storage: Arc<dyn Storage>,
+    /// Every call of `storage` that can take long runs here.
+    pub threads: Threads,
     pub budget: Arc<Budget>,
     pub metrics: Metrics,
 }
 
-/// Runs mount and file calls off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    let span = tracing::Span::current();
-    match tokio::task::spawn_blocking(move || span.in_scope(work)).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(_) => std::future::pending().await,
+impl Context {
+    /// The namespace whose turn is used for work on `target`. Pods that the driver does not know share the empty name.
+    pub fn namespace_of(&self, target: &Target) -> String {
+        self.cluster.pods.get(target.pod_uid()).map(|pod| pod.namespace.clone()).unwrap_or_default()
     }
 }

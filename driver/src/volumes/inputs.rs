@@ -8,36 +8,26 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::blocked::{Blocked, Cause};
+use super::chain::ChainInput;
 use super::context::Context;
 use crate::backoff::Pace;
-use crate::cluster::{Answer, Identity, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
+use crate::cluster::{Answer, Cached, Failure, Identity, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
 use crate::request::{PodIdentity, Spec, Token};
-use crate::source::{Chain, Digest, Digester, Node, Object, ObjectName};
+use crate::source::{Chain, Node, ObjectName};
 
 /// One version of each source.
 pub struct Gathered {
     pub pod: Arc<PodFacts>,
     pub node: Option<Arc<Node>>,
     pub chain: Option<Arc<Chain>>,
-    pub objects: BTreeMap<ObjectName, Arc<Object>>,
+    pub is_chain_in_doubt: bool,
+    pub objects: Objects,
     /// When the driver first had word of the change.
     pub noticed: Instant,
 }
 
-impl Gathered {
-    /// Equal for volumes of one namespace whose objects hold the same data.
-    pub fn pool(&self) -> Digest {
-        let mut key = Digester::default();
-        key.field(&self.pod.namespace);
-        for (name, object) in &self.objects {
-            key.field(name.kind.resource()).field(&name.name).field(object.data.len().to_le_bytes());
-            for (name, value) in &object.data {
-                key.field(name).digest(value.digest());
-            }
-        }
-        key.finish()
-    }
-}
+/// Those of a volume's objects that exist.
+pub type Objects = BTreeMap<ObjectName, Arc<Cached>>;
 
 pub enum Update {
     Ready(Gathered),
@@ -61,21 +51,19 @@ pub struct Inputs {
     last_node: Option<Arc<Node>>,
     /// When the newest change among the objects was noticed. `None` until all of them have been read once.
     last_noticed: Option<Instant>,
-    /// The chain, and the time from which its answers are fresh.
-    chain: Option<(Arc<Chain>, Instant)>,
-    /// When the chain was last found broken or unreadable and is wanted again.
-    chain_since: Option<Instant>,
+    chain: ChainInput,
     /// Whether to gather without waiting for a change.
     is_due: bool,
 }
 
 impl Inputs {
+    /// `taken_back` is there for a volume that an earlier run mounted.
     pub fn new(
         context: Arc<Context>,
         pod: PodIdentity,
         spec: Arc<Spec>,
         token: Option<Token>,
-        is_first_publish: bool,
+        taken_back: Option<ChainInput>,
     ) -> Self {
         Self {
             pod_watch: context.cluster.pods.watch(&pod),
@@ -84,13 +72,12 @@ impl Inputs {
             context,
             pod,
             spec,
-            is_first_publish,
+            is_first_publish: taken_back.is_none(),
             objects: Vec::new(),
             last_pod: None,
             last_node: None,
             last_noticed: None,
-            chain: None,
-            chain_since: None,
+            chain: taken_back.unwrap_or_default(),
             is_due: true,
         }
     }
@@ -108,9 +95,7 @@ impl Inputs {
     /// Makes `next` gather even if nothing has changed, and read the owners again unless their chain is complete.
     pub fn gather_again(&mut self) {
         self.is_due = true;
-        if self.chain.as_ref().is_none_or(|(chain, _)| chain.broken.is_some()) {
-            self.chain_since = Some(Instant::now());
-        }
+        self.chain.read_again();
     }
 
     /// Waits for the next state of the sources. Dropping this loses no change.
@@ -125,7 +110,7 @@ impl Inputs {
                 self.is_due = self.changed().await;
             }
             // Boxed, so that an idle volume does not carry room for requests.
-            let update = Box::pin(self.gather()).await;
+            let update = Box::pin(self.gather(pace)).await;
             self.is_due = false;
             if let Some(update) = update {
                 return update;
@@ -139,7 +124,7 @@ impl Inputs {
         let node_changed = async {
             let node = node_watch.as_mut()?;
             node.changed().await.ok()?;
-            Some(node.borrow().clone())
+            Some(node.borrow().node.clone())
         };
         let object_changed = async {
             let changes: Vec<_> = objects.iter_mut().map(|object| Box::pin(object.changed())).collect();
@@ -157,7 +142,7 @@ impl Inputs {
     }
 
     /// `None` while a first read is under way.
-    async fn gather(&mut self) -> Option<Update> {
+    async fn gather(&mut self, pace: Pace) -> Option<Update> {
         let pod = self.pod_watch.current().await;
         self.last_pod = pod.as_ref().ok().cloned();
         let pod = match pod {
@@ -169,28 +154,32 @@ impl Inputs {
             let subscribe = |name| cache.subscribe(&self.pod.namespace, name, &self.identity, self.is_first_publish);
             self.objects = self.spec.objects().iter().map(subscribe).collect();
         }
-        let chain = self.chain(&pod).await;
+        let chain = match self.spec.needs_chain() {
+            true => self.chain.current(&self.context.cluster.owners, &pod).await.map(Some),
+            false => Ok(None),
+        };
         // Nothing below waits, so these are the newest of each.
-        let node = self.node_watch.as_mut().map(|node| node.borrow_and_update().clone()).transpose();
+        let node = self.node(pace);
         self.last_node = node.clone().ok().flatten();
-        let node = node.map_err(|failure| Blocked::unread(Cause::NodeUnread, "the pod's Node", &failure));
         let (objects, noticed) = self.objects()?;
+        let is_chain_in_doubt = self.chain.is_in_doubt();
         // The chain comes first, because it is the one source that is read again only if it is the cause.
-        let gathered = chain.and_then(|chain| Ok(Gathered { pod, chain, objects: objects?, node: node?, noticed }));
+        let gathered = chain
+            .and_then(|chain| Ok(Gathered { pod, chain, is_chain_in_doubt, objects: objects?, node: node?, noticed }));
         Some(gathered.map_or_else(Update::Blocked, Update::Ready))
     }
 
-    async fn chain(&mut self, pod: &PodFacts) -> Result<Option<Arc<Chain>>, Blocked> {
-        if !self.spec.needs_chain() {
-            return Ok(None);
-        }
-        let since = self.chain_since.map_or(pod.references_seen, |since| since.max(pod.references_seen));
-        if self.chain.take_if(|(_, fresh_from)| *fresh_from != since).is_some() || self.chain.is_none() {
-            let chain = self.context.cluster.owners.chain(&pod.namespace, &pod.source, since).await;
-            let chain = chain.map_err(|failure| Blocked::unread(Cause::OwnersUnread, "the pod's owners", &failure))?;
-            self.chain = Some((Arc::new(chain), since));
-        }
-        Ok(self.chain.as_ref().map(|(chain, _)| chain.clone()))
+    fn node(&mut self, pace: Pace) -> Result<Option<Arc<Node>>, Blocked> {
+        let Some(watch) = &mut self.node_watch else { return Ok(None) };
+        let NodeState { node, is_current } = watch.borrow_and_update().clone();
+        let node = match node {
+            // A mounted volume catches up later. A pod that is about to start would keep the old labels.
+            Ok(_) if !is_current && pace == Pace::Urgent => {
+                Err(Failure::Unavailable("its watch has broken".to_owned()))
+            }
+            other => other,
+        };
+        node.map(Some).map_err(|failure| Blocked::unread(Cause::NodeUnread, "the pod's Node", &failure))
     }
 
     /// The objects that exist, and when the newest change among them was noticed.
@@ -206,11 +195,14 @@ impl Inputs {
         let (mut objects, mut forbidden, mut blocked) = (Objects::new(), Vec::new(), None);
         for (name, reading) in self.objects.iter().map(Subscription::object).zip(readings) {
             match reading.answer {
-                Answer::Present(cached) => drop(objects.insert(name.clone(), cached.object.clone())),
+                Answer::Present(cached) => drop(objects.insert(name.clone(), cached)),
                 Answer::Absent => {}
                 Answer::Forbidden => forbidden.push(name.clone()),
                 Answer::TooLarge(exceeded) => {
                     blocked = Some(Blocked::new(Cause::ObjectTooLarge, format!("{name} is {exceeded}")))
+                }
+                Answer::Failed(Failure::Unauthorized) => {
+                    blocked = Some(Blocked::token_refused(&self.pod, self.identity.is_expired()));
                 }
                 Answer::Failed(failure) => {
                     blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
@@ -232,8 +224,10 @@ fn without_pod(problem: PodProblem) -> Update {
             "the pod with this UID has another name, namespace, service account or node: check that the CSIDriver has \
              podInfoOnMount, and the driver's --node-name",
         )),
+        PodProblem::Unreadable => Update::Blocked(Blocked::new(
+            Cause::Invalid,
+            "the pod has a field of a form that the driver cannot read: ask the administrator to upgrade the driver",
+        )),
         PodProblem::Api(failure) => Update::Blocked(Blocked::unread(Cause::PodUnread, "the pod", &failure)),
     }
 }
-
-type Objects = BTreeMap<ObjectName, Arc<Object>>;

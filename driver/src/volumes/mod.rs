@@ -5,12 +5,14 @@
 
 mod blocked;
 mod calls;
+mod chain;
 mod context;
 mod error;
 mod inputs;
 mod notifier;
 mod output;
 mod phase;
+mod pooling;
 mod registry;
 mod report;
 mod storage;
@@ -23,12 +25,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::blocked::Reason;
 use self::calls::{Message, Reply, Request};
-use self::context::{Context, blocking};
+use self::context::{Context, FILE_WORK};
 pub use self::error::Error;
 use self::registry::Registry;
 use self::report::Status;
@@ -37,8 +40,9 @@ use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint};
 use crate::metrics::Metrics;
-use crate::request::{Call, PodIdentity, Policy, Publish, Target};
+use crate::request::{Call, Policy, Target};
 use crate::store::{self, Inherited, Store, Usage};
+use crate::turns::Threads;
 
 /// What the administrator has chosen for one node's driver.
 pub struct Config {
@@ -59,6 +63,9 @@ pub struct Volumes {
 }
 
 impl Volumes {
+    /// How many of the runtime's blocking threads the volumes use at most.
+    pub const THREADS: usize = FILE_WORK.total;
+
     /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
     pub async fn start(config: Config, endpoint: Endpoint) -> Result<Arc<Self>, store::Error> {
         let Config { node_name, policy, store: store_config } = config;
@@ -67,10 +74,11 @@ impl Volumes {
         let kubelet_dir = store_config.kubelet_dir.clone();
         let cluster = Cluster::start(endpoint, &node_name, policy.labels.clone(), budget.clone(), &metrics);
         let counts = (budget.clone(), metrics.clone());
-        let (store, inherited) = blocking(move || Store::open(&store_config, counts.0, &counts.1)).await?;
+        let threads = Threads::new(FILE_WORK);
+        let (store, inherited) = threads.run("", move || Store::open(&store_config, counts.0, &counts.1)).await?;
         tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
 
-        let context = Context { policy, cluster, storage: store.clone(), budget, metrics };
+        let context = Context { policy, cluster, storage: store.clone(), threads, budget, metrics };
         let count_freed = async move {
             let Err(error) = store.count_freed().await;
             tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
@@ -96,9 +104,22 @@ impl Volumes {
     /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.
     pub async fn publish(self: &Arc<Self>, target: &str, call: &Call<'_>, deadline: Instant) -> Result<(), Error> {
         let target = Target::parse(&self.kubelet_dir, target)?;
-        let pod = PodIdentity::parse(call.context).ok().filter(|pod| pod.uid == target.pod_uid());
-        let publish = Publish::parse(call, &target, &self.context.policy);
-        self.ask(target, |reply| Message::Publish(Box::new(Request { publish, pod, deadline }), reply)).await
+        let request = Request::new(call, &target);
+        // After a restart of kubelet no container of the pod starts until this is answered, so it waits for nothing,
+        // not even a blocking thread. The check is safe on this one: a mount pins every directory above it in memory.
+        if self.is_known_mounted(&target)
+            && !matches!(self.context.storage.is_mounted(&target), Ok(false) | Err(store::Error::Layout(_)))
+        {
+            return self.send(target, |_| Message::Republished(request)).map(drop);
+        }
+        self.ask(target, |reply| Message::Publish(request, reply, deadline)).await
+    }
+
+    fn is_known_mounted(&self, target: &Target) -> bool {
+        let registry = self.registry.lock();
+        let worker = registry.workers.get(target);
+        registry.inherited.contains_key(target)
+            || worker.is_some_and(|worker| worker.status.lock().state == State::Mounted)
     }
 
     /// A target that the driver cannot have mounted is left alone, and is no error.
@@ -113,7 +134,8 @@ impl Volumes {
     pub async fn usage(&self, target: &str) -> Result<Usage, Error> {
         let target = Target::parse(&self.kubelet_dir, target).map_err(|_| Error::NotFound)?;
         let storage = self.context.storage.clone();
-        blocking(move || storage.usage(&target)).await?.ok_or(Error::NotFound)
+        let namespace = self.context.namespace_of(&target);
+        self.context.threads.run(&namespace, move || storage.usage(&target)).await?.ok_or(Error::NotFound)
     }
 
     /// Ends the publishes that wait and finishes the swaps that have begun. Every volume stays mounted.
@@ -140,6 +162,11 @@ impl Volumes {
         Report::of(statuses.into_iter().map(|(target, status)| status.describe(&target, pods.get(target.pod_uid()))))
     }
 
+    /// Whether the API server answers the driver's own account. Unlike a volume's trouble, no tenant can cause `false`.
+    pub fn is_api_up(&self) -> bool {
+        self.context.cluster.pods.is_up()
+    }
+
     /// The counters that the volumes and their sources keep.
     pub fn metrics(&self) -> &Metrics {
         &self.context.metrics
@@ -151,17 +178,23 @@ impl Volumes {
     }
 
     async fn ask(&self, target: Target, message: impl FnOnce(Reply) -> Message) -> Result<(), Error> {
-        let answer = {
-            let Registry { workers, inherited, stopping } = &mut *self.registry.lock();
-            if *stopping {
-                return Err(Error::stopping());
-            }
-            let start = |target: &Target| {
-                Worker::spawn(self.context.clone(), self.registry.clone(), target.clone(), inherited.remove(target))
-            };
-            // A worker takes this lock to end, so no message can be left in the inbox of one that has ended.
-            workers.entry(target).or_insert_with_key(start).send(message)
+        self.send(target, message)?.await.unwrap_or_else(|_| Err(Error::stopping()))
+    }
+
+    /// Starts the target's worker if it has none.
+    fn send(
+        &self,
+        target: Target,
+        message: impl FnOnce(Reply) -> Message,
+    ) -> Result<oneshot::Receiver<Result<(), Error>>, Error> {
+        let Registry { workers, inherited, stopping } = &mut *self.registry.lock();
+        if *stopping {
+            return Err(Error::stopping());
+        }
+        let start = |target: &Target| {
+            Worker::spawn(self.context.clone(), self.registry.clone(), target.clone(), inherited.remove(target))
         };
-        answer.await.unwrap_or_else(|_| Err(Error::stopping()))
+        // A worker takes this lock to end, so no message can be left in the inbox of one that has ended.
+        Ok(workers.entry(target).or_insert_with_key(start).send(message))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -12,7 +12,7 @@ use super::blocked::{Blocked, Reason};
 use super::context::Context;
 use crate::backoff::{Backoff, POLL, RateLimit};
 use crate::cluster::{Event, Failure};
-use crate::request::PodIdentity;
+use crate::request::{PodIdentity, Target};
 
 /// A cause that passes within this time, such as the gap between two writes of a matched set, is not worth an Event.
 const GRACE: Duration = Duration::from_secs(2);
@@ -21,41 +21,115 @@ const REPEAT: Duration = Duration::from_secs(30 * 60);
 const INTERVAL: Duration = Duration::from_secs(30);
 const BURST: u32 = 9;
 
-#[derive(Clone, PartialEq)]
-struct Notice {
-    blocked: Blocked,
-    mounted: bool,
+/// What one volume has to tell its pod. It has a task only once there is something to tell.
+pub struct Notifier {
+    addressee: Arc<Addressee>,
+    /// Why the last attempt failed, and since when attempts have.
+    blocked: Option<(Blocked, Instant)>,
+    task: Option<(watch::Sender<Notice>, AbortOnDropHandle<()>)>,
+    announcement: Option<AbortOnDropHandle<()>>,
 }
 
-pub struct Notifier {
-    wanted: watch::Sender<Option<Notice>>,
-    _task: AbortOnDropHandle<()>,
+struct Addressee {
+    context: Arc<Context>,
+    pod: PodIdentity,
+    target: Target,
+}
+
+#[derive(Clone, PartialEq)]
+enum Notice {
+    Blocked {
+        blocked: Blocked,
+        mounted: bool,
+    },
+    /// `owed` says that the pod's last Event is a warning from an earlier run of the driver.
+    Clear {
+        owed: bool,
+    },
 }
 
 impl Notifier {
-    pub fn start(context: Arc<Context>, pod: PodIdentity, volume: &str) -> Self {
-        let (wanted, changes) = watch::channel(None);
-        let limit = RateLimit::new(INTERVAL, BURST);
-        let task = Task { context, pod, volume: volume.to_owned(), logged: None, posted: None, limit };
-        Self { wanted, _task: AbortOnDropHandle::new(tokio::spawn(task.run(changes).in_current_span())) }
+    pub fn new(context: Arc<Context>, pod: PodIdentity, target: Target) -> Self {
+        Self { addressee: Arc::new(Addressee { context, pod, target }), blocked: None, task: None, announcement: None }
     }
 
-    pub fn set(&self, blocked: Option<Blocked>, mounted: bool) {
-        self.wanted.send_replace(blocked.map(|blocked| Notice { blocked, mounted }));
+    pub fn pod(&self) -> &PodIdentity {
+        &self.addressee.pod
+    }
+
+    pub fn blocked(&self) -> Option<&(Blocked, Instant)> {
+        self.blocked.as_ref()
+    }
+
+    pub fn block(&mut self, blocked: Blocked, mounted: bool) {
+        if self.blocked.as_ref().is_none_or(|(known, _)| *known != blocked) {
+            let since = self.blocked.as_ref().map_or_else(Instant::now, |(_, since)| *since);
+            self.blocked = Some((blocked.clone(), since));
+            self.send(Notice::Blocked { blocked, mounted });
+        }
+    }
+
+    /// `warned_earlier` is whether an earlier run of the driver left a warning as its last word.
+    pub fn clear(&mut self, warned_earlier: bool) {
+        if self.blocked.take().is_some() || warned_earlier {
+            self.send(Notice::Clear { owed: warned_earlier });
+        }
+    }
+
+    /// Ends a block with no word to the pod, which is going away.
+    pub fn forget(&mut self) {
+        self.blocked = None;
+        self.task = None;
+    }
+
+    /// Posts one Event that no other follows up. `news` comes after the volume's name.
+    pub fn announce(&mut self, warning: bool, reason: &'static str, news: &str) {
+        tracing::warn!(reason, news, "announced");
+        let addressee = self.addressee.clone();
+        let event = Event { warning, reason, message: format!("volume {:?} {news}", addressee.target.volume()) };
+        let post = async move {
+            let mut backoff = Backoff::default();
+            while addressee.post(&event).await.is_err() {
+                sleep(backoff.next(POLL)).await;
+            }
+        };
+        self.announcement = Some(AbortOnDropHandle::new(tokio::spawn(post.in_current_span())));
+    }
+
+    fn send(&mut self, notice: Notice) {
+        let (wanted, _) = self.task.get_or_insert_with(|| {
+            let (wanted, changes) = watch::channel(notice.clone());
+            let limit = RateLimit::new(INTERVAL, BURST);
+            let task = Task { addressee: self.addressee.clone(), logged: None, posted: None, limit };
+            (wanted, AbortOnDropHandle::new(tokio::spawn(task.run(changes).in_current_span())))
+        });
+        wanted.send_replace(notice);
+    }
+}
+
+impl Addressee {
+    async fn post(&self, event: &Event) -> Result<(), Failure> {
+        let posted = self.context.cluster.events.post(&self.pod, event).await;
+        posted.inspect_err(|failure| tracing::debug!(%failure, "cannot post an Event"))
+    }
+
+    /// Lets a later run of the driver know whether it owes the pod word of a recovery.
+    async fn remember(&self, warned: bool) {
+        let (storage, target) = (self.context.storage.clone(), self.target.clone());
+        let marked = self.context.threads.run(&self.pod.namespace, move || storage.set_warned(&target, warned)).await;
+        drop(marked.inspect_err(|error| tracing::debug!(%error, "a restart may cost the pod an Event")));
     }
 }
 
 struct Task {
-    context: Arc<Context>,
-    pod: PodIdentity,
-    volume: String,
+    addressee: Arc<Addressee>,
     logged: Option<Notice>,
     posted: Option<Notice>,
     limit: RateLimit,
 }
 
 impl Task {
-    async fn run(mut self, mut changes: watch::Receiver<Option<Notice>>) {
+    async fn run(mut self, mut changes: watch::Receiver<Notice>) {
         loop {
             let wanted = changes.borrow_and_update().clone();
             tokio::select! {
@@ -74,42 +148,48 @@ impl Task {
     }
 
     /// Logs `wanted` once it has outlasted its grace, and then waits until it may be posted as an Event.
-    async fn until_due(&mut self, wanted: &Option<Notice>) {
-        if *wanted != self.logged {
-            match wanted {
-                Some(Notice { blocked, mounted }) => {
-                    if *mounted || blocked.cause.reason() == Reason::Api {
-                        sleep(GRACE).await;
-                    }
-                    tracing::warn!(reason = ?blocked.cause.reason(), cause = blocked.message, mounted, "blocked");
-                }
-                None => tracing::info!("recovered"),
-            }
-            self.logged.clone_from(wanted);
-        }
+    async fn until_due(&mut self, wanted: &Notice) {
         match wanted {
-            None if self.posted.is_none() => std::future::pending().await,
-            Some(_) if *wanted == self.posted => sleep(REPEAT.mul_f64(crate::backoff::jitter())).await,
+            Notice::Blocked { blocked, mounted } if self.logged.as_ref() != Some(wanted) => {
+                let reason = blocked.cause.reason();
+                if *mounted || reason == Reason::Api {
+                    sleep(GRACE).await;
+                }
+                tracing::warn!(?reason, cause = blocked.message, mounted, "blocked");
+                self.logged = Some(wanted.clone());
+            }
+            Notice::Clear { .. } if self.logged.take().is_some() => tracing::info!("recovered"),
+            Notice::Blocked { .. } | Notice::Clear { .. } => {}
+        }
+        match (wanted, &self.posted) {
+            (Notice::Clear { owed: false }, None) | (Notice::Clear { .. }, Some(Notice::Clear { .. })) => {
+                std::future::pending().await
+            }
+            (_, Some(posted)) if posted == wanted => sleep(REPEAT.mul_f64(crate::backoff::jitter())).await,
             _ => sleep(self.limit.delay()).await,
         }
     }
 
-    async fn post(&mut self, wanted: &Option<Notice>) -> Result<(), Failure> {
-        let volume = &self.volume;
-        let (reason, message) = match wanted {
-            Some(Notice { blocked, mounted: false }) => {
-                ("VolumeWaiting", format!("volume {volume:?} waits: {}", blocked.message))
+    async fn post(&mut self, wanted: &Notice) -> Result<(), Failure> {
+        let (reason, news) = match wanted {
+            Notice::Blocked { blocked, mounted: false } => ("VolumeWaiting", format!("waits: {}", blocked.message)),
+            Notice::Blocked { blocked, mounted: true } => {
+                ("RefreshBlocked", format!("keeps its last snapshot: {}", blocked.message))
             }
-            Some(Notice { blocked, mounted: true }) => {
-                ("RefreshBlocked", format!("volume {volume:?} keeps its last snapshot: {}", blocked.message))
-            }
-            None => ("VolumeRecovered", format!("volume {volume:?} has recovered and is up to date")),
+            Notice::Clear { .. } => ("VolumeRecovered", "has recovered and is up to date".to_owned()),
         };
-        let event = Event { warning: wanted.is_some(), reason, message };
-        let posted = self.context.cluster.events.post(&self.pod, &event).await;
-        posted.inspect_err(|failure| tracing::debug!(%failure, "cannot post an Event"))?;
+        let warning = matches!(wanted, Notice::Blocked { .. });
+        let message = format!("volume {:?} {news}", self.addressee.target.volume());
+        // The mark comes before a warning and goes after a recovery, so a kill in between costs no Event.
+        if warning {
+            self.addressee.remember(true).await;
+        }
+        self.addressee.post(&Event { warning, reason, message }).await?;
+        if !warning {
+            self.addressee.remember(false).await;
+        }
         self.limit.spend();
-        self.posted.clone_from(wanted);
+        self.posted = Some(wanted.clone());
         Ok(())
     }
 }

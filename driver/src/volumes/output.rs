@@ -6,17 +6,21 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::blocked::Blocked;
-use super::context::{Context, blocking};
+use super::context::Context;
 use super::inputs::Gathered;
+use super::pooling;
 use super::storage::Files;
 use crate::budget::{Charge, Holder};
 use crate::limits::{Exceeded, Limits};
 use crate::request::{PodIdentity, Spec, Target};
 use crate::snapshot::{self, Meta, Sources};
+use crate::source::{Chain, Digest, Version, is_earlier};
 use crate::store::{self, Outcome};
 
-/// What a spec may hold in memory before it counts against the namespace.
-const ORDINARY_SPEC: u64 = 4096;
+/// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
+const VOLUME_OVERHEAD: u64 = 8 << 10;
+/// The same for each object that it names. The cache counts the object itself, once for all volumes.
+const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 
 /// What a publish asked for.
 pub struct Plan {
@@ -38,17 +42,32 @@ pub struct Output {
     pub is_first_snapshot: bool,
     /// When the files next need tending.
     pub tend_at: Option<Instant>,
+    /// Whether the pod's last Event is a warning from an earlier run. `None` until the files have been looked at.
+    warned_earlier: Option<bool>,
+    /// The version and the data of each object, as last installed.
+    installed: Vec<(Version, Digest)>,
     _charge: Charge,
 }
 
+/// What came of a refresh.
+pub struct Refreshed {
+    pub installed: Result<Outcome, Blocked>,
+    /// The result of the tending that must follow an install.
+    pub tended: Result<(), Blocked>,
+    /// Whether the new snapshot is of an earlier state of the cluster than the last, as after a restore of etcd.
+    pub went_back: bool,
+}
+
 impl Output {
-    /// YAML aliases can make a spec hundreds of times as large as its attributes, and one pod can have many volumes.
-    /// So the spec counts against the namespace, though never to refuse a volume that is `mounted` already.
+    /// The volume counts against its namespace, though never to refuse one that is `mounted` already. So does its
+    /// spec, which YAML aliases can make hundreds of times as large as the attributes.
     pub fn new(context: Arc<Context>, plan: Plan, mounted: bool) -> Result<Box<Self>, Exceeded> {
         let mut charge = context.budget.charge(&plan.pod.namespace, Holder::Cache);
-        match plan.spec.held_bytes().saturating_sub(ORDINARY_SPEC) {
-            bytes if mounted || bytes == 0 => charge.set(bytes),
-            bytes => charge.grow(bytes)?,
+        let bytes = VOLUME_OVERHEAD + plan.spec.objects().len() as u64 * SUBSCRIPTION_OVERHEAD + plan.spec.held_bytes();
+        if mounted {
+            charge.set(bytes)
+        } else {
+            charge.grow(bytes)?
         }
         let files = context.storage.clone().files(plan.target.clone(), plan.pod.namespace.clone(), plan.spec.refresh);
         Ok(Box::new(Self {
@@ -58,21 +77,52 @@ impl Output {
             meta: None,
             is_first_snapshot: false,
             tend_at: None,
+            warned_earlier: None,
+            installed: Vec::new(),
             _charge: charge,
         }))
     }
 
-    /// Renders and installs a snapshot. The second result is that of the tending that must follow an install.
-    pub async fn refresh(&mut self, gathered: Gathered) -> (Result<Outcome, Blocked>, Result<(), Blocked>) {
+    /// Renders and installs a snapshot.
+    pub async fn refresh(&mut self, gathered: Gathered) -> Refreshed {
         let plan = self.plan.clone();
         let limits = self.context.policy.limits;
-        self.then_tend(move |files| {
-            // Tending first can free memory for the install. An error here recurs in the tending after the install,
-            // and is reported from there.
-            drop(files.tend());
-            install(files, &plan, &gathered, &limits)
-        })
-        .await
+        let before = self.meta.clone();
+        let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
+        let (installed, tended) = self
+            .then_tend(move |files| {
+                // Tending first can free memory for the install. An error here recurs in the tending after the
+                // install, and is reported from there.
+                drop(files.tend());
+                install(files, &plan, &gathered, &limits)
+            })
+            .await;
+        let went_back = match &installed {
+            Ok((Outcome::Installed, meta)) => {
+                let earlier = std::mem::replace(&mut self.installed, objects);
+                let is_rewritten = |(version, data): &(Version, Digest)| {
+                    earlier.iter().any(|(old_version, old_data)| old_version == version && old_data != data)
+                };
+                self.installed.iter().any(is_rewritten) || before.is_some_and(|before| has_older_source(meta, &before))
+            }
+            Ok((Outcome::Unchanged, _)) => {
+                self.installed = objects;
+                false
+            }
+            Ok((Outcome::Deferred, _)) | Err(_) => false,
+        };
+        Refreshed { installed: installed.map(|(outcome, _)| outcome), tended, went_back }
+    }
+
+    /// The chain of owners that the mounted files show, if they show one.
+    pub async fn mounted_chain(&mut self) -> Option<Chain> {
+        let spec = Some(self.plan.spec.clone()).filter(|spec| spec.needs_chain())?;
+        self.then_tend(move |files| snapshot::read_chain(&spec, |path| files.read(path))).await.0
+    }
+
+    /// Says, once, whether an earlier run left a warning as its last word to the pod.
+    pub fn take_earlier_warning(&mut self) -> bool {
+        self.warned_earlier.as_mut().is_some_and(std::mem::take)
     }
 
     /// Finishes a swap, and deletes the files whose time is up.
@@ -85,11 +135,14 @@ impl Output {
         work: impl FnOnce(&mut dyn Files) -> T + Send + 'static,
     ) -> (T, Result<(), Blocked>) {
         let files = self.files.clone();
-        let (result, tended, meta) = blocking(move || {
+        let unasked = self.warned_earlier.is_none().then(|| (self.context.storage.clone(), self.plan.clone()));
+        let work = move || {
             let mut files = files.lock();
-            (work(&mut **files), files.tend(), files.meta())
-        })
-        .await;
+            let warned = unasked.map(|(storage, plan)| storage.was_warned(&plan.target));
+            (work(&mut **files), files.tend(), files.meta(), warned)
+        };
+        let (result, tended, meta, warned) = self.context.threads.run(&self.plan.pod.namespace, work).await;
+        self.warned_earlier = self.warned_earlier.or(warned);
         self.meta = meta;
         self.tend_at = *tended.as_ref().unwrap_or(&None);
         (result, tended.map(drop).map_err(Blocked::from))
@@ -97,26 +150,46 @@ impl Output {
 
     /// Lets go of the files. What is mounted stays.
     pub async fn close(self) {
-        blocking(move || drop(self.files)).await;
+        let files = self.files;
+        self.context.threads.run(&self.plan.pod.namespace, move || drop(files)).await;
     }
 
     /// Unmounts the volume, and deletes its files.
     pub async fn remove(self) -> Result<(), store::Error> {
         let files = Arc::into_inner(self.files).expect("the worker awaits all work on the files").into_inner();
-        blocking(move || files.remove()).await
+        self.context.threads.run(&self.plan.pod.namespace, move || files.remove()).await
     }
 }
 
-fn install(files: &mut dyn Files, plan: &Plan, gathered: &Gathered, limits: &Limits) -> Result<Outcome, Blocked> {
+/// Also gives the metadata of the snapshot that it rendered.
+fn install(
+    files: &mut dyn Files,
+    plan: &Plan,
+    gathered: &Gathered,
+    limits: &Limits,
+) -> Result<(Outcome, Meta), Blocked> {
+    let volume = plan.target.volume();
+    let objects = gathered.objects.iter().map(|(name, cached)| (name.clone(), cached.object.clone())).collect();
     let sources = Sources {
         pod: &gathered.pod.source,
         node: gathered.node.as_deref(),
         chain: gathered.chain.as_deref(),
-        objects: &gathered.objects,
-        run_as_user: gathered.pod.run_as_user(plan.target.volume()),
+        objects: &objects,
+        run_as_user: gathered.pod.run_as_user(volume),
         fs_group: plan.fs_group,
     };
     let snapshot = snapshot::render(&plan.spec, &sources, limits, jiff::Timestamp::now());
-    let snapshot = snapshot.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
-    Ok(files.install(snapshot, gathered.pool())?)
+    let mut snapshot = snapshot.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
+    let mount_points = snapshot::add_mount_points(&mut snapshot.tree, gathered.pod.mount_points(volume));
+    let objects = gathered.objects.iter().map(|(name, cached)| (name, &*cached.object, &cached.digest));
+    let pool = pooling::key(&plan.pod.namespace, &plan.target, objects, &snapshot.tree);
+    let meta = snapshot.meta.clone();
+    Ok((files.install(snapshot, pool, &mount_points)?, meta))
+}
+
+fn has_older_source(new: &Meta, old: &Meta) -> bool {
+    new.sources.iter().any(|new| {
+        let old = old.sources.iter().find(|old| old.kind == new.kind && old.name == new.name);
+        old.is_some_and(|old| is_earlier(&new.resource_version, &old.resource_version))
+    })
 }

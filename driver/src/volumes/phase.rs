@@ -34,8 +34,8 @@ pub enum Phase {
     Lingering { until: Instant, refresh: Refresh },
     /// Mounted, and taking a snapshot at each change. The pace is relaxed, and no cause ends the volume.
     Following { inputs: Box<Inputs>, output: Box<Output> },
-    /// Mounted, and taking no more snapshots: the volume is `never`, or its pod has ended. Only work on the mounted
-    /// files is tried again.
+    /// Mounted, and taking no more snapshots: the volume is `never`, its pod is gone, or its pod is terminating and
+    /// has no token left. Only work on the mounted files is tried again.
     Frozen { output: Box<Output> },
     /// Mounted, but the driver has no attributes for it. Only a republish, which brings them, tries again.
     Unclaimed { meta: Option<Arc<Meta>> },
@@ -46,6 +46,8 @@ pub enum Phase {
 pub enum Outcome {
     /// The files are those of the newest sources.
     UpToDate,
+    /// The same, but the chain of owners ended in a way that may pass.
+    OwnersInDoubt,
     /// Work on an earlier snapshot lasts until this time.
     Deferred(Instant),
     Blocked(Cause),
@@ -70,19 +72,22 @@ pub fn retry(outcome: Outcome, waiting: bool, backoff: &mut Backoff) -> Retry {
             *backoff = Backoff::default();
             return Retry::OnChange;
         }
+        Outcome::OwnersInDoubt => return Retry::After(backoff.next(poll)),
         Outcome::Deferred(until) => return Retry::After(until.duration_since(Instant::now())),
         Outcome::Blocked(cause) => cause,
     };
     match cause {
-        Cause::Invalid | Cause::Limit | Cause::ObjectTooLarge | Cause::Mount if waiting => Retry::Refuse,
-        Cause::Missing | Cause::Unmatched | Cause::Invalid | Cause::NodeUnread => Retry::OnChange,
-        Cause::ObjectForbidden | Cause::ObjectUnread | Cause::ObjectTooLarge => Retry::ByCache,
+        Cause::Invalid | Cause::VolumeLimit | Cause::Memory | Cause::ObjectTooLarge | Cause::Mount if waiting => {
+            Retry::Refuse
+        }
+        Cause::Missing | Cause::Unmatched | Cause::Invalid | Cause::VolumeLimit | Cause::NodeUnread => Retry::OnChange,
+        Cause::ObjectForbidden | Cause::ObjectUnread | Cause::TokenRefused | Cause::ObjectTooLarge => Retry::ByCache,
         // No watch reports on owners, or on a pod that the watch of the node's pods does not show.
         Cause::TopMissing | Cause::TopForbidden | Cause::PodUnread => Retry::After(poll.mul_f64(backoff::jitter())),
         Cause::OwnersUnread => Retry::After(poll.min(backoff::OUTAGE).mul_f64(backoff::jitter())),
         // Nothing tells a volume that memory has been freed, or that a mount would now succeed.
-        Cause::Limit => Retry::After(backoff::URGENT_POLL.mul_f64(backoff::jitter())),
-        Cause::Mount => Retry::After(backoff.next(backoff::OUTAGE)),
+        Cause::Memory => Retry::After(backoff.next(backoff::URGENT_POLL)),
+        Cause::Mount | Cause::MountInside => Retry::After(backoff.next(backoff::OUTAGE)),
     }
 }
 
@@ -103,14 +108,6 @@ impl Phase {
         match self {
             Self::Vacant | Self::Waiting { .. } | Self::Lingering { .. } => false,
             Self::Following { .. } | Self::Frozen { .. } | Self::Unclaimed { .. } => true,
-        }
-    }
-
-    /// The phase of a mounted volume. `inputs` is called only if the volume can take another snapshot.
-    pub fn mounted(output: Box<Output>, inputs: impl FnOnce() -> Box<Inputs>) -> Self {
-        match output.plan.spec.refresh {
-            Refresh::Never => Self::Frozen { output },
-            Refresh::OnRestart | Refresh::Live => Self::Following { inputs: inputs(), output },
         }
     }
 

@@ -139,6 +139,8 @@ impl Status {
             }
         }
         let Self { state, pod, refresh, meta, blocked, .. } = self;
+        // Kubelet never republishes for a pod that is terminating, so its volume awaits nothing.
+        let is_ending = state == State::AwaitingRepublish && facts.as_ref().is_some_and(|facts| facts.deleting);
         let from_api = facts.map(|facts| (facts.namespace.clone(), facts.source.name.clone()));
         let (namespace, pod) = pod.map(|pod| (pod.namespace, pod.name)).or(from_api).unzip();
         VolumeReport {
@@ -147,7 +149,7 @@ impl Status {
             pod_uid: target.pod_uid().to_owned(),
             volume: target.volume().to_owned(),
             refresh: refresh.or(meta.as_ref().map(|meta| meta.refresh)),
-            state,
+            state: if is_ending { State::Mounted } else { state },
             taken_at: meta.as_ref().map(|meta| meta.taken_at),
             age_seconds: meta.as_ref().map(|meta| Timestamp::now().duration_since(meta.taken_at).as_secs()),
             sources: meta.map(|meta| meta.sources.clone()).unwrap_or_default(),

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
-use crate::source::Digest;
+use crate::source::{Digest, MountPoint};
 use crate::store::{self, Error, Outcome, Store, Usage};
 
 /// As [`Store`].
@@ -14,13 +14,16 @@ pub trait Storage: Send + Sync {
     fn is_mounted(&self, target: &Target) -> Result<bool, Error>;
     fn remove(&self, target: &Target) -> Result<(), Error>;
     fn usage(&self, target: &Target) -> Result<Option<Usage>, Error>;
+    fn was_warned(&self, target: &Target) -> bool;
+    fn set_warned(&self, target: &Target, warned: bool) -> Result<(), Error>;
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
 
 /// As [`store::Volume`].
 pub trait Files: Send {
     fn meta(&self) -> Option<Arc<Meta>>;
-    fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error>;
+    fn read(&self, path: &str) -> Option<Vec<u8>>;
+    fn install(&mut self, snapshot: Snapshot, pool: Digest, points: &[MountPoint]) -> Result<Outcome, Error>;
     fn tend(&mut self) -> Result<Option<Instant>, Error>;
     fn remove(self: Box<Self>) -> Result<(), Error>;
 }
@@ -38,6 +41,14 @@ impl Storage for Store {
         self.usage(target)
     }
 
+    fn was_warned(&self, target: &Target) -> bool {
+        self.was_warned(target)
+    }
+
+    fn set_warned(&self, target: &Target, warned: bool) -> Result<(), Error> {
+        self.set_warned(target, warned)
+    }
+
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files> {
         Box::new(store::Volume::new(self, target, namespace, refresh))
     }
@@ -48,8 +59,12 @@ impl Files for store::Volume {
         self.meta().cloned()
     }
 
-    fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error> {
-        self.install(snapshot, pool)
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        self.read(path)
+    }
+
+    fn install(&mut self, snapshot: Snapshot, pool: Digest, points: &[MountPoint]) -> Result<Outcome, Error> {
+        self.install_with(snapshot, pool, points)
     }
 
     fn tend(&mut self) -> Result<Option<Instant>, Error> {

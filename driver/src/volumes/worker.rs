@@ -9,17 +9,18 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{Instrument, Span};
 
 use super::blocked::{Blocked, Cause};
-use super::calls::{Message, Reply, Request};
-use super::context::{Context, blocking};
+use super::calls::{Callers, Message, Reply, Request};
+use super::chain::ChainInput;
+use super::context::Context;
 use super::error::Error;
 use super::inputs::{Gathered, Inputs, Update};
 use super::notifier::Notifier;
-use super::output::{Output, Plan};
+use super::output::{Output, Plan, Refreshed};
 use super::phase::{self, Outcome, Phase, Retry};
 use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
-use crate::request::{PodIdentity, Publish, Refresh, Refusal, Target};
+use crate::request::{Publish, Refresh, Refusal, Target, Token};
 use crate::snapshot::Meta;
 use crate::store;
 
@@ -27,20 +28,19 @@ use crate::store;
 const LINGER: Duration = Duration::from_secs(300);
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
 const NO_TOKEN: &str = "kubelet sent no token for the pod: the CSIDriver needs tokenRequests with the audience \"\"";
+const WENT_BACK: &str = "has gone back to an earlier state of its sources, as it does after a restore of etcd: repeat \
+                         any rotation that the restore has undone";
+const STOPPED: &str = "keeps its last snapshot: its pod is terminating, and kubelet sends no more tokens";
 
 pub struct Worker {
     context: Arc<Context>,
     target: Target,
     phase: Phase,
-    /// Known from the first publish that names it.
-    pod: Option<PodIdentity>,
-    /// Why the last attempt failed, and since when attempts have.
-    blocked: Option<(Blocked, Instant)>,
+    /// There from the first publish that names the pod.
+    notifier: Option<Notifier>,
     /// The time that `phase::retry` has set, and the back-off that it draws on.
     retry_at: Option<Instant>,
     backoff: Backoff,
-    /// Started when the pod first has something to be told.
-    notifier: Option<Notifier>,
     status: Arc<Mutex<Status>>,
 }
 
@@ -71,8 +71,6 @@ impl Worker {
             context,
             target,
             phase: inherited.map_or(Phase::Vacant, |meta| Phase::Unclaimed { meta }),
-            pod: None,
-            blocked: None,
             retry_at: None,
             backoff: Backoff::default(),
             notifier: None,
@@ -120,7 +118,9 @@ impl Worker {
 
     async fn handle(&mut self, wake: Wake) {
         match wake {
-            Wake::Message(Message::Publish(request, reply)) => self.publish(*request, reply).await,
+            Wake::Message(Message::Publish(request, reply, deadline)) => self.publish(request, reply, deadline).await,
+            Wake::Message(Message::Republished(request)) if self.phase.is_mounted() => self.republish(request).await,
+            Wake::Message(Message::Republished(_)) => {}
             Wake::Message(Message::Unpublish(reply)) => drop(reply.send(self.unpublish().await)),
             Wake::Message(Message::Stop(reply)) => self.stop(reply).await,
             Wake::CallerLeaves(reply) => self.give_up(reply).await,
@@ -136,82 +136,109 @@ impl Worker {
         }
     }
 
-    async fn publish(&mut self, Request { publish, pod, deadline }: Request, reply: Reply) {
-        if let (None, Some(pod)) = (&self.pod, pod) {
-            Span::current().record("pod", format!("{}/{}", pod.namespace, pod.name));
-            self.pod = Some(pod);
-        }
+    async fn publish(&mut self, request: Box<Request>, reply: Reply, deadline: Instant) {
+        self.identify(&request);
         let (storage, target) = (self.context.storage.clone(), self.target.clone());
-        match (blocking(move || storage.is_mounted(&target)).await, publish) {
-            // A republish never fails: no container of the pod could start until one succeeded.
-            (Ok(true), publish) => {
-                self.republish(publish).await;
-                self.show();
-                drop(reply.send(Ok(())));
-            }
-            (Err(error @ store::Error::Io { .. }), _) if self.phase.is_mounted() => {
-                tracing::warn!(%error, "cannot confirm that the volume is still mounted");
-                drop(reply.send(Ok(())));
-            }
-            (_, Err(refusal)) => refuse(reply, refusal.into()),
-            (Err(error), _) => refuse(reply, error.into()),
-            (Ok(false), Ok(Publish { token: None, spec, .. })) if !spec.objects().is_empty() => {
-                refuse(reply, Error::Precondition(NO_TOKEN.to_owned()));
-            }
-            (Ok(false), Ok(publish)) => self.begin(publish, Some((reply, deadline))).await,
-        }
-    }
-
-    async fn republish(&mut self, publish: Result<Publish, Refusal>) {
-        tracing::debug!("republished");
-        match (&mut self.phase, publish) {
-            (Phase::Following { inputs, output }, Ok(Publish { token: Some(token), pod, .. })) => {
-                if pod == output.plan.pod {
-                    inputs.renew(token);
-                }
-            }
-            (Phase::Following { .. } | Phase::Frozen { .. }, _) => {}
-            (_, Ok(publish)) => {
-                tracing::info!("taking the volume back");
-                self.begin(publish, None).await;
-            }
-            (Phase::Waiting { .. }, Err(_)) => {}
-            (phase, Err(refusal)) => {
-                if !phase.is_mounted() {
-                    *phase = Phase::Unclaimed { meta: None };
-                }
-                self.set_blocked(Some(Blocked::new(Cause::Invalid, refusal)));
-            }
-        }
-        self.tend().await;
-    }
-
-    /// Starts on a first publish, whose caller then waits, or with no `caller` takes back a volume that is mounted.
-    async fn begin(&mut self, publish: Publish, caller: Option<(Reply, Instant)>) {
-        let (mut callers, previous) = self.phase.end();
-        if let Some(previous) = previous {
-            previous.close().await;
-        }
-        let mounted = caller.is_none();
-        caller.into_iter().for_each(|(reply, deadline)| callers.add(reply, deadline));
-        self.retry_at = None;
-
-        let Publish { pod, token, fs_group, spec } = publish;
-        self.pod = Some(pod.clone());
-        let spec = Arc::new(spec);
-        let plan = Plan { target: self.target.clone(), pod: pod.clone(), spec: spec.clone(), fs_group };
-        let inputs = || Box::new(Inputs::new(self.context.clone(), pod, spec, token, !mounted));
-        match Output::new(self.context.clone(), plan, mounted) {
-            Ok(output) if mounted => {
-                self.phase = Phase::mounted(output, inputs);
+        let is_mounted = self.run_blocking(move || storage.is_mounted(&target)).await;
+        if let Ok(true) = is_mounted {
+            if !self.phase.is_mounted() {
+                let callers = self.close().await;
+                self.phase = Phase::Unclaimed { meta: None };
                 callers.answer(Ok(()));
             }
-            Ok(output) => self.phase = Phase::Waiting { inputs: inputs(), output, callers },
+            self.show();
+            drop(reply.send(Ok(())));
+            return self.republish(request).await;
+        }
+        match (is_mounted, self.parse(request).await) {
+            (_, Err(refusal)) => refuse(reply, refusal.into()),
+            (Err(error), _) => refuse(reply, error.into()),
+            (Ok(_), Ok(Publish { token: None, spec, .. })) if !spec.objects().is_empty() => {
+                refuse(reply, Error::Precondition(NO_TOKEN.to_owned()));
+            }
+            (Ok(_), Ok(publish)) => self.begin(publish, reply, deadline).await,
+        }
+    }
+
+    /// Starts on a first publish. Any that waits already goes on waiting with it.
+    async fn begin(&mut self, Publish { pod, token, fs_group, spec }: Publish, reply: Reply, deadline: Instant) {
+        let mut callers = self.close().await;
+        callers.add(reply, deadline);
+        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group };
+        match Output::new(self.context.clone(), plan, false) {
+            Ok(output) => self.phase = Phase::Waiting { inputs: self.inputs(&output, token, None), output, callers },
             Err(exceeded) => {
                 tracing::warn!(error = %exceeded, "refused");
                 callers.answer(Err(Error::Limit(exceeded.to_string())));
             }
         }
+    }
+
+    /// A republish has been answered already, whatever comes of this.
+    async fn republish(&mut self, request: Box<Request>) {
+        tracing::debug!("republished");
+        self.identify(&request);
+        match &self.phase {
+            Phase::Following { inputs, output } if request.pod.as_ref() == Some(&output.plan.pod) => {
+                request.token.into_iter().for_each(|token| inputs.renew(token));
+            }
+            Phase::Unclaimed { .. } => {
+                return match self.parse(request).await {
+                    Ok(publish) => self.take_back(publish).await,
+                    Err(refusal) => self.block(Blocked::new(Cause::Invalid, refusal)).await,
+                };
+            }
+            _ => {}
+        }
+        self.tend().await;
+    }
+
+    async fn take_back(&mut self, Publish { pod, token, fs_group, spec }: Publish) {
+        tracing::info!("taking the volume back");
+        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group };
+        let Ok(mut output) = Output::new(self.context.clone(), plan, true) else { return };
+        self.phase = match output.plan.spec.refresh {
+            Refresh::Never => Phase::Frozen { output },
+            Refresh::OnRestart | Refresh::Live => {
+                let chain = ChainInput::taken_back(output.mounted_chain().await);
+                Phase::Following { inputs: self.inputs(&output, token, Some(chain)), output }
+            }
+        };
+        self.try_again().await;
+    }
+
+    fn identify(&mut self, request: &Request) {
+        if let Some(pod) = &request.pod
+            && self.notifier.as_ref().is_none_or(|known| known.pod() != pod && !self.phase.is_mounted())
+        {
+            Span::current().record("pod", format!("{}/{}", pod.namespace, pod.name));
+            self.notifier = Some(Notifier::new(self.context.clone(), pod.clone(), self.target.clone()));
+        }
+    }
+
+    async fn parse(&self, request: Box<Request>) -> Result<Publish, Refusal> {
+        let (context, target) = (self.context.clone(), self.target.clone());
+        self.run_blocking(move || request.parse(&target, &context.policy)).await
+    }
+
+    fn inputs(&self, output: &Output, token: Option<Token>, taken_back: Option<ChainInput>) -> Box<Inputs> {
+        let Plan { pod, spec, .. } = &*output.plan;
+        Box::new(Inputs::new(self.context.clone(), pod.clone(), spec.clone(), token, taken_back))
+    }
+
+    async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let named = self.notifier.as_ref().map(|notifier| notifier.pod().namespace.clone());
+        self.context.threads.run(&named.unwrap_or_else(|| self.context.namespace_of(&self.target)), work).await
+    }
+
+    /// Ends the phase and leaves the target as it is. Gives the publishes that were waiting.
+    async fn close(&mut self) -> Callers {
+        self.retry_at = None;
+        let (callers, output) = self.phase.end();
+        if let Some(output) = output {
+            output.close().await;
+        }
+        callers
     }
 
     async fn unpublish(&mut self) -> Result<(), Error> {
@@ -233,7 +260,7 @@ impl Worker {
         let (storage, target) = (self.context.storage.clone(), self.target.clone());
         let removed = match output {
             Some(output) => output.remove().await,
-            None => blocking(move || storage.remove(&target)).await,
+            None => self.run_blocking(move || storage.remove(&target)).await,
         };
         match &removed {
             Ok(()) if was_mounted => tracing::info!("unpublished"),
@@ -266,16 +293,18 @@ impl Worker {
 
     /// Answers a publish whose time is up, and stops reading the sources if no other waits.
     async fn give_up(&mut self, reply: Reply) {
-        let cause = self.blocked.as_ref().map_or("the API server has not answered yet", |(cause, _)| &cause.message);
-        drop(reply.send(Err(Error::Unavailable(cause.to_owned()))));
-        if matches!(&self.phase, Phase::Waiting { callers, .. } if callers.is_empty())
-            && let (_, Some(output)) = self.phase.end()
+        let blocked = self.notifier.as_ref().and_then(Notifier::blocked).map(|(blocked, _)| blocked.message.clone());
+        let lingers = blocked.is_some();
+        let cause = blocked.unwrap_or_else(|| "the API server has not answered yet".to_owned());
+        drop(reply.send(Err(Error::Unavailable(cause))));
+        if let Phase::Waiting { callers, output, .. } = &self.phase
+            && callers.is_empty()
         {
-            if self.notifier.is_some() {
-                self.phase = Phase::Lingering { until: Instant::now() + LINGER, refresh: output.plan.spec.refresh };
+            let refresh = output.plan.spec.refresh;
+            self.close().await;
+            if lingers {
+                self.phase = Phase::Lingering { until: Instant::now() + LINGER, refresh };
             }
-            self.retry_at = None;
-            output.close().await;
         }
     }
 
@@ -290,10 +319,12 @@ impl Worker {
     async fn refresh(&mut self, gathered: Gathered) {
         let is_first = self.phase.is_waiting();
         let noticed = gathered.noticed;
+        let is_chain_in_doubt = gathered.is_chain_in_doubt;
         let Some(output) = self.phase.output() else { return };
-        let (installed, tended) = output.refresh(gathered).await;
+        let Refreshed { installed, tended, went_back } = output.refresh(gathered).await;
         let outcome = match installed {
             Ok(store::Outcome::Deferred) => Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now)),
+            _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
             _ => Outcome::UpToDate,
         };
         if installed == Ok(store::Outcome::Installed) {
@@ -306,6 +337,9 @@ impl Worker {
                 tracing::debug!("refreshed");
             }
         }
+        if let Some(notifier) = self.notifier.as_mut().filter(|_| went_back) {
+            notifier.announce(true, "VolumeRolledBack", WENT_BACK);
+        }
         match installed.and(tended) {
             Ok(()) => self.succeed(outcome),
             Err(blocked) => self.block(blocked).await,
@@ -314,7 +348,10 @@ impl Worker {
 
     fn published(&mut self) {
         let Phase::Waiting { inputs, output, callers } = self.phase.take() else { return };
-        self.phase = Phase::mounted(output, || inputs);
+        self.phase = match output.plan.spec.refresh {
+            Refresh::Never => Phase::Frozen { output },
+            Refresh::OnRestart | Refresh::Live => Phase::Following { inputs, output },
+        };
         self.show();
         callers.answer(Ok(()));
         tracing::info!("published");
@@ -341,18 +378,24 @@ impl Worker {
 
     fn succeed(&mut self, outcome: Outcome) {
         self.schedule(outcome);
-        self.set_blocked(None);
+        let warned_earlier = self.phase.output().is_some_and(Output::take_earlier_warning);
+        self.notifier.iter_mut().for_each(|notifier| notifier.clear(warned_earlier));
     }
 
     async fn block(&mut self, blocked: Blocked) {
-        let pod_is_deleted = matches!(&self.phase, Phase::Waiting { inputs, .. } if inputs.is_pod_deleting());
+        let is_pod_ending = self.phase.inputs().is_some_and(|inputs| inputs.is_pod_deleting());
+        let mounted = self.phase.is_mounted();
         if self.schedule(Outcome::Blocked(blocked.cause)) == Retry::Refuse {
             self.fail(blocked.refusal()).await;
-        } else if pod_is_deleted {
+        } else if is_pod_ending && !mounted {
             let message = format!("the pod is being deleted; it waited because {}", blocked.message);
             self.fail(Error::Unavailable(message)).await;
-        } else {
-            self.set_blocked(Some(blocked));
+        } else if is_pod_ending && blocked.cause == Cause::TokenRefused {
+            // This is no fault, and nothing will mend it.
+            self.freeze();
+            self.notifier.iter_mut().for_each(|notifier| notifier.announce(false, "RefreshStopped", STOPPED));
+        } else if let Some(notifier) = &mut self.notifier {
+            notifier.block(blocked, mounted);
         }
     }
 
@@ -366,29 +409,17 @@ impl Worker {
         retry
     }
 
-    fn set_blocked(&mut self, blocked: Option<Blocked>) {
-        if self.blocked.as_ref().map(|(known, _)| known) == blocked.as_ref() {
-            return;
-        }
-        if let Some(pod) = &self.pod {
-            let start = || Notifier::start(self.context.clone(), pod.clone(), self.target.volume());
-            self.notifier.get_or_insert_with(start).set(blocked.clone(), self.phase.is_mounted());
-        }
-        let since = self.blocked.as_ref().map_or_else(Instant::now, |(_, since)| *since);
-        self.blocked = blocked.map(|blocked| (blocked, since));
-    }
-
-    /// Ends a block with no word to the pod, which is going away.
     fn forget_trouble(&mut self) {
-        self.blocked = None;
-        self.notifier = None;
+        self.notifier.iter_mut().for_each(Notifier::forget);
         self.retry_at = None;
     }
 
     /// Derives what `inspect` and the metrics see.
     fn show(&self) {
         let state = if self.phase.is_mounted() { State::Mounted } else { State::Waiting };
-        let mut status = Status { state, pod: self.pod.clone(), blocked: self.blocked.clone(), ..Status::default() };
+        let pod = self.notifier.as_ref().map(|notifier| notifier.pod().clone());
+        let blocked = self.notifier.as_ref().and_then(Notifier::blocked).cloned();
+        let mut status = Status { state, pod, blocked, ..Status::default() };
         match &self.phase {
             Phase::Waiting { output, .. } | Phase::Following { output, .. } | Phase::Frozen { output } => {
                 status.refresh = Some(output.plan.spec.refresh);

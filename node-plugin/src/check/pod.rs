@@ -33,7 +33,6 @@ struct Container<'a> {
 
 struct VolumeMount<'a> {
     volume: &'a str,
-    at: &'a Path,
     /// Empty for the whole volume, and `None` if it is known only when the container starts.
     sub_path: Option<&'a Path>,
 }
@@ -76,9 +75,9 @@ impl<'a> PodSpec<'a> {
             for mount in container.mounts.iter().filter(|mount| mount.volume == volume.name) {
                 mounted = true;
                 let Some(sub_path) = mount.sub_path else { continue };
-                let warnings =
-                    [self.unreadable(container, volume, sub_path), container.absent(mount, volume, sub_path)];
-                for warning in warnings.concat() {
+                let absent = (!may_hold(&volume.spec, sub_path))
+                    .then(|| format!("mounts the subPath {sub_path:?}, which the volume does not have: correct it"));
+                for warning in self.unreadable(container, volume, sub_path).into_iter().chain(absent) {
                     findings.warning(&volume.place, format!("the container {:?} {warning}", container.name));
                 }
             }
@@ -124,11 +123,11 @@ impl<'a> Container<'a> {
             items(field(capabilities, list)).any(|name| matches!(name.text(), Some("ALL" | "DAC_OVERRIDE")))
         });
         let mounts = items(field(Some(node), "volumeMounts")).map(|mount| {
-            let [name, at, sub_path, expression] = ["name", "mountPath", "subPath", "subPathExpr"]
+            let [name, sub_path, expression] = ["name", "subPath", "subPathExpr"]
                 .map(|name| field(Some(mount), name).and_then(Yaml::text).unwrap_or_default());
             let sub_path = Path::new(sub_path);
             let sub_path = expression.is_empty().then(|| sub_path.strip_prefix(".").unwrap_or(sub_path));
-            VolumeMount { volume: name, at: Path::new(at), sub_path }
+            VolumeMount { volume: name, sub_path }
         });
         let mounts = mounts.collect();
         let user = object.id(user, findings);
@@ -156,23 +155,6 @@ impl<'a> Container<'a> {
             Some(_) => as_stranger,
             None => !self.non_root || as_stranger || (uid != 0 && mode & 0o400 != 0) || (gid != 0 && mode & 0o040 != 0),
         }
-    }
-
-    /// A warning for each path that the container needs in the volume and will not find: its `subPath`, and the points
-    /// where it mounts other volumes. The volume is read-only, so nothing can create them when the container starts.
-    fn absent(&self, mount: &VolumeMount, volume: &ValidVolume, sub_path: &Path) -> Vec<String> {
-        if !may_hold(&volume.spec, sub_path) {
-            return vec![format!("mounts the subPath {sub_path:?}, which the volume does not have: correct it")];
-        }
-        let below = self.mounts.iter().filter(|other| other.at != mount.at && other.at.starts_with(mount.at));
-        let outermost = below.clone().filter(|a| !below.clone().any(|b| a.at != b.at && a.at.starts_with(b.at)));
-        let points =
-            outermost.filter_map(|other| Some((other.volume, sub_path.join(other.at.strip_prefix(mount.at).ok()?))));
-        let absent = points.filter(|(_, path)| !may_hold(&volume.spec, path));
-        let warn = |(other, path)| {
-            format!("mounts {other:?} on {path:?} in this volume, which has no such path: add a files entry for it")
-        };
-        absent.map(warn).collect()
     }
 }
 

@@ -111,10 +111,12 @@ impl Exporter {
             .map(|(name, holder)| (name.to_owned(), self.volumes.budget().held(holder)));
         registry.register(
             "held_bytes",
-            "Memory in cached objects and in tmpfs not yet freed",
+            "Memory in the driver's cache, and in the kernel for tmpfs not yet freed",
             labelled("holder", held),
         );
         registry.register("held_bytes_limit", "The node's limit on that memory", single(self.node_limit));
+        let api_up = self.volumes.is_api_up().into();
+        registry.register("api_up", "1 if the API server answers the driver's own account", single(api_up));
         let registered = self.registered.load(Ordering::Relaxed).into();
         registry.register("registered", "1 if kubelet has accepted the driver", single(registered));
     }

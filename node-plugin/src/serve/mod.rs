@@ -25,8 +25,8 @@ use self::{
     sockets::{PluginDirectory, Socket},
 };
 
-/// More threads only queue for the kernel's mount lock.
-const BLOCKING_THREADS: usize = 4;
+/// The volumes never take the last few, which read the driver's token and look up the API server's name.
+const BLOCKING_THREADS: usize = Volumes::THREADS + 4;
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
 
 pub fn run(args: &Args) -> ! {

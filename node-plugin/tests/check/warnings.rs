@@ -59,7 +59,7 @@ fn it_warns_of_mounts_that_cannot_work() {
         "mountPath: /v\n        - {name: cache, mountPath: /v/cache}\n        - {name: x, mountPath: /v/cache/x}";
     assert_warning(&[(at, "mountPath: /v\n          subPath: ./secrets/db/key")], "");
     assert_warning(&[(at, "mountPath: /v\n          subPath: key")], "the subPath \"key\"");
-    assert_warning(&[(at, nested)], "mounts \"cache\" on \"cache\"");
+    assert_warning(&[(at, nested)], "");
     assert_warning(&[(at, nested), ("secrets: db, tls?", "files: '[{path: cache, directory: true}]'")], "");
     assert_warning(&[("name: v", "name: other")], "no container mounts it");
     assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is kubelet's to set");

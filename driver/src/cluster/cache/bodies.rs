@@ -8,33 +8,34 @@ use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::{Answer, Entry};
-use crate::budget::{Charge, Holder};
+use crate::budget::{Budget, Charge, Holder};
 use crate::cluster::api::{Failure, unreadable};
+use crate::limits::Exceeded;
 use crate::metrics::{Metrics, Share};
-use crate::source::{Content, Digest, Kind, Object, Version};
+use crate::source::{Content, Digest, Digester, Kind, Object, Version};
 
 /// A digest of this would be a digest of the Secret, and no set is matched by it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// About what a key costs besides its name and its value.
 const KEY_OVERHEAD: usize = 128;
+/// About what following an object costs, whatever its size: a watch, and the tasks that run it and read for it.
+const OBJECT_OVERHEAD: u64 = 8 << 10;
 
 pub struct Cached {
     pub object: Arc<Object>,
+    /// Of the keys and values.
+    pub digest: Digest,
     _charge: Charge,
 }
 
 pub struct Bodies {
-    held: Mutex<Held>,
+    budget: Arc<Budget>,
+    namespace: String,
+    kind: Kind,
+    /// A version lives for as long as it is the watch's last, a principal's last, or in a render.
+    versions: Mutex<Vec<Weak<Cached>>>,
     _counted: Share,
-}
-
-#[derive(Default)]
-struct Held {
-    /// The last to arrive, kept for the reads that are about to ask for it.
-    latest: Option<Arc<Cached>>,
-    /// An older version lives only until each account has read the newer one.
-    versions: Vec<Weak<Cached>>,
+    _overhead: Charge,
 }
 
 #[derive(Deserialize)]
@@ -57,12 +58,8 @@ struct WireMetadata {
 }
 
 impl WireObject {
-    pub fn version(&self) -> Version {
-        Version { uid: self.metadata.uid.clone(), resource_version: self.metadata.resource_version.clone() }
-    }
-
     fn decode(self, kind: Kind) -> Result<Object, Failure> {
-        let version = self.version();
+        let version = Version { uid: self.metadata.uid, resource_version: self.metadata.resource_version };
         let annotations = (self.metadata.annotations.into_iter())
             .filter(|(key, value)| key != LAST_APPLIED && !value.is_empty())
             .map(|(key, value)| (key, Digest::of(value.as_bytes())));
@@ -83,50 +80,50 @@ impl WireObject {
 }
 
 impl Bodies {
-    pub fn new(metrics: &Metrics) -> Self {
-        Self { held: Mutex::default(), _counted: Share::new(&metrics.cached_objects, 1) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.held.lock().latest.is_none()
+    pub fn new(budget: Arc<Budget>, metrics: &Metrics, namespace: &str, kind: Kind) -> Self {
+        let mut overhead = budget.charge(namespace, Holder::Cache);
+        overhead.set(OBJECT_OVERHEAD);
+        Self {
+            budget,
+            namespace: namespace.to_owned(),
+            kind,
+            versions: Mutex::default(),
+            _counted: Share::new(&metrics.cached_objects, 1),
+            _overhead: overhead,
+        }
     }
 
     pub fn find(&self, version: &Version) -> Option<Arc<Cached>> {
-        self.held.lock().find(version)
+        find(&self.versions.lock(), version)
     }
 
-    pub fn forget_latest(&self) {
-        self.held.lock().latest = None;
-    }
-}
-
-impl Held {
-    fn find(&self, version: &Version) -> Option<Arc<Cached>> {
-        self.versions.iter().filter_map(Weak::upgrade).find(|cached| cached.object.version == *version)
-    }
-}
-
-impl Entry {
-    /// Caches `wire`, unless that version is held already.
-    pub(super) fn keep(&self, wire: WireObject) -> Result<Answer, Failure> {
-        let mut held = self.bodies.held.lock();
-        if let Some(cached) = held.find(&wire.version()) {
-            held.latest = Some(cached.clone());
-            return Ok(Answer::Present(cached));
+    /// Caches `wire`, unless it is held already. The inner error says that it does not fit.
+    pub fn keep(&self, wire: WireObject) -> Result<Result<Arc<Cached>, Exceeded>, Failure> {
+        let object = wire.decode(self.kind)?;
+        let mut digester = Digester::default();
+        for (key, value) in &object.data {
+            digester.field(key).digest(value.digest());
         }
-        held.latest = None;
-        let (namespace, name) = &self.key;
-        let object = wire.decode(name.kind)?;
+        let digest = digester.finish();
+
+        let mut versions = self.versions.lock();
+        // After a restore of etcd one version can stand for two contents, so the contents are compared too.
+        let is_same = |held: &Arc<Cached>| held.digest == digest && held.object.annotations == object.annotations;
+        if let Some(held) = find(&versions, &object.version).filter(is_same) {
+            return Ok(Ok(held));
+        }
+        versions.retain(|held| held.upgrade().is_some_and(|held| held.object.version != object.version));
         let keys = object.data.keys().chain(object.annotations.keys()).map(|key| key.len() + KEY_OVERHEAD);
         let bytes: usize = keys.chain(object.data.values().map(|value| value.bytes().len())).sum();
-        let mut charge = self.cache.budget.charge(namespace, Holder::Cache);
-        if let Err(exceeded) = charge.grow(bytes as u64) {
-            return Ok(Answer::TooLarge(exceeded));
-        }
-        let cached = Arc::new(Cached { object: Arc::new(object), _charge: charge });
-        held.versions.retain(|version| version.strong_count() > 0);
-        held.versions.push(Arc::downgrade(&cached));
-        held.latest = Some(cached.clone());
-        Ok(Answer::Present(cached))
+        let mut charge = self.budget.charge(&self.namespace, Holder::Cache);
+        Ok(charge.grow(bytes as u64).map(|()| {
+            let cached = Arc::new(Cached { object: Arc::new(object), digest, _charge: charge });
+            versions.push(Arc::downgrade(&cached));
+            cached
+        }))
     }
+}
+
+fn find(versions: &[Weak<Cached>], version: &Version) -> Option<Arc<Cached>> {
+    versions.iter().filter_map(Weak::upgrade).find(|cached| cached.object.version == *version)
 }

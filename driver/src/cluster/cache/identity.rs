@@ -29,6 +29,10 @@ impl Identity {
         Self { principal: Principal::ServiceAccount(pod.service_account.clone()), credential }
     }
 
+    pub fn is_expired(&self) -> bool {
+        self.credential.0.lock().token.as_ref().is_none_or(|token| token.expires <= jiff::Timestamp::now())
+    }
+
     /// Takes the token of a republish. Says whether it is a new one.
     pub fn renew(&self, token: Token) -> bool {
         self.credential.renew(token)

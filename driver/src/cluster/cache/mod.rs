@@ -16,10 +16,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::bodies::Cached;
 pub use self::identity::Identity;
 use self::identity::Principal;
 pub use self::standing::{Answer, Reading};
@@ -28,10 +29,7 @@ use super::api::Api;
 use crate::backoff::Pace;
 use crate::budget::Budget;
 use crate::metrics::Metrics;
-use crate::source::{ObjectName, Version};
-
-/// Bounds the memory of answers that are not yet counted, and the burst after a restart.
-const MAX_READS: usize = 32;
+use crate::source::ObjectName;
 
 type Key = (String, ObjectName);
 
@@ -39,7 +37,6 @@ pub struct Cache {
     api: Arc<Api>,
     budget: Arc<Budget>,
     metrics: Metrics,
-    reads: Semaphore,
     next_consumer: AtomicU64,
     /// Locked before an entry's `standings`, which is locked before a standing's state.
     entries: Mutex<HashMap<Key, Running<Entry>>>,
@@ -74,15 +71,14 @@ struct Entry {
 
 #[derive(Clone)]
 struct Hint {
-    /// `None` if the object is absent.
-    version: Option<Version>,
+    /// The object as the open watch has it. This also keeps the body for the reads that are about to ask for it.
+    state: Option<Answer>,
     at: Instant,
 }
 
 impl Cache {
     pub fn new(api: Arc<Api>, budget: Arc<Budget>, metrics: Metrics) -> Arc<Self> {
-        let (reads, next_consumer) = (Semaphore::new(MAX_READS), AtomicU64::new(0));
-        Arc::new(Self { api, budget, metrics, reads, next_consumer, entries: Mutex::default() })
+        Arc::new(Self { api, budget, metrics, next_consumer: AtomicU64::new(0), entries: Mutex::default() })
     }
 
     /// Keeps `object`, in `namespace`, up to date until the result is dropped.
@@ -116,10 +112,10 @@ impl Cache {
     fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
         Entry {
             cache: self.clone(),
+            bodies: Bodies::new(self.budget.clone(), &self.metrics, &key.0, key.1.kind),
             key,
             standings: Mutex::default(),
-            bodies: Bodies::new(&self.metrics),
-            hint: watch::Sender::new(Hint { version: None, at: Instant::now() }),
+            hint: watch::Sender::new(Hint { state: None, at: Instant::now() }),
             unwatched: watch::Sender::new(Some(Instant::now())),
             consumers_changed: Notify::new(),
         }

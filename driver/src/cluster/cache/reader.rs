@@ -12,7 +12,6 @@ use super::{Entry, Hint};
 use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
 use crate::cluster::api::{Failure, Query, Verb, collection, escape, parse};
 use crate::cluster::wire::Partial;
-use crate::source::Version;
 
 /// The first change is read at once. Those that follow it within this time are read together.
 const COALESCE: Duration = Duration::from_millis(100);
@@ -21,14 +20,14 @@ pub async fn run(entry: Arc<Entry>, standing: Arc<Standing>) {
     let (hints, unwatched) = (entry.hint.subscribe(), entry.unwatched.subscribe());
     let mut reader = Reader { entry, standing, hints, unwatched, not_before: Instant::now() };
     let mut backoff = Backoff::default();
-    let mut noticed = Instant::now();
+    let mut prompt = None;
     let mut had_failed = false;
     while !reader.standing.is_read_wanted() {
         reader.standing.prompt.notified().await;
     }
     loop {
         // Boxed, so that an idle reader does not carry room for a request.
-        let answer = Box::pin(reader.read_and_share(noticed)).await;
+        let answer = Box::pin(reader.read_and_share(prompt)).await;
         let retry = match answer {
             Answer::Failed(Failure::Unauthorized) | Answer::TooLarge(_) => Retry::After(backoff.next(POLL)),
             Answer::Failed(_) => Retry::After(backoff.next(backoff::OUTAGE)),
@@ -41,9 +40,8 @@ pub async fn run(entry: Arc<Entry>, standing: Arc<Standing>) {
             }
         };
         had_failed = matches!(answer, Answer::Failed(_));
-        let known = answer.version().map(|version| version.cloned());
         drop(answer);
-        noticed = reader.until_due(known, retry).await;
+        prompt = reader.until_due(retry).await;
     }
 }
 
@@ -62,8 +60,8 @@ struct Reader {
 }
 
 impl Reader {
-    /// Waits until another read is due, and gives the time of its cause.
-    async fn until_due(&mut self, known: Option<Option<Version>>, retry: Retry) -> Instant {
+    /// Waits until another read is due, and gives the time of the hint that prompts it, if one does.
+    async fn until_due(&mut self, retry: Retry) -> Option<Instant> {
         let (ended, jitter) = (Instant::now(), backoff::jitter());
         while !self.standing.is_read_wanted() {
             let longest = self.standing.pace().interval();
@@ -78,32 +76,32 @@ impl Reader {
                 _ = self.unwatched.changed() => {}
                 Some(()) = at(due) => break,
                 _ = self.hints.changed() => {
-                    let hint = self.hints.borrow_and_update().clone();
-                    if known != Some(hint.version) {
+                    let Hint { state, at } = self.hints.borrow_and_update().clone();
+                    if !state.is_some_and(|state| self.standing.has(&state)) {
                         // The timer counts whole milliseconds, so a time that has passed is not slept for.
                         if self.not_before > Instant::now() {
                             sleep_until(self.not_before).await;
                         }
                         self.not_before = Instant::now() + COALESCE;
-                        return hint.at;
+                        return Some(at);
                     }
                 }
             }
         }
-        Instant::now()
+        None
     }
 
-    async fn read_and_share(&mut self, noticed: Instant) -> Answer {
-        let _turn = self.entry.cache.reads.acquire().await;
+    async fn read_and_share(&mut self, hinted: Option<Instant>) -> Answer {
+        let noticed = hinted.unwrap_or_else(Instant::now);
+        let _turn = self.entry.cache.api.turn_to_read(&self.entry.key.0).await;
         // This read begins after every hint so far, and so answers them.
         self.hints.mark_unchanged();
-        let number = self.standing.begin_read();
-        let answer = match self.read().await {
+        let (number, is_wanted) = self.standing.begin_read();
+        // A version names one content only until etcd is restored. A watch that has just spoken brings any other
+        // content by itself, so then the version is enough. A first publish or a poll takes the data as well.
+        let answer = match self.read(hinted.is_some() && !is_wanted).await {
             Ok(answer) => answer,
-            Err(Failure::NotFound) => {
-                self.entry.bodies.forget_latest();
-                Answer::Absent
-            }
+            Err(Failure::NotFound) => Answer::Absent,
             Err(Failure::Forbidden) => Answer::Forbidden,
             Err(failure) => Answer::Failed(failure),
         };
@@ -114,13 +112,13 @@ impl Reader {
     }
 
     /// Only 403 is a refusal. After a 401, another pod of the account may have a better token.
-    async fn read(&self) -> Result<Answer, Failure> {
+    async fn read(&self, by_version: bool) -> Result<Answer, Failure> {
         let mut first = true;
         loop {
             let consumer = self.standing.best_consumer().filter(|(_, credential)| first || credential.looks_good());
             let (_, credential) = consumer.ok_or(Failure::Unauthorized)?;
             let token = credential.token().ok_or(Failure::Unauthorized)?;
-            let answer = self.get(&token).await;
+            let answer = self.get(&token, by_version).await;
             let rejected = matches!(answer, Err(Failure::Unauthorized));
             credential.record(&token, rejected);
             if !rejected {
@@ -130,17 +128,18 @@ impl Reader {
         }
     }
 
-    async fn get(&self, token: &SecretString) -> Result<Answer, Failure> {
+    async fn get(&self, token: &SecretString, by_version: bool) -> Result<Answer, Failure> {
         let Entry { cache, key: (namespace, object), bodies, .. } = &*self.entry;
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
-        if !bodies.is_empty() {
+        if by_version {
             let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only(true);
             let Partial { metadata } = parse(&cache.api.fetch(&query, token).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
                 return Ok(Answer::Present(cached));
             }
         }
-        self.entry.keep(parse(&cache.api.fetch(&Query::new(Verb::Get, resource, uri), token).await?)?)
+        let body = cache.api.fetch(&Query::new(Verb::Get, resource, uri), token).await?;
+        Ok(bodies.keep(parse(&body)?)?.into())
     }
 }

@@ -13,7 +13,6 @@ use super::identity::{Credential, Principal};
 use crate::backoff::{Backoff, Pace};
 use crate::cluster::api::Failure;
 use crate::limits::Exceeded;
-use crate::source::Version;
 
 /// How often an account that has only `get` is tried for a watch, in case its Role has grown.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
@@ -29,14 +28,9 @@ pub enum Answer {
     Failed(Failure),
 }
 
-impl Answer {
-    /// The state of the object, if the read showed it: its version, or `None` if it is absent.
-    pub(super) fn version(&self) -> Option<Option<&Version>> {
-        match self {
-            Self::Present(cached) => Some(Some(&cached.object.version)),
-            Self::Absent => Some(None),
-            Self::Forbidden | Self::TooLarge(_) | Self::Failed(_) => None,
-        }
+impl From<Result<Arc<Cached>, Exceeded>> for Answer {
+    fn from(kept: Result<Arc<Cached>, Exceeded>) -> Self {
+        kept.map_or_else(Self::TooLarge, Self::Present)
     }
 }
 
@@ -130,6 +124,12 @@ impl Standing {
         self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.answer, Answer::Failed(_)))
     }
 
+    /// Whether the last read showed the object in this state, so that word of it is no news.
+    pub fn has(&self, state: &Answer) -> bool {
+        matches!(state, Answer::Present(_) | Answer::Absent)
+            && self.reading.borrow().as_ref().is_some_and(|reading| reading.answer == *state)
+    }
+
     /// Gives the number of a read that has not begun yet.
     pub fn want_read(&self) -> u64 {
         let mut state = self.state.lock();
@@ -142,11 +142,11 @@ impl Standing {
         self.state.lock().wanted
     }
 
-    pub fn begin_read(&self) -> u64 {
+    /// Gives the read's number, and whether a volume has asked for it.
+    pub fn begin_read(&self) -> (u64, bool) {
         let mut state = self.state.lock();
-        state.wanted = false;
         state.started += 1;
-        state.started
+        (state.started, std::mem::take(&mut state.wanted))
     }
 
     /// Says whether the account has gained or lost its permission.

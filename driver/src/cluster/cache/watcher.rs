@@ -6,14 +6,12 @@ use tokio::time::{Instant, sleep};
 
 use super::bodies::WireObject;
 use super::identity::Credential;
-use super::standing::Standing;
+use super::standing::{Answer, Standing};
 use super::{Entry, Hint};
 use crate::backoff::at;
 use crate::cluster::api::{Failure, collection};
 use crate::cluster::feed::{Feed, Sink};
-use crate::cluster::wire::Partial;
 use crate::metrics::Share;
-use crate::source::Version;
 
 pub async fn run(entry: Arc<Entry>) {
     let (namespace, object) = &entry.key;
@@ -90,34 +88,41 @@ struct Watch<'a> {
 }
 
 impl Watch<'_> {
-    fn hint(&self, version: Option<Version>, at: Instant) {
-        if version.is_none() {
-            self.entry.bodies.forget_latest();
-        }
-        self.entry.hint.send_replace(Hint { version, at });
+    /// Tells the readers of the object's state, which is `None` if it is absent.
+    fn hint(&self, object: Option<WireObject>) -> Result<(), Failure> {
+        let at = Instant::now();
+        self.release_body();
+        // If it does not fit, each principal's own read reports that.
+        let state = match object {
+            Some(object) => self.entry.bodies.keep(object)?.into(),
+            None => Answer::Absent,
+        };
+        self.entry.hint.send_replace(Hint { state: Some(state), at });
+        Ok(())
+    }
+
+    /// Lets go of the last hint's body, and wakes no reader.
+    fn release_body(&self) {
+        self.entry.hint.send_if_modified(|hint| {
+            hint.state = None;
+            false
+        });
     }
 }
 
 impl Sink for Watch<'_> {
-    type Listed = Partial;
-    type Watched = WireObject;
-    const LIST_METADATA_ONLY: bool = true;
-    const WATCH_METADATA_ONLY: bool = false;
+    type Item = WireObject;
+    // A list brings the data too: after a restore of etcd, only that shows whether the cached copy is still right.
+    const METADATA_ONLY: bool = false;
     // A stale answer costs one needless read, and the watch then catches up.
     const LIST_MAY_BE_STALE: bool = true;
 
-    fn listed(&mut self, objects: Vec<Partial>) {
-        self.hint(objects.first().map(|object| object.metadata.version()), Instant::now());
+    fn listed(&mut self, mut objects: Vec<WireObject>) -> Result<(), Failure> {
+        self.hint(objects.pop())
     }
 
     fn changed(&mut self, object: WireObject, deleted: bool) -> Result<(), Failure> {
-        let (version, at) = ((!deleted).then(|| object.version()), Instant::now());
-        if !deleted {
-            // If it does not fit, each account's own read reports that.
-            self.entry.keep(object)?;
-        }
-        self.hint(version, at);
-        Ok(())
+        self.hint((!deleted).then_some(object))
     }
 
     fn opened(&mut self) {
@@ -129,6 +134,7 @@ impl Sink for Watch<'_> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
+        self.release_body();
         if self.open.is_some() {
             self.entry.unwatched.send_replace(Some(Instant::now()));
         }

@@ -1,11 +1,13 @@
 //! The few fields that the driver keeps of a pod.
 
+use std::collections::HashMap;
+
 use jiff::Timestamp;
-use serde::Deserialize;
 use tokio::time::Instant;
 
-use crate::cluster::wire::Metadata;
-use crate::{DRIVER_NAME, source};
+use super::nesting;
+use super::wire::Pod;
+use crate::source::{self, MountPoint};
 
 pub struct PodFacts {
     pub source: source::Pod,
@@ -15,6 +17,7 @@ pub struct PodFacts {
     /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
     pub references_seen: Instant,
     mounts: Vec<Mount>,
+    mount_points: HashMap<String, Vec<MountPoint>>,
 }
 
 /// One container's use of one of this driver's volumes.
@@ -33,9 +36,7 @@ impl PodFacts {
         let Pod { metadata, spec, status } = pod;
         let statuses =
             [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
-        let ours = |name: &str| {
-            spec.volumes.iter().any(|v| v.name == name && v.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER_NAME))
-        };
+        let ours = |name: &str| spec.volumes.iter().any(|volume| volume.name == name && volume.is_ours());
         let lasting = spec.init_containers.iter().chain(&spec.containers).map(|container| (container, false));
         let mut mounts = Vec::new();
         for (container, ephemeral) in lasting.chain(spec.ephemeral_containers.iter().map(|container| (container, true)))
@@ -44,7 +45,7 @@ impl PodFacts {
             mounts.extend(container.volume_mounts.iter().filter(|mount| ours(&mount.name)).map(|mount| Mount {
                 volume: mount.name.clone(),
                 container: container.name.clone(),
-                sub_path: !mount.sub_path.is_empty() || !mount.sub_path_expr.is_empty(),
+                sub_path: mount.is_partial(),
                 started_at: status.and_then(|status| status.state.running.as_ref()?.started_at),
                 run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
                 ephemeral,
@@ -59,6 +60,7 @@ impl PodFacts {
                 owner_references: metadata.owner_references,
             },
             namespace: metadata.namespace,
+            mount_points: nesting::mount_points(&spec),
             service_account: spec.service_account_name,
             deleting: metadata.deletion_timestamp.is_some(),
             mounts,
@@ -69,6 +71,11 @@ impl PodFacts {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
     }
 
+    /// The paths in `volume` on which containers mount something else. They are fixed when the pod is created.
+    pub fn mount_points(&self, volume: &str) -> &[MountPoint] {
+        self.mount_points.get(volume).map_or(&[], Vec::as_slice)
+    }
+
     /// The `runAsUser` that the containers mounting `volume` have in common. A debug container does not change it.
     pub fn run_as_user(&self, volume: &str) -> Option<u32> {
         let mut users = self.mounts(volume).filter(|mount| !mount.ephemeral).map(|mount| mount.run_as_user);
@@ -77,90 +84,12 @@ impl PodFacts {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Pod {
-    pub metadata: Metadata,
-    pub spec: Spec,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Spec {
-    pub node_name: String,
-    service_account_name: String,
-    security_context: SecurityContext,
-    volumes: Vec<Volume>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-    ephemeral_containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SecurityContext {
-    run_as_user: Option<u32>,
-}
-
-#[derive(Deserialize)]
-struct Volume {
-    name: String,
-    csi: Option<Csi>,
-}
-
-#[derive(Deserialize)]
-struct Csi {
-    driver: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Container {
-    name: String,
-    security_context: SecurityContext,
-    volume_mounts: Vec<VolumeMount>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct VolumeMount {
-    name: String,
-    sub_path: String,
-    sub_path_expr: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Status {
-    container_statuses: Vec<ContainerStatus>,
-    init_container_statuses: Vec<ContainerStatus>,
-    ephemeral_container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ContainerStatus {
-    name: String,
-    state: State,
-}
-
-#[derive(Default, Deserialize)]
-struct State {
-    running: Option<Running>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Running {
-    started_at: Option<Timestamp>,
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::DRIVER_NAME;
 
     #[test]
     fn run_as_user_is_what_the_mounting_containers_share() {

@@ -1,20 +1,25 @@
 //! Mirrors the pods of the driver's node, with one watch for all of them.
 
 mod facts;
+mod nesting;
+mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use serde_json::value::RawValue;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::facts::Pod;
 pub use self::facts::PodFacts;
+use self::wire::Pod;
 use super::api::{Api, Failure, Query, Verb, collection, escape, parse};
 use super::feed::{Feed, Sink};
+use super::wire::Versioned;
 use crate::request::PodIdentity;
 
 /// How far the watch may lag behind kubelet's before the driver asks the API server directly.
@@ -29,13 +34,37 @@ pub struct Pods {
 struct Mirror {
     api: Arc<Api>,
     node: String,
-    /// By UID. An entry is `None` while a volume waits for a pod that the watch does not show.
-    pods: Mutex<HashMap<String, watch::Sender<Option<Arc<PodFacts>>>>>,
-    relist: Notify,
+    /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
+    pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
+    /// Asks for a list that is no older than this version.
+    relist: watch::Sender<String>,
+    /// True from the opening of a watch until a list or a watch next fails.
+    up: AtomicBool,
+}
+
+/// What the watch shows of one pod.
+#[derive(Clone, Default)]
+enum Seen {
+    #[default]
+    Absent,
+    /// The pod has a field of a form that the driver does not expect. That concerns no other pod.
+    Unreadable,
+    Known(Arc<PodFacts>),
+}
+
+impl Seen {
+    fn exists(&self) -> bool {
+        !matches!(self, Self::Absent)
+    }
+
+    fn facts(&self) -> Option<Arc<PodFacts>> {
+        if let Self::Known(facts) = self { Some(facts.clone()) } else { None }
+    }
 }
 
 pub enum PodProblem {
     Gone,
+    Unreadable,
     /// The publish describes the pod otherwise than the API server does.
     Mismatch,
     Api(Failure),
@@ -44,14 +73,20 @@ pub enum PodProblem {
 impl Pods {
     pub fn start(api: Arc<Api>, node: &str) -> Self {
         let feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", node);
-        let mirror = Arc::new(Mirror { api, node: node.to_owned(), pods: Mutex::default(), relist: Notify::new() });
+        let (relist, relists) = watch::channel(String::new());
+        let mirror = Arc::new(Mirror { api, node: node.to_owned(), pods: Mutex::default(), relist, up: false.into() });
         let own = mirror.clone();
-        let task = tokio::spawn(async move { feed.mirror(&own.api, &*own, &own.relist).await });
+        let task = tokio::spawn(async move { feed.mirror(&own.api, &*own, relists).await });
         Self { mirror, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn get(&self, uid: &str) -> Option<Arc<PodFacts>> {
-        self.mirror.pods.lock().get(uid)?.borrow().clone()
+        self.mirror.pods.lock().get(uid)?.borrow().facts()
+    }
+
+    /// Whether the API server answers the driver's own account. No tenant has a say in that.
+    pub fn is_up(&self) -> bool {
+        self.mirror.up.load(Ordering::Relaxed)
     }
 
     pub fn watch(&self, pod: &PodIdentity) -> PodWatch {
@@ -63,7 +98,7 @@ impl Pods {
 pub struct PodWatch {
     mirror: Arc<Mirror>,
     pod: PodIdentity,
-    facts: watch::Receiver<Option<Arc<PodFacts>>>,
+    facts: watch::Receiver<Seen>,
     seen: bool,
 }
 
@@ -72,38 +107,39 @@ impl PodWatch {
     pub async fn changed(&mut self) -> Option<Arc<PodFacts>> {
         // The sender stays for as long as this receiver does.
         drop(self.facts.changed().await);
-        self.facts.borrow().clone()
+        self.facts.borrow().facts()
     }
 
     pub async fn current(&mut self) -> Result<Arc<PodFacts>, PodProblem> {
         let known = self.facts.borrow_and_update().clone();
-        let facts = match known {
-            Some(facts) => facts,
-            None if self.seen => return Err(PodProblem::Gone),
-            None => Box::pin(self.search()).await?,
+        let found = match known {
+            Seen::Absent if self.seen => return Err(PodProblem::Gone),
+            Seen::Absent => Box::pin(self.search()).await?,
+            Seen::Unreadable | Seen::Known(_) => known,
         };
         self.seen = true;
+        let facts = found.facts().ok_or(PodProblem::Unreadable)?;
         let PodIdentity { namespace, name, service_account, .. } = &self.pod;
         let same = (&facts.namespace, &facts.source.name, &facts.service_account) == (namespace, name, service_account);
         if same { Ok(facts) } else { Err(PodProblem::Mismatch) }
     }
 
-    async fn seen_within(&mut self, time: Duration) -> Option<Arc<PodFacts>> {
-        timeout(time, self.facts.wait_for(Option::is_some)).await.ok()?.ok()?.clone()
+    async fn seen_within(&mut self, time: Duration) -> Option<Seen> {
+        Some(timeout(time, self.facts.wait_for(Seen::exists)).await.ok()?.ok()?.clone())
     }
 
     /// Tells a pod that is gone from a watch that is behind. The answer is not kept: the watch could then undo it.
-    async fn search(&mut self) -> Result<Arc<PodFacts>, PodProblem> {
+    async fn search(&mut self) -> Result<Seen, PodProblem> {
         if let Some(facts) = self.seen_within(LAG).await {
             return Ok(facts);
         }
         let uri = format!("{}/{}", collection(&self.pod.namespace, "pods"), escape(&self.pod.name));
-        match self.mirror.api.fetch_own(&Query::new(Verb::Get, "pods", uri)).await.and_then(|body| parse::<Pod>(&body))
-        {
-            Ok(pod) if pod.metadata.uid != self.pod.uid => return Err(PodProblem::Gone),
-            Ok(pod) if pod.spec.node_name != self.mirror.node => return Err(PodProblem::Mismatch),
-            Ok(_) if self.facts.borrow().is_some() => {}
-            Ok(_) => self.mirror.relist.notify_waiters(),
+        match self.mirror.api.fetch_own(&Query::new(Verb::Get, "pods", uri)).await.map(|body| parse::<Pod>(&body)) {
+            Ok(Err(_)) => return Err(PodProblem::Unreadable),
+            Ok(Ok(pod)) if pod.metadata.uid != self.pod.uid => return Err(PodProblem::Gone),
+            Ok(Ok(pod)) if pod.spec.node_name != self.mirror.node => return Err(PodProblem::Mismatch),
+            Ok(Ok(_)) if self.facts.borrow().exists() => {}
+            Ok(Ok(pod)) => drop(self.mirror.relist.send_replace(pod.metadata.resource_version)),
             Err(Failure::NotFound) => return Err(PodProblem::Gone),
             Err(failure) => return Err(PodProblem::Api(failure)),
         }
@@ -116,56 +152,70 @@ impl Drop for PodWatch {
     fn drop(&mut self) {
         let mut pods = self.mirror.pods.lock();
         // Let go under the lock, so that of two watches that end together the second sees no receiver.
-        self.facts = watch::channel(None).1;
+        self.facts = watch::channel(Seen::Absent).1;
         if pods.get(&self.pod.uid).is_some_and(is_unused) {
             pods.remove(&self.pod.uid);
         }
     }
 }
 
-fn is_unused(entry: &watch::Sender<Option<Arc<PodFacts>>>) -> bool {
-    entry.receiver_count() == 0 && entry.borrow().is_none()
+fn is_unused(entry: &watch::Sender<Seen>) -> bool {
+    entry.receiver_count() == 0 && !entry.borrow().exists()
 }
 
 impl Mirror {
-    fn set(&self, pod: Pod) {
-        let mut pods = self.pods.lock();
-        let entry = pods.entry(pod.metadata.uid.clone()).or_default();
-        entry.send_modify(|facts| *facts = Some(Arc::new(PodFacts::new(pod, facts.as_deref()))));
+    /// Gives the pod's UID.
+    fn set(&self, json: &RawValue) -> Result<String, Failure> {
+        let (uid, seen) = match parse::<Pod>(json.get().as_bytes()) {
+            Ok(pod) => {
+                let uid = pod.metadata.uid.clone();
+                let previous = self.pods.lock().get(&uid).and_then(|entry| entry.borrow().facts());
+                (uid, Seen::Known(Arc::new(PodFacts::new(pod, previous.as_deref()))))
+            }
+            Err(_) => (uid_of(json)?, Seen::Unreadable),
+        };
+        self.pods.lock().entry(uid.clone()).or_default().send_replace(seen);
+        Ok(uid)
     }
 
     fn forget(&self, uid: &str) {
         let mut pods = self.pods.lock();
         let Some(entry) = pods.get(uid) else { return };
-        entry.send_if_modified(|facts| facts.take().is_some());
+        entry.send_if_modified(|seen| std::mem::take(seen).exists());
         if is_unused(entry) {
             pods.remove(uid);
         }
     }
 }
 
+fn uid_of(json: &RawValue) -> Result<String, Failure> {
+    Ok(parse::<Versioned>(json.get().as_bytes())?.metadata.uid)
+}
+
 impl Sink for &Mirror {
-    type Listed = Pod;
-    type Watched = Pod;
-    const LIST_METADATA_ONLY: bool = false;
-    const WATCH_METADATA_ONLY: bool = false;
+    /// Each pod is parsed by itself, so that one that cannot be read does not fail the list.
+    type Item = Box<RawValue>;
+    const METADATA_ONLY: bool = false;
     const LIST_MAY_BE_STALE: bool = false;
 
-    fn listed(&mut self, pods: Vec<Pod>) {
+    fn listed(&mut self, pods: Vec<Self::Item>) -> Result<(), Failure> {
         let mut gone: HashSet<_> = self.pods.lock().keys().cloned().collect();
         for pod in pods {
-            gone.remove(&pod.metadata.uid);
-            self.set(pod);
+            gone.remove(&self.set(&pod)?);
         }
         gone.iter().for_each(|uid| self.forget(uid));
+        Ok(())
     }
 
-    fn changed(&mut self, pod: Pod, deleted: bool) -> Result<(), Failure> {
-        if deleted {
-            self.forget(&pod.metadata.uid)
-        } else {
-            self.set(pod)
-        }
-        Ok(())
+    fn changed(&mut self, pod: Self::Item, deleted: bool) -> Result<(), Failure> {
+        if deleted { uid_of(&pod).map(|uid| self.forget(&uid)) } else { self.set(&pod).map(drop) }
+    }
+
+    fn opened(&mut self) {
+        self.up.store(true, Ordering::Relaxed);
+    }
+
+    fn failed(&mut self, _: &Failure) {
+        self.up.store(false, Ordering::Relaxed);
     }
 }

@@ -16,7 +16,8 @@ use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::metrics::Metrics;
 use crate::request::{Call, Policy, Target};
 use crate::store::Inherited;
-use crate::volumes::context::Context;
+use crate::turns::Threads;
+use crate::volumes::context::{Context, FILE_WORK};
 use crate::volumes::{Error, Reason, State, Volumes};
 
 /// How long a publish waits.
@@ -64,7 +65,8 @@ impl Node {
         let cluster = Cluster::start(endpoint, NODE, policy.labels.clone(), budget.clone(), &metrics);
         let mounted = store.0.lock().mounted.clone().into_iter();
         let inherited = mounted.map(|(target, snapshot)| Inherited { target, meta: Some(snapshot.meta) }).collect();
-        let context = Context { policy, cluster, storage: store.clone(), budget, metrics };
+        let context =
+            Context { policy, cluster, storage: store.clone(), threads: Threads::new(FILE_WORK), budget, metrics };
         Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store }
     }
 

@@ -1,6 +1,6 @@
 //! A store in memory, whose calls a test can count and fail.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
-use crate::source::Digest;
+use crate::source::{Digest, MountPoint};
 use crate::store::{Error, Outcome, Usage};
 use crate::volumes::storage::{Files, Storage};
 
@@ -18,6 +18,7 @@ pub struct Memory(pub Mutex<State>);
 #[derive(Default)]
 pub struct State {
     pub mounted: HashMap<Target, Snapshot>,
+    warned: HashSet<Target>,
     pub installs: usize,
     /// Each call of `install` fails with this.
     pub install_fault: Option<fn() -> Error>,
@@ -44,6 +45,17 @@ impl Storage for Memory {
         Ok(state.mounted.get(target).map(|snapshot| Usage { bytes: 0, inodes: snapshot.tree.files.len() as u64 }))
     }
 
+    fn was_warned(&self, target: &Target) -> bool {
+        self.0.lock().warned.contains(target)
+    }
+
+    fn set_warned(&self, target: &Target, warned: bool) -> Result<(), Error> {
+        let marks = &mut self.0.lock().warned;
+        marks.remove(target);
+        marks.extend(warned.then(|| target.clone()));
+        Ok(())
+    }
+
     fn files(self: Arc<Self>, target: Target, _: String, _: Refresh) -> Box<dyn Files> {
         Box::new(Volume { store: self, target })
     }
@@ -54,7 +66,11 @@ impl Files for Volume {
         self.store.0.lock().mounted.get(&self.target).map(|snapshot| Arc::new(snapshot.meta.clone()))
     }
 
-    fn install(&mut self, snapshot: Snapshot, _: Digest) -> Result<Outcome, Error> {
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        Some(self.store.0.lock().mounted.get(&self.target)?.tree.files.get(path)?.content.bytes().to_vec())
+    }
+
+    fn install(&mut self, snapshot: Snapshot, _: Digest, _: &[MountPoint]) -> Result<Outcome, Error> {
         let mut state = self.store.0.lock();
         state.installs += 1;
         if let Some(fault) = state.install_fault {

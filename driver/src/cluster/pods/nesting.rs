@@ -1,0 +1,113 @@
+//! Finds the mounts that a pod's containers make inside this driver's volumes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Component, Path, PathBuf};
+
+use super::wire::{Spec, Volume, VolumeMount};
+use crate::request::layout;
+use crate::source::MountPoint;
+
+/// The mount points that each of the driver's volumes needs, by volume. A debug container adds none.
+pub fn mount_points(spec: &Spec) -> HashMap<String, Vec<MountPoint>> {
+    let volumes: HashMap<_, _> = spec.volumes.iter().map(|volume| (volume.name.as_str(), volume)).collect();
+    let containers = || spec.init_containers.iter().chain(&spec.containers);
+    let mut found = HashMap::<&str, BTreeMap<String, MountPoint>>::new();
+    for container in containers() {
+        let by_place: HashMap<_, _> = container.volume_mounts.iter().map(|mount| (place(mount), mount)).collect();
+        for (inner_place, inner) in &by_place {
+            let nearest = inner_place.ancestors().skip(1).find_map(|above| by_place.get_key_value(above));
+            let Some((outer_place, outer)) = nearest else { continue };
+            // Only kubelet knows what a `subPathExpr` comes to.
+            if !volumes.get(&*outer.name).is_some_and(|volume| volume.is_ours()) || !outer.sub_path_expr.is_empty() {
+                continue;
+            }
+            let below = inner_place.strip_prefix(outer_place).unwrap_or(inner_place);
+            let Ok(path) = layout::clean(&Path::new(&outer.sub_path).join(below).to_string_lossy()) else { continue };
+            let is_file = volumes.get(&*inner.name).is_some_and(|volume| mounts_a_file(volume, inner));
+            let new = MountPoint { path: path.clone(), is_file, in_whole_mount: false };
+            found.entry(&outer.name).or_default().entry(path).or_insert(new).in_whole_mount |= !outer.is_partial();
+        }
+    }
+    // A `live` volume makes links in the directories above such a point, and they lead out of a `subPath` mount of one.
+    for mount in containers().flat_map(|container| &container.volume_mounts).filter(|mount| mount.is_partial()) {
+        let sub_path = layout::clean(&mount.sub_path).ok();
+        for point in found.get_mut(&*mount.name).into_iter().flat_map(BTreeMap::values_mut) {
+            point.in_whole_mount &= match &sub_path {
+                Some(sub_path) => !Path::new(&point.path).starts_with(sub_path),
+                None => !point.path.contains('/'),
+            };
+        }
+    }
+    found.into_iter().map(|(volume, points)| (volume.to_owned(), points.into_values().collect())).collect()
+}
+
+/// Where the mount lands. Nearly every image links `/var/run` to `/run`, so a volume at `/run/secrets` has the service
+/// account's token inside it.
+fn place(mount: &VolumeMount) -> PathBuf {
+    let mut place = PathBuf::from("/");
+    for part in Path::new(&mount.mount_path).components() {
+        match part {
+            Component::Normal(name) => place.push(name),
+            Component::ParentDir => drop(place.pop()),
+            Component::RootDir | Component::CurDir | Component::Prefix(_) => {}
+        }
+    }
+    place.strip_prefix("/var/run").map_or_else(|_| place.clone(), |rest| Path::new("/run").join(rest))
+}
+
+/// Whether the pod's spec shows that the mount is of a single file, which the runtime cannot bind on a directory.
+fn mounts_a_file(volume: &Volume, mount: &VolumeMount) -> bool {
+    if let Some(host_path) = &volume.host_path {
+        return matches!(&*host_path.r#type, "File" | "FileOrCreate" | "Socket" | "CharDevice" | "BlockDevice");
+    }
+    let Some(mut paths) = volume.item_paths() else { return false };
+    let is_below = |path: &str| Path::new(path).parent().is_some_and(|parent| parent.starts_with(&mount.sub_path));
+    mount.is_partial() && (mount.sub_path.is_empty() || !paths.any(is_below))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// The points of the volume `v`, where each mount is `volume:mountPath:subPath`. A file ends in `=`, and a point
+    /// that a `live` volume keeps outside its generations starts with `+`.
+    fn points(mounts: &str) -> Vec<String> {
+        let mount = |text: &str| {
+            let parts: Vec<_> = text.split(':').collect();
+            json!({"name": parts[0], "mountPath": parts[1], "subPath": parts.get(2).unwrap_or(&"")})
+        };
+        let spec = json!({
+            "volumes": [
+                {"name": "v", "csi": {"driver": crate::DRIVER_NAME}},
+                {"name": "tmp", "emptyDir": {}},
+                {"name": "socket", "hostPath": {"type": "Socket"}},
+                {"name": "conf", "projected": {"sources": [{"configMap": {"items": [{"path": "dir/key"}]}}]}},
+            ],
+            "containers": [{"volumeMounts": Value::from_iter(mounts.split(' ').map(mount))}],
+        });
+        let show = |point: &MountPoint| {
+            let lasting = if point.in_whole_mount { "+" } else { "" };
+            format!("{lasting}{}{}", point.path, if point.is_file { "=" } else { "" })
+        };
+        mount_points(&serde_json::from_value(spec).unwrap()).get("v").into_iter().flatten().map(show).collect()
+    }
+
+    #[test]
+    fn a_volume_gets_a_point_for_each_mount_directly_inside_it() {
+        for (mounts, expected) in [
+            ("v:/v tmp:/v2 conf:/", ""),
+            ("v:/v/ tmp:/v//a/./b/", "+a/b"),
+            ("v:v tmp:/x/../v/a", "+a"),
+            ("v:/v tmp:/v/a conf:/v/a/b", "+a"),
+            ("v:/run/secrets conf:/var/run/secrets/kubernetes.io/serviceaccount", "+kubernetes.io/serviceaccount"),
+            ("v:/v socket:/v/s conf:/v/d:dir conf:/v/k:dir/key tmp:/v/t:part", "+d +k= +s= +t"),
+            ("v:/v:part tmp:/v/a", "part/a"),
+            ("v:/v v:/w:part tmp:/v/part/a tmp:/v/b", "+b part/a"),
+            ("v:/v tmp:/v/..data", ""),
+        ] {
+            assert_eq!(points(mounts).join(" "), expected, "{mounts}");
+        }
+    }
+}

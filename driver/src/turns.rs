@@ -1,0 +1,198 @@
+//! Queues in which namespaces take turns, so that one with much to do does not hold up another.
+
+use std::collections::{HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+/// How much of a queue's work may run at once.
+#[derive(Clone, Copy)]
+pub struct Places {
+    pub total: usize,
+    pub per_namespace: usize,
+    /// Whether a namespace that has nothing running may start even when `total` is reached. That suits work that
+    /// mostly waits, since a few slow namespaces could otherwise hold every place.
+    pub one_guaranteed: bool,
+}
+
+/// Decides whose work starts next: that of the namespace with the least running, and among those of the one that has
+/// waited longest.
+struct Rota<T> {
+    places: Places,
+    running: usize,
+    /// Counts up at each arrival and each start, and so orders them.
+    clock: u64,
+    /// The namespaces that have work, waiting or running.
+    queues: HashMap<String, Queue<T>>,
+}
+
+struct Queue<T> {
+    waiting: VecDeque<T>,
+    running: usize,
+    last_start: u64,
+}
+
+impl<T> Rota<T> {
+    fn new(places: Places) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { places, running: 0, clock: 0, queues: HashMap::new() }))
+    }
+
+    fn push(&mut self, namespace: &str, item: T) {
+        self.clock += 1;
+        let new = || Queue { waiting: VecDeque::new(), running: 0, last_start: self.clock };
+        self.queues.entry(namespace.to_owned()).or_insert_with(new).waiting.push_back(item);
+    }
+
+    /// Takes the next item, if there is a place for it. `finish` must follow.
+    fn start(&mut self) -> Option<(String, T)> {
+        let Places { total, per_namespace, one_guaranteed } = self.places;
+        let most = if self.running < total { per_namespace } else { usize::from(one_guaranteed) };
+        let ready = self.queues.iter_mut().filter(|(_, queue)| queue.running < most && !queue.waiting.is_empty());
+        let (namespace, queue) = ready.min_by_key(|(_, queue)| (queue.running, queue.last_start))?;
+        self.clock += 1;
+        self.running += 1;
+        queue.running += 1;
+        queue.last_start = self.clock;
+        Some((namespace.clone(), queue.waiting.pop_front()?))
+    }
+
+    fn finish(&mut self, namespace: &str) {
+        let Some(queue) = self.queues.get_mut(namespace) else { return };
+        self.running -= 1;
+        queue.running -= 1;
+        if queue.running == 0 && queue.waiting.is_empty() {
+            self.queues.remove(namespace);
+        }
+    }
+}
+
+/// A semaphore for async work.
+#[derive(Clone)]
+pub struct Turns(Arc<Mutex<Rota<oneshot::Sender<Turn>>>>);
+
+/// One place, until this is dropped.
+pub struct Turn(Option<(Turns, String)>);
+
+impl Turns {
+    pub fn new(places: Places) -> Self {
+        Self(Rota::new(places))
+    }
+
+    /// Dropping this gives up the place in the queue.
+    pub async fn take(&self, namespace: &str) -> Turn {
+        let (sender, turn) = oneshot::channel();
+        self.0.lock().push(namespace, sender);
+        self.hand_out();
+        turn.await.expect("the queue outlives this call, and keeps each sender until it has sent")
+    }
+
+    fn hand_out(&self) {
+        loop {
+            // The lock is not held for the send, which may drop the turn.
+            let Some((namespace, sender)) = self.0.lock().start() else { return };
+            // A turn that nobody waits for any more is given back here. Its `drop` would recurse once for each.
+            if let Err(mut unwanted) = sender.send(Turn(Some((self.clone(), namespace))))
+                && let Some((_, namespace)) = unwanted.0.take()
+            {
+                self.0.lock().finish(&namespace);
+            }
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        if let Some((turns, namespace)) = self.0.take() {
+            turns.0.lock().finish(&namespace);
+            turns.hand_out();
+        }
+    }
+}
+
+type Work = Box<dyn FnOnce() + Send>;
+
+/// Runs blocking work on the runtime's blocking threads, one thread for each place. A thread goes straight from one
+/// piece of work to the next, since a round trip through the async threads would take as long as most pieces do.
+pub struct Threads(Arc<Mutex<Rota<Work>>>);
+
+impl Threads {
+    pub fn new(places: Places) -> Self {
+        Self(Rota::new(places))
+    }
+
+    /// Once this has been polled, the work runs even if this is dropped.
+    pub async fn run<T: Send + 'static>(&self, namespace: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+        let (sender, result) = oneshot::channel();
+        let span = tracing::Span::current();
+        let work = Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work))))));
+        let mut next = {
+            let mut rota = self.0.lock();
+            rota.push(namespace, work);
+            rota.start()
+        };
+        if next.is_some() {
+            let rota = self.0.clone();
+            tokio::task::spawn_blocking(move || {
+                while let Some((namespace, work)) = next {
+                    work();
+                    let mut rota = rota.lock();
+                    rota.finish(&namespace);
+                    next = rota.start();
+                }
+            });
+        }
+        match result.await {
+            Ok(result) => result.unwrap_or_else(|panic| resume_unwind(panic)),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn namespaces_alternate_however_much_one_has_queued() {
+        let rota = Rota::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        let mut rota = rota.lock();
+        "aaaaabbc".chars().for_each(|namespace| rota.push(&namespace.to_string(), ()));
+        let mut order = String::new();
+        while let Some((namespace, ())) = rota.start() {
+            assert!(rota.start().is_none());
+            rota.finish(&namespace);
+            order += &namespace;
+        }
+        assert_eq!(order, "abcabaaa");
+        assert!(rota.queues.is_empty());
+    }
+
+    #[test]
+    fn an_idle_namespace_has_a_place_and_abandoned_waits_cost_none() {
+        let turns = Turns::new(Places { total: 3, per_namespace: 2, one_guaranteed: true });
+        let mut held = ["a", "a", "a", "b", "b", "c", "c"].map(|namespace| turns.take(namespace).now_or_never());
+        assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false, true, false]);
+
+        (0..100_000).for_each(|_| assert!(turns.take("a").now_or_never().is_none()));
+        held.fill_with(|| None);
+        assert_eq!(turns.0.lock().running, 0);
+    }
+
+    #[tokio::test]
+    async fn work_that_blocks_holds_only_the_threads_of_its_own_namespace() {
+        let threads = Threads::new(Places { total: 3, per_namespace: 2, one_guaranteed: false });
+        let mut releases = Vec::new();
+        for _ in 0..10 {
+            let (release, blocked) = std::sync::mpsc::channel::<()>();
+            releases.push(release);
+            assert!(threads.run("busy", move || blocked.recv()).now_or_never().is_none());
+        }
+        let quiet = tokio::time::timeout(std::time::Duration::from_secs(60), threads.run("quiet", || 7));
+        assert_eq!(quiet.await, Ok(7));
+    }
+}
