@@ -2,7 +2,7 @@
 
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-TOOLS := sanity-tests/tools
+TOOLS := sanity-tests/lab/tools
 SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci deploy fuzz sanity-tests --exclude-dir=target)
 # The tests and the demo use an unoptimised build, which is quicker to make and checks more.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
@@ -27,7 +27,7 @@ help:
 demo: root
 	@$(TOOLS) rust cluster
 	@$(DEV_IMAGE)
-	@sanity-tests/demo
+	@sanity-tests/lab/demo
 
 test: root lint unit mounts e2e
 
@@ -43,16 +43,16 @@ lint:
 
 unit:
 	@$(TOOLS) rust python
-	sanity-tests/run unit
+	sanity-tests/lab/run unit
 
 mounts: root
 	@$(TOOLS) rust strace
-	sanity-tests/run mounts
+	sanity-tests/lab/run mounts
 
 e2e soak: root
 	@$(TOOLS) $(TEST_TOOLS)
 	@$(DEV_IMAGE)
-	sanity-tests/run $@ $(FILTER)
+	sanity-tests/lab/run $@ $(FILTER)
 
 bench: root
 	@$(TOOLS) rust cluster
@@ -63,7 +63,7 @@ bench: root
 qemu: root
 	@$(TOOLS) rust cluster strace qemu
 	@$(DEV_IMAGE)
-	sanity-tests/run qemu
+	sanity-tests/lab/run qemu
 
 # Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
 image:

@@ -10,7 +10,7 @@ fn example(name: &str) -> String {
     let mut text = std::fs::read_to_string(node::repository().join("deploy/examples").join(name)).unwrap();
     for image in ["postgres:15", "curlimages/curl:8.11.1"] {
         if text.contains(image) {
-            IMAGE.call_once(|| drop(node::run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/examples-image")])));
+            IMAGE.call_once(|| drop(node::run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/../lab/examples-image")])));
             text = text.replace(image, "localhost/examples:1");
         }
     }

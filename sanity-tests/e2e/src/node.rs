@@ -26,7 +26,7 @@ pub fn state() -> PathBuf {
 
 /// The top of the checkout.
 pub fn repository() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("..")
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 /// Sets or removes a label of the node.
@@ -95,7 +95,7 @@ impl Drop for Outage {
 /// Runs `sanity-tests/cluster` with these arguments.
 #[track_caller]
 pub fn cluster(arguments: &[&str]) -> String {
-    run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/cluster")], arguments].concat())
+    run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat())
 }
 
 /// Kills `apiserver` or `kubelet`. Dropping the result starts it and waits for it.
