@@ -4,10 +4,9 @@
 LAB=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 ROOT=${LAB%/*/*}
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/downward-csi-lab
-TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
 # shellcheck disable=SC2034 # used by the scripts that source this one
-IMAGE=${DRIVER_IMAGE:-$TARGET/image/downward-csi.tar}
-[[ $PATH == "$CACHE/bin:"* ]] || export PATH=$CACHE/bin:$CACHE/k8s/bin:$CACHE/deb/usr/bin:$CACHE/deb/usr/sbin:$PATH
+TARGET=${CARGO_TARGET_DIR:-$ROOT/target}
+[[ :$PATH == *":$CACHE/bin:"* ]] || export PATH=$CACHE/bin:$CACHE/k8s/bin:$CACHE/deb/usr/bin:$CACHE/deb/usr/sbin:$PATH
 
 say() { echo "==> $*" >&2; }
 
@@ -17,6 +16,9 @@ die() {
 }
 
 have() { command -v "$1" >/dev/null; }
+
+# at_least VERSION MINIMUM, for dotted versions such as 1.37 and 6.5.
+at_least() { printf '%s\n' "$2" "$1" | sort --check=quiet --version-sort; }
 
 # need COMMAND HOW
 need() { have "$1" || die "$1 is missing: $2"; }

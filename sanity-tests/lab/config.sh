@@ -1,19 +1,24 @@
 # shellcheck shell=bash
-# The test cluster's configuration files, written into the current directory.
+# The test cluster's credentials and configuration files, written into the current directory.
 
-# One family at a time: IPv6's duplicate address detection would add seconds to the start of every dual-stack pod.
-write_pod_network() {
-  local subnet=10.202.0.0/16 node=10.200.0.0/15
-  [[ $1 == ipv4 ]] || subnet=fd00:202::/64 node=fd00:200::/64
-  cat >cni/pods.conflist <<CONFIG
-{"cniVersion": "0.4.0", "name": "pods", "plugins": [{"type": "ptp", "ipam": {"type": "host-local",
-  "subnet": "$subnet", "routes": [{"dst": "$node"}]}}]}
+# write_kubeconfig FILE USER GROUP: makes a token for the user, which the API server will accept.
+write_kubeconfig() {
+  local token
+  token=$(openssl rand -hex 16)
+  echo "$token,$2,$2,$3" >>pki/tokens.csv
+  cat >"$1" <<CONFIG
+apiVersion: v1
+kind: Config
+clusters: [{name: lab, cluster: {server: "https://10.200.0.1:443", certificate-authority: $STATE/pki/ca.crt}}]
+users: [{name: lab, user: {token: "$token"}}]
+contexts: [{name: lab, context: {cluster: lab, user: lab}}]
+current-context: lab
 CONFIG
 }
 
-# Kubelet's sync period and its Secret settings stay at their defaults, which the benchmark measures.
-write_config() {
-  mkdir -p pki cni
+write_credentials() {
+  local number
+  mkdir -p pki
   openssl genrsa -out pki/sa.key 2048
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=test-ca -keyout pki/ca.key -out pki/ca.crt
   # A separate leaf: rustls refuses a CA certificate that is served as the server's own.
@@ -21,19 +26,13 @@ write_config() {
     -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
     -addext subjectAltName=IP:127.0.0.1,IP:10.200.0.1,IP:10.201.0.1,IP:::1,IP:fd00:200::1,DNS:kubernetes.default.svc \
     -keyout pki/api.key -out pki/api.crt
-  local user token
-  for user in admin:system:masters node:system:nodes; do
-    token=$(openssl rand -hex 16)
-    echo "$token,$([[ $user == node:* ]] && echo system:node:node-1 || echo admin),${user%%:*},${user#*:}" >>pki/tokens.csv
-    cat >"${user%%:*}.kubeconfig" <<CONFIG
-apiVersion: v1
-kind: Config
-clusters: [{name: lab, cluster: {server: "https://127.0.0.1:443", certificate-authority: $STATE/pki/ca.crt}}]
-users: [{name: lab, user: {token: "$token"}}]
-contexts: [{name: lab, context: {cluster: lab, user: lab}}]
-current-context: lab
-CONFIG
+  write_kubeconfig admin.kubeconfig admin system:masters
+  for number in $(seq "$NODES"); do
+    write_kubeconfig "node-$number/kubeconfig" "system:node:node-$number" system:nodes
   done
+}
+
+write_audit_policy() {
   cat >audit.yaml <<CONFIG
 apiVersion: audit.k8s.io/v1
 kind: Policy
@@ -43,10 +42,12 @@ rules:
 - {level: Metadata, userGroups: ["system:serviceaccounts"]}
 - {level: None}
 CONFIG
-  write_pod_network ipv4
-  cat >containerd.toml <<CONFIG
+}
+
+# write_containerd_config NODE. containerd 2 reads this format as well as containerd 1.6 does.
+write_containerd_config() {
+  cat >"$1/containerd.toml" <<CONFIG
 version = 2
-root = "$STATE/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "localhost/pause:1"
@@ -55,9 +56,17 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   disable_hugetlb_controller = true
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "$CACHE/deb/usr/lib/cni"
-  conf_dir = "$STATE/cni"
+  conf_dir = "$STATE/$1/cni"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {BinaryName = "$(command -v "$OCI_RUNTIME")"}
 CONFIG
-  cat >kubelet.yaml <<CONFIG
+}
+
+# write_kubelet_config NODE. The sync period and the Secret settings stay at their defaults, which the benchmark measures.
+write_kubelet_config() {
+  local file=$1/kubelet.yaml
+  cat >"$file" <<CONFIG
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
@@ -74,11 +83,16 @@ kubeAPIQPS: 500
 kubeAPIBurst: 1000
 eventRecordQPS: 500
 eventBurst: 1000
-featureGates: {KubeletCrashLoopBackOffMax: true}
-crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 resolvConf: ""
-volumePluginDir: $STATE/flex
+volumePluginDir: $STATE/$1/flex
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
+CONFIG
+  # Older kubelets have none of these settings. Without the last, kubelet 1.35 and later refuse a cgroup v1 machine.
+  at_least "$KUBERNETES" 1.32 || return 0
+  cat >>"$file" <<CONFIG
+featureGates: {KubeletCrashLoopBackOffMax: true}
+crashLoopBackOff: {maxContainerRestartPeriod: 1s}
+failCgroupV1: false
 CONFIG
 }

@@ -71,6 +71,9 @@ fn on_new_cluster() -> ExitCode {
         .arg(std::env::current_exe().expect("this program's path"))
         .args(std::env::args_os().skip(1))
         .env("CLUSTER", format!("bench-{}", std::process::id()))
+        // The figures in docs/performance.md were measured on this release.
+        .env("KUBERNETES", std::env::var("KUBERNETES").unwrap_or_else(|_| "1.34".into()))
+        .env("DRIVER_IMAGE", std::env::var_os("DRIVER_IMAGE").map_or_else(observe::release_image, Into::into))
         .env("DRIVER_BINARY", observe::target_dir().join("release/downward-csi"))
         .env("PATIENCE", "400")
         .status();

@@ -14,6 +14,10 @@ pub fn target_dir() -> PathBuf {
     this.ancestors().nth(2).expect("a path under cargo's target directory").into()
 }
 
+pub fn release_image() -> PathBuf {
+    target_dir().join("image/downward-csi.tar")
+}
+
 fn field(file: &str, name: &str) -> String {
     let text = fs::read_to_string(file).expect("read a file in /proc");
     let line = text.lines().find(|line| line.starts_with(name)).and_then(|line| line.split_once(':'));
@@ -59,7 +63,7 @@ pub fn tmpfs(volumes: &[Files]) -> Figure {
 }
 
 pub fn idle_driver(table: &mut Table) {
-    let image = target_dir().join("image/downward-csi.tar").metadata().expect("find the image");
+    let image = release_image().metadata().expect("find the image");
     table.row("the image, uncompressed", Figure::kib(image.len()));
     table.row("the driver's resident memory, idle", Figure::kib(resident(driver::container().pid)));
 }
