@@ -29,9 +29,9 @@ fn failing<T>(call: &str, when: &str, work: impl FnOnce() -> T) -> (T, bool) {
 }
 
 /// Fails each call of a refresh in turn, once and then from there on.
-fn an_error_at_each_step_does_no_harm(swap: Option<SwapMethod>) {
+fn an_error_at_each_step_does_no_harm(swap: SwapMethod) {
     enter_host();
-    let driver = Driver::open(swap, Limits::DEFAULT);
+    let driver = Driver::open(Some(swap), Limits::DEFAULT);
     let [target, neighbour] = ["pod", "neighbour"].map(target);
     let token = target.path().ancestors().nth(3).expect("the pod's volumes").join("token");
     fs::create_dir(&token).expect("make a directory");
@@ -74,29 +74,36 @@ fn an_error_at_each_step_does_no_harm(swap: Option<SwapMethod>) {
 
 #[test]
 fn an_error_at_each_step_of_plain_mounts_does_no_harm() {
-    an_error_at_each_step_does_no_harm(Some(SwapMethod::Tuck));
+    an_error_at_each_step_does_no_harm(SwapMethod::Tuck);
 }
 
 #[test]
-fn an_error_at_each_step_of_the_fastest_method_does_no_harm() {
-    an_error_at_each_step_does_no_harm(None);
+fn an_error_at_each_step_of_a_mount_beneath_does_no_harm_needs_linux_6_5() {
+    an_error_at_each_step_does_no_harm(SwapMethod::Beneath);
 }
 
-#[test]
-fn the_next_start_finishes_an_interrupted_swap() {
+fn the_next_start_finishes_an_interrupted_swap(swap: SwapMethod) {
     enter_host();
-    for swap in [Some(SwapMethod::Tuck), None] {
-        let target = target(&format!("pod-{}", swap.is_some()));
-        let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
-        rotate(&mut volume, "old");
-        volume.install(snapshot("new"), pool("new")).unwrap();
-        drop(volume);
-        assert_eq!((mount_points(target.path()).len(), value(target.path())), (2, "old".to_owned()));
+    let target = target("pod");
+    let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+    rotate(&mut volume, "old");
+    volume.install(snapshot("new"), pool("new")).expect("install");
+    drop(volume);
+    assert_eq!((mount_points(target.path()).len(), value(target.path())), (2, "old".to_owned()));
 
-        let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
-        assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
-        assert_eq!(volume.install(snapshot("new"), pool("new")).unwrap(), Outcome::Unchanged);
-    }
+    let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+    assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
+    assert_eq!(volume.install(snapshot("new"), pool("new")).expect("install"), Outcome::Unchanged);
+}
+
+#[test]
+fn the_next_start_finishes_an_interrupted_swap_by_plain_mounts() {
+    the_next_start_finishes_an_interrupted_swap(SwapMethod::Tuck);
+}
+
+#[test]
+fn the_next_start_finishes_an_interrupted_swap_beneath_needs_linux_6_5() {
+    the_next_start_finishes_an_interrupted_swap(SwapMethod::Beneath);
 }
 
 #[test]

@@ -25,7 +25,7 @@ fn start_container(target: &Target) -> String {
     thread::scope(|scope| scope.spawn(start).join()).expect("a container failed to start")
 }
 
-fn every_start_is_whole(swap: Option<SwapMethod>) {
+fn every_start_is_whole(swap: SwapMethod) {
     enter_host();
     fs::create_dir("/run/container").expect("make a directory");
     let (target, done) = (target("pod"), AtomicBool::new(false));
@@ -34,7 +34,7 @@ fn every_start_is_whole(swap: Option<SwapMethod>) {
         scope.spawn(|| {
             // As in its container, the driver has a mount namespace of its own.
             unshare(CloneFlags::CLONE_NEWNS).expect("unshare");
-            let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
+            let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
             rotate(&mut volume, "0");
             drop(mounted);
             (1..).take_while(|_| !done.load(Ordering::Relaxed)).for_each(|n| rotate(&mut volume, &n.to_string()));
@@ -57,12 +57,12 @@ fn every_start_is_whole(swap: Option<SwapMethod>) {
 
 #[test]
 fn every_start_is_whole_during_constant_swaps_by_plain_mounts() {
-    every_start_is_whole(Some(SwapMethod::Tuck));
+    every_start_is_whole(SwapMethod::Tuck);
 }
 
 #[test]
-fn every_start_is_whole_during_constant_swaps_by_the_fastest_method() {
-    every_start_is_whole(None);
+fn every_start_is_whole_during_constant_swaps_beneath_needs_linux_6_5() {
+    every_start_is_whole(SwapMethod::Beneath);
 }
 
 #[test]
@@ -75,24 +75,32 @@ fn the_fastest_method_is_beneath_from_linux_6_5() {
     assert_eq!(mount_points("/run/work").len(), 1, "the trial left a mount");
 }
 
-#[test]
-fn a_volume_is_read_only_and_hardened_after_every_kind_of_mount() {
+fn a_volume_is_read_only_and_hardened_after_every_kind_of_mount(swap: SwapMethod) {
     enter_host();
-    for (swap, refresh) in
-        [(Some(SwapMethod::Tuck), Refresh::OnRestart), (None, Refresh::OnRestart), (None, Refresh::Live)]
-    {
-        let target = target(&format!("{}-{}", swap.is_some(), refresh == Refresh::Live));
+    for (pod, refresh) in [("on-restart", Refresh::OnRestart), ("live", Refresh::Live)] {
+        let target = target(pod);
         // The second driver takes over from the first.
         for text in ["first", "second"] {
-            let mut volume = Driver::open(swap, Limits::DEFAULT).volume(&target, refresh);
-            volume.install(snapshot(text), pool(text)).unwrap();
-            volume.tend().unwrap();
+            let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, refresh);
+            volume.install(snapshot(text), pool(text)).expect("install");
+            volume.tend().expect("tend");
             assert_eq!(value(target.path()), text);
-            let flags = statvfs(target.path()).unwrap().flags();
+            let flags = statvfs(target.path()).expect("examine the mount").flags();
             assert!(flags.contains(FsFlags::ST_RDONLY | FsFlags::ST_NOSUID | FsFlags::ST_NODEV), "{flags:?}");
-            assert_eq!(fs::write(target.path().join("a"), "").unwrap_err().kind(), io::ErrorKind::ReadOnlyFilesystem);
+            let written = fs::write(target.path().join("a"), "").map_err(|error| error.kind());
+            assert_eq!(written, Err(io::ErrorKind::ReadOnlyFilesystem));
         }
     }
+}
+
+#[test]
+fn a_volume_is_read_only_and_hardened_after_plain_mounts() {
+    a_volume_is_read_only_and_hardened_after_every_kind_of_mount(SwapMethod::Tuck);
+}
+
+#[test]
+fn a_volume_is_read_only_and_hardened_after_mounts_beneath_needs_linux_6_5() {
+    a_volume_is_read_only_and_hardened_after_every_kind_of_mount(SwapMethod::Beneath);
 }
 
 #[test]

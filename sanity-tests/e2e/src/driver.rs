@@ -1,18 +1,18 @@
-//! The driver that the chart installed on the node.
+//! The driver that the chart installed. A function that takes no node or pod is about the one on `node-1`.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::node::{self, Outage};
-use crate::{Container, Metrics, Pod, api, eventually};
+use crate::{Container, Metrics, NODE_1, Node, Pod, api, eventually};
 
 pub const NAMESPACE: &str = "downward-csi";
 
-fn pods() -> Vec<Value> {
+fn pods(node: Node) -> Vec<Value> {
     api::list(&format!(
         "/api/v1/namespaces/{NAMESPACE}/pods?labelSelector=app.kubernetes.io/name%3Ddownward-csi\
          &fieldSelector=spec.nodeName%3D{}",
-        node::NAME
+        node.name
     ))
 }
 
@@ -24,8 +24,13 @@ pub fn daemon_set() -> Value {
 
 /// The driver's pod, once there is one.
 pub fn pod() -> Pod {
+    pod_on(NODE_1)
+}
+
+/// The driver's pod on this node, once there is one.
+pub fn pod_on(node: Node) -> Pod {
     let staying = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
-    Pod::from_object(&eventually("the driver has a pod", || pods().into_iter().find(staying)))
+    Pod::from_object(&eventually("the driver has a pod", || pods(node).into_iter().find(staying)))
 }
 
 pub fn container() -> Container {
@@ -34,8 +39,12 @@ pub fn container() -> Container {
 
 /// The address of the port named `http`.
 pub fn address() -> String {
+    address_on(NODE_1)
+}
+
+fn address_on(node: Node) -> String {
     eventually("the driver has an address", || {
-        let pod = pod().object();
+        let pod = pod_on(node).object();
         let ports = pod["spec"]["containers"][0]["ports"].as_array()?;
         let port = ports.iter().find(|port| port["name"] == "http")?;
         Some(format!("{}:{}", pod["status"]["podIP"].as_str()?, port["containerPort"]))
@@ -47,7 +56,12 @@ pub fn wait_until_ready() {
 }
 
 pub fn metrics() -> Metrics {
-    Metrics::scrape(&address())
+    metrics_on(NODE_1)
+}
+
+/// The metrics of the driver on this node.
+pub fn metrics_on(node: Node) -> Metrics {
+    Metrics::scrape(&address_on(node))
 }
 
 pub fn logs() -> String {
@@ -56,7 +70,7 @@ pub fn logs() -> String {
 
 /// What `inspect -o json` lists under `volumes` for the pod.
 pub fn inspect(of: &Pod) -> Vec<Value> {
-    let report = pod().exec_in("driver", &["downward-csi", "inspect", "-o", "json"]).expect("run inspect");
+    let report = pod_on(of.node()).exec_in("driver", &["downward-csi", "inspect", "-o", "json"]).expect("run inspect");
     let mut report: Value = serde_json::from_str(&report).expect("JSON from inspect");
     let volumes: Vec<Value> = serde_json::from_value(report["volumes"].take()).expect("a list of volumes");
     volumes.into_iter().filter(|volume| volume["namespace"] == of.namespace && volume["pod"] == of.name).collect()
@@ -85,6 +99,6 @@ pub fn hold() -> Outage {
     });
     eventually("the driver's pod is being deleted", || !pod.object()["metadata"]["deletionTimestamp"].is_null());
     node::signal(pid, Signal::SIGKILL);
-    eventually("the driver's pod is gone", || pods().is_empty());
+    eventually("the driver's pod is gone", || pods(NODE_1).is_empty());
     outage
 }

@@ -1,6 +1,6 @@
 //! The harness that the end-to-end tests and the benchmark share.
 //!
-//! It runs on the test cluster's node (`sanity-tests/cluster run ...`). Every call blocks, and panics with the cause
+//! It runs on the test cluster's first node (`sanity-tests/cluster run ...`). Every call blocks, and panics with the cause
 //! unless it returns a `Result`.
 //!
 //! A test makes a [`Namespace`], and then either runs [`Pod`]s on the real kubelet, served by the installed
@@ -17,6 +17,7 @@ mod leaks;
 mod metrics;
 mod namespace;
 pub mod node;
+mod nodes;
 mod pod;
 mod pod_spec;
 mod relay;
@@ -31,6 +32,7 @@ pub use kind::{CONFIG_MAP, KINDS, Kind, SECRET};
 pub use leaks::Markers;
 pub use metrics::Metrics;
 pub use namespace::{ACCOUNT, Namespace};
+pub use nodes::{NODE_1, NODE_2, Node};
 pub use pod::{Container, Pod};
 pub use pod_spec::{PodSpec, merge};
 pub use relay::Relay;

@@ -1,4 +1,4 @@
-//! The test cluster's one node, on which the harness runs.
+//! The test cluster's first node, on which the harness runs. [`Node`](crate::Node) reaches the second as well.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -6,9 +6,6 @@ use std::process::{Command, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::json;
-
-use crate::api;
 
 pub const NAME: &str = "node-1";
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
@@ -31,7 +28,7 @@ pub fn repository() -> PathBuf {
 
 /// Sets or removes a label of the node.
 pub fn label(key: &str, value: Option<&str>) {
-    api::patch(&format!("/api/v1/nodes/{NAME}"), &json!({"metadata": {"labels": {key: value}}}));
+    crate::NODE_1.label(key, value);
 }
 
 /// Runs a command on `input`. Gives its standard output, or all of its output if it fails.
@@ -98,7 +95,7 @@ pub fn cluster(arguments: &[&str]) -> String {
     run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat())
 }
 
-/// Kills `apiserver` or `kubelet`. Dropping the result starts it and waits for it.
+/// Kills `apiserver`, `kubelet` or node-2's `kubelet-2`. Dropping the result starts it and waits for it.
 pub fn hold(service: &'static str) -> Outage {
     cluster(&["stop", service]);
     Outage::until_dropped(move || drop(cluster(&["start", service])))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::{Files, Mount, api, eventually, mounts, node};
+use crate::{Files, Mount, NODE_1, Node, api, eventually, node};
 
 const TASKS: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 
@@ -15,6 +15,8 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     first_container: String,
+    /// `None` if the scheduler had yet to place the pod, or if it is on a rig.
+    bound_to: Option<Node>,
 }
 
 /// One run of a container. It derefs to its root directory, as it sees it.
@@ -43,7 +45,15 @@ impl Container {
 impl Pod {
     pub fn from_object(pod: &Value) -> Self {
         let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| api::text(&pod["metadata"][field]));
-        Self { namespace, name, uid, first_container: api::text(&pod["spec"]["containers"][0]["name"]) }
+        let first_container = api::text(&pod["spec"]["containers"][0]["name"]);
+        let bound_to = Node::all().find(|node| pod["spec"]["nodeName"] == node.name);
+        Self { namespace, name, uid, first_container, bound_to }
+    }
+
+    /// The node that runs the pod, or `node-1` while none does. This works while the API server is down.
+    pub fn node(&self) -> Node {
+        let has_directory = |node: &Node| node.path(self.directory_on_its_node()).exists();
+        self.bound_to.or_else(|| Node::all().find(has_directory)).unwrap_or(NODE_1)
     }
 
     /// The pod's URL path.
@@ -60,9 +70,10 @@ impl Pod {
         // Kubelet keeps a directory per container of a pod, and is the quicker way to learn that there is none.
         self.directory().join("containers").join(name).metadata().ok()?;
         let prefix = format!("{}_{}_{name}-", self.name, self.namespace);
-        std::fs::read_dir("/var/log/containers").ok()?.flatten().find_map(|link| {
+        let tasks = self.node().path(TASKS);
+        std::fs::read_dir(self.node().path("/var/log/containers")).ok()?.flatten().find_map(|link| {
             let id = link.file_name().to_str()?.strip_prefix(&prefix)?.strip_suffix(".log")?.to_owned();
-            let pid = std::fs::read_to_string(format!("{TASKS}/{id}/init.pid")).ok()?.parse().ok()?;
+            let pid = std::fs::read_to_string(tasks.join(&id).join("init.pid")).ok()?.parse().ok()?;
             node::is_running(pid).then(|| Container { id, pid, root: Files::new(format!("/proc/{pid}/root")) })
         })
     }
@@ -118,7 +129,7 @@ impl Pod {
     pub fn exec_in(&self, container: &str, command: &[&str]) -> Result<String, String> {
         let id = self.container(container).id;
         let exec_id = fastrand::u64(..).to_string();
-        node::try_run(&[&["ctr", "-n", "k8s.io", "tasks", "exec", "--exec-id", &exec_id, &id], command].concat(), "")
+        self.node().try_run(&[&["ctr", "-n", "k8s.io", "tasks", "exec", "--exec-id", &exec_id, &id], command].concat())
     }
 
     /// The output of the first container's current run.
@@ -129,8 +140,12 @@ impl Pod {
         }
     }
 
-    /// Kubelet's directory for the pod.
+    /// Kubelet's directory for the pod, as the harness reaches it.
     pub fn directory(&self) -> PathBuf {
+        self.node().path(self.directory_on_its_node())
+    }
+
+    fn directory_on_its_node(&self) -> PathBuf {
         Path::new(node::KUBELET_DIR).join("pods").join(&self.uid)
     }
 
@@ -141,7 +156,7 @@ impl Pod {
 
     /// The node's mounts in the pod's directory.
     pub fn mounts(&self) -> Vec<Mount> {
-        mounts(std::process::id(), self.directory())
+        self.node().mounts(self.directory_on_its_node())
     }
 
     /// The pod's Events, from kubelet and from the driver.

@@ -2,9 +2,9 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{ACCOUNT, node};
+use crate::{ACCOUNT, Node, node};
 
-/// A busybox pod on the node, with one idle container named `main`.
+/// A busybox pod on `node-1`, with one idle container named `main`.
 #[derive(Clone, Debug)]
 pub struct PodSpec(pub Value);
 
@@ -71,6 +71,11 @@ impl PodSpec {
 
     pub fn account(self, account: &str) -> Self {
         self.with_spec(json!({"serviceAccountName": account}))
+    }
+
+    /// Puts the pod on this node.
+    pub fn on(self, node: Node) -> Self {
+        self.with_spec(json!({"nodeName": node.name}))
     }
 
     /// Merges `patch` into the pod's `spec`.

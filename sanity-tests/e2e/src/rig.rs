@@ -52,7 +52,8 @@ pub fn newest_swap() -> &'static str {
     if version >= vec![6, 5] { "beneath" } else { "auto" }
 }
 
-/// Makes each `fn(&str)` into two tests, one for each value of `--swap`.
+/// Makes each `fn(&str)` into two tests, one for each value of `--swap`. On an older kernel, `sanity-tests/lab/gate`
+/// lists the test of `beneath` as not run.
 #[macro_export]
 macro_rules! test_each_swap {
     ($($test:ident),+ $(,)?) => {$(
@@ -63,8 +64,9 @@ macro_rules! test_each_swap {
             }
 
             #[test]
-            fn beneath() {
-                super::$test($crate::newest_swap());
+            fn beneath_needs_linux_6_5() {
+                assert_eq!($crate::newest_swap(), "beneath", "this test needs Linux 6.5");
+                super::$test("beneath");
             }
         }
     )+};

@@ -4,6 +4,30 @@ use std::sync::Once;
 
 use sanity_tests::*;
 
+/// Makes each row into a test that hands the example's text to the function, and lists the files in `TESTED`.
+/// One row gives both, so a file cannot count as tested unless a test runs it.
+macro_rules! test_each_example {
+    ($($file:literal => $test:ident),+ $(,)?) => {
+        const TESTED: &[&str] = &[$($file),+];
+
+        mod applied {$(
+            #[test]
+            fn $test() {
+                super::$test(&super::example($file));
+            }
+        )+}
+    };
+}
+
+test_each_example!(
+    "admission-policy.yaml" => the_admission_policy_limits_the_driver_and_owners_by_namespace,
+    "daemonset-owner.yaml" => a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set,
+    "environment.yaml" => a_program_gets_owners_and_topology_in_its_environment,
+    "matched-pair.yaml" => a_key_and_its_certificate_change_together,
+    "postgresql.yaml" => postgresql_starts_with_tls_as_a_non_root_user,
+    "rack-aware.yaml" => a_database_gets_its_rack_and_locality,
+);
+
 /// The example as written, but for what the test cluster lacks: public images, and DNS outside the node's own network.
 fn example(name: &str) -> String {
     static IMAGE: Once = Once::new();
@@ -43,9 +67,8 @@ fn pod_of(ns: &Namespace, app: &str) -> Pod {
     })
 }
 
-fn run(ns: &Namespace, app: &str, file: &str) -> Pod {
-    let manifest = example(file);
-    let pod = apply(ns, &roles(&manifest), &manifest, app);
+fn run(ns: &Namespace, app: &str, manifest: &str) -> Pod {
+    let pod = apply(ns, &roles(manifest), manifest, app);
     pod.main();
     pod
 }
@@ -72,16 +95,14 @@ fn make_postgresql_secrets(ns: &Namespace) {
 
 #[test]
 fn every_example_has_a_test() {
-    let names = Files::new(node::repository().join("deploy/examples")).list("");
-    for name in names.iter().filter(|name| *name != "README.md") {
-        assert!(include_str!("examples.rs").contains(&format!("{name:?}")), "{name} has no test");
-    }
+    let mut untested = Files::new(node::repository().join("deploy/examples")).list("");
+    untested.retain(|name| name != "README.md" && !TESTED.contains(&name.as_str()));
+    assert!(untested.is_empty(), "add a row to `test_each_example!` for each of {untested:?}");
 }
 
-#[test]
-fn a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set() {
+fn a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set(manifest: &str) {
     let ns = Namespace::new("example-daemon");
-    let first = run(&ns, "node-report", "daemonset-owner.yaml");
+    let first = run(&ns, "node-report", manifest);
     let (report, daemon_set) =
         (ns.path("v1", "configmaps/report-node-1"), ns.path("apps/v1", "daemonsets/node-report"));
     let created = eventually("the pod creates its ConfigMap", || api::find(&report));
@@ -95,16 +116,14 @@ fn a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set() {
     eventually("the ConfigMap is collected", || api::find(&report).is_none());
 }
 
-#[test]
-fn a_database_gets_its_rack_and_locality() {
+fn a_database_gets_its_rack_and_locality(manifest: &str) {
     let ns = Namespace::new("example-rack");
-    wait_for_logs(&run(&ns, "rack-aware", "rack-aware.yaml"), &["broker.rack=z1", "region=r1,zone=z1"]);
+    wait_for_logs(&run(&ns, "rack-aware", manifest), &["broker.rack=z1", "region=r1,zone=z1"]);
 }
 
-#[test]
-fn a_program_gets_owners_and_topology_in_its_environment() {
+fn a_program_gets_owners_and_topology_in_its_environment(manifest: &str) {
     let ns = Namespace::new("example-env");
-    let pod = run(&ns, "environment", "environment.yaml");
+    let pod = run(&ns, "environment", manifest);
     let uid = api::text(&api::get(&ns.path("apps/v1", "deployments/environment"))["metadata"]["uid"]);
     let uid = format!("OWNER_UID={uid}");
     wait_for_logs(
@@ -113,11 +132,10 @@ fn a_program_gets_owners_and_topology_in_its_environment() {
     );
 }
 
-#[test]
-fn postgresql_starts_with_tls_as_a_non_root_user() {
+fn postgresql_starts_with_tls_as_a_non_root_user(manifest: &str) {
     let ns = Namespace::new("example-pg");
     make_postgresql_secrets(&ns);
-    let pod = run(&ns, "postgresql", "postgresql.yaml");
+    let pod = run(&ns, "postgresql", manifest);
     assert_eq!(pod.exec("id -u; stat -c '%a %u' /config/tls/tls.key").unwrap(), "999\n600 999\n");
 
     // The client is another pod, which verifies the server's certificate and name.
@@ -136,10 +154,9 @@ fn postgresql_starts_with_tls_as_a_non_root_user() {
     assert!(query("disable").unwrap_err().contains("no encryption"));
 }
 
-#[test]
-fn a_key_and_its_certificate_change_together() {
+fn a_key_and_its_certificate_change_together(manifest: &str) {
     let ns = Namespace::new("example-pair");
-    let pod = run(&ns, "matched-pair", "matched-pair.yaml");
+    let pod = run(&ns, "matched-pair", manifest);
     let pair = || pod.exec("cd /tls/..data && cat tls.key tls.crt").unwrap().replace("placeholder for ", "");
     let write = |name: &str, key: &str, value: &str| {
         let patch = json!({"metadata": {"annotations": {"example.com/issue": "2"}}, "stringData": {key: value}});
@@ -181,8 +198,7 @@ fn removing_any_name_from_a_role_stops_its_pod() {
     });
 }
 
-#[test]
-fn the_admission_policy_limits_the_driver_and_owners_by_namespace() {
+fn the_admission_policy_limits_the_driver_and_owners_by_namespace(manifest: &str) {
     let [unlabelled, limited, full] = [None, Some("no-owners"), Some("full")].map(|access| {
         let ns = Namespace::new("example-policy");
         let labels = json!({"example.com/policy": "on", "downward.csi/access": access});
@@ -191,7 +207,7 @@ fn the_admission_policy_limits_the_driver_and_owners_by_namespace() {
     });
     // The binding is narrowed to these namespaces, to spare the other tests.
     let selector = "  matchResources: {namespaceSelector: {matchLabels: {example.com/policy: 'on'}}}\n";
-    let policy = example("admission-policy.yaml") + selector;
+    let policy = format!("{manifest}{selector}");
     kubectl(&full, &["apply", "-f", "-"], &policy);
 
     let admits = |ns: &Namespace, pod: &PodSpec| match api::request("POST", &ns.path("v1", "pods?dryRun=All"), &pod.0) {

@@ -1,0 +1,110 @@
+//! The upgrade from the released commit to this build, under running pods. `make compat` runs it, on a cluster that
+//! has no driver yet.
+#![cfg(test)]
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+
+use sanity_tests::*;
+
+/// Besides the six cells, a volume in each mode has every other kind of source.
+const OTHER_SOURCES: [(&str, &str); 3] = [
+    ("owners", "chain"),
+    ("topology", "zone, example.com/rack"),
+    ("files", "[{path: url, mode: '0400', uid: 1000, content: '${secret:fixed/key}@${label:zone}'}]"),
+];
+
+fn spec(name: &str) -> PodSpec {
+    MODES.iter().fold(PodSpec::new(name).cells("db", &[]), |spec, mode| {
+        spec.volume(&mode.to_lowercase(), &[&OTHER_SOURCES[..], &[("refresh", mode)]].concat())
+    })
+}
+
+/// Each file of each volume, on the node and in the container: its text, and what shows that it was not replaced.
+fn files(pod: &Pod) -> BTreeMap<String, String> {
+    let container = pod.main();
+    let mut found = BTreeMap::new();
+    for volume in CELLS.map(Cell::name).into_iter().chain(MODES.map(str::to_lowercase)) {
+        for (place, files) in [("node", pod.target(&volume)), ("container", container.dir(&volume))] {
+            for path in files.tree().into_keys().chain(["..meta/snapshot.json".to_owned()]) {
+                let file = files.metadata(&path);
+                let identity = (file.dev(), file.ino(), file.mode(), file.uid(), file.gid(), file.modified().unwrap());
+                found.insert(format!("{place}: {volume}/{path}"), format!("{identity:?} {}", files.text(&path)));
+            }
+        }
+    }
+    found
+}
+
+/// Both images have the same tag, so only the binary shows which of them runs.
+fn assert_driver_is_from(archive: &str) {
+    let compare = r#"layer=$(tar -xOf "$0" manifest.json | jq -r '.[0].Layers[0]')
+        tar -xOf "$0" "$layer" | tar -xO ./usr/local/bin/downward-csi | cmp - "/proc/$1/exe""#;
+    node::run(&["sh", "-ec", compare, archive, &driver::container().pid.to_string()]);
+}
+
+/// The values that the operator gave, less the checksum by which `cluster install` restarts the driver.
+fn given_values() -> Value {
+    let values = node::run(&["helm", "get", "values", "downward-csi", "-n", driver::NAMESPACE, "-o", "json"]);
+    let mut values: Value = serde_json::from_str(&values).unwrap();
+    values["podAnnotations"]["image-checksum"].take();
+    values
+}
+
+/// Installs the released chart and image. Every value is given, as by an operator who edited a copy of values.yaml.
+fn install_the_release() {
+    let [script, cluster] =
+        ["lab/released", "cluster"].map(|name| format!("{}/sanity-tests/{name}", node::repository().display()));
+    let released = node::run(&[&script]);
+    let [image, chart] = ["image.tar", "chart"].map(|name| format!("{}/{name}", released.trim_end()));
+    let install = ["env", &format!("DRIVER_IMAGE={image}"), &format!("DRIVER_CHART={chart}"), &cluster, "install"];
+    node::run(&[&install[..], &["--values", &format!("{chart}/values.yaml"), "--set", "log.format=json"]].concat());
+    assert_driver_is_from(&image);
+}
+
+#[test]
+fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
+    install_the_release();
+    node::label("example.com/rack", Some("a"));
+    let ns = Namespace::with_objects("upgrade", &["db", "fixed"]);
+    ns.create(&spec("web").workload("Deployment"));
+    let pod = eventually("the pod exists", || ns.pods("app=web").pop());
+    let container = pod.main();
+    // After a rotation, the container holds snapshots that the node no longer has mounted.
+    ns.put_both("db", "v2");
+    pod.targets().wait_for("db", "v2");
+    eventually_eq("every swap is finished", 9, || pod.mounts().len());
+    let before = (files(&pod), pod.mounts());
+    let (old_driver, old_values) = (driver::pod(), given_values());
+
+    // The flag is that of docs/install.md. The annotation replaces the pod even if the two images are the same.
+    node::cluster(&["install", "--reset-then-reuse-values", "--set-string", "podAnnotations.image-checksum=new"]);
+    assert_ne!(driver::pod().uid, old_driver.uid);
+    assert_driver_is_from(&std::env::var("DRIVER_IMAGE").expect("`cluster run` sets DRIVER_IMAGE"));
+    assert_eq!(given_values(), old_values);
+    assert_eq!((files(&pod), pod.mounts()), before);
+
+    eventually("the new driver has taken every volume back", || {
+        pod.republish();
+        let metrics = driver::metrics();
+        metrics.count("volumes", &[]) == 9 && metrics.count("volumes_awaiting_republish", &[]) == 0
+    });
+    assert_eq!((files(&pod), pod.mounts()), before);
+
+    ns.put_both("db", "v3");
+    pod.targets().wait_for("db", "v3");
+    node::label("example.com/rack", Some("b"));
+    for volume in ["onrestart", "live"] {
+        pod.target(volume).wait_for("topology/labels/example.com/rack", "b");
+    }
+    assert_eq!(pod.main().id, container.id);
+    assert_eq!(container.cells().values("db"), by_mode("v1", "v3", "v1"));
+    assert_eq!(pod.restart().cells().values("db"), by_mode("v3", "v3", "v1"));
+    // A needless snapshot at the takeover could have come after the comparisons above, but not after these changes.
+    assert_eq!(driver::metrics().count("snapshots_total", &[]), 6, "only the two changes make snapshots");
+    assert_eq!(ns.run(&spec("new")).main().cells().values("db"), ["v3"; 6]);
+
+    pod.delete();
+    pod.wait_until_gone();
+    assert_eq!(pod.mounts(), []);
+}
