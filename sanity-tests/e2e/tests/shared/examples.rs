@@ -20,7 +20,7 @@ macro_rules! test_each_example {
 }
 
 test_each_example!(
-    "admission-policy.yaml" => the_admission_policy_limits_the_driver_and_owners_by_namespace,
+    "admission-policy.yaml" => the_admission_policy_limits_the_driver_and_owners_by_namespace_needs_kubernetes_1_30,
     "daemonset-owner.yaml" => a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set,
     "environment.yaml" => a_program_gets_owners_and_topology_in_its_environment,
     "matched-pair.yaml" => a_key_and_its_certificate_change_together,
@@ -198,7 +198,7 @@ fn removing_any_name_from_a_role_stops_its_pod() {
     });
 }
 
-fn the_admission_policy_limits_the_driver_and_owners_by_namespace(manifest: &str) {
+fn the_admission_policy_limits_the_driver_and_owners_by_namespace_needs_kubernetes_1_30(manifest: &str) {
     let [unlabelled, limited, full] = [None, Some("no-owners"), Some("full")].map(|access| {
         let ns = Namespace::new("example-policy");
         let labels = json!({"example.com/policy": "on", "downward.csi/access": access});
