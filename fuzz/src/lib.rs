@@ -6,12 +6,14 @@ pub mod limits;
 pub mod request;
 #[path = "../../driver/src/snapshot/mod.rs"]
 pub mod snapshot;
-#[path = "../../driver/src/source.rs"]
+#[path = "../../driver/src/source/mod.rs"]
 pub mod source;
 #[path = "../../driver/src/snapshot/tests/world.rs"]
 mod world;
 
 use std::sync::LazyLock;
+
+const DRIVER_NAME: &str = "downward.csi";
 
 /// Parses and renders the attributes, and panics if the result is not safe.
 pub fn assert_sound(attributes: &[(&str, &str)]) {

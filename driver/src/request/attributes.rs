@@ -2,23 +2,40 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::entry::{Entry, Source};
+use super::files::Inherited;
 use super::labels::STANDARD;
 use super::layout::{self, TakenPaths};
 use super::refusal::Causes;
+use super::spec::Settings;
+use super::template::Template;
 use super::{
-    Access, Entry, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Source, Spec, Template, access,
-    files, names, quote, values,
+    Access, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Spec, access, files, names, quote,
+    values,
 };
 use crate::limits::Limit;
-use crate::source::Kind;
+use crate::source::{Digester, Kind};
 
 /// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 
-const NAMES: [&str; 10] =
-    ["owners", "topology", "secrets", "configMaps", "files", "refresh", "mode", "uid", "gid", "matchAnnotation"];
+const NAMES: [&str; 13] = [
+    "owners",
+    "topology",
+    "secrets",
+    "configMaps",
+    "files",
+    "refresh",
+    "mode",
+    "uid",
+    "gid",
+    "matchAnnotation",
+    "from",
+    "meta",
+    "shared",
+];
 /// A volume that sets none of these gets owners and topology.
-const CONTENTS: [&str; 5] = ["owners", "topology", "secrets", "configMaps", "files"];
+const CONTENTS: [&str; 6] = ["owners", "topology", "secrets", "configMaps", "files", "from"];
 const REFRESH: [(&str, Refresh); 3] =
     [("onRestart", Refresh::OnRestart), ("live", Refresh::Live), ("never", Refresh::Never)];
 const OWNERS_FILES: [(&str, OwnersFile); 6] = [
@@ -65,19 +82,32 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let refresh = refresh.unwrap_or_default();
     let annotation = text("matchAnnotation").and_then(|text| causes.at("matchAnnotation", annotation_key(text)));
     let access = access::parse(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
+    let has_mode = given.contains_key("mode");
+    let has_from = given.contains_key("from");
+    let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text)));
+    let has_meta = flag("meta").unwrap_or(!has_from);
+    let is_shared = flag("shared").unwrap_or(has_from || refresh != Refresh::Live);
 
     let mut builder = EntryBuilder { entries: Vec::new(), access, causes };
+    if let Some(name) = text("from").and_then(|text| builder.causes.at("from", names::volume(values::trim(text)))) {
+        builder.add("from", "", Source::Volume { name, has_mode }, false);
+    }
     builder.owners(text("owners").unwrap_or("none"));
     builder.topology(text("topology").unwrap_or(""), &policy.labels);
     builder.objects("secrets", Kind::Secret, text("secrets").unwrap_or(""));
     builder.objects("configMaps", Kind::ConfigMap, text("configMaps").unwrap_or(""));
     let EntryBuilder { mut entries, mut causes, .. } = builder;
     if let Some(text) = text("files") {
-        entries.extend(files::parse(text, access, refresh, policy, &mut causes));
+        entries.extend(files::parse(text, Inherited { access, has_mode, refresh }, policy, &mut causes));
     }
 
     find_collisions(&entries, &mut causes);
-    let spec = Spec::new(refresh, annotation, entries);
+    let mut digester = Digester::default();
+    for (name, value) in given.iter().filter(|(name, _)| **name != "from") {
+        digester.field(name).field(value);
+    }
+    let settings = Settings { has_from, has_meta, is_shared, digest: digester.finish() };
+    let spec = Spec::new(refresh, annotation, settings, entries);
     if let Err(over) = policy.limits.check(Limit::Objects, spec.objects().len() as u64) {
         causes.add(over.to_string());
     }
@@ -101,9 +131,10 @@ fn find_collisions(entries: &[Entry], causes: &mut Causes) {
     let mut directories = BTreeMap::new();
     for Entry { path, source, origin, .. } in entries {
         let added = if source.is_directory() {
-            // Different objects may put their keys in one directory, so only the same object twice is a collision.
+            // Different objects and volumes may fill one directory, so only the same one twice is a collision.
             let object = if let Source::Object(name) = source { Some(name) } else { None };
-            match directories.insert((path, object), *origin) {
+            let volume = if let Source::Volume { name, .. } = source { Some(name) } else { None };
+            match directories.insert((path, object, volume), *origin) {
                 Some(first) => Err(layout::twice(path, first, *origin)),
                 None => taken.add_directory(path, *origin),
             }

@@ -23,6 +23,24 @@ pub struct Entry {
     pub origin: Origin,
 }
 
+impl Entry {
+    /// The path in the volume of something that this entry's directory holds.
+    pub fn below(&self, inner: &str) -> String {
+        let slash = if self.path.is_empty() || inner.is_empty() { "" } else { "/" };
+        format!("{}{slash}{inner}", self.path)
+    }
+
+    /// The mode and owner of a file that this entry takes from a built-in volume, which gives it `mode`.
+    pub fn access_of_built_in(&self, mode: u32, fs_group: Option<u32>) -> Access {
+        if matches!(self.source, Source::Volume { has_mode: true, .. }) {
+            return self.access;
+        }
+        // Under an `fsGroup`, kubelet lets the owner and the group read every file. It leaves each file to root.
+        let mode = if fs_group.is_some() { mode | 0o440 } else { mode };
+        Access { mode, uid: self.access.uid.or(Some(0)), gid: self.access.gid }
+    }
+}
+
 /// What an entry puts at its path.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -38,12 +56,18 @@ pub enum Source {
     Owners(OwnersFile),
     /// A file with these labels as one JSON object.
     LabelsJson(Labels),
+    /// A directory with the files of one of the pod's built-in volumes.
+    Volume {
+        name: String,
+        /// Whether the attributes give a mode, which then takes the place of kubelet's.
+        has_mode: bool,
+    },
 }
 
 impl Source {
     /// Whether the entry's path is a directory, and not one file.
     pub fn is_directory(&self) -> bool {
-        matches!(self, Self::Directory | Self::Object(_) | Self::OtherLabels)
+        matches!(self, Self::Directory | Self::Object(_) | Self::OtherLabels | Self::Volume { .. })
     }
 }
 

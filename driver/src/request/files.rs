@@ -2,15 +2,27 @@
 
 use std::collections::BTreeMap;
 
+use super::entry::{Entry, Source};
 use super::refusal::Causes;
+use super::template::Template;
 use super::yaml::{self, Value, Yaml};
-use super::{Access, Entry, Origin, Policy, Refresh, Source, Template, access, layout, names, quote, values};
+use super::{Access, Origin, Policy, Refresh, access, layout, names, quote, values};
 use crate::source::Kind;
 
-const FIELDS: [&str; 9] = ["path", "content", "secret", "configMap", "directory", "optional", "mode", "uid", "gid"];
+const FIELDS: [&str; 10] =
+    ["path", "content", "secret", "configMap", "volume", "directory", "optional", "mode", "uid", "gid"];
+
+/// What an entry takes from its volume's attributes.
+#[derive(Clone, Copy)]
+pub(super) struct Inherited {
+    pub access: Access,
+    /// Whether the mode in `access` was given, and is not the default.
+    pub has_mode: bool,
+    pub refresh: Refresh,
+}
 
 /// Returns the entries that are good, and notes a cause for each of the others.
-pub(super) fn parse(text: &str, access: Access, refresh: Refresh, policy: &Policy, causes: &mut Causes) -> Vec<Entry> {
+pub(super) fn parse(text: &str, inherited: Inherited, policy: &Policy, causes: &mut Causes) -> Vec<Entry> {
     let documents = yaml::parse(text, policy.limits.attribute_bytes).map_err(|error| error.to_string());
     let items = match causes.at("files", documents).as_deref() {
         None | Some([]) => return Vec::new(),
@@ -32,8 +44,8 @@ pub(super) fn parse(text: &str, access: Access, refresh: Refresh, policy: &Polic
             None => origin.to_string(),
         };
         let mut faults = Causes::default();
-        let entry = entry(item, origin, access, policy, &mut faults);
-        if refresh == Refresh::Live && entry.as_ref().is_some_and(|entry| entry.source == Source::Directory) {
+        let entry = entry(item, origin, inherited, policy, &mut faults);
+        if inherited.refresh == Refresh::Live && entry.as_ref().is_some_and(|entry| entry.source == Source::Directory) {
             faults.add("a directory cannot be kept under refresh: live: remove it, or use onRestart or never");
         }
         entries.extend(causes.take(&place, faults.finish(entry)));
@@ -42,9 +54,9 @@ pub(super) fn parse(text: &str, access: Access, refresh: Refresh, policy: &Polic
 }
 
 /// Parses one item of the list. It can note causes and still return an entry, so the caller must look at both.
-fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
+fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
     let Value::Map(pairs) = &item.value else {
-        causes.add("this is not a map: give it a path, and one of content, secret, configMap and directory");
+        causes.add("this is not a map: give it a path, and one of content, secret, configMap, volume and directory");
         return None;
     };
     let given =
@@ -56,7 +68,7 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
     let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text))).unwrap_or(false);
     let directory = flag("directory");
     let optional = flag("optional");
-    let access = access::parse(access, text, |name, cause| causes.add(format!("{name}: {cause}")));
+    let access = access::parse(inherited.access, text, |name, cause| causes.add(format!("{name}: {cause}")));
 
     // One item for each source that is given. A bad one is `None`, so that it is not also reported as missing.
     let mut sources = Vec::new();
@@ -70,6 +82,11 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
             sources.push(object);
         }
     }
+    if given.contains_key("volume") {
+        let name = text("volume").and_then(|text| causes.at("volume", names::volume(text)));
+        let has_mode = inherited.has_mode || given.contains_key("mode");
+        sources.push(name.map(|name| Source::Volume { name, has_mode }));
+    }
     if directory {
         sources.push(Some(Source::Directory));
         for field in ["mode", "uid", "gid"].into_iter().filter(|field| given.contains_key(field)) {
@@ -77,7 +94,7 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
         }
     }
     if sources.len() != 1 {
-        causes.add("give exactly one of content, secret, configMap and directory: true");
+        causes.add("give exactly one of content, secret, configMap, volume and directory: true");
     }
 
     if !given.contains_key("path") {
@@ -86,8 +103,8 @@ fn entry(item: &Yaml, origin: Origin, access: Access, policy: &Policy, causes: &
     let typed = text("path")?;
     let path = layout::clean(typed).map_err(|cause| causes.add(cause)).ok()?;
     let source = sources.pop()??;
-    if path.is_empty() && !matches!(source, Source::Object(_)) {
-        causes.add("only a whole secret or configMap can have the path \".\": give this a name");
+    if path.is_empty() && !matches!(source, Source::Object(_) | Source::Volume { .. }) {
+        causes.add("only a whole secret, configMap or volume can have the path \".\": give this a name");
     } else if typed.ends_with('/') && !source.is_directory() {
         causes.add("the path of a file cannot end in \"/\": add the file's name");
     }

@@ -4,31 +4,37 @@
 
 mod access;
 mod attributes;
+mod built_in;
 mod dependency;
-mod entry;
+pub(crate) mod entry;
 mod files;
 mod labels;
 pub(crate) mod layout;
+mod listing;
 pub(crate) mod names;
 mod policy;
 mod publish;
 mod refusal;
+mod released;
 mod spec;
 mod target;
-mod template;
+pub(crate) mod template;
 #[cfg(test)]
 mod tests;
 mod values;
 pub mod yaml;
 
 pub use attributes::KUBELET_PREFIX;
-pub use entry::{Access, Entry, Labels, Origin, OwnersFile, Source};
+pub use built_in::{BuiltInVolume, PodVolumes};
+pub use entry::{Access, Labels, Origin, OwnersFile};
 pub use labels::{BadLabelPattern, LabelPolicy};
+pub use listing::{Listed, Shape};
 pub use names::{is_dns_label, is_subdomain};
 pub use policy::Policy;
 pub use publish::{Call, NO_SECRET_REF, PodIdentity, Publish, Token};
 pub use refusal::Refusal;
 pub(crate) use refusal::quote;
+pub use released::{Entry, Part, Reference, Source, Subject, Template};
 pub use spec::{Refresh, Spec};
 pub use target::Target;
-pub use template::{Encoding, Field, Part, Reference, Subject, Template, Whose};
+pub use template::{Encoding, Field, Whose};

@@ -43,6 +43,14 @@ pub fn is_data_key(text: &str) -> bool {
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
+/// Validates the name of one of a pod's volumes. The error says how to correct it.
+pub fn volume(name: &str) -> Result<String, String> {
+    if is_dns_label(name) {
+        return Ok(name.to_owned());
+    }
+    Err(format!("{} is not the name of a volume: give the name of one item of the pod's volumes", quote(name)))
+}
+
 /// Validates the name of a Secret or ConfigMap. The error says how to correct it.
 pub fn object(kind: Kind, name: &str) -> Result<ObjectName, String> {
     if is_subdomain(name) {

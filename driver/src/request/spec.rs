@@ -1,13 +1,17 @@
 //! What a volume asks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::built_in::{BuiltInVolume, PodVolumes};
 use super::dependency::Dependencies;
-use super::entry::{Entry, Labels, Source};
-use crate::source::ObjectName;
+use super::entry::{Entry, Labels, Origin, Source};
+use super::refusal::{Causes, Refusal};
+use super::released::{self, LazyEntries};
+use crate::source::{Digest, Digester, ObjectName};
 
 /// When a container sees a new snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,17 +43,118 @@ pub struct Spec {
     pub refresh: Refresh,
     /// The annotation whose value must be the same on all of the volume's objects.
     pub match_annotation: Option<String>,
-    entries: Vec<Entry>,
+    settings: Settings,
+    entries: Arc<[Entry]>,
+    released_entries: LazyEntries,
+    /// The built-in volumes that the entries name. Empty until [`Spec::with_volumes`].
+    built_ins: BTreeMap<String, Arc<BuiltInVolume>>,
     dependencies: Dependencies,
 }
 
+/// What the attributes say of the volume as a whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Settings {
+    pub has_from: bool,
+    pub has_meta: bool,
+    pub is_shared: bool,
+    /// Of the attributes, without the name in `from`, which has no effect on the files.
+    pub digest: Digest,
+}
+
 impl Spec {
-    pub(super) fn new(refresh: Refresh, match_annotation: Option<String>, entries: Vec<Entry>) -> Self {
-        Self { refresh, match_annotation, dependencies: Dependencies::of(&entries), entries }
+    pub(super) fn new(
+        refresh: Refresh,
+        match_annotation: Option<String>,
+        settings: Settings,
+        entries: Vec<Entry>,
+    ) -> Self {
+        Self {
+            refresh,
+            match_annotation,
+            settings,
+            dependencies: Dependencies::of(&entries, []),
+            entries: entries.into(),
+            released_entries: LazyEntries::default(),
+            built_ins: BTreeMap::new(),
+        }
     }
 
-    /// The files and directories that the volume asks for.
-    pub fn entries(&self) -> &[Entry] {
+    /// The same volume, with each built-in volume that it names looked up among its pod's. Until then it has none of
+    /// their files, and does not know what those depend on.
+    pub fn with_volumes(&self, volumes: &PodVolumes) -> Result<Self, Refusal> {
+        let mut causes = Causes::default();
+        let mut built_ins = BTreeMap::new();
+        for (name, origin) in self.volume_names() {
+            if !built_ins.contains_key(name) {
+                built_ins.extend(causes.at(origin, volumes.source(name)).map(|volume| (name.to_owned(), volume)));
+            }
+        }
+        let dependencies = Dependencies::of(&self.entries, built_ins.values().flat_map(|volume| &volume.entries));
+        causes.finish(Some(Self { built_ins, dependencies, ..self.clone() }))
+    }
+
+    /// Each use of one of the pod's volumes, in order.
+    fn volume_names(&self) -> impl Iterator<Item = (&str, Origin)> {
+        self.entries.iter().flat_map(|entry| {
+            let names = match &entry.source {
+                Source::Volume { name, .. } => vec![name.as_str()],
+                Source::Content(template) => template.volume_names().collect(),
+                Source::Directory
+                | Source::Object(_)
+                | Source::OtherLabels
+                | Source::Owners(_)
+                | Source::LabelsJson(_) => Vec::new(),
+            };
+            names.into_iter().map(|name| (name, entry.origin))
+        })
+    }
+
+    /// The names of the pod's volumes that this one takes files from, each at least once.
+    pub fn source_volumes(&self) -> impl Iterator<Item = &str> {
+        self.volume_names().map(|(name, _)| name)
+    }
+
+    /// Whether any files come from one of the pod's built-in volumes.
+    pub fn has_built_in_sources(&self) -> bool {
+        self.volume_names().next().is_some()
+    }
+
+    pub(crate) fn built_in(&self, name: &str) -> Option<&BuiltInVolume> {
+        self.built_ins.get(name).map(|volume| &**volume)
+    }
+
+    /// Whether the volume has the attribute `from`.
+    pub fn has_from(&self) -> bool {
+        self.settings.has_from
+    }
+
+    /// Whether the volume has the file `..meta/snapshot.json`.
+    pub fn has_meta(&self) -> bool {
+        self.settings.has_meta
+    }
+
+    /// Whether other pods may hold the same inodes as this volume.
+    pub fn is_shared(&self) -> bool {
+        self.settings.is_shared
+    }
+
+    /// Equal for two volumes that ask for the same files, whatever their built-in volumes are called.
+    pub(crate) fn digest(&self) -> Digest {
+        let mut digester = Digester::default();
+        digester.digest(&self.settings.digest).field([u8::from(self.settings.has_from)]);
+        for volume in self.source_volumes().filter_map(|name| self.built_in(name)) {
+            digester.digest(&volume.digest);
+        }
+        digester.finish()
+    }
+
+    /// The files and directories that the volume asks for, without those that take anything from a built-in volume.
+    /// [`Spec::listing`] has them all.
+    pub fn entries(&self) -> &[released::Entry] {
+        self.released_entries.of(&self.entries)
+    }
+
+    pub(crate) fn all_entries(&self) -> &[Entry] {
         &self.entries
     }
 
@@ -66,12 +171,22 @@ impl Spec {
             _ => 0,
         };
         let entries = self.entries.iter().map(|entry| entry.path.len() + source(&entry.source));
-        (self.entries.capacity() * size_of::<Entry>() + entries.sum::<usize>()) as u64
+        (size_of_val(&*self.entries) + entries.sum::<usize>()) as u64
     }
 
-    /// Every Secret and ConfigMap that is named anywhere, optional or not.
+    /// Every Secret and ConfigMap that the attributes name, optional or not. Those are read with the pod's own token.
     pub fn objects(&self) -> &BTreeSet<ObjectName> {
         self.dependencies.objects()
+    }
+
+    /// Every Secret and ConfigMap that only the volume's built-in sources name. Empty until [`Spec::with_volumes`].
+    pub fn built_in_objects(&self) -> &BTreeSet<ObjectName> {
+        self.dependencies.built_in_objects()
+    }
+
+    /// Both kinds of object, each once and in order.
+    pub(crate) fn all_objects(&self) -> impl Iterator<Item = &ObjectName> {
+        self.objects().union(self.built_in_objects())
     }
 
     /// Whether any bytes come from the pod's own metadata.

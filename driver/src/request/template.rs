@@ -1,8 +1,8 @@
 //! Parses the `content` of a `files` entry: text with `${...}` references.
 
 use super::refusal::Causes;
-use super::{LabelPolicy, Refusal, names, quote, values};
-use crate::source::{Kind, ObjectName};
+use super::{LabelPolicy, Refusal, layout, names, quote, values};
+use crate::source::{Kind, ObjectName, Quantity};
 
 /// The text of a file, with references that rendering replaces by their values.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,9 +39,44 @@ pub enum Subject {
     Key(ObjectName, String),
     /// A field of the pod, its node or an owner, such as `${controller:name}`.
     Owner(Whose, Field),
+    /// `${volume:NAME/PATH}`: one of the pod's built-in volumes, and the clean path of one of its files.
+    VolumeFile(String, String),
+    /// Something that the downward API shows of the pod.
+    Pod(PodValue),
 }
 
-/// The object whose field a [`Subject::Owner`] reads.
+/// What the downward API shows of a pod, besides its name and UID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodValue {
+    Namespace,
+    /// Every label, in kubelet's format.
+    Labels,
+    Label(String),
+    /// Every annotation, in kubelet's format.
+    Annotations,
+    Annotation(String),
+    Resource(ResourceField),
+}
+
+/// A `resourceFieldRef`: one request or limit of one container.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ResourceField {
+    pub container: String,
+    pub is_limit: bool,
+    /// Such as `cpu` or `hugepages-2Mi`.
+    pub name: String,
+    /// Not zero.
+    pub divisor: Quantity,
+}
+
+impl ResourceField {
+    /// Whether the node's allocatable amount stands in where the container sets none.
+    pub fn defaults_to_node(&self) -> bool {
+        self.is_limit && !self.name.starts_with("hugepages-")
+    }
+}
+
+/// The object whose field a reference such as `${controller:name}` reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Whose {
     /// The pod's direct controller, such as a ReplicaSet.
@@ -54,7 +89,7 @@ pub enum Whose {
     Node,
 }
 
-/// The field that a [`Subject::Owner`] reads.
+/// The field that a reference such as `${controller:name}` reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Field {
     /// The object's `metadata.name`.
@@ -86,9 +121,10 @@ enum Scheme {
     Label,
     Object(Kind),
     Owner(Whose),
+    Volume,
 }
 
-const SCHEMES: [(&str, Scheme); 7] = [
+const SCHEMES: [(&str, Scheme); 8] = [
     ("label", Scheme::Label),
     ("secret", Scheme::Object(Kind::Secret)),
     ("configMap", Scheme::Object(Kind::ConfigMap)),
@@ -96,6 +132,7 @@ const SCHEMES: [(&str, Scheme); 7] = [
     ("top", Scheme::Owner(Whose::Top)),
     ("pod", Scheme::Owner(Whose::Pod)),
     ("node", Scheme::Owner(Whose::Node)),
+    ("volume", Scheme::Volume),
 ];
 const FIELDS: [(&str, Field); 4] =
     [("name", Field::Name), ("kind", Field::Kind), ("uid", Field::Uid), ("apiVersion", Field::ApiVersion)];
@@ -138,8 +175,12 @@ impl Template {
 
     /// The value of one label, and nothing else.
     pub(super) fn label(key: &str) -> Self {
-        let subject = Subject::Label(key.to_owned());
-        Self { parts: vec![Part::Reference(Reference { subject, default: None, encoding: None })] }
+        Self::value(Subject::Label(key.to_owned()), None)
+    }
+
+    /// One value as it is, and nothing else.
+    pub(super) fn value(subject: Subject, default: Option<String>) -> Self {
+        Self { parts: vec![Part::Reference(Reference { subject, default, encoding: None })] }
     }
 
     /// About how much heap memory the parts hold.
@@ -150,7 +191,9 @@ impl Template {
                 let name = match subject {
                     Subject::Label(key) => key.len(),
                     Subject::Key(object, key) => object.name.len() + key.len(),
-                    Subject::Owner(..) => 0,
+                    Subject::VolumeFile(volume, path) => volume.len() + path.len(),
+                    Subject::Pod(PodValue::Label(key) | PodValue::Annotation(key)) => key.len(),
+                    Subject::Owner(..) | Subject::Pod(_) => 0,
                 };
                 name + default.as_ref().map_or(0, String::len)
             }
@@ -168,6 +211,14 @@ impl Template {
         self.parts.iter().filter_map(|part| match part {
             Part::Reference(reference) => Some(reference),
             Part::Text(_) => None,
+        })
+    }
+
+    /// The name in each `${volume:...}`.
+    pub fn volume_names(&self) -> impl Iterator<Item = &str> {
+        self.references().filter_map(|reference| match &reference.subject {
+            Subject::VolumeFile(name, _) => Some(name.as_str()),
+            _ => None,
         })
     }
 }
@@ -188,6 +239,10 @@ fn reference(body: &str, labels: &LabelPolicy) -> Result<Reference, String> {
     let subject = match scheme {
         Scheme::Label => Subject::Label(labels.resolve(name)?),
         Scheme::Owner(whose) => Subject::Owner(whose, values::keyword(name, &FIELDS)?),
+        Scheme::Volume => {
+            let (name, path) = name.split_once('/').ok_or("there is no path: write NAME/PATH")?;
+            Subject::VolumeFile(names::volume(name)?, layout::clean_item(path)?)
+        }
         Scheme::Object(kind) => {
             let (name, key) = name.split_once('/').ok_or("there is no key: write NAME/KEY")?;
             if !names::is_data_key(key) {

@@ -1,9 +1,11 @@
 //! Renders a volume's sources into its files. No I/O.
 
+mod downward;
 mod encode;
 mod mount_points;
 mod render;
 mod resolve;
+mod sub_paths;
 #[cfg(test)]
 mod tests;
 
@@ -14,8 +16,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use mount_points::add_mount_points;
-pub(crate) use render::read_chain;
 pub use render::render;
+pub(crate) use render::{read_chain, render_with};
+pub(crate) use sub_paths::add_sub_paths;
 
 use crate::limits::Exceeded;
 use crate::request::Refresh;
@@ -43,6 +46,14 @@ pub struct Sources<'a> {
     pub run_as_user: Option<u32>,
     /// The pod's `fsGroup`.
     pub fs_group: Option<u32>,
+}
+
+/// What only a `downwardAPI` source reads, beyond [`Sources`].
+#[derive(Clone, Copy)]
+pub(crate) struct Details<'a> {
+    pub pod: &'a source::PodDetails,
+    /// What the pod's Node can allocate. Empty unless the volume needs the Node.
+    pub allocatable: &'a source::Amounts,
 }
 
 /// One file of a snapshot.

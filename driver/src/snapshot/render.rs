@@ -8,14 +8,35 @@ use serde::{Deserialize, Serialize};
 
 use super::encode::{self, Length};
 use super::resolve::{Resolver, Value};
-use super::{FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree, json};
+use super::{Details, FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree, json};
 use crate::limits::{Limit, Limits};
+use crate::request::entry::{Entry, Source};
 use crate::request::layout::{self, TakenPaths};
-use crate::request::{Entry, Labels, Origin, OwnersFile, Part, Source, Spec, Subject, Template, Whose, names, quote};
-use crate::source::{self, Chain, ChainBreak, Content, Node, ObjectName, Owner, Version};
+use crate::request::template::{Part, Subject, Template};
+use crate::request::{Access, Labels, Origin, OwnersFile, Spec, Whose, names, quote};
+use crate::source::{self, Amounts, Chain, ChainBreak, Content, Node, ObjectName, Owner, PodDetails, Version};
+
+/// About what a file or a directory of a tree costs the driver's process, besides two copies of its path.
+const NAME_BYTES: u64 = 256;
 
 /// Makes the snapshot of these sources. The same sources always give the same tree.
+///
+/// [`Sources`] has no labels, annotations or resources of the pod, so a `downwardAPI` source finds none here.
 pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -> Result<Snapshot, Problem> {
+    render_with(spec, sources, Details { pod: &PodDetails::default(), allocatable: &Amounts::new() }, limits, now)
+}
+
+/// As [`render`], with all that a `downwardAPI` source reads.
+pub(crate) fn render_with(
+    spec: &Spec,
+    sources: &Sources,
+    details: Details,
+    limits: &Limits,
+    now: Timestamp,
+) -> Result<Snapshot, Problem> {
+    if let Some(name) = spec.source_volumes().find(|name| spec.built_in(name).is_none()) {
+        return Err(Problem::Invalid(format!("the volume {name:?} has not been looked up in the pod")));
+    }
     // Without these nothing says whether a label or an owner is absent, so no default can stand in.
     if spec.needs_node() && sources.node.is_none() {
         return Err(Problem::Missing("the pod's Node does not exist: check that kubelet has registered it".into()));
@@ -24,11 +45,14 @@ pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -
         return Err(Problem::Missing("the pod's chain of owners has not been read yet".into()));
     }
     let (no_node, no_chain) = (Node::default(), Chain::default());
-    let resolver = Resolver::new(*sources, sources.node.unwrap_or(&no_node), sources.chain.unwrap_or(&no_chain));
+    let resolver =
+        Resolver::new(spec, *sources, details, sources.node.unwrap_or(&no_node), sources.chain.unwrap_or(&no_chain));
 
     // Single files go first, so that a key that one of them replaces is never counted.
     let (directories, files): (Vec<&Entry>, _) =
-        resolver.present(spec)?.into_iter().partition(|entry| entry.source.is_directory());
+        resolver.present()?.into_iter().partition(|entry| entry.source.is_directory());
+    let (built_in, directories): (Vec<&Entry>, _) =
+        directories.into_iter().partition(|entry| matches!(entry.source, Source::Volume { .. }));
     let mut builder = Builder {
         resolver: &resolver,
         limits,
@@ -36,8 +60,10 @@ pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -
         files: BTreeMap::new(),
         replaced: files.iter().filter(|e| matches!(e.origin, Origin::Files(_))).map(|e| e.path.as_str()).collect(),
         bytes: 0,
+        built_in_cost: 0,
     };
-    files.iter().chain(&directories).try_for_each(|entry| builder.add(entry))?;
+    // Built-in volumes go last, so that their files never count against the limits per volume.
+    files.iter().chain(&directories).chain(&built_in).try_for_each(|entry| builder.add(entry))?;
 
     let tree = Tree { files: builder.files, directories: builder.layout.directories.into_keys().collect() };
     let taken_at = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
@@ -58,7 +84,7 @@ struct ChainFile {
 
 /// The chain that a snapshot of `spec` was made from, if it has a file for it. `read` gives a file of the snapshot.
 pub(crate) fn read_chain(spec: &Spec, read: impl FnOnce(&str) -> Option<Vec<u8>>) -> Option<Chain> {
-    let entry = spec.entries().iter().find(|entry| entry.source == Source::Owners(OwnersFile::Chain))?;
+    let entry = spec.all_entries().iter().find(|entry| entry.source == Source::Owners(OwnersFile::Chain))?;
     let ChainFile { reason, items, .. } = serde_json::from_slice(&read(&entry.path)?).ok()?;
     Some(Chain { items, broken: reason.map(|reason| ChainBreak { reason, forbidden: false }) })
 }
@@ -72,7 +98,7 @@ fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
     };
     let pod = spec.needs_pod().then(|| version("Pod", &sources.pod.name, &sources.pod.version));
     let node = sources.node.filter(|_| spec.needs_node()).map(|node| version("Node", &node.name, &node.version));
-    let objects = spec.objects().iter().filter_map(|object| {
+    let objects = spec.all_objects().filter_map(|object| {
         Some(version(&object.kind.to_string(), &object.name, &sources.objects.get(object)?.version))
     });
     pod.into_iter().chain(node).chain(objects).collect()
@@ -83,21 +109,26 @@ struct Builder<'a> {
     limits: &'a Limits,
     layout: TakenPaths,
     files: BTreeMap<String, File>,
-    /// The paths of the `content` entries, which win over the keys of whole-object entries.
+    /// The paths of the `content` entries, which win over the files of whole objects and of built-in volumes.
     replaced: BTreeSet<&'a str>,
     bytes: u64,
+    /// The memory that the names from built-in volumes take so far.
+    built_in_cost: u64,
 }
 
 impl Builder<'_> {
     fn add(&mut self, entry: &Entry) -> Result<(), Problem> {
         if entry.source.is_directory() {
             self.layout.add_directory(&entry.path, entry.origin).map_err(Problem::Invalid)?;
-            self.check_counts()?;
+            if !matches!(entry.source, Source::Volume { .. }) {
+                self.check_counts()?;
+            }
         }
         let labels = &self.resolver.node.labels;
         let content = match &entry.source {
             Source::Directory => return Ok(()),
             Source::Object(name) => return self.add_keys(entry, name),
+            Source::Volume { name, .. } => return self.add_built_in(entry, name),
             Source::OtherLabels => return self.add_labels(entry),
             Source::Content(template) => self.expand(entry, template)?,
             Source::Owners(file) => self.owners(*file),
@@ -110,12 +141,36 @@ impl Builder<'_> {
     }
 
     fn add_file(&mut self, entry: &Entry, path: String, content: Content) -> Result<(), Problem> {
-        self.layout.add_file(&path, entry.origin).map_err(Problem::Invalid)?;
         self.bytes += content.bytes().len() as u64;
+        self.place(path, content, entry.access, entry.origin)?;
         self.limits.check(Limit::VolumeBytes, self.bytes)?;
-        let (uid, gid) = entry.access.owner(self.resolver.sources.run_as_user, self.resolver.sources.fs_group);
-        self.files.insert(path, File { content, mode: entry.access.mode, uid, gid });
         self.check_counts()
+    }
+
+    fn place(&mut self, path: String, content: Content, access: Access, origin: Origin) -> Result<(), Problem> {
+        self.layout.add_file(&path, origin).map_err(Problem::Invalid)?;
+        let (uid, gid) = access.owner(self.resolver.sources.run_as_user, self.resolver.sources.fs_group);
+        self.files.insert(path, File { content, mode: access.mode, uid, gid });
+        Ok(())
+    }
+
+    fn add_built_in(&mut self, entry: &Entry, name: &str) -> Result<(), Problem> {
+        for (inner, (content, mode)) in self.resolver.built_in_files(name) {
+            // A key comes here as the API server sent it, and a privileged process does not write paths on trust.
+            let path = layout::clean_item(&entry.below(inner)).map_err(Problem::Invalid)?;
+            if self.replaced.contains(path.as_str()) {
+                continue;
+            }
+            let cost_of_name = NAME_BYTES + 2 * path.len() as u64;
+            let directories = self.layout.directories.len();
+            let access = entry.access_of_built_in(mode, self.resolver.sources.fs_group);
+            self.place(path, content, access, entry.origin)?;
+            // The store charges for the files, but only once the tree is whole. A short list of entries can stand for
+            // more names than the driver has memory for, so the tree itself must stay within the namespace's limit.
+            self.built_in_cost += cost_of_name * (1 + self.layout.directories.len() - directories) as u64;
+            self.limits.check(Limit::NamespaceBytes, self.built_in_cost)?;
+        }
+        Ok(())
     }
 
     /// Directories take memory too, so there may be as many of them as of files.
@@ -175,7 +230,7 @@ impl Builder<'_> {
         if let [Part::Reference(reference)] = template.parts()
             && let (None, Ok(Value::Shared(content))) = (reference.encoding, self.resolver.value(&reference.subject))
         {
-            return Ok(content.clone());
+            return Ok(content);
         }
         // A short template can stand for gigabytes, so it is measured first, and only as far as the limit.
         let mut length = Length::default();
@@ -190,16 +245,17 @@ impl Builder<'_> {
 
     fn write(&self, entry: &Entry, part: &Part, out: &mut impl Write) -> Result<(), Problem> {
         let (encoding, value, subject) = match part {
-            Part::Text(text) => (None, text.as_bytes(), None),
+            Part::Text(text) => (None, Value::Text(text), None),
             Part::Reference(reference) => match self.resolver.value(&reference.subject) {
-                Ok(value) => (reference.encoding, value.bytes(), Some(&reference.subject)),
+                Ok(value) => (reference.encoding, value, Some(&reference.subject)),
                 // An entry that lacks a value with no default is not present, and so is never written.
-                Err(_) => (reference.encoding, reference.default.as_deref().unwrap_or_default().as_bytes(), None),
+                Err(_) => (reference.encoding, Value::Text(reference.default.as_deref().unwrap_or_default()), None),
             },
         };
-        encode::write(encoding, value, out).map_err(|fault| {
+        encode::write(encoding, value.bytes(), out).map_err(|fault| {
             let what = match subject {
                 Some(Subject::Key(name, key)) => format!("the key {key:?} of {name}"),
+                Some(Subject::VolumeFile(name, path)) => format!("the file {} of the volume {name:?}", quote(path)),
                 Some(_) => "a label or owner".to_owned(),
                 None => "a default".to_owned(),
             };

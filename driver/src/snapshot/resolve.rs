@@ -1,10 +1,13 @@
 //! Looks up what a volume names, and decides whether its sources can make a snapshot at all.
 
-use std::collections::BTreeSet;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use super::{Problem, Sources};
-use crate::request::{Entry, Field, Source, Spec, Subject, Whose, quote};
+use super::{Details, Problem, Sources, downward};
+use crate::request::entry::{Entry, Source};
+use crate::request::template::{PodValue, Reference, Subject};
+use crate::request::{Field, Spec, Whose, quote};
 use crate::source::{self, Chain, Content, Node, ObjectName, Owner};
 
 /// Keeps an Event readable. It is as many objects as a volume has by default.
@@ -15,18 +18,25 @@ pub struct Resolver<'a> {
     pub sources: Sources<'a>,
     pub node: &'a Node,
     pub chain: &'a Chain,
+    spec: &'a Spec,
+    details: Details<'a>,
     pod_owner: Owner,
     node_owner: Owner,
+    /// The pod's labels and annotations in kubelet's format, each written once however many files have it.
+    labels: OnceCell<Content>,
+    annotations: OnceCell<Content>,
+    /// What each built-in volume requires and lacks. Kubelet writes no file of a volume that lacks anything.
+    lacking: BTreeMap<&'a str, Vec<Absent<'a>>>,
 }
 
 pub enum Value<'a> {
-    /// A key of an object, which a file can share.
-    Shared(&'a Content),
+    /// Bytes that a file can share, such as a key of an object.
+    Shared(Content),
     Text(&'a str),
 }
 
-impl<'a> Value<'a> {
-    pub fn bytes(&self) -> &'a [u8] {
+impl Value<'_> {
+    pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Shared(content) => content.bytes(),
             Self::Text(text) => text.as_bytes(),
@@ -34,20 +44,26 @@ impl<'a> Value<'a> {
     }
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Absent<'a> {
     Object(&'a ObjectName),
     Key(&'a ObjectName, &'a str),
     Label(&'a str),
     Controller,
     Top(Option<&'a str>),
+    VolumeFile(&'a str, &'a str),
+    PodLabel(&'a str),
+    PodAnnotation(&'a str),
 }
 
 impl fmt::Display for Absent<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Object(name) => write!(f, "{name} does not exist"),
-            Self::Key(name, key) => write!(f, "the key {key:?} of {name} does not exist"),
+            Self::Key(name, key) => write!(f, "the key {} of {name} does not exist", quote(key)),
+            Self::VolumeFile(name, path) => write!(f, "the file {} of the volume {name:?} does not exist", quote(path)),
+            Self::PodLabel(key) => write!(f, "the label {} does not exist on the pod", quote(key)),
+            Self::PodAnnotation(key) => write!(f, "the annotation {} does not exist on the pod", quote(key)),
             Self::Label(key) => write!(f, "the label {key:?} does not exist on the node"),
             Self::Controller => write!(f, "the pod's controller does not exist"),
             Self::Top(None) => write!(f, "the pod's top controller does not exist"),
@@ -57,7 +73,7 @@ impl fmt::Display for Absent<'_> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(sources: Sources<'a>, node: &'a Node, chain: &'a Chain) -> Self {
+    pub fn new(spec: &'a Spec, sources: Sources<'a>, details: Details<'a>, node: &'a Node, chain: &'a Chain) -> Self {
         let owner = |kind: &str, name: &str, uid: &str| Owner {
             api_version: "v1".to_owned(),
             kind: kind.to_owned(),
@@ -65,7 +81,14 @@ impl<'a> Resolver<'a> {
             uid: uid.to_owned(),
         };
         let pod_owner = owner("Pod", &sources.pod.name, &sources.pod.version.uid);
-        Self { sources, node, chain, pod_owner, node_owner: owner("Node", &node.name, &node.version.uid) }
+        let node_owner = owner("Node", &node.name, &node.version.uid);
+        let mut lacking = BTreeMap::new();
+        for name in spec.source_volumes() {
+            let required = built_in_entries(spec, name).iter().filter(|entry| !entry.optional);
+            lacking.entry(name).or_insert_with(|| required.filter_map(|entry| absent_data(&sources, entry)).collect());
+        }
+        let (labels, annotations) = Default::default();
+        Self { sources, node, chain, spec, details, pod_owner, node_owner, labels, annotations, lacking }
     }
 
     pub fn owner(&self, whose: Whose) -> Option<&Owner> {
@@ -80,9 +103,18 @@ impl<'a> Resolver<'a> {
     pub fn value<'s>(&'s self, subject: &'s Subject) -> Result<Value<'s>, Absent<'s>> {
         match subject {
             Subject::Label(key) => self.node.labels.get(key).map(|value| Value::Text(value)).ok_or(Absent::Label(key)),
-            Subject::Key(name, key) => {
-                let object = self.sources.objects.get(name).ok_or(Absent::Object(name))?;
-                object.data.get(key).map(Value::Shared).ok_or(Absent::Key(name, key))
+            Subject::Key(name, key) => key_of(&self.sources, name, key).cloned().map(Value::Shared),
+            Subject::Pod(value) => self.pod_value(value),
+            Subject::VolumeFile(name, path) => {
+                if let Some(absent) = self.lacking(name).first() {
+                    return Err(*absent);
+                }
+                let found = built_in_entries(self.spec, name).iter().rev().find_map(|entry| match &entry.source {
+                    Source::Object(object) => key_of(&self.sources, object, path).ok().cloned(),
+                    _ if entry.path == *path => self.item(entry),
+                    _ => None,
+                });
+                found.map(Value::Shared).ok_or(Absent::VolumeFile(name, path))
             }
             Subject::Owner(whose, field) => {
                 let owner = self.owner(*whose).ok_or(match whose {
@@ -99,11 +131,56 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    fn pod_value<'s>(&'s self, value: &'s PodValue) -> Result<Value<'s>, Absent<'s>> {
+        let Details { pod, allocatable } = self.details;
+        Ok(Value::Shared(match value {
+            PodValue::Namespace => return Ok(Value::Text(&pod.namespace)),
+            PodValue::Labels => self.labels.get_or_init(|| downward::pairs(&pod.labels)).clone(),
+            PodValue::Label(key) => pod.labels.get(key).ok_or(Absent::PodLabel(key))?.clone(),
+            PodValue::Annotations => self.annotations.get_or_init(|| downward::pairs(&pod.annotations)).clone(),
+            PodValue::Annotation(key) => pod.annotations.get(key).ok_or(Absent::PodAnnotation(key))?.clone(),
+            PodValue::Resource(field) => downward::resource(field, pod, allocatable),
+        }))
+    }
+
+    fn lacking(&self, volume: &str) -> &[Absent<'a>] {
+        self.lacking.get(volume).map_or(&[], Vec::as_slice)
+    }
+
+    /// The bytes of one item of a built-in volume. `None` if it is left out.
+    fn item(&self, entry: &Entry) -> Option<Content> {
+        let Reference { subject, default, .. } = reference_of(entry)?;
+        match self.value(subject) {
+            Ok(Value::Shared(content)) => Some(content),
+            Ok(Value::Text(text)) => Some(Content::new(text.to_owned())),
+            Err(_) => default.clone().map(Content::new),
+        }
+    }
+
+    /// The files of a built-in volume by their path in it, each with the mode that the volume gives it.
+    pub fn built_in_files(&self, name: &str) -> BTreeMap<&'a str, (Content, u32)> {
+        let mut files = BTreeMap::new();
+        let mut objects_done = BTreeSet::new();
+        // The last entry for a path wins. Going backwards, an object that is projected many times is laid out once.
+        for entry in built_in_entries(self.spec, name).iter().rev() {
+            let mut add = |path, content| drop(files.entry(path).or_insert((content, entry.access.mode)));
+            match &entry.source {
+                Source::Object(object) if objects_done.insert(object) => {
+                    let data = self.sources.objects.get(object).into_iter().flat_map(|object| &object.data);
+                    data.for_each(|(key, content)| add(key.as_str(), content.clone()));
+                }
+                _ => self.item(entry).into_iter().for_each(|content| add(entry.path.as_str(), content)),
+            }
+        }
+        files
+    }
+
     /// The entries that go into the snapshot: all but the optional ones that lack something.
-    pub fn present<'s>(&self, spec: &'s Spec) -> Result<Vec<&'s Entry>, Problem> {
-        let mut present = Vec::with_capacity(spec.entries().len());
+    pub fn present(&self) -> Result<Vec<&'a Entry>, Problem> {
+        let spec = self.spec;
+        let mut present = Vec::with_capacity(spec.all_entries().len());
         let mut missing = BTreeSet::new();
-        for entry in spec.entries() {
+        for entry in spec.all_entries() {
             let absent = self.absent(entry)?;
             if absent.is_empty() {
                 present.push(entry);
@@ -113,11 +190,13 @@ impl<'a> Resolver<'a> {
         }
         if !missing.is_empty() {
             let them = if missing.len() == 1 { "it" } else { "them" };
-            return Err(Problem::Missing(format!(
-                "{}: create {them}, or make {them} optional (a trailing ? in a list, optional: true or a :-default in \
-                 files)",
-                listed(missing.iter(), "; ")
-            )));
+            let is_built_in = |absent| self.lacking.values().any(|lacking| lacking.contains(absent));
+            let how = match missing.iter().take(MAX_LISTED).all(is_built_in) {
+                true => "optional: true in the built-in volume",
+                false => "a trailing ? in a list, optional: true or a :-default in files",
+            };
+            let missing = listed(missing.iter(), "; ");
+            return Err(Problem::Missing(format!("{missing}: create {them}, or make {them} optional ({how})")));
         }
         self.matched(spec)?;
         Ok(present)
@@ -127,6 +206,7 @@ impl<'a> Resolver<'a> {
         let mut absent = Vec::new();
         match &entry.source {
             Source::Object(name) if !self.sources.objects.contains_key(name) => absent.push(Absent::Object(name)),
+            Source::Volume { name, .. } => absent.extend(self.lacking(name)),
             Source::Content(template) => {
                 for reference in template.references() {
                     if let (Subject::Owner(Whose::Top, _), Some(broken)) = (&reference.subject, &self.chain.broken)
@@ -148,7 +228,7 @@ impl<'a> Resolver<'a> {
 
     fn matched(&self, spec: &Spec) -> Result<(), Problem> {
         let Some(key) = &spec.match_annotation else { return Ok(()) };
-        let existing = spec.objects().iter().filter_map(|name| Some((name, self.sources.objects.get(name)?)));
+        let existing = spec.all_objects().filter_map(|name| Some((name, self.sources.objects.get(name)?)));
         let values: Vec<_> = existing.map(|(name, object)| (name, object.annotations.get(key))).collect();
         let lacking: Vec<_> = values.iter().filter(|(_, value)| value.is_none()).map(|(name, _)| name).collect();
         let fault = if !lacking.is_empty() {
@@ -163,6 +243,28 @@ impl<'a> Resolver<'a> {
              its data",
             quote(key)
         )))
+    }
+}
+
+fn built_in_entries<'a>(spec: &'a Spec, name: &str) -> &'a [Entry] {
+    spec.built_in(name).map_or(&[], |volume| &volume.entries)
+}
+
+/// The one reference of an item of a built-in volume. `None` for an entry that is a whole object.
+fn reference_of(entry: &Entry) -> Option<&Reference> {
+    if let Source::Content(template) = &entry.source { template.references().next() } else { None }
+}
+
+fn key_of<'a>(sources: &Sources<'a>, name: &'a ObjectName, key: &'a str) -> Result<&'a Content, Absent<'a>> {
+    sources.objects.get(name).ok_or(Absent::Object(name))?.data.get(key).ok_or(Absent::Key(name, key))
+}
+
+/// The object or key that an entry of a built-in volume lacks. Whatever it takes from the pod is never absent.
+fn absent_data<'a>(sources: &Sources<'a>, entry: &'a Entry) -> Option<Absent<'a>> {
+    match (&entry.source, reference_of(entry).map(|reference| &reference.subject)) {
+        (Source::Object(name), _) if !sources.objects.contains_key(name) => Some(Absent::Object(name)),
+        (_, Some(Subject::Key(name, key))) => key_of(sources, name, key).err(),
+        _ => None,
     }
 }
 

@@ -1,11 +1,15 @@
 //! The sources that a snapshot is made from: `cluster` reads them and `snapshot` renders them.
 
+mod quantity;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
+
+pub(crate) use quantity::Quantity;
 
 /// The kinds of object whose data a volume can hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -235,4 +239,35 @@ pub(crate) struct MountPoint {
     /// Whether it is reached through a mount of the whole volume, and no `subPath` mount has it. A `live` volume keeps
     /// such a point outside its generations, because a mount goes when the directory under it is deleted.
     pub in_whole_mount: bool,
+}
+
+/// Amounts by the name of their resource, such as `cpu`.
+pub(crate) type Amounts = BTreeMap<String, Quantity>;
+
+/// The `resources` of one container.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Resources {
+    pub limits: Amounts,
+    pub requests: Amounts,
+}
+
+/// What the downward API shows of a pod, beyond [`Pod`]. The values are [`Content`], which cannot be printed, because
+/// an annotation can hold a Secret's value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct PodDetails {
+    pub namespace: String,
+    pub labels: BTreeMap<String, Content>,
+    pub annotations: BTreeMap<String, Content>,
+    /// What kubelet has granted to each container and init container, by its name.
+    pub resources: BTreeMap<String, Resources>,
+}
+
+/// A `subPath` at which a container mounts a part of a volume.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SubPath {
+    /// Relative and clean, and not empty.
+    pub path: String,
+    /// Whether the container is not running and may yet start, so that kubelet will look for the path.
+    pub is_awaited: bool,
 }

@@ -1,0 +1,36 @@
+//! Gives a volume that has `from` a directory at each `subPath` that it lacks, as kubelet does in its own volumes.
+//!
+//! Kubelet binds a `subPath` on a file or a directory of its own, which it keeps for the pod's life. It gets over a
+//! file that has become a directory, but never over a directory that has become a file: that container could not start
+//! again. So a `subPath` that has once been a directory stays one.
+
+use std::path::Path;
+
+use super::Tree;
+use crate::source::SubPath;
+
+/// Adds the directories, and gives the paths of the files that had to make way for them.
+///
+/// `is_mounted_directory` says whether the snapshot that is mounted now has a directory at a path. It is `None` before
+/// the first snapshot.
+pub(crate) fn add_sub_paths(
+    tree: &mut Tree,
+    sub_paths: &[SubPath],
+    is_mounted_directory: Option<&dyn Fn(&str) -> bool>,
+) -> Vec<String> {
+    let mut hidden = Vec::new();
+    for SubPath { path, is_awaited } in sub_paths {
+        let paths = || Path::new(path).ancestors().filter_map(Path::to_str).filter(|path| !path.is_empty());
+        if is_mounted_directory.is_some_and(|is_directory| is_directory(path)) {
+            hidden.extend(paths().filter_map(|path| Some(tree.files.remove_entry(path)?.0)));
+        } else if paths().any(|path| tree.files.contains_key(path)) {
+            continue;
+        } else if is_mounted_directory.is_some() && !is_awaited {
+            // The file has gone from under a running container. It may well be back before the container next starts,
+            // and a directory here would then hide it for good.
+            continue;
+        }
+        tree.directories.extend(paths().map(str::to_owned));
+    }
+    hidden
+}
