@@ -133,7 +133,8 @@ pub struct Version {
 }
 
 /// Whether both resourceVersions, of one resource, are numbers and `version` is the lower. Kubernetes promises that
-/// order from 1.35, and etcd has always given it. No decision about what a volume holds rests on it.
+/// order from 1.35, and etcd has always given it. Only a driver that reads as its node, which takes 1.36,
+/// lets it decide what a volume holds.
 pub(crate) fn is_earlier(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version < other)
 }

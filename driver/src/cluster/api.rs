@@ -56,6 +56,31 @@ pub enum OwnToken {
     File(PathBuf),
 }
 
+/// Whether the driver acts as its node, under constrained impersonation. The API server then allows it what it allows
+/// that node's kubelet, and no more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeIdentity {
+    /// The driver's own account reads Pods and Nodes, and each pod's token its objects.
+    #[default]
+    Off,
+    /// As `On`, but a request that is refused as the node is tried as under `Off`. So this works under either set of
+    /// rules, while Helm has changed those and the drivers have not all rolled.
+    Transition,
+    /// The node reads its pods, its Node, and the objects that its pods' built-in volumes name.
+    On,
+}
+
+/// Whom a request is sent as.
+#[derive(Clone)]
+pub enum Proof {
+    Token(SecretString),
+    /// The driver's own token, acting as its node. If that is forbidden, the request is sent again with `fallback`.
+    Node {
+        fallback: Option<SecretString>,
+    },
+}
+
 /// Why a request to the API server gave no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -133,7 +158,7 @@ impl Query {
         self.uri.split_once('&').map_or(&self.uri, |(subject, _)| subject)
     }
 
-    fn request(&self, token: &SecretString) -> Result<Request<Bytes>, http::Error> {
+    fn request(&self, token: &SecretString, acting_as: Option<&str>) -> Result<Request<Bytes>, http::Error> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
         bearer.set_sensitive(true);
         let accept = match (self.metadata_only, self.verb) {
@@ -145,7 +170,9 @@ impl Query {
             Verb::Create => Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json"),
             Verb::Get | Verb::List | Verb::Watch => Request::builder(),
         };
-        request
+        acting_as
+            .into_iter()
+            .fold(request, |request, user| request.header("impersonate-user", user))
             .uri(&self.uri)
             .header(AUTHORIZATION, bearer)
             .header(ACCEPT, accept)
@@ -175,14 +202,18 @@ pub fn unreadable() -> Failure {
 
 pub struct Api {
     endpoint: Endpoint,
+    pub node_identity: NodeIdentity,
+    /// The user name of the driver's node.
+    node_user: String,
     metrics: Metrics,
     holds: Holds,
     reads: Turns,
 }
 
 impl Api {
-    pub fn new(endpoint: Endpoint, metrics: Metrics) -> Self {
-        Self { endpoint, metrics, holds: Holds::default(), reads: Turns::new(READS) }
+    pub fn new(endpoint: Endpoint, node: &str, node_identity: NodeIdentity, metrics: Metrics) -> Self {
+        let node_user = format!("system:node:{node}");
+        Self { endpoint, node_identity, node_user, metrics, holds: Holds::default(), reads: Turns::new(READS) }
     }
 
     /// Waits until `namespace` may read an object or an owner.
@@ -190,7 +221,16 @@ impl Api {
         self.reads.take(namespace).await
     }
 
-    pub async fn own_token(&self) -> Result<SecretString, Failure> {
+    /// Whom the driver reads its Node and that node's pods as.
+    pub async fn proof_for_node(&self) -> Result<Proof, Failure> {
+        Ok(match self.node_identity {
+            NodeIdentity::Off => Proof::Token(self.own_token().await?),
+            NodeIdentity::Transition => Proof::Node { fallback: Some(self.own_token().await?) },
+            NodeIdentity::On => Proof::Node { fallback: None },
+        })
+    }
+
+    async fn own_token(&self) -> Result<SecretString, Failure> {
         match &self.endpoint.token {
             OwnToken::Fixed(token) => Ok(token.clone()),
             OwnToken::File(path) => match tokio::fs::read_to_string(path).await {
@@ -201,19 +241,30 @@ impl Api {
     }
 
     /// The whole body of a successful response.
-    pub async fn fetch(&self, query: &Query, token: &SecretString) -> Result<Vec<u8>, Failure> {
-        let body = self.open(query, token).await?;
+    pub async fn fetch(&self, query: &Query, proof: &Proof) -> Result<Vec<u8>, Failure> {
+        let body = self.open(query, proof).await?;
         tokio::time::timeout(DEADLINE, collect(body, query.verb)).await?
     }
 
     /// `fetch` with the driver's own account.
     pub async fn fetch_own(&self, query: &Query) -> Result<Vec<u8>, Failure> {
-        self.fetch(query, &self.own_token().await?).await
+        self.fetch(query, &Proof::Token(self.own_token().await?)).await
     }
 
     /// The body of a successful response, as it arrives.
-    pub async fn open(&self, query: &Query, token: &SecretString) -> Result<Body, Failure> {
-        let request = query.request(token).map_err(|_| Failure::Unauthorized)?;
+    pub async fn open(&self, query: &Query, proof: &Proof) -> Result<Body, Failure> {
+        let fallback = match proof {
+            Proof::Token(token) => return self.send(query, token, None).await,
+            Proof::Node { fallback } => fallback,
+        };
+        match (self.send(query, &self.own_token().await?, Some(&self.node_user)).await, fallback) {
+            (Err(Failure::Forbidden), Some(token)) => self.send(query, token, None).await,
+            (answer, _) => answer,
+        }
+    }
+
+    async fn send(&self, query: &Query, token: &SecretString, acting_as: Option<&str>) -> Result<Body, Failure> {
+        let request = query.request(token, acting_as).map_err(|_| Failure::Unauthorized)?;
         at(self.holds.throttled_until(query.subject())).await;
         if !self.holds.admit(token) {
             return Err(Failure::Unauthorized);

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use secrecy::SecretString;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{Api, Body, Failure, MAX_OBJECT, Query, Verb, escape, parse, unreadable};
+use super::api::{Api, Body, Failure, MAX_OBJECT, Proof, Query, Verb, escape, parse, unreadable};
 use super::wire;
 use crate::backoff::{self, Backoff};
 use crate::source::is_earlier;
@@ -99,7 +98,7 @@ impl Feed {
         Self { resource, uri, position: Position::Unknown, backoff: Backoff::default() }
     }
 
-    /// Follows the collection with the driver's own account, for ever. A version that is sent to `relist` ends the
+    /// Follows the collection as the driver or as its node, for ever. A version that is sent to `relist` ends the
     /// watch, for a list that is no older.
     pub async fn mirror(mut self, api: &Api, mut sink: impl Sink, mut relist: watch::Receiver<String>) {
         let mut failing = false;
@@ -113,8 +112,8 @@ impl Feed {
                 Some(relist.borrow().clone())
             };
             let follow = async {
-                let round = match api.own_token().await {
-                    Ok(token) => self.follow(api, &token, &mut sink).await,
+                let round = match api.proof_for_node().await {
+                    Ok(proof) => self.follow(api, &proof, &mut sink).await,
                     Err(failure) => Round::failed(failure),
                 };
                 if let (Err(_), Position::At(seen)) = (&round.result, &self.position) {
@@ -148,13 +147,13 @@ impl Feed {
     }
 
     /// Lists if need be, and watches until the watch ends. Dropping this loses nothing.
-    pub async fn follow<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Round {
+    pub async fn follow<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Round {
         let version = match &self.position {
             Position::At(version) => Ok(version.clone()),
-            Position::Unknown | Position::Behind(_) => self.list(api, token, sink).await,
+            Position::Unknown | Position::Behind(_) => self.list(api, proof, sink).await,
         };
         match version {
-            Ok(version) => self.watch(api, token, sink, version).await,
+            Ok(version) => self.watch(api, proof, sink, version).await,
             // The server may never reach the version that was asked for, as after a restore of etcd.
             Err(Failure::Expired) => {
                 self.position = Position::Unknown;
@@ -164,19 +163,19 @@ impl Feed {
         }
     }
 
-    async fn list<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S) -> Result<String, Failure> {
+    async fn list<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Result<String, Failure> {
         let uri = match &self.position {
             _ if S::LIST_MAY_BE_STALE => format!("{}&resourceVersion=0", self.uri),
             Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
             Position::Unknown | Position::At(_) => self.uri.clone(),
         };
         let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::METADATA_ONLY);
-        let list: wire::List<S::Item> = parse(&api.fetch(&query, token).await?)?;
+        let list: wire::List<S::Item> = parse(&api.fetch(&query, proof).await?)?;
         sink.listed(list.items.unwrap_or_default())?;
         Ok(list.metadata.resource_version)
     }
 
-    async fn watch<S: Sink>(&mut self, api: &Api, token: &SecretString, sink: &mut S, from: String) -> Round {
+    async fn watch<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S, from: String) -> Round {
         let seconds = fastrand::u64(WATCH_SECONDS);
         let uri = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
@@ -185,7 +184,7 @@ impl Feed {
         );
         self.position = Position::Behind(from);
         let query = Query::new(Verb::Watch, self.resource, uri).metadata_only(S::METADATA_ONLY);
-        let body = match api.open(&query, token).await {
+        let body = match api.open(&query, proof).await {
             Ok(body) => body,
             Err(failure) => return Round::failed(failure),
         };
@@ -283,11 +282,15 @@ mod tests {
             ("%3Dnode", 503, ""),
         ];
         let script = Arc::new(Script(Mutex::new(steps.into())));
-        let api =
-            Api::new(Endpoint { transport: script.clone(), token: OwnToken::Fixed("".into()) }, Default::default());
+        let api = Api::new(
+            Endpoint { transport: script.clone(), token: OwnToken::Fixed("".into()) },
+            "node",
+            Default::default(),
+            Default::default(),
+        );
         let mut feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", "node");
         while !script.0.lock().is_empty() {
-            drop(feed.follow(&api, &"token".into(), &mut ()).await);
+            drop(feed.follow(&api, &Proof::Token("token".into()), &mut ()).await);
         }
     }
 }

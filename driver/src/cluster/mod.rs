@@ -17,13 +17,13 @@ mod wire;
 
 use std::sync::Arc;
 
-pub use self::api::{Body, Endpoint, Failure, OwnToken, Transport};
+pub use self::api::{Body, Endpoint, Failure, NodeIdentity, OwnToken, Transport};
 pub(crate) use self::cache::{Answer, Cached, Identity, Subscription};
 pub use self::config_error::ConfigError;
 pub(crate) use self::events::Event;
 pub(crate) use self::node::NodeState;
 pub(crate) use self::owners::{Lineage, Owners};
-pub(crate) use self::pods::{PodFacts, PodProblem, PodWatch};
+pub(crate) use self::pods::{InlineVolume, PodFacts, PodProblem, PodWatch};
 use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, pods::Pods};
 use crate::budget::Budget;
 use crate::metrics::Metrics;
@@ -36,18 +36,37 @@ pub(crate) struct Cluster {
     pub pods: Pods,
     pub owners: Owners,
     pub events: Events,
+    pub node_identity: NodeIdentity,
 }
 
 impl Cluster {
     /// Returns at once, whether or not the API server answers.
-    pub fn start(endpoint: Endpoint, node: &str, labels: LabelPolicy, budget: Arc<Budget>, metrics: &Metrics) -> Self {
-        let api = Arc::new(Api::new(endpoint, metrics.clone()));
+    pub fn start(
+        endpoint: Endpoint,
+        node: &str,
+        identity: NodeIdentity,
+        labels: LabelPolicy,
+        budget: Arc<Budget>,
+        metrics: &Metrics,
+    ) -> Self {
+        let api = Arc::new(Api::new(endpoint, node, identity, metrics.clone()));
         Self {
             cache: Cache::new(api.clone(), budget, metrics.clone()),
             node: NodeMirror::start(api.clone(), node, labels),
             pods: Pods::start(api.clone(), node),
             owners: Owners::new(api.clone()),
             events: Events::new(api, node),
+            node_identity: identity,
+        }
+    }
+
+    /// Who reads the objects that only a built-in volume of the pod names. `own` is the pod's own identity, and the
+    /// result takes any token that is later given to that.
+    pub fn identity_for_built_in(&self, own: &Identity) -> Identity {
+        match self.node_identity {
+            NodeIdentity::Off => own.clone(),
+            NodeIdentity::Transition => own.behind_node(),
+            NodeIdentity::On => Identity::of_node(),
         }
     }
 }

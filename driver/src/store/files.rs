@@ -4,16 +4,24 @@ use std::fs::{self, OpenOptions, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 
 use super::cost;
-use crate::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Snapshot, Tree};
-use crate::source::Content;
+use crate::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Tree};
+use crate::source::{Content, Digest};
 
-/// Every file of `snapshot`, with `meta` as its metadata file.
-pub fn all<'a>(snapshot: &'a Snapshot, meta: &'a File) -> impl Iterator<Item = (&'a str, &'a File)> {
-    snapshot.tree.files.iter().map(|(path, file)| (path.as_str(), file)).chain([(META_PATH, meta)])
+/// What the driver remembers of a snapshot that is mounted.
+#[derive(Clone)]
+pub struct Whole {
+    pub fingerprint: Digest,
+    pub meta: Arc<Meta>,
+}
+
+/// Every file of a snapshot, with its metadata file if it has one.
+pub fn all<'a>(tree: &'a Tree, meta: Option<&'a File>) -> impl Iterator<Item = (&'a str, &'a File)> {
+    tree.files.iter().map(|(path, file)| (path.as_str(), file)).chain(meta.map(|meta| (META_PATH, meta)))
 }
 
 pub fn write(path: &Path, file: &File) -> io::Result<()> {
@@ -24,10 +32,10 @@ pub fn write(path: &Path, file: &File) -> io::Result<()> {
 }
 
 /// Makes `root` and every directory of the snapshot below it.
-pub fn create_directories(root: &Path, snapshot: &Snapshot) -> io::Result<()> {
+pub fn create_directories(root: &Path, tree: &Tree, meta: Option<&File>) -> io::Result<()> {
     fs::create_dir(root)?;
-    fs::create_dir(root.join(META_DIRECTORY))?;
-    snapshot.tree.directories.iter().try_for_each(|directory| fs::create_dir(root.join(directory)))
+    let directories = tree.directories.iter().map(String::as_str).chain(meta.map(|_| META_DIRECTORY));
+    directories.into_iter().try_for_each(|directory| fs::create_dir(root.join(directory)))
 }
 
 /// A container can take a lease on a file that it owns, and a plain `open` would then wait up to 45 s for it. This
@@ -38,8 +46,19 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn read_meta(root: &Path) -> Option<Meta> {
-    serde_json::from_slice(&read(&root.join(META_PATH)).ok()?).ok()
+/// Reads back the snapshot at `root`, or logs why it cannot.
+pub fn read_whole(root: &Path, meta: Option<Meta>) -> Option<(Tree, Whole)> {
+    match (read_tree(root), meta) {
+        (Ok(tree), Some(meta)) => {
+            let whole = Whole { fingerprint: tree.fingerprint(), meta: Arc::new(meta) };
+            return Some((tree, whole));
+        }
+        (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {
+            tracing::info!("a container has a lease on a file, so the mounted snapshot is not compared");
+        }
+        _ => tracing::warn!("the mounted snapshot is damaged"),
+    }
+    None
 }
 
 /// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
@@ -55,7 +74,7 @@ pub fn share_of_pool(root: &Path) -> io::Result<u64> {
     Ok(bytes)
 }
 
-pub fn read_tree(root: &Path) -> io::Result<Tree> {
+fn read_tree(root: &Path) -> io::Result<Tree> {
     let mut tree = Tree::default();
     walk(root, "", &mut |path, found| {
         if path.starts_with(META_DIRECTORY) {

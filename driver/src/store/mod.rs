@@ -3,12 +3,16 @@
 mod cost;
 mod error;
 mod files;
+mod groups;
 mod inherited;
 mod lifetimes;
 mod links;
 mod live;
+mod meta;
 mod mounts;
+mod placement;
 mod pool;
+mod prune;
 mod replaced;
 mod swap;
 mod table;
@@ -26,9 +30,10 @@ use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
 pub use self::error::Error;
 use self::error::{During, Result};
 pub use self::files::Usage;
+pub(crate) use self::placement::{Group, Placement};
 pub use self::swap::SwapMethod;
 pub use self::volume::{Outcome, Volume};
-use self::{inherited::Leftovers, pool::Pools, tmpfs::Workspace};
+use self::{groups::Groups, inherited::Leftovers, pool::Pools, tmpfs::Workspace};
 use crate::budget::Budget;
 use crate::metrics::Metrics;
 use crate::request::{Refresh, Target};
@@ -56,6 +61,7 @@ pub struct Store {
     kubelet_dir: PathBuf,
     workspace: Workspace,
     pools: Pools,
+    groups: Groups,
     swap: SwapMethod,
     leftovers: Leftovers,
 }
@@ -88,15 +94,20 @@ impl Store {
             inherited.push(target);
         }
         let stacked = swap::uncover_all(stacked);
-        let read = |target: Target| Inherited { meta: files::read_meta(target.path()), target };
+        let read = |target: Target| Inherited { meta: meta::read(target.path()), target };
         let inherited: Vec<_> = inherited.into_iter().map(read).collect();
         let is_pooled = |volume: &&Inherited| volume.meta.as_ref().is_some_and(|meta| meta.refresh != Refresh::Live);
         let pooled = inherited.iter().filter(is_pooled).map(|volume| volume.target.path().to_owned()).collect();
+        let groups = Groups::default();
+        for Inherited { target, .. } in inherited.iter().filter(|volume| !is_pooled(volume)) {
+            fs::metadata(target.path()).iter().for_each(|found| groups.add_target(found.dev(), target));
+        }
 
         let store = Self {
             kubelet_dir: config.kubelet_dir.clone(),
             workspace,
             pools: Pools::new(metrics),
+            groups,
             swap,
             leftovers: Leftovers::new(pooled, stacked),
         };
@@ -149,9 +160,11 @@ impl Store {
         let is_pooled = self.leftovers.take_pooled(path) && mounts::is_mounted(path).during("examine the target")?;
         let pooled = is_pooled.then(|| self.workspace.writable_bind(path));
         self.leftovers.take_stacked(path);
+        let device = fs::metadata(path).map(|found| found.dev());
         while mounts::is_mounted(path).during("examine the target")? {
             mounts::unmount(path).or_else(|_| mounts::detach(path)).during("unmount the target")?;
         }
+        device.iter().for_each(|device| self.groups.remove_target(*device, target));
         if let Some(Err(error)) = pooled.map(|snapshot| self.empty_inherited(snapshot?.path())) {
             tracing::warn!(%error, "some files stay until their pool is freed");
         }

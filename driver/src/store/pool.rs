@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::error::{During, Result};
 use super::tmpfs::{Private, Tmpfs, Workspace};
-use super::{cost, files};
+use super::{cost, files, meta};
 use crate::budget::Room;
 use crate::metrics::{Metrics, Share};
 use crate::snapshot::{File, Snapshot};
@@ -102,11 +102,11 @@ impl Pool {
         self.tmpfs.meter.lock().bytes()
     }
 
-    pub fn add(&self, snapshot: &Snapshot, room: Room) -> Result<Directory> {
+    pub fn add(&self, snapshot: &Snapshot, has_meta_file: bool, room: Room) -> Result<Directory> {
         let structure = cost::structure(&snapshot.tree);
         self.tmpfs.meter.lock().grow_within(structure, room)?;
         let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new(), structure };
-        match self.fill(&mut directory, snapshot, room) {
+        match self.fill(&mut directory, snapshot, has_meta_file, room) {
             Ok(()) => Ok(directory),
             Err(error) => {
                 self.remove(directory);
@@ -115,11 +115,16 @@ impl Pool {
         }
     }
 
-    fn fill(&self, directory: &mut Directory, snapshot: &Snapshot, room: Room) -> Result<()> {
+    fn fill(&self, directory: &mut Directory, snapshot: &Snapshot, has_meta_file: bool, room: Room) -> Result<()> {
         let root = self.path(directory.name);
-        files::create_directories(&root, snapshot).during("create a directory")?;
+        let meta = snapshot.meta_file();
+        let meta_file = has_meta_file.then_some(&meta);
+        files::create_directories(&root, &snapshot.tree, meta_file).during("create a directory")?;
+        if !has_meta_file {
+            meta::hide(&root, &meta).during("write the metadata")?;
+        }
         directory.blobs.reserve_exact(snapshot.tree.files.len() + 1);
-        for (path, file) in files::all(snapshot, &snapshot.meta_file()) {
+        for (path, file) in files::all(&snapshot.tree, meta_file) {
             let key = BlobKey { content: *file.content.digest(), mode: file.mode, uid: file.uid, gid: file.gid };
             let blob = self.retain(key, file, room)?;
             directory.blobs.push(key);

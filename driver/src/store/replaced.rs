@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use super::error::{During, Error, Result};
 use super::lifetimes::Meter;
+use super::placement::Placement;
 use super::pool::{Directory, Pool};
 use super::{Store, files, mounts, swap};
 use crate::budget::Room;
 use crate::limits::{Exceeded, Limit};
 use crate::request::Target;
 use crate::snapshot::Snapshot;
-use crate::source::Digest;
 
 /// Nothing tells when a replaced directory loses its last reader, so a volume leaves a pool in which it has this many.
 const MAX_REPLACED: usize = 64;
@@ -55,10 +55,10 @@ impl Replaced {
         target: &Target,
         namespace: &str,
         snapshot: &Snapshot,
-        key: Digest,
+        placement: &Placement,
     ) -> Result<()> {
         let stacked = mounts::is_mounted(target.path()).during("examine the target")?;
-        let (pool, directory) = self.write(store, namespace, snapshot, key)?;
+        let (pool, directory) = self.write(store, namespace, snapshot, placement)?;
         let source = pool.source(&directory);
         let mounted = match stacked {
             true => store.swap.stack(&store.workspace, &source, target.path()),
@@ -81,11 +81,11 @@ impl Replaced {
         store: &Store,
         namespace: &str,
         snapshot: &Snapshot,
-        key: Digest,
+        placement: &Placement,
     ) -> Result<(Arc<Pool>, Directory)> {
         let uses = |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count();
-        let pool = store.pools.get(&store.workspace, namespace, key, |pool| uses(pool) > MAX_REPLACED)?;
-        let error = match pool.add(snapshot, Room::Limit) {
+        let pool = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > MAX_REPLACED)?;
+        let error = match pool.add(snapshot, placement.has_meta_file, Room::Limit) {
             Ok(directory) => return Ok((pool, directory)),
             Err(error) => error,
         };
@@ -97,8 +97,8 @@ impl Replaced {
         if !is_full || store.workspace.lifetimes.has_abandoned(namespace) {
             return Err(error);
         }
-        let other = store.pools.get(&store.workspace, namespace, key, |pool| uses(pool) > 0)?;
-        let directory = other.add(snapshot, Room::Overdraft(leaving))?;
+        let other = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > 0)?;
+        let directory = other.add(snapshot, placement.has_meta_file, Room::Overdraft(leaving))?;
         Ok((other, directory))
     }
 

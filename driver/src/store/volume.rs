@@ -1,18 +1,23 @@
 //! One volume's files, in either layout.
 
-use std::io;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::error::{During, Error, Result};
+use super::error::{During, Result};
+use super::files::{self, Whole};
+use super::groups::SharedLive;
 use super::links::DATA;
 use super::live::Live;
+use super::placement::Placement;
 use super::replaced::Replaced;
-use super::{Store, files, mounts};
+use super::{Store, meta, mounts};
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
-use crate::source::{Digest, MountPoint};
+use crate::source::Digest;
 
 /// The files at one target. Dropping this leaves the target mounted, and can block while a pool is unmounted.
 pub struct Volume {
@@ -27,19 +32,16 @@ pub struct Volume {
 
 enum Layout {
     Replaced(Replaced),
-    Live(Option<Live>),
+    /// A volume that is not mounted yet has a group only while it waits for room there.
+    Live(Option<SharedLive>),
 }
 
 enum State {
     /// No one has looked yet at what an earlier run left at the target.
     Unexamined,
     Unmounted,
-    /// Mounted, with files that could not be read. The next install replaces them, whatever they are.
-    Unknown,
-    Whole {
-        fingerprint: Digest,
-        meta: Arc<Meta>,
-    },
+    /// `None` if the files could not be read. The next install then replaces them, whatever they are.
+    Mounted(Option<Whole>),
 }
 
 /// What an install has done.
@@ -65,52 +67,95 @@ impl Volume {
 
     /// Whether the last `install` or `tend` found the target mounted, or mounted it.
     pub fn is_mounted(&self) -> bool {
-        matches!(self.state, State::Unknown | State::Whole { .. })
+        matches!(self.state, State::Mounted(_))
     }
 
     /// The metadata of the mounted snapshot.
     pub fn meta(&self) -> Option<&Arc<Meta>> {
-        match (&self.state, &self.layout) {
-            (_, Layout::Replaced(replaced)) if !replaced.is_ready() => self.covering.as_ref(),
-            (State::Whole { meta, .. }, _) => Some(meta),
-            _ => None,
+        match &self.layout {
+            Layout::Replaced(replaced) if !replaced.is_ready() => self.covering.as_ref(),
+            _ => self.whole().map(|whole| &whole.meta),
         }
+    }
+
+    fn whole(&self) -> Option<&Whole> {
+        if let State::Mounted(whole) = &self.state { whole.as_ref() } else { None }
     }
 
     /// Makes `snapshot` the volume's newest. Volumes with the same `pool` share their files. `tend` must follow.
     pub fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome> {
-        self.install_with(snapshot, pool, &[])
+        self.place(snapshot, &Placement::in_pool(pool))
     }
 
-    /// The same, for a snapshot in which `mount_points` must outlast later ones.
-    pub(crate) fn install_with(
-        &mut self,
-        snapshot: Snapshot,
-        pool: Digest,
-        mount_points: &[MountPoint],
-    ) -> Result<Outcome> {
+    /// `install`, with all that can be said of where the snapshot goes.
+    pub(crate) fn place(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome> {
         self.examine()?;
-        let previous = self.meta().cloned();
-        let fingerprint = snapshot.tree.fingerprint();
-        if matches!(self.state, State::Whole { fingerprint: mounted, .. } if mounted == fingerprint) {
-            return Ok(Outcome::Unchanged);
-        }
-        let Self { store, target, namespace, .. } = self;
-        match &mut self.layout {
+        let offered = Whole { fingerprint: snapshot.tree.fingerprint(), meta: Arc::new(snapshot.meta.clone()) };
+        let before = self.whole().cloned();
+        let has = |whole: &Whole| before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
+        let after = match &mut self.layout {
+            Layout::Replaced(_) if has(&offered) => return Ok(Outcome::Unchanged),
             Layout::Replaced(replaced) if replaced.is_ready() => {
-                replaced.install(store, target, namespace, &snapshot, pool)?;
+                replaced.install(&self.store, &self.target, &self.namespace, &snapshot, placement)?;
+                Some(offered)
             }
-            Layout::Live(Some(live)) if live.is_ready() => match live.install(store, namespace, &snapshot) {
-                // The volume's own replaced generations are about to make room.
-                Err(Error::Limit(_)) if live.has_replaced() => return Ok(Outcome::Deferred),
-                installed => installed?,
-            },
-            Layout::Live(live @ None) => *live = Some(Live::create(store, target, namespace, &snapshot, mount_points)?),
-            Layout::Replaced(_) | Layout::Live(_) => return Ok(Outcome::Deferred),
+            Layout::Replaced(_) => None,
+            Layout::Live(_) => self.place_live(&snapshot, offered, placement)?,
+        };
+        let Some(after) = after else { return Ok(Outcome::Deferred) };
+        let outcome = if has(&after) { Outcome::Unchanged } else { Outcome::Installed };
+        self.covering = before.map(|before| before.meta);
+        self.state = State::Mounted(Some(after));
+        Ok(outcome)
+    }
+
+    /// Gives what the volume now has, which another member of its group may have written. `None` defers it.
+    fn place_live(&mut self, snapshot: &Snapshot, offered: Whole, placement: &Placement) -> Result<Option<Whole>> {
+        let store = self.store.clone();
+        let key = placement.group.map(|group| group.key);
+        let group = match &self.layout {
+            Layout::Live(Some(group)) if self.is_mounted() => group.clone(),
+            _ => {
+                let group = store.groups.join(key, || Live::on(store.workspace.tmpfs(&self.namespace)?))?;
+                self.set_group(Some(group.clone()));
+                group
+            }
+        };
+        let live = &mut *group.lock();
+        // Another member has given the group a new key since the look-up. The next try finds another group.
+        if !self.is_mounted() && live.key != key {
+            return Ok(None);
         }
-        self.covering = previous;
-        self.state = State::Whole { fingerprint, meta: Arc::new(snapshot.meta) };
-        Ok(Outcome::Installed)
+        let is_late = live.whole.is_some() && placement.group.is_some_and(|group| group.order < live.order);
+        if !is_late {
+            if live.whole.as_ref().is_none_or(|whole| whole.fingerprint != offered.fingerprint) {
+                if !live.install(&store.workspace.lifetimes, &self.namespace, snapshot, placement)? {
+                    return Ok(None);
+                }
+                live.whole = Some(offered);
+            }
+            if let Some(newest) = placement.group {
+                live.order = newest.order;
+                store.groups.rekey(&group, live, newest.key);
+            }
+        }
+        if !self.is_mounted() {
+            // The volume is whole before it appears at the target.
+            let device = live.device;
+            live.tend(|| store.groups.targets(device))?;
+            let view = store.workspace.read_only_view(&live.tmpfs)?;
+            Store::bind_target(view.path(), &self.target)?;
+            store.groups.add_target(device, &self.target);
+        }
+        Ok(live.whole.clone())
+    }
+
+    fn set_group(&mut self, group: Option<SharedLive>) {
+        if let Layout::Live(own) = &mut self.layout
+            && let Some(left) = std::mem::replace(own, group)
+        {
+            self.store.groups.leave(left);
+        }
     }
 
     /// Does what an install or an earlier run left to do. Gives the time at which there will be more.
@@ -118,7 +163,11 @@ impl Volume {
         self.examine()?;
         match &mut self.layout {
             Layout::Replaced(replaced) => replaced.tend(&self.target),
-            Layout::Live(Some(live)) => live.tend(&self.target),
+            Layout::Live(Some(group)) => {
+                let mut live = group.lock();
+                let device = live.device;
+                live.tend(|| self.store.groups.targets(device))
+            }
             Layout::Live(None) => Ok(None),
         }
     }
@@ -128,51 +177,47 @@ impl Volume {
             return Ok(());
         }
         let Self { store, target, namespace, .. } = self;
-        if !mounts::is_mounted(target.path()).during("examine the target")? {
+        let path = target.path();
+        if !mounts::is_mounted(path).during("examine the target")? {
             self.state = State::Unmounted;
             return Ok(());
         }
-        match &mut self.layout {
-            Layout::Live(live) => *live = Some(Live::reopen(store, target, namespace)?),
-            Layout::Replaced(replaced) => *replaced = Replaced::reopen(store, target, namespace)?,
-        }
-        let root = self.root();
-        let meta = files::read_meta(&root).map(Arc::new);
-        self.state = match (files::read_tree(&root), meta, &mut self.layout) {
-            // What lies beneath the old snapshot cannot be seen.
-            (_, meta, Layout::Replaced(replaced)) if !replaced.is_ready() => {
-                self.covering = meta;
-                State::Unknown
+        self.state = State::Mounted(match &mut self.layout {
+            Layout::Live(own) => {
+                let device = fs::metadata(path).during("examine the target")?.dev();
+                let reopen = || Live::on(store.workspace.reopen(path, namespace)?);
+                let mut live = own.insert(store.groups.take_back(device, reopen)?).lock();
+                store.groups.add_target(device, target);
+                live.examine();
+                live.whole.clone()
             }
-            (Ok(tree), Some(meta), layout) => {
-                if let Layout::Live(Some(live)) = layout {
-                    live.count(&tree);
-                }
-                State::Whole { fingerprint: tree.fingerprint(), meta }
+            Layout::Replaced(replaced) => {
+                *replaced = Replaced::reopen(store, target, namespace)?;
+                let meta = meta::read(path);
+                self.covering = meta.clone().map(Arc::new);
+                // If a swap is unfinished, the newest snapshot lies beneath this one and cannot be seen.
+                files::read_whole(path, meta).map(|(_, whole)| whole).filter(|_| replaced.is_ready())
             }
-            (Err(error), ..) if error.kind() == io::ErrorKind::WouldBlock => {
-                tracing::info!("a container has a lease on a file, so the mounted snapshot is not compared");
-                State::Unknown
-            }
-            _ => {
-                tracing::warn!("the mounted snapshot is damaged");
-                State::Unknown
-            }
-        };
+        });
         Ok(())
     }
 
-    /// The top of the mounted snapshot.
-    fn root(&self) -> std::path::PathBuf {
+    /// A path in the mounted snapshot.
+    fn path(&self, path: &str) -> PathBuf {
         match self.layout {
-            Layout::Live(_) => self.target.path().join(DATA),
-            Layout::Replaced(_) => self.target.path().to_owned(),
+            Layout::Live(_) => self.target.path().join(DATA).join(path),
+            Layout::Replaced(_) => self.target.path().join(path),
         }
     }
 
     /// A file of the mounted snapshot, if it can be read without waiting.
     pub(crate) fn read(&self, path: &str) -> Option<Vec<u8>> {
-        files::read(&self.root().join(path)).ok()
+        files::read(&self.path(path)).ok()
+    }
+
+    /// Whether the mounted snapshot has a directory at `path`.
+    pub(crate) fn is_directory(&self, path: &str) -> bool {
+        self.path(path).is_dir()
     }
 
     /// Unmounts the volume and deletes its files, once its pod has ended.
@@ -182,5 +227,11 @@ impl Volume {
             replaced.discard();
         }
         Ok(())
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        self.set_group(None);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::storage::Storage;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
@@ -21,9 +23,19 @@ pub struct Context {
     pub threads: Threads,
     pub budget: Arc<Budget>,
     pub metrics: Metrics,
+    /// How many times `in_order` has run.
+    pub gathers: Mutex<u64>,
 }
 
 impl Context {
+    /// Runs `read`, which takes the newest state of a volume's sources without waiting, and numbers it. Of two volumes
+    /// with the same sources and principals, the one with the higher number has nothing older.
+    pub fn in_order<T>(&self, read: impl FnOnce() -> T) -> (T, u64) {
+        let mut gathers = self.gathers.lock();
+        *gathers += 1;
+        (read(), *gathers)
+    }
+
     /// The namespace whose turn is used for work on `target`. Pods that the driver does not know share the empty name.
     pub fn namespace_of(&self, target: &Target) -> String {
         self.cluster.pods.get(target.pod_uid()).map(|pod| pod.namespace.clone()).unwrap_or_default()

@@ -24,6 +24,8 @@ pub struct Gathered {
     pub objects: Objects,
     /// When the driver first had word of the change.
     pub noticed: Instant,
+    /// For `Group::order`.
+    pub order: u64,
 }
 
 /// Those of a volume's objects that exist.
@@ -159,13 +161,14 @@ impl Inputs {
             false => Ok(None),
         };
         // Nothing below waits, so these are the newest of each.
-        let node = self.node(pace);
+        let ((node, objects), order) = self.context.clone().in_order(|| (self.node(pace), self.objects()));
         self.last_node = node.clone().ok().flatten();
-        let (objects, noticed) = self.objects()?;
+        let (objects, noticed) = objects?;
         let is_chain_in_doubt = self.chain.is_in_doubt();
         // The chain comes first, because it is the one source that is read again only if it is the cause.
-        let gathered = chain
-            .and_then(|chain| Ok(Gathered { pod, chain, is_chain_in_doubt, objects: objects?, node: node?, noticed }));
+        let gathered = chain.and_then(|chain| {
+            Ok(Gathered { pod, chain, is_chain_in_doubt, objects: objects?, node: node?, noticed, order })
+        });
         Some(gathered.map_or_else(Update::Blocked, Update::Ready))
     }
 

@@ -15,6 +15,7 @@ mod phase;
 mod pooling;
 mod registry;
 mod report;
+mod resume;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -38,7 +39,7 @@ use self::report::Status;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
 use self::worker::Worker;
 use crate::budget::Budget;
-use crate::cluster::{Cluster, Endpoint};
+use crate::cluster::{Cluster, Endpoint, NodeIdentity};
 use crate::metrics::Metrics;
 use crate::request::{Call, Policy, Target};
 use crate::store::{self, Inherited, Store, Usage};
@@ -59,7 +60,7 @@ pub struct Volumes {
     kubelet_dir: PathBuf,
     context: Arc<Context>,
     registry: Arc<Mutex<Registry>>,
-    _count_freed: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 impl Volumes {
@@ -68,17 +69,27 @@ impl Volumes {
 
     /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
     pub async fn start(config: Config, endpoint: Endpoint) -> Result<Arc<Self>, store::Error> {
+        Self::start_as(config, endpoint, NodeIdentity::Off).await
+    }
+
+    /// `start`, for a driver that may read as its node.
+    pub async fn start_as(
+        config: Config,
+        endpoint: Endpoint,
+        identity: NodeIdentity,
+    ) -> Result<Arc<Self>, store::Error> {
         let Config { node_name, policy, store: store_config } = config;
         let budget = Budget::new(policy.limits);
         let metrics = Metrics::default();
         let kubelet_dir = store_config.kubelet_dir.clone();
-        let cluster = Cluster::start(endpoint, &node_name, policy.labels.clone(), budget.clone(), &metrics);
+        let cluster = Cluster::start(endpoint, &node_name, identity, policy.labels.clone(), budget.clone(), &metrics);
         let counts = (budget.clone(), metrics.clone());
         let threads = Threads::new(FILE_WORK);
         let (store, inherited) = threads.run("", move || Store::open(&store_config, counts.0, &counts.1)).await?;
         tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
 
-        let context = Context { policy, cluster, storage: store.clone(), threads, budget, metrics };
+        let context =
+            Context { policy, cluster, storage: store.clone(), threads, budget, metrics, gathers: Mutex::new(0) };
         let count_freed = async move {
             let Err(error) = store.count_freed().await;
             tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
@@ -93,12 +104,10 @@ impl Volumes {
         count_freed: impl Future<Output = ()> + Send + 'static,
     ) -> Arc<Self> {
         let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
-        Arc::new(Self {
-            kubelet_dir,
-            context: Arc::new(context),
-            registry: Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false })),
-            _count_freed: AbortOnDropHandle::new(tokio::spawn(count_freed)),
-        })
+        let context = Arc::new(context);
+        let registry = Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false }));
+        let tasks = [tokio::spawn(count_freed), tokio::spawn(resume::run(context.clone(), registry.clone()))];
+        Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
     /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.
@@ -167,6 +176,11 @@ impl Volumes {
         self.context.cluster.pods.is_up()
     }
 
+    /// Why the driver cannot serve pods although it runs, if it cannot.
+    pub fn unreadiness(&self) -> Option<&'static str> {
+        self.context.cluster.pods.node_identity_fault()
+    }
+
     /// The counters that the volumes and their sources keep.
     pub fn metrics(&self) -> &Metrics {
         &self.context.metrics
@@ -187,14 +201,10 @@ impl Volumes {
         target: Target,
         message: impl FnOnce(Reply) -> Message,
     ) -> Result<oneshot::Receiver<Result<(), Error>>, Error> {
-        let Registry { workers, inherited, stopping } = &mut *self.registry.lock();
-        if *stopping {
+        let locked = &mut *self.registry.lock();
+        if locked.stopping {
             return Err(Error::stopping());
         }
-        let start = |target: &Target| {
-            Worker::spawn(self.context.clone(), self.registry.clone(), target.clone(), inherited.remove(target))
-        };
-        // A worker takes this lock to end, so no message can be left in the inbox of one that has ended.
-        Ok(workers.entry(target).or_insert_with_key(start).send(message))
+        Ok(Worker::of(&self.context, &self.registry, locked, target).send(message))
     }
 }

@@ -15,7 +15,7 @@ use crate::limits::{Exceeded, Limits};
 use crate::request::{PodIdentity, Spec, Target};
 use crate::snapshot::{self, Meta, Sources};
 use crate::source::{Chain, Digest, Version, is_earlier};
-use crate::store::{self, Outcome};
+use crate::store::{self, Outcome, Placement};
 
 /// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
 const VOLUME_OVERHEAD: u64 = 8 << 10;
@@ -184,7 +184,7 @@ fn install(
     let objects = gathered.objects.iter().map(|(name, cached)| (name, &*cached.object, &cached.digest));
     let pool = pooling::key(&plan.pod.namespace, &plan.target, objects, &snapshot.tree);
     let meta = snapshot.meta.clone();
-    Ok((files.install(snapshot, pool, &mount_points)?, meta))
+    Ok((files.install(snapshot, &Placement { pool, mount_points, has_meta_file: true, group: None })?, meta))
 }
 
 fn has_older_source(new: &Meta, old: &Meta) -> bool {

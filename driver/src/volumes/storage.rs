@@ -6,8 +6,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
-use crate::source::{Digest, MountPoint};
-use crate::store::{self, Error, Outcome, Store, Usage};
+use crate::store::{self, Error, Outcome, Placement, Store, Usage};
 
 /// As [`Store`].
 pub trait Storage: Send + Sync {
@@ -23,7 +22,9 @@ pub trait Storage: Send + Sync {
 pub trait Files: Send {
     fn meta(&self) -> Option<Arc<Meta>>;
     fn read(&self, path: &str) -> Option<Vec<u8>>;
-    fn install(&mut self, snapshot: Snapshot, pool: Digest, points: &[MountPoint]) -> Result<Outcome, Error>;
+    /// Whether the mounted snapshot has a directory at `path`. A volume that is not mounted has none.
+    fn is_directory(&self, path: &str) -> bool;
+    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error>;
     fn tend(&mut self) -> Result<Option<Instant>, Error>;
     fn remove(self: Box<Self>) -> Result<(), Error>;
 }
@@ -63,8 +64,12 @@ impl Files for store::Volume {
         self.read(path)
     }
 
-    fn install(&mut self, snapshot: Snapshot, pool: Digest, points: &[MountPoint]) -> Result<Outcome, Error> {
-        self.install_with(snapshot, pool, points)
+    fn is_directory(&self, path: &str) -> bool {
+        self.is_directory(path)
+    }
+
+    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error> {
+        self.place(snapshot, placement)
     }
 
     fn tend(&mut self) -> Result<Option<Instant>, Error> {

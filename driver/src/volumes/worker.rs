@@ -27,7 +27,8 @@ use crate::store;
 /// Longer than kubelet's longest pause between two publishes of a volume.
 const LINGER: Duration = Duration::from_secs(300);
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
-const NO_TOKEN: &str = "kubelet sent no token for the pod: the CSIDriver needs tokenRequests with the audience \"\"";
+const NO_TOKEN: &str = "kubelet sent no token for the pod, and the volume names objects directly: take them from a built-in \
+                        volume with the attribute from, or ask the administrator to set the chart's podTokens";
 const WENT_BACK: &str = "has gone back to an earlier state of its sources, as it does after a restore of etcd: repeat \
                          any rotation that the restore has undone";
 const STOPPED: &str = "keeps its last snapshot: its pod is terminating, and kubelet sends no more tokens";
@@ -56,8 +57,22 @@ enum Wake {
 }
 
 impl Worker {
+    /// The worker of `target`, which is started if there is none. `locked` is `registry`. A worker takes that lock to
+    /// end, so a message that is sent under it is never left in the inbox of one that has ended.
+    pub fn of<'a>(
+        context: &Arc<Context>,
+        registry: &Arc<Mutex<Registry>>,
+        locked: &'a mut Registry,
+        target: Target,
+    ) -> &'a Handle {
+        let Registry { workers, inherited, .. } = locked;
+        let start =
+            |target: &Target| Self::spawn(context.clone(), registry.clone(), target.clone(), inherited.remove(target));
+        workers.entry(target).or_insert_with_key(start)
+    }
+
     /// `inherited` is what an earlier run left at the target.
-    pub fn spawn(
+    fn spawn(
         context: Arc<Context>,
         registry: Arc<Mutex<Registry>>,
         target: Target,

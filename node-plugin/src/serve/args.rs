@@ -1,6 +1,7 @@
 //! The flags of `serve`.
 
 use clap::ValueEnum;
+use downward_csi_driver::cluster::NodeIdentity;
 use downward_csi_driver::limits::Limits;
 use downward_csi_driver::store::{self, SwapMethod};
 use downward_csi_driver::volumes::Config;
@@ -22,6 +23,10 @@ pub struct Args {
     /// The SELinux context of every volume, such as system_u:object_r:container_file_t:s0
     #[arg(long, env = "DOWNWARD_CSI_SELINUX_CONTEXT")]
     selinux_context: Option<String>,
+    /// Whether to read Pods, the Node and the objects behind built-in volumes as this node; from Kubernetes 1.36
+    #[arg(long, env = "DOWNWARD_CSI_NODE_IDENTITY", default_value = "false", ignore_case = true)]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    node_identity: AsNode,
     /// How a snapshot's mount is replaced
     #[arg(long, env = "DOWNWARD_CSI_SWAP", default_value = "auto", ignore_case = true)]
     swap: Swap,
@@ -55,7 +60,25 @@ enum Swap {
     Tuck,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum AsNode {
+    /// With the driver's own account, and with each pod's token
+    False,
+    /// As the node, and if that is refused then as with `false`
+    Transition,
+    /// As the node
+    True,
+}
+
 impl Args {
+    pub fn node_identity(&self) -> NodeIdentity {
+        match self.node_identity {
+            AsNode::False => NodeIdentity::Off,
+            AsNode::Transition => NodeIdentity::Transition,
+            AsNode::True => NodeIdentity::On,
+        }
+    }
+
     pub fn config(&self) -> anyhow::Result<Config> {
         let policy = self.policy.policy(Limits {
             volume_bytes: self.max_volume_bytes,

@@ -98,6 +98,9 @@ async fn healthz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
 }
 
 async fn readyz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
+    if let Some(cause) = routes.volumes.unreadiness() {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"));
+    }
     if routes.registered.load(Ordering::Relaxed) {
         return healthz(State(routes)).await;
     }

@@ -66,7 +66,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
         directory = PluginDirectory::lock(&args.paths) => directory?,
         () = &mut signalled => return Ok(()),
     };
-    let volumes = Volumes::start(config, endpoint).await?;
+    let volumes = Volumes::start_as(config, endpoint, args.node_identity()).await?;
     let registered = Arc::new(AtomicBool::new(false));
     let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.max_node_bytes));
 

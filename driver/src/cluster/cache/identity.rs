@@ -6,13 +6,33 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
+use crate::cluster::api::Proof;
 use crate::request::{PodIdentity, Token};
+use crate::source::Digester;
 
 /// Whom the API server takes a reader for. Volumes share an answer only if their principals are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Principal {
     /// The service account of this name, in the object's namespace.
     ServiceAccount(String),
+    /// The driver's node, which may read what the built-in volumes of its pods name.
+    Node,
+    /// The node, and this service account if the node is refused.
+    NodeOr(String),
+}
+
+impl Principal {
+    pub(super) fn is_node(&self) -> bool {
+        !matches!(self, Self::ServiceAccount(_))
+    }
+
+    /// `token` is that of the volume, if it has one.
+    pub(super) fn proof(&self, token: Option<SecretString>) -> Option<Proof> {
+        match self {
+            Self::ServiceAccount(_) => token.map(Proof::Token),
+            Self::Node | Self::NodeOr(_) => Some(Proof::Node { fallback: token }),
+        }
+    }
 }
 
 /// Who reads for one volume. The cache knows nothing else of a volume.
@@ -27,6 +47,36 @@ impl Identity {
     pub fn of_pod(pod: &PodIdentity, token: Option<Token>) -> Self {
         let credential = Arc::new(Credential(Mutex::new(State { token, rejected: None })));
         Self { principal: Principal::ServiceAccount(pod.service_account.clone()), credential }
+    }
+
+    pub fn of_node() -> Self {
+        Self {
+            principal: Principal::Node,
+            credential: Arc::new(Credential(Mutex::new(State { token: None, rejected: None }))),
+        }
+    }
+
+    /// The node, with this identity to fall back on.
+    pub fn behind_node(&self) -> Self {
+        let principal = match &self.principal {
+            Principal::ServiceAccount(account) => Principal::NodeOr(account.clone()),
+            other => other.clone(),
+        };
+        Self { principal, credential: self.credential.clone() }
+    }
+
+    /// Whether this needs a token that kubelet has not sent.
+    pub fn lacks_token(&self) -> bool {
+        self.principal.proof(self.credential.token()).is_none()
+    }
+
+    /// Adds who this is to a key, so that volumes of one namespace share it only if they have the same permissions.
+    pub fn add_to(&self, key: &mut Digester) {
+        match &self.principal {
+            Principal::ServiceAccount(account) => key.field("account").field(account),
+            Principal::Node => key.field("node"),
+            Principal::NodeOr(account) => key.field("node or account").field(account),
+        };
     }
 
     pub fn is_expired(&self) -> bool {
@@ -72,10 +122,10 @@ impl Credential {
         state.rejected.is_none() && state.token.as_ref().is_some_and(|token| token.expires > jiff::Timestamp::now())
     }
 
-    /// Records the API server's view of `token`, unless it has been renewed meanwhile.
-    pub(super) fn record(&self, token: &SecretString, rejected: bool) {
+    /// Records the API server's view of the pod's token, unless that has been renewed meanwhile.
+    pub(super) fn record(&self, proof: &Proof, rejected: bool) {
         let mut state = self.0.lock();
-        if state.holds(token) {
+        if matches!(proof, Proof::Token(token) if state.holds(token)) {
             state.rejected = rejected.then(Instant::now);
         }
     }

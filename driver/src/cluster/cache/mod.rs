@@ -1,7 +1,8 @@
 //! The shared cache of Secrets and ConfigMaps: one watch and one copy of each, for as long as a volume names it.
 //!
 //! The watch only prompts reads and supplies bodies. What a volume may have is decided by a `get` with a token of its
-//! service account, which proves the permission and gives the current version.
+//! service account, which proves the permission and gives the current version. Only the node, after its first `get`,
+//! takes later versions straight from a watch of its own, as kubelet does.
 
 mod bodies;
 mod identity;
@@ -73,6 +74,8 @@ struct Entry {
 struct Hint {
     /// The object as the open watch has it. This also keeps the body for the reads that are about to ask for it.
     state: Option<Answer>,
+    /// Whether that watch was opened as the node.
+    from_node: bool,
     at: Instant,
 }
 
@@ -115,7 +118,7 @@ impl Cache {
             bodies: Bodies::new(self.budget.clone(), &self.metrics, &key.0, key.1.kind),
             key,
             standings: Mutex::default(),
-            hint: watch::Sender::new(Hint { state: None, at: Instant::now() }),
+            hint: watch::Sender::new(Hint { state: None, from_node: false, at: Instant::now() }),
             unwatched: watch::Sender::new(Some(Instant::now())),
             consumers_changed: Notify::new(),
         }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use secrecy::SecretString;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::identity::Principal;
 use super::standing::{Answer, Reading, Standing};
 use super::{Entry, Hint};
 use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
-use crate::cluster::api::{Failure, Query, Verb, collection, escape, parse};
+use crate::cluster::api::{Failure, Proof, Query, Verb, collection, escape, parse};
 use crate::cluster::wire::Partial;
 
 /// The first change is read at once. Those that follow it within this time are read together.
@@ -76,7 +76,7 @@ impl Reader {
                 _ = self.unwatched.changed() => {}
                 Some(()) = at(due) => break,
                 _ = self.hints.changed() => {
-                    let Hint { state, at } = self.hints.borrow_and_update().clone();
+                    let Hint { state, at, .. } = self.hints.borrow_and_update().clone();
                     if !state.is_some_and(|state| self.standing.has(&state)) {
                         // The timer counts whole milliseconds, so a time that has passed is not slept for.
                         if self.not_before > Instant::now() {
@@ -95,14 +95,28 @@ impl Reader {
         let noticed = hinted.unwrap_or_else(Instant::now);
         let _turn = self.entry.cache.api.turn_to_read(&self.entry.key.0).await;
         // This read begins after every hint so far, and so answers them.
-        self.hints.mark_unchanged();
+        let from_own_watch = {
+            let hint = self.hints.borrow_and_update();
+            hint.state.clone().filter(|_| hint.from_node && self.standing.principal == Principal::Node)
+        };
         let (number, is_wanted) = self.standing.begin_read();
         // A version names one content only until etcd is restored. A watch that has just spoken brings any other
         // content by itself, so then the version is enough. A first publish or a poll takes the data as well.
-        let answer = match self.read(hinted.is_some() && !is_wanted).await {
+        let by_version = hinted.is_some() && !is_wanted;
+        // An event that is not plainly newer may be a late one, and only a `get` can tell.
+        let read = match from_own_watch.filter(|state| by_version && self.standing.is_behind(state)) {
+            Some(newer) => Ok(newer),
+            None => self.read(by_version).await,
+        };
+        let answer = match read {
             Ok(answer) => answer,
             Err(Failure::NotFound) => Answer::Absent,
-            Err(Failure::Forbidden) => Answer::Forbidden,
+            // The API server's authoriser can learn of a pod just after kubelet does. So for the node this is a
+            // failure that is soon tried again, and no refusal.
+            Err(Failure::Forbidden) if !self.standing.principal.is_node() => Answer::Forbidden,
+            Err(Failure::Unauthorized) if self.standing.principal == Principal::Node => {
+                Answer::Failed(Failure::Unavailable("the API server does not accept the driver's token".to_owned()))
+            }
             Err(failure) => Answer::Failed(failure),
         };
         if self.standing.end_read(number, Reading { answer: answer.clone(), noticed }) {
@@ -117,29 +131,29 @@ impl Reader {
         loop {
             let consumer = self.standing.best_consumer().filter(|(_, credential)| first || credential.looks_good());
             let (_, credential) = consumer.ok_or(Failure::Unauthorized)?;
-            let token = credential.token().ok_or(Failure::Unauthorized)?;
-            let answer = self.get(&token, by_version).await;
+            let proof = self.standing.principal.proof(credential.token()).ok_or(Failure::Unauthorized)?;
+            let answer = self.get(&proof, by_version).await;
             let rejected = matches!(answer, Err(Failure::Unauthorized));
-            credential.record(&token, rejected);
-            if !rejected {
+            credential.record(&proof, rejected);
+            if !rejected || self.standing.principal.is_node() {
                 return answer;
             }
             first = false;
         }
     }
 
-    async fn get(&self, token: &SecretString, by_version: bool) -> Result<Answer, Failure> {
+    async fn get(&self, proof: &Proof, by_version: bool) -> Result<Answer, Failure> {
         let Entry { cache, key: (namespace, object), bodies, .. } = &*self.entry;
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
         if by_version {
             let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only(true);
-            let Partial { metadata } = parse(&cache.api.fetch(&query, token).await?)?;
+            let Partial { metadata } = parse(&cache.api.fetch(&query, proof).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
                 return Ok(Answer::Present(cached));
             }
         }
-        let body = cache.api.fetch(&Query::new(Verb::Get, resource, uri), token).await?;
+        let body = cache.api.fetch(&Query::new(Verb::Get, resource, uri), proof).await?;
         Ok(bodies.keep(parse(&body)?)?.into())
     }
 }

@@ -13,6 +13,7 @@ use super::identity::{Credential, Principal};
 use crate::backoff::{Backoff, Pace};
 use crate::cluster::api::Failure;
 use crate::limits::Exceeded;
+use crate::source::is_earlier;
 
 /// How often an account that has only `get` is tried for a watch, in case its Role has grown.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
@@ -91,7 +92,8 @@ impl Standing {
             wanted: false,
             may_get: false,
             watch_after: Instant::now(),
-            watch_backoff: Backoff::exhausted(),
+            // An account that is refused a watch has a Role with `get` alone. The node is refused only for a moment.
+            watch_backoff: if principal.is_node() { Backoff::default() } else { Backoff::exhausted() },
         };
         let (reading, completed) = (watch::Sender::new(None), watch::Sender::new(0));
         Self { principal, reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
@@ -128,6 +130,16 @@ impl Standing {
     pub fn has(&self, state: &Answer) -> bool {
         matches!(state, Answer::Present(_) | Answer::Absent)
             && self.reading.borrow().as_ref().is_some_and(|reading| reading.answer == *state)
+    }
+
+    /// Whether `state` is a later version of the object than the last read gave.
+    pub fn is_behind(&self, state: &Answer) -> bool {
+        match (self.reading.borrow().as_ref().map(|reading| &reading.answer), state) {
+            (Some(Answer::Present(own)), Answer::Present(other)) => {
+                is_earlier(&own.object.version.resource_version, &other.object.version.resource_version)
+            }
+            _ => false,
+        }
     }
 
     /// Gives the number of a read that has not begun yet.
@@ -203,7 +215,13 @@ impl Standing {
     /// or its Role is withdrawn, so the driver does.
     pub fn backs_watch(&self, id: u64) -> bool {
         let state = self.state.lock();
-        state.may_get && state.consumers.contains_key(&id)
+        // The node's proof is no one pod's, so its watch lasts for as long as any volume reads as the node.
+        let has_backer = if self.principal == Principal::Node {
+            !state.consumers.is_empty()
+        } else {
+            state.consumers.contains_key(&id)
+        };
+        state.may_get && has_backer
     }
 
     /// An account that has watched before is soon tried again: an API server that is starting refuses everyone.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::cluster::{Endpoint, OwnToken};
-use crate::fake_api::{DRIVER_TOKEN, Key, Role, Server, World};
+use crate::cluster::{Endpoint, NodeIdentity, OwnToken};
+use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::limits::Limits;
 use crate::request::{PodIdentity, Token};
 use crate::source::Kind;
@@ -25,7 +25,7 @@ impl Fixture {
         let world = Arc::<Mutex<World>>::default();
         let endpoint =
             Endpoint { transport: Arc::new(Server(world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
-        let api = Arc::new(Api::new(endpoint, Metrics::default()));
+        let api = Arc::new(Api::new(endpoint, NODE, NodeIdentity::On, Metrics::default()));
         let fixture = Self { world, cache: Cache::new(api, Budget::new(Limits::DEFAULT), Metrics::default()) };
         fixture.put("v1");
         fixture

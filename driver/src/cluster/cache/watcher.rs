@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 
 use super::bodies::WireObject;
-use super::identity::Credential;
+use super::identity::{Credential, Principal};
 use super::standing::{Answer, Standing};
 use super::{Entry, Hint};
 use crate::backoff::at;
@@ -19,7 +19,7 @@ pub async fn run(entry: Arc<Entry>) {
     let mut feed = Feed::new(resource, &collection(namespace, resource), "metadata.name", &object.name);
     loop {
         let Backer { standing, id, credential } = backer(&entry).await;
-        let Some(token) = credential.token() else {
+        let Some(proof) = standing.principal.proof(credential.token()) else {
             entry.consumers_changed.notified().await;
             continue;
         };
@@ -30,7 +30,7 @@ pub async fn run(entry: Arc<Entry>) {
             }
         };
         let round = tokio::select! {
-            round = feed.follow(&entry.cache.api, &token, &mut sink) => round,
+            round = feed.follow(&entry.cache.api, &proof, &mut sink) => round,
             () = withdrawn => continue,
         };
         drop(sink);
@@ -38,8 +38,8 @@ pub async fn run(entry: Arc<Entry>) {
         match round.result {
             Err(Failure::Forbidden) => standing.watch_refused(),
             Err(Failure::Unauthorized) => {
-                credential.record(&token, true);
-                if !best(&entry).is_some_and(|next| next.credential.looks_good()) {
+                credential.record(&proof, true);
+                if standing.principal.is_node() || !best(&entry).is_some_and(|next| next.credential.looks_good()) {
                     sleep(feed.pause(&round)).await;
                 }
             }
@@ -76,8 +76,8 @@ fn best(entry: &Entry) -> Option<Backer> {
         let (id, credential) = standing.shared.best_follower()?;
         Some(Backer { standing: standing.shared.clone(), id, credential })
     });
-    backers.max_by_key(|Backer { id, credential, .. }| {
-        (credential.looks_good(), std::cmp::Reverse(credential.rejected()), *id)
+    backers.max_by_key(|Backer { standing, id, credential }| {
+        (standing.principal == Principal::Node, credential.looks_good(), std::cmp::Reverse(credential.rejected()), *id)
     })
 }
 
@@ -97,7 +97,11 @@ impl Watch<'_> {
             Some(object) => self.entry.bodies.keep(object)?.into(),
             None => Answer::Absent,
         };
-        self.entry.hint.send_replace(Hint { state: Some(state), at });
+        self.entry.hint.send_replace(Hint {
+            state: Some(state),
+            from_node: self.standing.principal == Principal::Node,
+            at,
+        });
         Ok(())
     }
 

@@ -1,25 +1,26 @@
 //! Mirrors the pods of the driver's node, with one watch for all of them.
 
 mod facts;
+mod inline;
 mod nesting;
 mod wire;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::facts::PodFacts;
+pub use self::inline::InlineVolume;
 use self::wire::Pod;
-use super::api::{Api, Failure, Query, Verb, collection, escape, parse};
+use super::api::{Api, Failure, NodeIdentity, Query, Verb, collection, escape, parse};
 use super::feed::{Feed, Sink};
-use super::wire::Versioned;
+use super::wire::{List, Versioned};
 use crate::request::PodIdentity;
 
 /// How far the watch may lag behind kubelet's before the driver asks the API server directly.
@@ -28,6 +29,7 @@ const RELIST_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Pods {
     mirror: Arc<Mirror>,
+    first_list: Mutex<Option<oneshot::Receiver<Vec<InlineVolume>>>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -38,9 +40,24 @@ struct Mirror {
     pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
     /// Asks for a list that is no older than this version.
     relist: watch::Sender<String>,
-    /// True from the opening of a watch until a list or a watch next fails.
-    up: AtomicBool,
+    link: Mutex<Link>,
+    /// Takes the driver's volumes in the first list. Their attributes can be large, so the mirror keeps none.
+    first_list: Mutex<Option<oneshot::Sender<Vec<InlineVolume>>>>,
 }
+
+/// How the API server last answered for the node's pods.
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    NeverUp,
+    Up,
+    /// It has failed since it was up.
+    Down,
+    /// It has answered 403, and has not been up since.
+    Refused,
+}
+
+const NOT_THE_NODE: &str = "the API server does not let the driver act as its node: nodeIdentity needs Kubernetes 1.36 \
+                            with the feature ConstrainedImpersonation, and the chart's ClusterRole";
 
 /// What the watch shows of one pod.
 #[derive(Clone, Default)]
@@ -74,10 +91,18 @@ impl Pods {
     pub fn start(api: Arc<Api>, node: &str) -> Self {
         let feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", node);
         let (relist, relists) = watch::channel(String::new());
-        let mirror = Arc::new(Mirror { api, node: node.to_owned(), pods: Mutex::default(), relist, up: false.into() });
+        let (sender, first_list) = oneshot::channel();
+        let mirror = Arc::new(Mirror {
+            api,
+            node: node.to_owned(),
+            pods: Mutex::default(),
+            relist,
+            link: Mutex::new(Link::NeverUp),
+            first_list: Mutex::new(Some(sender)),
+        });
         let own = mirror.clone();
         let task = tokio::spawn(async move { feed.mirror(&own.api, &*own, relists).await });
-        Self { mirror, _task: AbortOnDropHandle::new(task) }
+        Self { mirror, first_list: Mutex::new(Some(first_list)), _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn get(&self, uid: &str) -> Option<Arc<PodFacts>> {
@@ -86,7 +111,23 @@ impl Pods {
 
     /// Whether the API server answers the driver's own account. No tenant has a say in that.
     pub fn is_up(&self) -> bool {
-        self.mirror.up.load(Ordering::Relaxed)
+        *self.mirror.link.lock() == Link::Up
+    }
+
+    /// Why a driver that must act as its node is not ready. An outage after it has worked is no such cause.
+    pub fn node_identity_fault(&self) -> Option<&'static str> {
+        match *self.mirror.link.lock() {
+            _ if self.mirror.api.node_identity != NodeIdentity::On => None,
+            Link::NeverUp => Some("the API server has not yet let the driver act as its node"),
+            Link::Refused => Some(NOT_THE_NODE),
+            Link::Up | Link::Down => None,
+        }
+    }
+
+    /// This driver's volumes in the first list of the node's pods, once there is one. A second call gets none.
+    pub async fn first_list(&self) -> Vec<InlineVolume> {
+        let Some(listed) = self.first_list.lock().take() else { return Vec::new() };
+        listed.await.unwrap_or_default()
     }
 
     pub fn watch(&self, pod: &PodIdentity) -> PodWatch {
@@ -133,8 +174,7 @@ impl PodWatch {
         if let Some(facts) = self.seen_within(LAG).await {
             return Ok(facts);
         }
-        let uri = format!("{}/{}", collection(&self.pod.namespace, "pods"), escape(&self.pod.name));
-        match self.mirror.api.fetch_own(&Query::new(Verb::Get, "pods", uri)).await.map(|body| parse::<Pod>(&body)) {
+        match self.mirror.fetch(&self.pod).await.map(|json| parse::<Pod>(json.get().as_bytes())) {
             Ok(Err(_)) => return Err(PodProblem::Unreadable),
             Ok(Ok(pod)) if pod.metadata.uid != self.pod.uid => return Err(PodProblem::Gone),
             Ok(Ok(pod)) if pod.spec.node_name != self.mirror.node => return Err(PodProblem::Mismatch),
@@ -164,6 +204,20 @@ fn is_unused(entry: &watch::Sender<Seen>) -> bool {
 }
 
 impl Mirror {
+    /// Reads one pod by its name.
+    async fn fetch(&self, pod: &PodIdentity) -> Result<Box<RawValue>, Failure> {
+        let proof = self.api.proof_for_node().await?;
+        let (pods, name) = (collection(&pod.namespace, "pods"), escape(&pod.name));
+        if self.api.node_identity == NodeIdentity::Off {
+            return parse(&self.api.fetch(&Query::new(Verb::Get, "pods", format!("{pods}/{name}")), &proof).await?);
+        }
+        // The node's `get` is answered 403 both for a pod that is gone and for one that is very new. A list for one
+        // name tells them apart, and costs the server no more.
+        let uri = format!("{pods}?fieldSelector=metadata.name%3D{name},spec.nodeName%3D{}", escape(&self.node));
+        let list: List<Box<RawValue>> = parse(&self.api.fetch(&Query::new(Verb::List, "pods", uri), &proof).await?)?;
+        list.items.unwrap_or_default().pop().ok_or(Failure::NotFound)
+    }
+
     /// Gives the pod's UID.
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
         let (uid, seen) = match parse::<Pod>(json.get().as_bytes()) {
@@ -200,8 +254,11 @@ impl Sink for &Mirror {
 
     fn listed(&mut self, pods: Vec<Self::Item>) -> Result<(), Failure> {
         let mut gone: HashSet<_> = self.pods.lock().keys().cloned().collect();
-        for pod in pods {
-            gone.remove(&self.set(&pod)?);
+        for pod in &pods {
+            gone.remove(&self.set(pod)?);
+        }
+        if let Some(sender) = self.first_list.lock().take() {
+            drop(sender.send(pods.iter().flat_map(|pod| inline::of(pod)).collect()));
         }
         gone.iter().for_each(|uid| self.forget(uid));
         Ok(())
@@ -212,10 +269,18 @@ impl Sink for &Mirror {
     }
 
     fn opened(&mut self) {
-        self.up.store(true, Ordering::Relaxed);
+        *self.link.lock() = Link::Up;
     }
 
-    fn failed(&mut self, _: &Failure) {
-        self.up.store(false, Ordering::Relaxed);
+    fn failed(&mut self, failure: &Failure) {
+        let mut link = self.link.lock();
+        if *failure == Failure::Forbidden {
+            if *link != Link::Refused && self.api.node_identity == NodeIdentity::On {
+                tracing::error!("{NOT_THE_NODE}");
+            }
+            *link = Link::Refused;
+        } else if *link == Link::Up {
+            *link = Link::Down;
+        }
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::store::Memory;
 use crate::budget::Budget;
-use crate::cluster::{Cluster, Endpoint, OwnToken};
+use crate::cluster::{Cluster, Endpoint, NodeIdentity, OwnToken};
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::metrics::Metrics;
 use crate::request::{Call, Policy, Target};
@@ -27,6 +27,7 @@ pub struct Node {
     pub world: Arc<Mutex<World>>,
     pub store: Arc<Memory>,
     pub volumes: Arc<Volumes>,
+    identity: NodeIdentity,
 }
 
 /// The one volume of a pod.
@@ -46,34 +47,41 @@ pub async fn seconds(count: u64) {
 
 impl Node {
     pub fn new() -> Self {
-        Self::with(Policy::default())
+        Self::with(Policy::default(), NodeIdentity::Off)
     }
 
-    pub fn with(policy: Policy) -> Self {
+    pub fn with(policy: Policy, identity: NodeIdentity) -> Self {
         fastrand::seed(1);
         let mut world = World::default();
         world.set_zone("z1");
         world.put(&db(), "v1", "");
-        Self::start(Arc::new(Mutex::new(world)), Arc::default(), policy)
+        Self::start(Arc::new(Mutex::new(world)), Arc::default(), policy, identity)
     }
 
-    fn start(world: Arc<Mutex<World>>, store: Arc<Memory>, policy: Policy) -> Self {
+    fn start(world: Arc<Mutex<World>>, store: Arc<Memory>, policy: Policy, identity: NodeIdentity) -> Self {
         let endpoint =
             Endpoint { transport: Arc::new(Server(world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
         let budget = Budget::new(policy.limits);
         let metrics = Metrics::default();
-        let cluster = Cluster::start(endpoint, NODE, policy.labels.clone(), budget.clone(), &metrics);
+        let cluster = Cluster::start(endpoint, NODE, identity, policy.labels.clone(), budget.clone(), &metrics);
         let mounted = store.0.lock().mounted.clone().into_iter();
         let inherited = mounted.map(|(target, snapshot)| Inherited { target, meta: Some(snapshot.meta) }).collect();
-        let context =
-            Context { policy, cluster, storage: store.clone(), threads: Threads::new(FILE_WORK), budget, metrics };
-        Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store }
+        let context = Context {
+            policy,
+            cluster,
+            storage: store.clone(),
+            threads: Threads::new(FILE_WORK),
+            budget,
+            metrics,
+            gathers: Mutex::new(0),
+        };
+        Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store, identity }
     }
 
     /// Stops the driver, and starts another on the same store.
     pub async fn restart(self) -> Self {
         self.volumes.stop().await;
-        Self::start(self.world, self.store, self.volumes.context.policy.clone())
+        Self::start(self.world, self.store, self.volumes.context.policy.clone(), self.identity)
     }
 
     /// Creates a pod whose name and UID are `name`.

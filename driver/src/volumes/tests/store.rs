@@ -8,8 +8,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
-use crate::source::{Digest, MountPoint};
-use crate::store::{Error, Outcome, Usage};
+use crate::store::{Error, Outcome, Placement, Usage};
 use crate::volumes::storage::{Files, Storage};
 
 #[derive(Default)]
@@ -70,7 +69,11 @@ impl Files for Volume {
         Some(self.store.0.lock().mounted.get(&self.target)?.tree.files.get(path)?.content.bytes().to_vec())
     }
 
-    fn install(&mut self, snapshot: Snapshot, _: Digest, _: &[MountPoint]) -> Result<Outcome, Error> {
+    fn is_directory(&self, path: &str) -> bool {
+        self.store.0.lock().mounted.get(&self.target).is_some_and(|mounted| mounted.tree.directories.contains(path))
+    }
+
+    fn install(&mut self, snapshot: Snapshot, _: &Placement) -> Result<Outcome, Error> {
         let mut state = self.store.0.lock();
         state.installs += 1;
         if let Some(fault) = state.install_fault {
