@@ -21,7 +21,7 @@ pub use self::api::{Body, Endpoint, Failure, NodeIdentity, OwnToken, Transport};
 pub(crate) use self::cache::{Answer, Cached, Identity, Subscription};
 pub use self::config_error::ConfigError;
 pub(crate) use self::events::Event;
-pub(crate) use self::node::NodeState;
+pub(crate) use self::node::{NodeFacts, NodeState};
 pub(crate) use self::owners::{Lineage, Owners};
 pub(crate) use self::pods::{InlineVolume, PodFacts, PodProblem, PodWatch};
 use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, pods::Pods};

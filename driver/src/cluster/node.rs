@@ -1,20 +1,42 @@
-//! Mirrors the driver's own Node, keeping only the labels that may leave it.
+//! Mirrors the driver's own Node, keeping only the labels that may leave it and what it can allocate.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, Failure};
 use super::feed::{Feed, Sink};
-use super::wire::Partial;
+use super::wire::Metadata;
 use crate::request::LabelPolicy;
-use crate::source::Node;
+use crate::source::{Amounts, Node, Quantity};
+
+/// What the driver keeps of its Node.
+pub struct NodeFacts {
+    pub source: Node,
+    /// What the node can give to pods, which the downward API shows for a limit that a container does not set.
+    pub allocatable: Amounts,
+}
+
+#[derive(Deserialize)]
+struct WireNode {
+    metadata: Metadata,
+    #[serde(default)]
+    status: WireStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireStatus {
+    allocatable: BTreeMap<String, String>,
+}
 
 #[derive(Clone)]
 pub struct NodeState {
     /// The Node, or why it is not known. One that is known stays so through an outage.
-    pub node: Result<Arc<Node>, Failure>,
+    pub node: Result<Arc<NodeFacts>, Failure>,
     /// False from a break in the watch until the next list.
     pub is_current: bool,
 }
@@ -46,26 +68,27 @@ struct NodeSink {
 }
 
 impl NodeSink {
-    fn set(&self, found: Option<Partial>) {
-        let node = found.ok_or(Failure::NotFound).map(|Partial { mut metadata }| {
+    fn set(&self, found: Option<WireNode>) {
+        let node = found.ok_or(Failure::NotFound).map(|WireNode { mut metadata, status }| {
             metadata.labels.retain(|key, _| self.labels.allows(key));
-            Arc::new(Node { version: metadata.version(), name: metadata.name, labels: metadata.labels })
+            let source = Node { version: metadata.version(), name: metadata.name, labels: metadata.labels };
+            Arc::new(NodeFacts { source, allocatable: Quantity::amounts(&status.allocatable) })
         });
         drop(self.state.send_replace(NodeState { node, is_current: true }));
     }
 }
 
 impl Sink for NodeSink {
-    type Item = Partial;
-    const METADATA_ONLY: bool = true;
+    type Item = WireNode;
+    const METADATA_ONLY: bool = false;
     const LIST_MAY_BE_STALE: bool = false;
 
-    fn listed(&mut self, mut nodes: Vec<Partial>) -> Result<(), Failure> {
+    fn listed(&mut self, mut nodes: Vec<WireNode>) -> Result<(), Failure> {
         self.set(nodes.pop());
         Ok(())
     }
 
-    fn changed(&mut self, node: Partial, deleted: bool) -> Result<(), Failure> {
+    fn changed(&mut self, node: WireNode, deleted: bool) -> Result<(), Failure> {
         self.set((!deleted).then_some(node));
         Ok(())
     }

@@ -54,8 +54,13 @@ impl PodVolumes {
         Self(volumes.iter().filter_map(read).collect())
     }
 
+    /// Whether this names a volume of this driver that has `from`.
+    pub(crate) fn has_from(&self, name: &str) -> bool {
+        matches!(self.0.get(name), Some(PodVolume::From(_)))
+    }
+
     /// The built-in volume that a name stands for. The error says why there is none, and what to do.
-    pub(super) fn source(&self, name: &str) -> Result<Arc<BuiltInVolume>, String> {
+    pub(crate) fn source(&self, name: &str) -> Result<Arc<BuiltInVolume>, String> {
         let mut current = name;
         // A way that is longer than the list of volumes has come round in a circle.
         for _ in 0..=self.0.len() {

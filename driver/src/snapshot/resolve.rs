@@ -163,7 +163,7 @@ impl<'a> Resolver<'a> {
         let mut objects_done = BTreeSet::new();
         // The last entry for a path wins. Going backwards, an object that is projected many times is laid out once.
         for entry in built_in_entries(self.spec, name).iter().rev() {
-            let mut add = |path, content| drop(files.entry(path).or_insert((content, entry.access.mode)));
+            let mut add = |path, content| _ = files.entry(path).or_insert((content, entry.access.mode));
             match &entry.source {
                 Source::Object(object) if objects_done.insert(object) => {
                     let data = self.sources.objects.get(object).into_iter().flat_map(|object| &object.data);

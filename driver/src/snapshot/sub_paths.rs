@@ -26,8 +26,8 @@ pub(crate) fn add_sub_paths(
         } else if paths().any(|path| tree.files.contains_key(path)) {
             continue;
         } else if is_mounted_directory.is_some() && !is_awaited {
-            // The file has gone from under a running container. It may well be back before the container next starts,
-            // and a directory here would then hide it for good.
+            // The file has gone since the first snapshot. It may well be back before the container next starts, and a
+            // directory here would then hide it for good.
             continue;
         }
         tree.directories.extend(paths().map(str::to_owned));

@@ -246,8 +246,7 @@ pub(crate) struct MountPoint {
 pub(crate) type Amounts = BTreeMap<String, Quantity>;
 
 /// The `resources` of one container.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Resources {
     pub limits: Amounts,
     pub requests: Amounts,
@@ -269,6 +268,6 @@ pub(crate) struct PodDetails {
 pub(crate) struct SubPath {
     /// Relative and clean, and not empty.
     pub path: String,
-    /// Whether the container is not running and may yet start, so that kubelet will look for the path.
+    /// Whether kubelet has tried to start the container, and has failed as it does when the path is absent.
     pub is_awaited: bool,
 }

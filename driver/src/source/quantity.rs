@@ -1,5 +1,7 @@
 //! Kubernetes' quantities, such as `250m` and `1.5Gi`.
 
+use std::collections::BTreeMap;
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
@@ -29,6 +31,11 @@ impl Quantity {
         let shift = power_of_ten + 3 - fraction.len() as i64;
         let factor = 10_u128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
         Some(Self(if shift < 0 { digits.div_ceil(factor) } else { digits.checked_mul(factor)? }))
+    }
+
+    /// Reads a list of resources as the API has it. An amount that `parse` refuses is left out, and harms no other.
+    pub fn amounts(texts: &BTreeMap<String, String>) -> BTreeMap<String, Self> {
+        texts.iter().filter_map(|(name, text)| Some((name.clone(), Self::parse(text)?))).collect()
     }
 
     pub fn is_zero(self) -> bool {

@@ -114,6 +114,21 @@ impl Blocked {
         Self::new(Cause::TokenRefused, format!("the API server does not accept the pod's token (401), as {cause}"))
     }
 
+    /// The built-in sources name objects, and the driver has neither its node's identity nor a token of the pod.
+    pub fn no_token_for_built_in() -> Self {
+        let message = "kubelet sent no token for the pod, and the driver needs one to read the objects of a built-in \
+                       volume (from): ask the administrator to set the chart's nodeIdentity, or its podTokens";
+        Self::new(Cause::Invalid, message)
+    }
+
+    pub fn node_forbidden(object: &ObjectName) -> Self {
+        let message = format!(
+            "the driver, acting as its node, is forbidden to get {object}. It keeps trying; if this lasts, ask the \
+             administrator to restore the chart's ClusterRole, and to check that the API server has the Node authoriser"
+        );
+        Self::new(Cause::ObjectForbidden, message)
+    }
+
     /// `objects` is not empty.
     pub fn forbidden(pod: &PodIdentity, objects: &[ObjectName]) -> Self {
         let PodIdentity { namespace, service_account: account, .. } = pod;

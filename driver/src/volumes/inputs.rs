@@ -11,14 +11,25 @@ use super::blocked::{Blocked, Cause};
 use super::chain::ChainInput;
 use super::context::Context;
 use crate::backoff::Pace;
-use crate::cluster::{Answer, Cached, Failure, Identity, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
-use crate::request::{PodIdentity, Spec, Token};
-use crate::source::{Chain, Node, ObjectName};
+use crate::budget::{Charge, Holder};
+use crate::cluster::{
+    Answer, Cached, Failure, Identity, NodeFacts, NodeIdentity, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
+};
+use crate::request::{PodIdentity, Spec, Target, Token};
+use crate::source::{Chain, Digest, Digester, ObjectName};
+
+/// About what a volume costs the driver's process for each object that it reads. The cache counts the object itself,
+/// once for all volumes.
+pub const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 
 /// One version of each source.
 pub struct Gathered {
+    /// The volume's spec, with its built-in sources looked up in the pod.
+    pub spec: Arc<Spec>,
+    /// Stands for the principals that read the objects.
+    pub readers: Digest,
     pub pod: Arc<PodFacts>,
-    pub node: Option<Arc<Node>>,
+    pub node: Option<Arc<NodeFacts>>,
     pub chain: Option<Arc<Chain>>,
     pub is_chain_in_doubt: bool,
     pub objects: Objects,
@@ -41,16 +52,21 @@ pub enum Update {
 pub struct Inputs {
     context: Arc<Context>,
     pod: PodIdentity,
+    target: Target,
+    /// It knows its built-in sources only once there are `readers`.
     spec: Arc<Spec>,
     identity: Identity,
+    /// `None` until the pod is known to exist, and the volume has subscribed to its sources.
+    readers: Option<Digest>,
+    /// For the subscriptions of the built-in sources, which the attributes do not show.
+    charge: Charge,
     is_first_publish: bool,
     pod_watch: PodWatch,
     node_watch: Option<watch::Receiver<NodeState>>,
-    /// Empty until the pod is known to exist.
     objects: Vec<Subscription>,
     /// The pod and the Node as they were last gathered, which their changes are compared with.
     last_pod: Option<Arc<PodFacts>>,
-    last_node: Option<Arc<Node>>,
+    last_node: Option<Arc<NodeFacts>>,
     /// When the newest change among the objects was noticed. `None` until all of them have been read once.
     last_noticed: Option<Instant>,
     chain: ChainInput,
@@ -63,16 +79,20 @@ impl Inputs {
     pub fn new(
         context: Arc<Context>,
         pod: PodIdentity,
+        target: Target,
         spec: Arc<Spec>,
         token: Option<Token>,
         taken_back: Option<ChainInput>,
     ) -> Self {
         Self {
             pod_watch: context.cluster.pods.watch(&pod),
-            node_watch: spec.needs_node().then(|| context.cluster.node.watch()),
+            node_watch: None,
             identity: Identity::of_pod(&pod, token),
+            readers: None,
+            charge: context.budget.charge(&pod.namespace, Holder::Cache),
             context,
             pod,
+            target,
             spec,
             is_first_publish: taken_back.is_none(),
             objects: Vec::new(),
@@ -122,7 +142,7 @@ impl Inputs {
 
     /// Waits for a change of any source, and says whether the volume depends on what has changed.
     async fn changed(&mut self) -> bool {
-        let Self { spec, pod_watch, node_watch, objects, last_pod, last_node, .. } = self;
+        let Self { target, spec, pod_watch, node_watch, objects, last_pod, last_node, .. } = self;
         let node_changed = async {
             let node = node_watch.as_mut()?;
             node.changed().await.ok()?;
@@ -134,11 +154,13 @@ impl Inputs {
         };
         tokio::select! {
             pod = pod_watch.changed() => last_pod.as_ref().zip(pod).is_none_or(|(old, new)| {
-                old.deleting != new.deleting || spec.dependencies().pod_differs(&old.source, &new.source)
+                old.deleting != new.deleting
+                    || spec.dependencies().pod_differs((&old.source, &old.details), (&new.source, &new.details))
+                    || (spec.has_from() && old.sub_paths(target.volume()) != new.sub_paths(target.volume()))
             }),
-            Some(node) = node_changed => {
-                last_node.as_ref().zip(node.ok()).is_none_or(|(old, new)| spec.dependencies().node_differs(old, &new))
-            }
+            Some(node) = node_changed => last_node.as_ref().zip(node.ok()).is_none_or(|(old, new)| {
+                spec.dependencies().node_differs((&old.source, &old.allocatable), (&new.source, &new.allocatable))
+            }),
             Some(_) = object_changed => true,
         }
     }
@@ -151,11 +173,10 @@ impl Inputs {
             Ok(pod) => pod,
             Err(problem) => return Some(without_pod(problem)),
         };
-        if self.objects.is_empty() {
-            let cache = &self.context.cluster.cache;
-            let subscribe = |name| cache.subscribe(&self.pod.namespace, name, &self.identity, self.is_first_publish);
-            self.objects = self.spec.objects().iter().map(subscribe).collect();
-        }
+        let readers = match self.readers.map_or_else(|| self.subscribe(&pod), Ok) {
+            Ok(readers) => *self.readers.insert(readers),
+            Err(blocked) => return Some(Update::Blocked(blocked)),
+        };
         let chain = match self.spec.needs_chain() {
             true => self.chain.current(&self.context.cluster.owners, &pod).await.map(Some),
             false => Ok(None),
@@ -167,12 +188,54 @@ impl Inputs {
         let is_chain_in_doubt = self.chain.is_in_doubt();
         // The chain comes first, because it is the one source that is read again only if it is the cause.
         let gathered = chain.and_then(|chain| {
-            Ok(Gathered { pod, chain, is_chain_in_doubt, objects: objects?, node: node?, noticed, order })
+            let spec = self.spec.clone();
+            Ok(Gathered {
+                spec,
+                readers,
+                pod,
+                chain,
+                is_chain_in_doubt,
+                objects: objects?,
+                node: node?,
+                noticed,
+                order,
+            })
         });
         Some(gathered.map_or_else(Update::Blocked, Update::Ready))
     }
 
-    fn node(&mut self, pace: Pace) -> Result<Option<Arc<Node>>, Blocked> {
+    /// Looks up the built-in sources, and starts to read all that the volume needs. Gives `Gathered::readers`.
+    fn subscribe(&mut self, pod: &PodFacts) -> Result<Digest, Blocked> {
+        let cluster = &self.context.cluster;
+        let spec = match self.spec.has_built_in_sources() {
+            true => Arc::new(self.spec.with_volumes(&pod.volumes).map_err(|why| Blocked::new(Cause::Invalid, why))?),
+            false => self.spec.clone(),
+        };
+        let for_built_in = cluster.identity_for_built_in(&self.identity);
+        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD;
+        if !self.is_first_publish {
+            self.charge.set(bytes);
+        } else if bytes > 0 && for_built_in.lacks_token() {
+            return Err(Blocked::no_token_for_built_in());
+        } else if bytes > 0 {
+            self.charge.grow(bytes).map_err(|exceeded| Blocked::new(Cause::Memory, exceeded))?;
+        }
+
+        let mut readers = Digester::default();
+        // An object that is also named directly is in the first set only, so the node's rights never stand in for it.
+        for (names, identity) in [(spec.objects(), &self.identity), (spec.built_in_objects(), &for_built_in)] {
+            let subscribe = |name| cluster.cache.subscribe(&self.pod.namespace, name, identity, self.is_first_publish);
+            self.objects.extend(names.iter().map(subscribe));
+            if !names.is_empty() {
+                identity.add_to(&mut readers);
+            }
+        }
+        self.node_watch = spec.needs_node().then(|| cluster.node.watch());
+        self.spec = spec;
+        Ok(readers.finish())
+    }
+
+    fn node(&mut self, pace: Pace) -> Result<Option<Arc<NodeFacts>>, Blocked> {
         let Some(watch) = &mut self.node_watch else { return Ok(None) };
         let NodeState { node, is_current } = watch.borrow_and_update().clone();
         let node = match node {
@@ -211,6 +274,11 @@ impl Inputs {
                     blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
                 }
             }
+        }
+        if self.context.cluster.node_identity == NodeIdentity::On {
+            // No Role of the pod would help with these.
+            let of_node: Vec<_> = forbidden.extract_if(.., |name| !self.spec.objects().contains(name)).collect();
+            blocked = of_node.first().map(Blocked::node_forbidden).or(blocked);
         }
         if !forbidden.is_empty() {
             blocked = Some(Blocked::forbidden(&self.pod, &forbidden));

@@ -8,6 +8,7 @@ mod calls;
 mod chain;
 mod context;
 mod error;
+mod grouping;
 mod inputs;
 mod notifier;
 mod output;

@@ -7,20 +7,19 @@ use tokio::time::Instant;
 
 use super::blocked::Blocked;
 use super::context::Context;
-use super::inputs::Gathered;
+use super::grouping::{self, Mounts};
+use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
 use super::pooling;
 use super::storage::Files;
 use crate::budget::{Charge, Holder};
 use crate::limits::{Exceeded, Limits};
 use crate::request::{PodIdentity, Spec, Target};
-use crate::snapshot::{self, Meta, Sources};
-use crate::source::{Chain, Digest, Version, is_earlier};
-use crate::store::{self, Outcome, Placement};
+use crate::snapshot::{self, Details, Meta, Sources};
+use crate::source::{Amounts, Chain, Digest, Version, is_earlier};
+use crate::store::{self, Group, Outcome, Placement};
 
 /// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
 const VOLUME_OVERHEAD: u64 = 8 << 10;
-/// The same for each object that it names. The cache counts the object itself, once for all volumes.
-const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 
 /// What a publish asked for.
 pub struct Plan {
@@ -46,6 +45,10 @@ pub struct Output {
     warned_earlier: Option<bool>,
     /// The version and the data of each object, as last installed.
     installed: Vec<(Version, Digest)>,
+    /// Whether a snapshot is mounted, by this run of the driver or an earlier one.
+    is_mounted: bool,
+    /// The files that the last snapshot left out for a directory at a `subPath`.
+    hidden: Vec<String>,
     _charge: Charge,
 }
 
@@ -56,6 +59,15 @@ pub struct Refreshed {
     pub tended: Result<(), Blocked>,
     /// Whether the new snapshot is of an earlier state of the cluster than the last, as after a restore of etcd.
     pub went_back: bool,
+    /// A file that this snapshot is the first to leave out, because a container has a directory mounted at its path.
+    pub newly_hidden: Option<String>,
+}
+
+/// A snapshot that the store has been given.
+struct Offered {
+    outcome: Outcome,
+    meta: Meta,
+    hidden: Vec<String>,
 }
 
 impl Output {
@@ -79,6 +91,8 @@ impl Output {
             tend_at: None,
             warned_earlier: None,
             installed: Vec::new(),
+            is_mounted: mounted,
+            hidden: Vec::new(),
             _charge: charge,
         }))
     }
@@ -88,30 +102,38 @@ impl Output {
         let plan = self.plan.clone();
         let limits = self.context.policy.limits;
         let before = self.meta.clone();
+        let is_mounted = self.is_mounted;
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
         let (installed, tended) = self
             .then_tend(move |files| {
                 // Tending first can free memory for the install. An error here recurs in the tending after the
                 // install, and is reported from there.
                 drop(files.tend());
-                install(files, &plan, &gathered, &limits)
+                install(files, &plan, &gathered, &limits, is_mounted)
             })
             .await;
         let went_back = match &installed {
-            Ok((Outcome::Installed, meta)) => {
+            Ok(Offered { outcome: Outcome::Installed, meta, .. }) => {
                 let earlier = std::mem::replace(&mut self.installed, objects);
                 let is_rewritten = |(version, data): &(Version, Digest)| {
                     earlier.iter().any(|(old_version, old_data)| old_version == version && old_data != data)
                 };
                 self.installed.iter().any(is_rewritten) || before.is_some_and(|before| has_older_source(meta, &before))
             }
-            Ok((Outcome::Unchanged, _)) => {
+            Ok(Offered { outcome: Outcome::Unchanged, .. }) => {
                 self.installed = objects;
                 false
             }
-            Ok((Outcome::Deferred, _)) | Err(_) => false,
+            Ok(Offered { outcome: Outcome::Deferred, .. }) | Err(_) => false,
         };
-        Refreshed { installed: installed.map(|(outcome, _)| outcome), tended, went_back }
+        let mut newly_hidden = None;
+        let installed = installed.map(|Offered { outcome, hidden, .. }| {
+            self.is_mounted |= outcome != Outcome::Deferred;
+            newly_hidden = hidden.iter().find(|path| !self.hidden.contains(path)).cloned();
+            self.hidden = hidden;
+            outcome
+        });
+        Refreshed { installed, tended, went_back, newly_hidden }
     }
 
     /// The chain of owners that the mounted files show, if they show one.
@@ -161,30 +183,45 @@ impl Output {
     }
 }
 
-/// Also gives the metadata of the snapshot that it rendered.
 fn install(
     files: &mut dyn Files,
     plan: &Plan,
     gathered: &Gathered,
     limits: &Limits,
-) -> Result<(Outcome, Meta), Blocked> {
+    is_mounted: bool,
+) -> Result<Offered, Blocked> {
+    let spec = &gathered.spec;
     let volume = plan.target.volume();
     let objects = gathered.objects.iter().map(|(name, cached)| (name.clone(), cached.object.clone())).collect();
     let sources = Sources {
         pod: &gathered.pod.source,
-        node: gathered.node.as_deref(),
+        node: gathered.node.as_ref().map(|node| &node.source),
         chain: gathered.chain.as_deref(),
         objects: &objects,
         run_as_user: gathered.pod.run_as_user(volume),
         fs_group: plan.fs_group,
     };
-    let snapshot = snapshot::render(&plan.spec, &sources, limits, jiff::Timestamp::now());
+    let no_amounts = Amounts::new();
+    let allocatable = gathered.node.as_ref().map_or(&no_amounts, |node| &node.allocatable);
+    let details = Details { pod: &gathered.pod.details, allocatable };
+    let snapshot = snapshot::render_with(spec, &sources, details, limits, jiff::Timestamp::now());
     let mut snapshot = snapshot.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
-    let mount_points = snapshot::add_mount_points(&mut snapshot.tree, gathered.pod.mount_points(volume));
+
+    let sub_paths = if spec.has_from() { gathered.pod.sub_paths(volume) } else { Vec::new() };
+    let is_directory = |path: &str| files.is_directory(path);
+    let hidden = snapshot::add_sub_paths(&mut snapshot.tree, &sub_paths, is_mounted.then_some(&is_directory));
+    let mounts = Mounts { points: gathered.pod.mount_points(volume), sub_paths: &sub_paths };
+    let mount_points = snapshot::add_mount_points(&mut snapshot.tree, mounts.points);
+
+    let namespace = &plan.pod.namespace;
     let objects = gathered.objects.iter().map(|(name, cached)| (name, &*cached.object, &cached.digest));
-    let pool = pooling::key(&plan.pod.namespace, &plan.target, objects, &snapshot.tree);
+    let pool = pooling::key(namespace, &plan.target, objects, &snapshot.tree);
+    let pool = if spec.is_shared() { pool } else { pooling::unshared(&pool, &plan.target) };
+    let group = grouping::key(namespace, spec, &sources, &gathered.readers, &mounts, &snapshot.tree);
+    let group = group.map(|key| Group { key, order: gathered.order });
     let meta = snapshot.meta.clone();
-    Ok((files.install(snapshot, &Placement { pool, mount_points, has_meta_file: true, group: None })?, meta))
+    let outcome = files.install(snapshot, &Placement { pool, mount_points, has_meta_file: spec.has_meta(), group })?;
+    Ok(Offered { outcome, meta, hidden })
 }
 
 fn has_older_source(new: &Meta, old: &Meta) -> bool {

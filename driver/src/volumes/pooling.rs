@@ -66,6 +66,13 @@ pub fn key<'a>(
     key.finish()
 }
 
+/// The key of a pool that no other volume has, for a volume whose pod must share no inode.
+pub fn unshared(key: &Digest, target: &Target) -> Digest {
+    let mut own = Digester::default();
+    own.digest(key).field(target.pod_uid()).field(target.volume());
+    own.finish()
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::Path;

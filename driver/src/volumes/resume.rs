@@ -11,7 +11,7 @@ use super::calls::{Message, Request};
 use super::context::Context;
 use super::registry::Registry;
 use super::worker::Worker;
-use crate::cluster::InlineVolume;
+use crate::cluster::{InlineVolume, NodeIdentity};
 use crate::request::{Call, KUBELET_PREFIX, Refresh, Spec, Target};
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
@@ -31,7 +31,7 @@ async fn resume(context: &Arc<Context>, registry: &Arc<Mutex<Registry>>, target:
     let (own_context, own_target) = (context.clone(), target.clone());
     let examine = move || {
         let spec = request.parse(&own_target, &own_context.policy).ok()?.spec;
-        (!needs_token(&spec, &own_context)).then_some(request)
+        (!needs_token(&spec, own_target.pod_uid(), &own_context)).then_some(request)
     };
     let Some(request) = context.threads.run(&namespace, examine).await else { return };
     let locked = &mut *registry.lock();
@@ -42,8 +42,14 @@ async fn resume(context: &Arc<Context>, registry: &Arc<Mutex<Registry>>, target:
 }
 
 /// Whether the volume can refresh only with a token of its pod.
-fn needs_token(spec: &Spec, _context: &Context) -> bool {
-    spec.refresh != Refresh::Never && !spec.objects().is_empty()
+fn needs_token(spec: &Spec, pod_uid: &str, context: &Context) -> bool {
+    let built_in_needs_token = || {
+        let in_pod = context.cluster.pods.get(pod_uid).and_then(|pod| spec.with_volumes(&pod.volumes).ok());
+        context.cluster.node_identity == NodeIdentity::Off
+            && in_pod.is_none_or(|spec| !spec.built_in_objects().is_empty())
+    };
+    spec.refresh != Refresh::Never
+        && (!spec.objects().is_empty() || spec.has_built_in_sources() && built_in_needs_token())
 }
 
 fn as_kubelet_would(InlineVolume { pod, mut attributes, fs_group, .. }: InlineVolume, target: &Target) -> Box<Request> {

@@ -20,7 +20,7 @@ use super::phase::{self, Outcome, Phase, Retry};
 use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
-use crate::request::{Publish, Refresh, Refusal, Target, Token};
+use crate::request::{Publish, Refresh, Refusal, Target, Token, quote};
 use crate::snapshot::Meta;
 use crate::store;
 
@@ -31,6 +31,8 @@ const NO_TOKEN: &str = "kubelet sent no token for the pod, and the volume names 
                         volume with the attribute from, or ask the administrator to set the chart's podTokens";
 const WENT_BACK: &str = "has gone back to an earlier state of its sources, as it does after a restore of etcd: repeat \
                          any rotation that the restore has undone";
+const KEPT_DIRECTORY: &str = "a subPath mount got a directory there while the file was absent, and kubelet cannot \
+                              mount a file in its place: replace the pod";
 const STOPPED: &str = "keeps its last snapshot: its pod is terminating, and kubelet sends no more tokens";
 
 pub struct Worker {
@@ -237,8 +239,8 @@ impl Worker {
     }
 
     fn inputs(&self, output: &Output, token: Option<Token>, taken_back: Option<ChainInput>) -> Box<Inputs> {
-        let Plan { pod, spec, .. } = &*output.plan;
-        Box::new(Inputs::new(self.context.clone(), pod.clone(), spec.clone(), token, taken_back))
+        let Plan { pod, target, spec, .. } = &*output.plan;
+        Box::new(Inputs::new(self.context.clone(), pod.clone(), target.clone(), spec.clone(), token, taken_back))
     }
 
     async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -336,7 +338,7 @@ impl Worker {
         let noticed = gathered.noticed;
         let is_chain_in_doubt = gathered.is_chain_in_doubt;
         let Some(output) = self.phase.output() else { return };
-        let Refreshed { installed, tended, went_back } = output.refresh(gathered).await;
+        let Refreshed { installed, tended, went_back, newly_hidden } = output.refresh(gathered).await;
         let outcome = match installed {
             Ok(store::Outcome::Deferred) => Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now)),
             _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
@@ -354,6 +356,13 @@ impl Worker {
         }
         if let Some(notifier) = self.notifier.as_mut().filter(|_| went_back) {
             notifier.announce(true, "VolumeRolledBack", WENT_BACK);
+        }
+        if let Some((notifier, path)) = self.notifier.as_mut().zip(newly_hidden) {
+            notifier.announce(
+                true,
+                "SubPathIsDirectory",
+                &format!("leaves out the file {}: {KEPT_DIRECTORY}", quote(&path)),
+            );
         }
         match installed.and(tended) {
             Ok(()) => self.succeed(outcome),

@@ -69,6 +69,26 @@ impl PodSpec {
         self.with_container(json!({"command": ["sh", "-c", script.replace('$', "$$")]}))
     }
 
+    /// Renames the built-in volume of this name to `downward-source-N`, and gives the name to a volume of the driver
+    /// that has it as its `from`, with these attributes besides.
+    pub fn behind_from(mut self, name: &str, attributes: &[(&str, &str)]) -> Self {
+        let volumes = self.0["spec"]["volumes"].as_array_mut().expect("an array");
+        let source = format!("downward-source-{}", volumes.iter().filter(|volume| volume["csi"].is_object()).count());
+        volumes.iter_mut().find(|volume| volume["name"] == name).expect("a volume of that name")["name"] =
+            json!(source);
+        let attributes: Map<_, _> =
+            attributes.iter().chain(&[("from", &*source)]).map(|&(key, value)| (key.into(), value.into())).collect();
+        let csi = json!({"driver": "downward.csi", "readOnly": true, "volumeAttributes": attributes});
+        volumes.push(json!({"name": name, "csi": csi}));
+        self
+    }
+
+    /// Gives the pod another name, and leaves its labels as they are.
+    pub fn named(mut self, name: &str) -> Self {
+        self.0["metadata"]["name"] = name.into();
+        self
+    }
+
     pub fn account(self, account: &str) -> Self {
         self.with_spec(json!({"serviceAccountName": account}))
     }

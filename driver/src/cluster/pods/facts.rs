@@ -1,21 +1,33 @@
 //! The few fields that the driver keeps of a pod.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::value::RawValue;
 use tokio::time::Instant;
 
+use super::details::DetailedPod;
 use super::nesting;
-use super::wire::Pod;
-use crate::source::{self, MountPoint};
+use super::wire::{Pod, Volume};
+use crate::cluster::api::{Failure, parse};
+use crate::request::{PodVolumes, layout};
+use crate::source::{self, MountPoint, PodDetails, SubPath};
+
+/// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
+const NO_SUB_PATH: &str = "CreateContainerConfigError";
 
 pub struct PodFacts {
     pub source: source::Pod,
+    /// These two are empty unless the pod has a volume of this driver.
+    pub details: PodDetails,
+    pub volumes: Arc<PodVolumes>,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
     /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
     pub references_seen: Instant,
+    uses_driver: bool,
     mounts: Vec<Mount>,
     mount_points: HashMap<String, Vec<MountPoint>>,
 }
@@ -29,11 +41,20 @@ pub struct Mount {
     pub started_at: Option<Timestamp>,
     run_as_user: Option<u32>,
     ephemeral: bool,
+    /// The `subPath`, if it is one that the volume could hold.
+    part: Option<SubPath>,
 }
 
 impl PodFacts {
-    pub fn new(pod: Pod, previous: Option<&Self>) -> Self {
+    /// `json` is the text that `pod` was read from.
+    pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>) -> Result<Self, Failure> {
         let Pod { metadata, spec, status } = pod;
+        let uses_driver = spec.volumes.iter().any(Volume::is_ours);
+        let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
+        let volumes = match previous.filter(|previous| previous.uses_driver) {
+            Some(previous) => previous.volumes.clone(),
+            None => Arc::new(detailed.volumes()?),
+        };
         let statuses =
             [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
         let ours = |name: &str| spec.volumes.iter().any(|volume| volume.name == name && volume.is_ours());
@@ -42,6 +63,8 @@ impl PodFacts {
         for (container, ephemeral) in lasting.chain(spec.ephemeral_containers.iter().map(|container| (container, true)))
         {
             let status = statuses.into_iter().flatten().find(|status| status.name == container.name);
+            let waiting = status.and_then(|status| status.state.waiting.as_ref());
+            let is_awaited = waiting.is_some_and(|waiting| waiting.reason == NO_SUB_PATH);
             mounts.extend(container.volume_mounts.iter().filter(|mount| ours(&mount.name)).map(|mount| Mount {
                 volume: mount.name.clone(),
                 container: container.name.clone(),
@@ -49,10 +72,15 @@ impl PodFacts {
                 started_at: status.and_then(|status| status.state.running.as_ref()?.started_at),
                 run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
                 ephemeral,
+                part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
             }));
         }
+        let mount_points = nesting::mount_points(&spec, &volumes);
         let unchanged = previous.filter(|previous| previous.source.owner_references == metadata.owner_references);
-        Self {
+        Ok(Self {
+            details: detailed.details(),
+            volumes,
+            uses_driver,
             references_seen: unchanged.map_or_else(Instant::now, |previous| previous.references_seen),
             source: source::Pod {
                 version: metadata.version(),
@@ -60,11 +88,11 @@ impl PodFacts {
                 owner_references: metadata.owner_references,
             },
             namespace: metadata.namespace,
-            mount_points: nesting::mount_points(&spec),
+            mount_points,
             service_account: spec.service_account_name,
             deleting: metadata.deletion_timestamp.is_some(),
             mounts,
-        }
+        })
     }
 
     pub fn mounts(&self, volume: &str) -> impl Iterator<Item = &Mount> {
@@ -74,6 +102,15 @@ impl PodFacts {
     /// The paths in `volume` on which containers mount something else. They are fixed when the pod is created.
     pub fn mount_points(&self, volume: &str) -> &[MountPoint] {
         self.mount_points.get(volume).map_or(&[], Vec::as_slice)
+    }
+
+    /// The parts of `volume` that containers mount, each once and in order.
+    pub fn sub_paths(&self, volume: &str) -> Vec<SubPath> {
+        let mut awaited = BTreeMap::new();
+        for SubPath { path, is_awaited } in self.mounts(volume).filter_map(|mount| mount.part.as_ref()) {
+            *awaited.entry(path).or_default() |= *is_awaited;
+        }
+        awaited.into_iter().map(|(path, is_awaited)| SubPath { path: path.clone(), is_awaited }).collect()
     }
 
     /// The `runAsUser` that the containers mounting `volume` have in common. A debug container does not change it.
@@ -91,6 +128,20 @@ mod tests {
     use super::*;
     use crate::DRIVER_NAME;
 
+    fn facts(pod: &serde_json::Value) -> PodFacts {
+        let json = serde_json::value::to_raw_value(pod).unwrap();
+        PodFacts::new(serde_json::from_str(json.get()).unwrap(), &json, None).unwrap()
+    }
+
+    #[test]
+    fn annotations_are_kept_only_for_a_pod_that_uses_the_driver() {
+        let annotations = |driver: &str| {
+            let spec = json!({"volumes": [{"name": "v", "csi": {"driver": driver}}]});
+            facts(&json!({"metadata": {"annotations": {"a": "b"}}, "spec": spec})).details.annotations.len()
+        };
+        assert_eq!([annotations(DRIVER_NAME), annotations("other")], [1, 0]);
+    }
+
     #[test]
     fn run_as_user_is_what_the_mounting_containers_share() {
         let container = |user: Option<u32>, volumes: &[&str]| {
@@ -104,7 +155,7 @@ mod tests {
             "containers": [container(None, &["agreed", "split"]), container(Some(1000), &["agreed"])],
             "ephemeralContainers": [container(Some(0), &["agreed"])],
         }});
-        let facts = PodFacts::new(serde_json::from_value(pod).unwrap(), None);
+        let facts = facts(&pod);
         let users = ["agreed", "split", "own", "unused"].map(|volume| facts.run_as_user(volume));
         assert_eq!(users, [Some(1000), None, Some(0), None]);
     }

@@ -1,5 +1,6 @@
 //! Mirrors the pods of the driver's node, with one watch for all of them.
 
+mod details;
 mod facts;
 mod inline;
 mod nesting;
@@ -220,12 +221,12 @@ impl Mirror {
 
     /// Gives the pod's UID.
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
-        let (uid, seen) = match parse::<Pod>(json.get().as_bytes()) {
-            Ok(pod) => {
-                let uid = pod.metadata.uid.clone();
-                let previous = self.pods.lock().get(&uid).and_then(|entry| entry.borrow().facts());
-                (uid, Seen::Known(Arc::new(PodFacts::new(pod, previous.as_deref()))))
-            }
+        let facts = parse::<Pod>(json.get().as_bytes()).and_then(|pod| {
+            let previous = self.pods.lock().get(&pod.metadata.uid).and_then(|entry| entry.borrow().facts());
+            PodFacts::new(pod, json, previous.as_deref())
+        });
+        let (uid, seen) = match facts {
+            Ok(facts) => (facts.source.version.uid.clone(), Seen::Known(Arc::new(facts))),
             Err(_) => (uid_of(json)?, Seen::Unreadable),
         };
         self.pods.lock().entry(uid.clone()).or_default().send_replace(seen);

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
 use super::wire::{Spec, Volume, VolumeMount};
-use crate::request::layout;
+use crate::request::{PodVolumes, layout};
 use crate::source::MountPoint;
 
 /// The mount points that each of the driver's volumes needs, by volume. A debug container adds none.
-pub fn mount_points(spec: &Spec) -> HashMap<String, Vec<MountPoint>> {
+pub fn mount_points(spec: &Spec, sources: &PodVolumes) -> HashMap<String, Vec<MountPoint>> {
     let volumes: HashMap<_, _> = spec.volumes.iter().map(|volume| (volume.name.as_str(), volume)).collect();
     let containers = || spec.init_containers.iter().chain(&spec.containers);
     let mut found = HashMap::<&str, BTreeMap<String, MountPoint>>::new();
@@ -23,7 +23,7 @@ pub fn mount_points(spec: &Spec) -> HashMap<String, Vec<MountPoint>> {
             }
             let below = inner_place.strip_prefix(outer_place).unwrap_or(inner_place);
             let Ok(path) = layout::clean(&Path::new(&outer.sub_path).join(below).to_string_lossy()) else { continue };
-            let is_file = volumes.get(&*inner.name).is_some_and(|volume| mounts_a_file(volume, inner));
+            let is_file = volumes.get(&*inner.name).is_some_and(|volume| mounts_a_file(volume, inner, outer, sources));
             let new = MountPoint { path: path.clone(), is_file, in_whole_mount: false };
             found.entry(&outer.name).or_default().entry(path).or_insert(new).in_whole_mount |= !outer.is_partial();
         }
@@ -56,13 +56,25 @@ fn place(mount: &VolumeMount) -> PathBuf {
 }
 
 /// Whether the pod's spec shows that the mount is of a single file, which the runtime cannot bind on a directory.
-fn mounts_a_file(volume: &Volume, mount: &VolumeMount) -> bool {
+fn mounts_a_file(volume: &Volume, mount: &VolumeMount, outer: &VolumeMount, sources: &PodVolumes) -> bool {
     if let Some(host_path) = &volume.host_path {
         return matches!(&*host_path.r#type, "File" | "FileOrCreate" | "Socket" | "CharDevice" | "BlockDevice");
     }
-    let Some(mut paths) = volume.item_paths() else { return false };
+    let source = sources.source(&volume.name).ok();
+    let entries = || source.iter().flat_map(|source| &source.entries);
+    // In its own volumes kubelet always makes a directory, on which a `subPath` that does not exist can be mounted.
+    // Such a pod must also start with `from`, so only a file that is sure to be there gets a file to be mounted on.
+    if sources.has_from(&outer.name) {
+        let path = layout::clean_item(&mount.sub_path);
+        return entries().any(|entry| !entry.optional && path.as_ref() == Ok(&entry.path));
+    }
+    let paths: Vec<_> = match volume.item_paths() {
+        Some(paths) => paths.collect(),
+        None if source.is_some() => entries().map(|entry| entry.path.as_str()).collect(),
+        None => return false,
+    };
     let is_below = |path: &str| Path::new(path).parent().is_some_and(|parent| parent.starts_with(&mount.sub_path));
-    mount.is_partial() && (mount.sub_path.is_empty() || !paths.any(is_below))
+    mount.is_partial() && (mount.sub_path.is_empty() || !paths.into_iter().any(is_below))
 }
 
 #[cfg(test)]
@@ -73,14 +85,16 @@ mod tests {
 
     /// The points of the volume `v`, where each mount is `volume:mountPath:subPath`. A file ends in `=`, and a point
     /// that a `live` volume keeps outside its generations starts with `+`.
-    fn points(mounts: &str) -> Vec<String> {
+    fn points(attributes: Value, mounts: &str) -> Vec<String> {
         let mount = |text: &str| {
             let parts: Vec<_> = text.split(':').collect();
             json!({"name": parts[0], "mountPath": parts[1], "subPath": parts.get(2).unwrap_or(&"")})
         };
         let spec = json!({
             "volumes": [
-                {"name": "v", "csi": {"driver": crate::DRIVER_NAME}},
+                {"name": "v", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": attributes}},
+                {"name": "tls", "secret": {"secretName": "tls", "items": [{"key": "key", "path": "dir/key"}]}},
+                {"name": "adopted", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": {"from": "tls"}}},
                 {"name": "tmp", "emptyDir": {}},
                 {"name": "socket", "hostPath": {"type": "Socket"}},
                 {"name": "conf", "projected": {"sources": [{"configMap": {"items": [{"path": "dir/key"}]}}]}},
@@ -91,7 +105,13 @@ mod tests {
             let lasting = if point.in_whole_mount { "+" } else { "" };
             format!("{lasting}{}{}", point.path, if point.is_file { "=" } else { "" })
         };
-        mount_points(&serde_json::from_value(spec).unwrap()).get("v").into_iter().flatten().map(show).collect()
+        let sources = PodVolumes::new(spec["volumes"].as_array().unwrap(), &[]);
+        mount_points(&serde_json::from_value(spec).unwrap(), &sources)
+            .get("v")
+            .into_iter()
+            .flatten()
+            .map(show)
+            .collect()
     }
 
     #[test]
@@ -107,7 +127,14 @@ mod tests {
             ("v:/v v:/w:part tmp:/v/part/a tmp:/v/b", "+b part/a"),
             ("v:/v tmp:/v/..data", ""),
         ] {
-            assert_eq!(points(mounts).join(" "), expected, "{mounts}");
+            assert_eq!(points(json!({}), mounts).join(" "), expected, "{mounts}");
         }
+    }
+
+    #[test]
+    fn under_from_only_a_file_that_is_sure_to_exist_gets_a_file() {
+        let mounts = "v:/v adopted:/v/a:dir/key adopted:/v/b:dir adopted:/v/c:other adopted:/v/d tls:/v/e:other";
+        assert_eq!(points(json!({}), mounts).join(" "), "+a= +b +c= +d +e=");
+        assert_eq!(points(json!({"from": "tls"}), mounts).join(" "), "+a= +b +c +d +e");
     }
 }

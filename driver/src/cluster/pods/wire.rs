@@ -133,6 +133,13 @@ pub struct ContainerStatus {
 #[derive(Default, Deserialize)]
 pub struct State {
     pub running: Option<Running>,
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Waiting {
+    pub reason: String,
 }
 
 #[derive(Deserialize)]

@@ -6,3 +6,4 @@ mod labels;
 mod leaks;
 mod operator;
 mod outages;
+mod resize;

@@ -14,6 +14,7 @@ mod leaks;
 mod limits;
 mod live;
 mod operator;
+mod oracle;
 mod pod_features;
 mod recovery;
 mod refresh;
