@@ -10,7 +10,7 @@ mod pod;
 #[path = "../support/mod.rs"]
 mod support;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
@@ -19,14 +19,14 @@ use std::time::Duration;
 use downward_csi_driver::budget::Holder;
 use downward_csi_driver::cluster::{Endpoint, OwnToken};
 use downward_csi_driver::limits::Limits;
-use downward_csi_driver::request::{Call, Policy, Refresh};
+use downward_csi_driver::request::{Call, KUBELET_PREFIX, Policy, Refresh, Target};
 use downward_csi_driver::store::SwapMethod;
-use downward_csi_driver::volumes::{Config, Error, Volumes};
+use downward_csi_driver::volumes::{Config, Error, Reason, Volumes};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
-use self::api::{Account, DRIVER_TOKEN, Key, NODE, Role, Server, World};
+use self::api::{Account, DRIVER_TOKEN, Key, NODE, OwnerFault, Role, Server, World};
 use self::pod::{MARKER, OBJECTS, Pod};
 use self::support::{KUBELET_DIR, setting};
 
@@ -35,6 +35,8 @@ const MAX_PODS: usize = 5;
 const ACCOUNTS: [(&str, &str); 3] = [("red", "web"), ("red", "job"), ("blue", "web")];
 /// Longer than any poll or back-off.
 const SETTLE: Duration = Duration::from_secs(90);
+/// The namespace's limit for one seed in four. It has room for two or three of the model's volumes.
+const TIGHT: u64 = 200 << 10;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -52,11 +54,16 @@ enum Step {
     BreakWatches,
     StallWatches,
     ToggleOutage,
+    /// Puts etcd back to an earlier version.
+    Restore,
+    ChangeOwnerFault,
+    /// One namespace floods the queue for reads, and the API server is slow for it.
+    SlowNamespace,
     RestartDriver,
     Settle,
 }
 
-const WEIGHTS: [(Step, usize); 15] = [
+const WEIGHTS: [(Step, usize); 18] = [
     (Step::Publish, 8),
     (Step::Republish, 4),
     (Step::Unpublish, 3),
@@ -70,17 +77,25 @@ const WEIGHTS: [(Step, usize); 15] = [
     (Step::BreakWatches, 2),
     (Step::StallWatches, 1),
     (Step::ToggleOutage, 1),
-    (Step::RestartDriver, 1),
+    (Step::Restore, 1),
+    (Step::ChangeOwnerFault, 2),
+    (Step::SlowNamespace, 1),
+    (Step::RestartDriver, 2),
     (Step::Settle, 4),
 ];
+
+type Publishing = JoinHandle<Result<(), Error>>;
 
 struct Model {
     world: Arc<Mutex<World>>,
     pods: Vec<Pod>,
     /// The publishes under way, each with whether its volume was mounted when it began.
-    calls: Vec<(JoinHandle<Result<(), Error>>, bool)>,
+    calls: Vec<(Publishing, bool)>,
     /// Apart from the generator that the driver draws on, so that the steps depend on the seed alone.
     random: fastrand::Rng,
+    is_tight: bool,
+    /// The version at which every object exists, and so the earliest that can be restored.
+    first_version: u64,
     run: usize,
     done: Vec<Step>,
 }
@@ -93,14 +108,25 @@ impl Model {
             world.roles.insert((namespace.to_owned(), name.to_owned()), Role::Full);
             OBJECTS.iter().for_each(|(resource, name)| world.put(&Key::new(resource, namespace, name), "first", "1"));
         }
+        let first_version = world.version;
         let (world, random) = (Arc::new(Mutex::new(world)), fastrand::Rng::with_seed(seed));
-        Self { world, pods: Vec::new(), calls: Vec::new(), random, run: 0, done: Vec::new() }
+        Self {
+            world,
+            pods: Vec::new(),
+            calls: Vec::new(),
+            random,
+            is_tight: seed % 4 == 3,
+            first_version,
+            run: 0,
+            done: Vec::new(),
+        }
     }
 
     /// One life of the driver. Says whether the steps are over.
     async fn run_driver(&mut self) -> bool {
         let swap = self.random.bool().then_some(SwapMethod::Tuck);
-        let policy = Policy { limits: Limits::DEFAULT, labels: Default::default() };
+        let limits = if self.is_tight { Limits { namespace_bytes: TIGHT, ..Limits::DEFAULT } } else { Limits::DEFAULT };
+        let policy = Policy { limits, labels: Default::default() };
         let config = Config { node_name: NODE.to_owned(), policy, store: support::config(swap) };
         let endpoint =
             Endpoint { transport: Arc::new(Server(self.world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
@@ -116,11 +142,13 @@ impl Model {
             match step {
                 Step::RestartDriver => return false,
                 Step::Settle => self.settle(&volumes).await,
+                Step::SlowNamespace if !self.is_tight => self.crowd_out(&volumes).await,
                 Step::Unpublish if !self.pods.is_empty() => self.unpublish(&volumes).await,
                 _ => self.apply(step, &volumes),
             }
             sleep(Duration::from_millis(*self.pick(&[0, 3, 10, 30, 200, 3000]))).await;
             self.check();
+            self.check_memory(&volumes);
             self.check_calls().await;
         }
         self.settle(&volumes).await;
@@ -143,7 +171,7 @@ impl Model {
         let pod = pod.checked_rem(self.pods.len());
         let world = self.world.clone();
         let world = &mut *world.lock();
-        let value = if rarely { "first".to_owned() } else { format!("{MARKER}-{}", world.version) };
+        let value = if rarely { "first".to_owned() } else { format!("{MARKER}-{}", world.serial()) };
         match (step, pod) {
             (Step::Publish, _) if self.pods.len() < MAX_PODS => {
                 self.pods.push(Pod::create(world, account, &mut self.random));
@@ -161,10 +189,14 @@ impl Model {
                 world.put(&key, &value, set);
             }
             (Step::Delete, _) => world.delete(&key),
-            (Step::Relabel, _) => world.set_zone(&format!("zone-{}", world.version)),
+            (Step::Relabel, _) => world.set_zone(&format!("zone-{}", world.serial())),
             (Step::ChangeRole, _) => drop(world.roles.insert(account, role)),
             (Step::BreakWatches, _) => world.break_watches(set != "1"),
             (Step::StallWatches, _) => world.stall_watches(),
+            (Step::Restore, _) => world.restore(self.random.u64(self.first_version..=world.version)),
+            (Step::ChangeOwnerFault, _) => {
+                world.owner_fault = *self.pick(&[None, Some(OwnerFault::Forbidden), Some(OwnerFault::Unserved)]);
+            }
             (Step::ToggleOutage, _) => {
                 world.down = !world.down;
                 world.break_watches(true);
@@ -175,18 +207,44 @@ impl Model {
 
     fn publish(&mut self, volumes: &Arc<Volumes>, pod: usize) {
         let pod = &self.pods[pod];
-        let (volumes, context, target) = (volumes.clone(), pod.context(), pod.target.path().display().to_string());
-        let call = tokio::spawn(async move {
-            let call = Call { context: &context, secrets: &Default::default(), read_only: true, mount_group: "" };
-            volumes.publish(&target, &call, Instant::now() + Duration::from_secs(110)).await
-        });
-        self.calls.push((call, pod.view.is_some()));
+        self.calls
+            .push((tokio::spawn(publish(volumes.clone(), pod.target.clone(), pod.context())), pod.view.is_some()));
+    }
+
+    /// Guarantee 9: a pod of `blue` starts promptly while `red` has far more reads to wait for than there are places.
+    async fn crowd_out(&mut self, volumes: &Arc<Volumes>) {
+        self.settle(volumes).await;
+        let (_, flood) = self.start_stranger(volumes, "red", (0..64).map(|n| format!("s{n}? ")).collect());
+        self.world.lock().slow = Some("red");
+        sleep(Duration::from_secs(5)).await;
+        let (call, neighbour) = self.start_stranger(volumes, "blue", "one?".to_owned());
+        let answer = timeout(Duration::from_secs(5), call).await.expect("isolated: blue waits for red");
+        answer.expect("a publish that does not panic").expect("publish");
+        self.world.lock().slow = None;
+        self.remove(volumes, flood).await;
+        self.remove(volumes, neighbour).await;
+    }
+
+    /// Publishes for a pod whose files the model does not follow.
+    fn start_stranger(&mut self, volumes: &Arc<Volumes>, namespace: &str, secrets: String) -> (Publishing, Pod) {
+        let mut world = self.world.lock();
+        let account = (namespace.to_owned(), "stranger".to_owned());
+        world.roles.insert(account.clone(), Role::GetOnly);
+        let pod = Pod::create(&mut world, account, &mut self.random);
+        let mut context = pod.context();
+        context.retain(|key, _| key.starts_with(KUBELET_PREFIX));
+        context.insert("secrets".to_owned(), secrets);
+        (tokio::spawn(publish(volumes.clone(), pod.target.clone(), context)), pod)
     }
 
     async fn unpublish(&mut self, volumes: &Arc<Volumes>) {
         // Kubelet does not unpublish a volume ahead of a publish that it sent earlier.
         sleep(Duration::from_millis(1)).await;
-        let mut pod = self.pods.swap_remove(self.random.usize(..self.pods.len()));
+        let pod = self.pods.swap_remove(self.random.usize(..self.pods.len()));
+        self.remove(volumes, pod).await;
+    }
+
+    async fn remove(&mut self, volumes: &Arc<Volumes>, mut pod: Pod) {
         pod.stop_containers();
         volumes.unpublish(&pod.target.path().display().to_string()).await.expect("unpublish");
         assert!(!pod.target.path().exists(), "the target of {} is left", pod.uid);
@@ -198,12 +256,26 @@ impl Model {
     /// Ends every fault that passes by itself, republishes as kubelet does, and waits.
     async fn settle(&mut self, volumes: &Arc<Volumes>) {
         self.world.lock().down = false;
+        self.world.lock().owner_fault = None;
         self.world.lock().end_stalls();
+        if self.is_tight {
+            self.pods.iter_mut().for_each(Pod::stop_containers);
+        }
         (0..self.pods.len()).for_each(|pod| self.publish(volumes, pod));
         sleep(SETTLE).await;
         self.check();
         let world = self.world.lock();
-        self.pods.iter_mut().for_each(|pod| pod.check_settled(&world));
+        let reports = volumes.report().volumes;
+        let namespaces: Vec<_> = self.pods.iter().map(|pod| pod.account.0.clone()).collect();
+        for pod in &mut self.pods {
+            // A volume at the limit must say so, or have been refused. With no container left, one that is alone in
+            // its namespace must not be there at all.
+            let report = reports.iter().find(|report| report.pod_uid == pod.uid);
+            let says_so =
+                report.is_none_or(|report| report.blocked.as_ref().is_some_and(|it| it.reason == Reason::Limit));
+            let is_crowded = namespaces.iter().filter(|namespace| **namespace == pod.account.0).count() > 1;
+            pod.check_settled(&world, self.is_tight && is_crowded && says_so);
+        }
 
         let watched = world.watched();
         assert_eq!(
@@ -221,11 +293,20 @@ impl Model {
         let mut inodes = BTreeMap::new();
         for pod in &mut self.pods {
             pod.check(&world, self.run);
-            let Some(view) = pod.view.as_ref().filter(|_| pod.refresh != Refresh::Live) else { continue };
+            // At the limit a volume may move to a second pool for the same data.
+            let Some(view) = pod.view.as_ref().filter(|_| pod.refresh != Refresh::Live && !self.is_tight) else {
+                continue;
+            };
             let data: Vec<_> = view.values.iter().filter(|(key, _)| pod.objects.contains_key(key)).collect();
             let first = *inodes.entry((pod.view_run, data)).or_insert(&view.inodes);
             assert_eq!(*first, view.inodes, "shared: {} has its own copy", pod.uid);
         }
+    }
+
+    /// Each of the two namespaces may overdraw by a pool, and so hold twice its limit at most.
+    fn check_memory(&self, volumes: &Volumes) {
+        let held = volumes.budget().held(Holder::Cache) + volumes.budget().held(Holder::Tmpfs);
+        assert!(!self.is_tight || held <= 4 * TIGHT, "isolated: {held} bytes are held");
     }
 
     async fn check_calls(&mut self) {
@@ -235,6 +316,7 @@ impl Model {
                 Err(Error::Unavailable(cause)) if !was_mounted => {
                     assert!(!cause.contains(MARKER), "contained: {cause}")
                 }
+                Err(Error::Limit(_)) if self.is_tight && !was_mounted => {}
                 Err(error) => panic!("a publish failed: {error}"),
             }
         }
@@ -257,6 +339,11 @@ impl Model {
         assert_eq!([KUBELET_DIR, "/run/work"].map(|path| support::mount_points(path).len()), [1, 1]);
         assert!(!world.events.iter().any(|event| event.contains(MARKER)), "contained: {:?}", world.events);
     }
+}
+
+async fn publish(volumes: Arc<Volumes>, target: Target, context: HashMap<String, String>) -> Result<(), Error> {
+    let call = Call { context: &context, secrets: &HashMap::new(), read_only: true, mount_group: "" };
+    volumes.publish(&target.path().to_string_lossy(), &call, Instant::now() + Duration::from_secs(110)).await
 }
 
 impl Drop for Model {

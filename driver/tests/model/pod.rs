@@ -6,9 +6,9 @@ use std::os::unix::fs::MetadataExt;
 
 use downward_csi_driver::request::{Refresh, Target};
 use downward_csi_driver::snapshot::Meta;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::api::{Account, Key, NODE, Role, SET, World, Write};
+use crate::api::{Account, Key, NODE, Role, SET, World, Write, controller};
 use crate::support::{self, Container};
 
 pub const OBJECTS: [(&str, &str); 3] = [("secrets", "one"), ("secrets", "two"), ("configmaps", "one")];
@@ -20,6 +20,8 @@ pub struct View {
     /// The value of each source, the zone among them.
     pub values: BTreeMap<Key, Option<String>>,
     pub inodes: BTreeMap<Key, (u64, u64)>,
+    /// The name at the top of the chain of owners, if the volume has one and it is complete.
+    top: Option<String>,
     meta: String,
 }
 
@@ -32,6 +34,7 @@ pub struct Pod {
     pub objects: BTreeMap<Key, bool>,
     matched: bool,
     zone: bool,
+    chain: bool,
     pub token: String,
     /// For each source, the earliest place in its history that the volume may still show.
     floors: BTreeMap<Key, usize>,
@@ -45,8 +48,9 @@ pub struct Pod {
 
 impl Pod {
     pub fn create(world: &mut World, account: Account, random: &mut fastrand::Rng) -> Self {
-        let uid = format!("pod-{}", world.version);
+        let uid = format!("pod-{}", world.serial());
         world.create_pod(&uid, &account);
+        world.edit_pod(&uid, |pod| pod["metadata"]["ownerReferences"] = json!([controller("ReplicaSet", "rs")]));
         let chosen = random.choice([1, 1, 3, 3, 5, 7]).expect("a set of objects");
         let chosen = OBJECTS.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1);
         let objects: BTreeMap<_, _> =
@@ -61,6 +65,7 @@ impl Pod {
                 .choice([Refresh::OnRestart, Refresh::OnRestart, Refresh::Live, Refresh::Never])
                 .expect("a mode"),
             matched: random.u8(..4) == 0,
+            chain: random.u8(..3) == 0,
             token: String::new(),
             view: None,
             view_run: 0,
@@ -95,6 +100,7 @@ impl Pod {
             ("configMaps", names("configmaps")),
             ("refresh", self.refresh.to_string()),
             ("topology", if self.zone { "zone" } else { "" }.to_owned()),
+            ("owners", if self.chain { "chain" } else { "" }.to_owned()),
             ("matchAnnotation", if self.matched { SET } else { "" }.to_owned()),
             ("csi.storage.k8s.io/pod.name", self.uid.clone()),
             ("csi.storage.k8s.io/pod.uid", self.uid.clone()),
@@ -115,7 +121,10 @@ impl Pod {
         };
         let read = |path: &str| fs::read_to_string(root.join(path)).ok();
         let meta = read("..meta/snapshot.json").expect("the metadata");
-        let mut view = View { values: BTreeMap::new(), inodes: BTreeMap::new(), meta };
+        let top = read("owners/top.json").map(|json| serde_json::from_str::<Value>(&json).expect("JSON"));
+        assert_eq!(top.is_some(), self.chain, "{} lacks its owners", self.uid);
+        let top = top.and_then(|top| top["name"].as_str().map(str::to_owned));
+        let mut view = View { values: BTreeMap::new(), inodes: BTreeMap::new(), top, meta };
         for (key, optional) in &self.objects {
             let [a, b] = ["a", "b"].map(|file| format!("{}/{}/{file}", key.resource.replace("maps", "Maps"), key.name));
             assert_eq!(read(&a), read(&b), "{} has a mixed {key:?}", self.uid);
@@ -155,7 +164,10 @@ impl Pod {
         if let Some((key, length)) = &self.gone {
             assert!(world.history[key].len() > *length, "last good: {uid} changed while {key:?} is gone");
         }
-        let mut moved = false;
+        let last_top = self.view.as_ref().and_then(|last| last.top.as_ref());
+        assert!(last_top.is_none() || last_top == view.top.as_ref(), "last good: {uid} has lost its complete chain");
+        // The reason why a chain is incomplete can change, too.
+        let mut moved = self.chain && last_top.is_none();
         for (key, value) in &view.values {
             let floor = self.floors.get_mut(key).expect("a source");
             let ahead = world.history[key][*floor..].iter().position(|write| write.value == *value);
@@ -173,13 +185,16 @@ impl Pod {
             let source = meta.sources.iter().find(|source| source.kind == kind && source.name == key.name);
             let version =
                 source.and_then(|source| source.resource_version.parse().ok()).expect("each source's version");
-            let write = world.history[key].iter().find(|write| write.version == version).expect("a real version");
-            assert_eq!(write.value, view.values[key], "the metadata of {uid} names another version");
+            // After a restore, several writes can have one version.
+            let is_it = |write: &&Write| write.version == version && write.value == view.values[key];
+            let candidates: Vec<_> = world.history[key].iter().filter(is_it).collect();
+            assert!(!candidates.is_empty(), "the metadata of {uid} names another version");
             let given = world.given.contains(&(self.account.clone(), key.clone(), version));
             assert!(given, "authorised: {uid} has a version of {key:?} that its account never got");
-            writes.push(write);
+            writes.push(candidates);
         }
-        assert!(self.matches(&writes), "matched: {uid} has {writes:?}");
+        let all_in = |set: &str| writes.iter().all(|candidates| candidates.iter().any(|write| write.set == set));
+        assert!(!self.matched || all_in("1") || all_in("2"), "matched: {uid} has {writes:?}");
         (self.view, self.view_run) = (Some(view), run);
     }
 
@@ -188,18 +203,22 @@ impl Pod {
     }
 
     /// What must hold once the driver has had time: a volume that nothing blocks is up to date.
-    pub fn check_settled(&mut self, world: &World) {
+    pub fn check_settled(&mut self, world: &World, is_at_limit: bool) {
         if world.roles[&self.account] == Role::Revoked {
             return;
         }
         let missing = self.objects.iter().find(|(key, optional)| !**optional && world.current(key).is_none());
         self.gone = missing.map(|(key, _)| (key.clone(), world.history[key].len()));
         let writes: Vec<_> = self.objects.keys().filter_map(|key| world.current(key)).collect();
-        if self.gone.is_some() || !self.matches(&writes) {
+        if self.gone.is_some() || !self.matches(&writes) || is_at_limit {
             return;
         }
         let view = self.view.as_ref().unwrap_or_else(|| panic!("{} still waits", self.uid));
-        for (key, value) in view.values.iter().filter(|_| self.refresh != Refresh::Never) {
+        if self.refresh == Refresh::Never {
+            return;
+        }
+        assert_eq!(view.top.as_deref(), self.chain.then_some("web"), "{} has not found its top owner", self.uid);
+        for (key, value) in &view.values {
             let current = world.current(key).and_then(|write| write.value.clone());
             assert_eq!(*value, current, "{} has not caught up with {key:?}", self.uid);
         }

@@ -120,3 +120,25 @@ fn a_busy_snapshot_defers_the_next_swap_and_is_detached_in_the_end() {
     assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
     assert_eq!(std::io::read_to_string(reader).unwrap(), "old");
 }
+
+#[test]
+fn with_no_inotify_instance_left_the_driver_serves_and_counts_again_later() {
+    enter_host();
+    let (driver, injected) = failing("inotify_init1", "1+", || Driver::open(None, Limits::DEFAULT));
+    assert!(injected);
+    let target = target("pod");
+    let mut volume = driver.volume(&target, Refresh::OnRestart);
+    rotate(&mut volume, "first");
+    let held = || driver.budget.held(downward_csi_driver::budget::Holder::Tmpfs);
+    let one = held();
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let mut counting = Box::pin(driver.store.count_freed());
+    let mut count = || runtime.block_on(async { tokio::time::timeout(Duration::ZERO, &mut counting).await.is_err() });
+    assert!(count());
+    let container = Container::start(&target);
+    rotate(&mut volume, "second");
+    assert_eq!(held(), 2 * one, "the snapshot from before inotify is not counted");
+    drop(container);
+    until("the old snapshot is freed", || count() && held() == one);
+}

@@ -9,19 +9,30 @@ use downward_csi_driver::store::Error;
 use super::support::{Container, enter_host, mount_points, target};
 use super::*;
 
-/// One page for the value, which both files share, and one for the metadata.
-const SNAPSHOT_BYTES: u64 = 8192;
+/// What a volume with one snapshot is charged, when it is alone in its tmpfs.
+fn cost_of_one(refresh: Refresh) -> u64 {
+    let driver = Driver::open(None, Limits::DEFAULT);
+    let mut volume = driver.volume(&target("measured"), refresh);
+    rotate(&mut volume, "first");
+    let bytes = driver.budget.held(Holder::Tmpfs);
+    volume.remove().expect("remove the volume");
+    // The pages of the value and of the metadata, and less than as much again for the inodes and the tmpfs.
+    let pages = if refresh == Refresh::Live { 3 } else { 2 } * 4096;
+    assert!((pages + 4096..pages + 20_000).contains(&bytes), "{bytes}");
+    bytes
+}
 
 #[test]
 fn an_old_snapshot_counts_until_its_last_container_exits() {
     enter_host();
-    let driver = Driver::open(None, Limits { namespace_bytes: 2 * SNAPSHOT_BYTES, ..Limits::DEFAULT });
+    let one = cost_of_one(Refresh::OnRestart);
+    let driver = Driver::open(None, Limits { namespace_bytes: 2 * one, ..Limits::DEFAULT });
     let target = target("pod");
     let mut volume = driver.volume(&target, Refresh::OnRestart);
     rotate(&mut volume, "first");
     let container = Container::start(&target);
     rotate(&mut volume, "second");
-    assert_eq!(driver.budget.held(Holder::Tmpfs), 2 * SNAPSHOT_BYTES);
+    assert_eq!(driver.budget.held(Holder::Tmpfs), 2 * one);
     assert!(matches!(volume.install(snapshot("third"), pool("third")), Err(Error::Limit(_))));
     assert_eq!([value(&container.path("")), value(target.path())], ["first", "second"]);
 
@@ -35,6 +46,7 @@ fn an_old_snapshot_counts_until_its_last_container_exits() {
 #[test]
 fn a_pod_that_ends_takes_its_own_files_from_the_pool() {
     enter_host();
+    let one = cost_of_one(Refresh::OnRestart);
     let driver = Driver::open(None, Limits::DEFAULT);
     let [stays, goes] = ["stays", "goes"].map(target);
     let [mut staying, mut going] = [&stays, &goes].map(|target| driver.volume(target, Refresh::OnRestart));
@@ -47,7 +59,7 @@ fn a_pod_that_ends_takes_its_own_files_from_the_pool() {
 
     going.remove().unwrap();
     assert_eq!(value(stays.path()), "shared");
-    assert_eq!(driver.budget.held(Holder::Tmpfs), SNAPSHOT_BYTES);
+    assert_eq!(driver.budget.held(Holder::Tmpfs), one);
 }
 
 #[test]
@@ -70,6 +82,7 @@ fn a_volume_leaves_a_pool_in_which_it_has_replaced_64_directories() {
 #[test]
 fn a_live_volume_bounds_its_generations_and_deletes_them() {
     enter_host();
+    let one = cost_of_one(Refresh::Live);
     let (driver, target) = (Driver::open(None, Limits::DEFAULT), target("pod"));
     let mut volume = driver.volume(&target, Refresh::Live);
     let names = || fs::read_dir(target.path()).unwrap().map(|entry| entry.unwrap().file_name());
@@ -80,16 +93,82 @@ fn a_live_volume_bounds_its_generations_and_deletes_them() {
 
     settle(&mut volume);
     assert_eq!((generations(), value(target.path())), (1, "8".to_owned()));
-    assert_eq!(driver.budget.held(Holder::Tmpfs), 3 * 4096);
+    assert_eq!(driver.budget.held(Holder::Tmpfs), one);
 }
 
 #[test]
 fn a_live_volume_at_the_limit_waits_for_its_own_generations_to_go() {
     enter_host();
-    let driver = Driver::open(None, Limits { namespace_bytes: 6 * 4096, ..Limits::DEFAULT });
+    let namespace_bytes = 2 * cost_of_one(Refresh::Live);
+    let driver = Driver::open(None, Limits { namespace_bytes, ..Limits::DEFAULT });
     let mut volume = driver.volume(&target("pod"), Refresh::Live);
     let outcomes = ["1", "2", "3"].map(|text| volume.install(snapshot(text), pool("")).unwrap());
     assert_eq!(outcomes, [Outcome::Installed, Outcome::Installed, Outcome::Deferred]);
     settle(&mut volume);
     assert_eq!(volume.install(snapshot("3"), pool("")).unwrap(), Outcome::Installed);
+}
+
+#[test]
+fn a_full_namespace_overdraws_only_while_no_restart_could_make_room() {
+    enter_host();
+    let one = cost_of_one(Refresh::OnRestart);
+    let driver = Driver::open(None, Limits { namespace_bytes: 2 * one, ..Limits::DEFAULT });
+    let targets = ["a", "b"].map(target);
+    let [mut a, mut b] = targets.each_ref().map(|target| driver.volume(target, Refresh::OnRestart));
+    rotate(&mut a, "a1");
+    rotate(&mut b, "b1");
+    let container = Container::start(&targets[0]);
+    rotate(&mut a, "a2");
+    assert!(matches!(b.install(snapshot("b2"), pool("b2")), Err(Error::Limit(_))));
+
+    drop(container);
+    until("the restart has made room", || b.install(snapshot("b2"), pool("b2")).is_ok());
+    settle(&mut b);
+    // A change within one pool moves to another, since nothing could free the old snapshot where it is.
+    until("the old pool is freed", || b.install(snapshot("b3"), pool("b2")).is_ok());
+    settle(&mut b);
+    assert_eq!(targets.each_ref().map(|target| value(target.path())), ["a2", "b3"]);
+    let larger = "x".repeat(5000);
+    assert!(matches!(a.install(snapshot(&larger), pool(&larger)), Err(Error::Limit(_))), "growth needs room");
+}
+
+#[test]
+fn a_deleted_live_file_counts_for_as_long_as_it_is_open() {
+    enter_host();
+    let one = cost_of_one(Refresh::Live);
+    let (driver, target) = (Driver::open(None, Limits::DEFAULT), target("pod"));
+    let mut volume = driver.volume(&target, Refresh::Live);
+    rotate(&mut volume, &"x".repeat(1 << 20));
+    let open = fs::File::open(target.path().join("a")).unwrap();
+    volume.install(snapshot("small"), pool("")).unwrap();
+    until("the generation is deleted", || volume.tend().is_ok() && open.metadata().unwrap().nlink() == 0);
+    assert!(volume.tend().unwrap().is_some() && driver.budget.held(Holder::Tmpfs) > 1 << 20);
+
+    drop(open);
+    settle(&mut volume);
+    assert_eq!(driver.budget.held(Holder::Tmpfs), one);
+}
+
+#[test]
+fn a_pod_that_ends_takes_its_own_files_from_an_earlier_runs_pool() {
+    enter_host();
+    let [stays, goes] = ["stays", "goes"].map(target);
+    let first = Driver::open(None, Limits::DEFAULT);
+    let volumes = [(&stays, 10), (&goes, 1 << 20)].map(|(target, own)| {
+        let mut both = snapshot("shared");
+        both.tree.files.insert("own".to_owned(), snapshot(&"x".repeat(own)).tree.files["a"].clone());
+        let mut volume = first.volume(target, Refresh::OnRestart);
+        volume.install(both, pool("")).unwrap();
+        volume
+    });
+    drop((volumes, first));
+
+    let driver = Driver::open(None, Limits::DEFAULT);
+    let mut staying = driver.volume(&stays, Refresh::OnRestart);
+    settle(&mut staying);
+    let pages = || nix::sys::statvfs::statvfs(stays.path()).map(|tmpfs| tmpfs.blocks() - tmpfs.blocks_free()).unwrap();
+    assert!(pages() > 256 && driver.budget.held(Holder::Tmpfs) > 1 << 20);
+    driver.store.remove(&goes).unwrap();
+    assert!(pages() < 5 && driver.budget.held(Holder::Tmpfs) < 50_000);
+    assert_eq!((value(stays.path()), fs::read(stays.path().join("own")).unwrap().len()), ("shared".to_owned(), 10));
 }

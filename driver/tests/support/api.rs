@@ -2,22 +2,18 @@
 //!
 //! The model test and the library's unit tests share it.
 
+mod server;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
-use std::sync::Arc;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use downward_csi_driver::cluster::{Body, Transport};
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
-use http::{Request, Response};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
+
+pub use self::server::{Server, controller};
 
 pub const NODE: &str = "node";
 pub const DRIVER_TOKEN: &str = "driver";
@@ -47,6 +43,13 @@ pub enum Role {
     Revoked,
 }
 
+/// What the API server says of owners while it is starting, or while the driver lacks a rule.
+#[derive(Clone, Copy, Debug)]
+pub enum OwnerFault {
+    Forbidden,
+    Unserved,
+}
+
 /// One state of an object.
 #[derive(Clone, Debug)]
 pub struct Write {
@@ -55,11 +58,20 @@ pub struct Write {
     pub value: Option<String>,
     pub set: String,
     object: Value,
+    /// A restore of etcd has made the server forget this.
+    undone: bool,
+}
+
+impl Write {
+    fn as_of(writes: &[Self], version: u64) -> Option<&Self> {
+        writes.iter().rfind(|write| write.version <= version && !write.undone)
+    }
 }
 
 struct Watch {
     /// An empty name matches any.
     key: Key,
+    after: u64,
     sender: mpsc::UnboundedSender<Bytes>,
     stalled: bool,
 }
@@ -67,12 +79,20 @@ struct Watch {
 #[derive(Default)]
 pub struct World {
     pub version: u64,
+    /// Each object's states, in the order in which it had them. A restore adds an old state again.
     pub history: BTreeMap<Key, Vec<Write>>,
     pub roles: HashMap<Account, Role>,
     pub tokens: HashMap<String, Account>,
     /// The versions that a `get` has returned to each account.
     pub given: HashSet<(Account, Key, u64)>,
     pub down: bool,
+    /// The namespace whose requests take long.
+    pub slow: Option<&'static str>,
+    /// A request whose URI holds this text gets 429, with these seconds in `Retry-After`.
+    pub throttled: Option<(&'static str, u64)>,
+    pub owner_fault: Option<OwnerFault>,
+    /// Whether the driver lacks the rules to act as its node.
+    pub refuses_node: bool,
     pub events: Vec<String>,
     /// The time and the URI of each request that has arrived.
     pub requests: Vec<(Instant, String)>,
@@ -133,11 +153,41 @@ impl World {
         }
         object["metadata"]["name"] = key.name.clone().into();
         object["metadata"]["resourceVersion"] = self.version.to_string().into();
-        let write = Write { version: self.version, value: value.map(str::to_owned), set: set.to_owned(), object };
-        for watch in self.watches.iter().filter(|watch| !watch.stalled && selects(&watch.key, key)) {
+        let write = Write {
+            version: self.version,
+            value: value.map(str::to_owned),
+            set: set.to_owned(),
+            object,
+            undone: false,
+        };
+        for watch in self
+            .watches
+            .iter()
+            .filter(|watch| !watch.stalled && watch.after < write.version && selects(&watch.key, key))
+        {
             drop(watch.sender.send(event(&write)));
         }
         self.history.entry(key.clone()).or_default().push(write);
+    }
+
+    /// A number that no restore takes back.
+    pub fn serial(&self) -> usize {
+        self.history.values().map(Vec::len).sum()
+    }
+
+    /// Puts back etcd as it was at `version`, and so reuses the versions after that. The pods stay as they are.
+    pub fn restore(&mut self, version: u64) {
+        for (key, writes) in &mut self.history {
+            let then = if key.resource == "pods" { writes.last() } else { Write::as_of(writes, version) };
+            let mut then = then.expect("an object from before the restored version").clone();
+            then.version = then.version.min(version);
+            then.object["metadata"]["resourceVersion"] = then.version.to_string().into();
+            writes.iter_mut().for_each(|write| write.undone |= write.version > version);
+            writes.push(then);
+        }
+        self.version = version;
+        self.compacted = version;
+        self.watches.clear();
     }
 
     /// Ends every watch. With `expire`, none can go on from where it was.
@@ -153,6 +203,14 @@ impl World {
         self.watches.iter_mut().for_each(|watch| watch.stalled = true);
     }
 
+    /// Has the stalled watches deliver the write that gave `key` this value.
+    pub fn deliver_late(&self, key: &Key, value: &str) {
+        let write = self.history[key].iter().find(|write| write.value.as_deref() == Some(value)).expect("a write");
+        for watch in self.watches.iter().filter(|watch| watch.stalled && selects(&watch.key, key)) {
+            drop(watch.sender.send(event(write)));
+        }
+    }
+
     /// Ends the stalled watches, as their timeout would.
     pub fn end_stalls(&mut self) {
         self.watches.retain(|watch| !watch.stalled);
@@ -163,70 +221,6 @@ impl World {
         let open = self.watches.iter().filter(|watch| !watch.sender.is_closed());
         open.map(|watch| &watch.key).filter(|key| !key.namespace.is_empty()).collect()
     }
-
-    fn answer(&mut self, request: &Request<Bytes>) -> Response<Body> {
-        self.requests.push((Instant::now(), request.uri().to_string()));
-        let token = request.headers()["authorization"].to_str().expect("text").trim_start_matches("Bearer ");
-        let parameter = |name: &str| request.uri().query()?.split('&').find_map(|pair| pair.strip_prefix(name));
-        let selected = parameter("fieldSelector=metadata.name%3D").unwrap_or_default();
-        let (key, is_get) = match request.uri().path().split('/').collect::<Vec<_>>()[3..] {
-            ["namespaces", _, "events"] => {
-                self.events.push(String::from_utf8_lossy(request.body()).into());
-                return reply(201, &json!({}));
-            }
-            ["namespaces", _, "pods", name] => (Key::new("pods", "", name), true),
-            ["namespaces", namespace, resource, name] => (Key::new(resource, namespace, name), true),
-            ["namespaces", namespace, resource] => (Key::new(resource, namespace, selected), false),
-            [resource] => (Key::new(resource, "", selected), false),
-            _ => panic!("an unexpected request: {}", request.uri()),
-        };
-        assert_eq!(token == DRIVER_TOKEN, key.namespace.is_empty(), "the wrong account asks for {key:?}");
-        if token != DRIVER_TOKEN {
-            let Some(account) = self.tokens.get(token) else { return reply(401, &json!({})) };
-            assert_eq!(account.0, key.namespace, "a read in another namespace");
-            match (self.roles[account], self.current(&key)) {
-                (Role::Revoked, _) => return reply(403, &json!({})),
-                (Role::GetOnly, _) if !is_get => return reply(403, &json!({})),
-                (_, Some(write)) if is_get => drop(self.given.insert((account.clone(), key.clone(), write.version))),
-                _ => {}
-            }
-        }
-        let version = parameter("resourceVersion=").map(|text| text.parse().expect("a version"));
-        match (self.current(&key), version) {
-            (Some(write), _) if is_get => reply(200, &write.object),
-            (None, _) if is_get => reply(404, &json!({"reason": "NotFound"})),
-            (_, Some(version)) if parameter("watch=").is_some() => {
-                let seconds = parameter("timeoutSeconds=").and_then(|text| text.parse().ok()).expect("a timeout");
-                self.watch(key, version, Duration::from_secs(seconds))
-            }
-            (_, Some(oldest)) => {
-                self.list(&key, self.version.saturating_sub(fastrand::u64(..4)).max(self.compacted).max(oldest))
-            }
-            _ => self.list(&key, self.version),
-        }
-    }
-
-    fn list(&self, selector: &Key, version: u64) -> Response<Body> {
-        let selected = self.history.iter().filter(|(key, _)| selects(selector, key));
-        let then = selected.filter_map(|(_, writes)| writes.iter().rfind(|write| write.version <= version));
-        let items: Vec<_> = then.filter(|write| write.value.is_some()).map(|write| &write.object).collect();
-        reply(200, &json!({"metadata": {"resourceVersion": version.to_string()}, "items": items}))
-    }
-
-    fn watch(&mut self, key: Key, version: u64, timeout: Duration) -> Response<Body> {
-        if version < self.compacted {
-            return reply(200, &json!({"type": "ERROR", "object": {"code": 410}}));
-        }
-        let (sender, mut events) = mpsc::unbounded_channel();
-        let selected = self.history.iter().filter(|(other, _)| selects(&key, other));
-        let mut missed: Vec<_> =
-            selected.flat_map(|(_, writes)| writes).filter(|write| write.version > version).collect();
-        missed.sort_by_key(|write| write.version);
-        missed.into_iter().for_each(|write| drop(sender.send(event(write))));
-        self.watches.push(Watch { key, sender, stalled: false });
-        let events = stream::poll_fn(move |context| events.poll_recv(context)).take_until(tokio::time::sleep(timeout));
-        Response::new(events.then(|line| delay().map(|()| Ok(line))).boxed())
-    }
 }
 
 fn selects(selector: &Key, key: &Key) -> bool {
@@ -236,29 +230,4 @@ fn selects(selector: &Key, key: &Key) -> bool {
 fn event(write: &Write) -> Bytes {
     let kind = if write.value.is_some() { "MODIFIED" } else { "DELETED" };
     format!("{}\n", json!({"type": kind, "object": write.object})).into()
-}
-
-fn reply(code: u16, body: &Value) -> Response<Body> {
-    let body = stream::iter([Ok(format!("{body}\n").into())]).boxed();
-    Response::builder().status(code).body(body).expect("a response")
-}
-
-/// Mostly short, and now and then long enough for several steps to overtake.
-async fn delay() {
-    let most = if fastrand::u8(..8) == 0 { 400 } else { 10 };
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(..most))).await;
-}
-
-pub struct Server(pub Arc<Mutex<World>>);
-
-impl Transport for Server {
-    fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>> {
-        async move {
-            delay().await;
-            let response = Some(self.0.lock()).filter(|world| !world.down).map(|mut world| world.answer(&request));
-            delay().await;
-            response.ok_or(io::ErrorKind::ConnectionRefused.into())
-        }
-        .boxed()
-    }
 }

@@ -156,3 +156,69 @@ async fn a_renewed_token_ends_a_401_at_once() {
     subscription.token_renewed();
     until(&mut subscription, "v1", Duration::from_secs(1)).await;
 }
+
+impl Fixture {
+    /// Creates a pod on the node whose built-in volume names the object, which lets the node read it.
+    fn name_in_a_volume(&self) {
+        let mut world = self.world.lock();
+        world.create_pod("pod", &("shop".into(), "web".into()));
+        let volumes = serde_json::json!([{"name": "v", "secret": {"secretName": "db"}}]);
+        world.edit_pod("pod", |pod| pod["spec"]["volumes"] = volumes);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_nodes_watch_is_proof_for_the_node_and_for_nobody_else() {
+    let fixture = Fixture::new();
+    fixture.name_in_a_volume();
+    let mut as_node = fixture.follow_as(&Identity::of_node(), "shop", "db");
+    sleep(MOMENT).await;
+    let rotate = async {
+        fixture.put("v2");
+        until(&mut as_node, "v2", MOMENT).await;
+    };
+    assert_eq!(fixture.reads(rotate).await, 0);
+
+    let mut direct = fixture.follow("web", Role::Revoked);
+    sleep(MOMENT).await;
+    fixture.put("v3");
+    sleep(MOMENT).await;
+    assert_eq!([value(&mut as_node), value(&mut direct)], ["v3", "forbidden"]);
+    assert_eq!(fixture.world.lock().watched().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_event_of_the_nodes_watch_takes_nothing_back() {
+    let fixture = Fixture::new();
+    fixture.name_in_a_volume();
+    let mut first = fixture.follow_as(&Identity::of_node(), "shop", "db");
+    sleep(MOMENT).await;
+    fixture.world.lock().stall_watches();
+    fixture.put("v2");
+    fixture.put("v3");
+    until(&mut fixture.follow_as(&Identity::of_node(), "shop", "db"), "v3", MOMENT).await;
+
+    fixture.world.lock().deliver_late(&Key::new("secrets", "shop", "db"), "v2");
+    sleep(MOMENT).await;
+    assert_eq!(value(&mut first), "v3");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_node_soon_tries_again_when_the_authoriser_is_behind() {
+    let fixture = Fixture::new();
+    let mut subscription = fixture.follow_as(&Identity::of_node(), "shop", "db");
+    until(&mut subscription, "failed", MOMENT).await;
+    fixture.name_in_a_volume();
+    until(&mut subscription, "v1", Duration::from_secs(1)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_transition_the_pods_token_stands_in_for_the_node() {
+    let fixture = Fixture::new();
+    fixture.world.lock().refuses_node = true;
+    let mut subscription = fixture.follow_as(&fixture.identity("shop", "web", Role::Full).behind_node(), "shop", "db");
+    until(&mut subscription, "v1", MOMENT).await;
+    sleep(MOMENT).await;
+    fixture.put("v2");
+    until(&mut subscription, "v2", MOMENT).await;
+}
