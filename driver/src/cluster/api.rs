@@ -277,7 +277,10 @@ impl Api {
         self.metrics.api_requests.get_or_create(&labels).inc();
 
         let (head, body) = response?.into_parts();
-        self.holds.record(token, head.status != StatusCode::UNAUTHORIZED);
+        // An owner reference can lead to an aggregated API server, whose 401 says nothing of the token.
+        if query.uri.starts_with("/api/") {
+            self.holds.record(token, head.status != StatusCode::UNAUTHORIZED);
+        }
         if head.status.is_success() {
             return Ok(body);
         }
