@@ -14,7 +14,7 @@ use super::{
     values,
 };
 use crate::limits::Limit;
-use crate::source::{Digester, Kind};
+use crate::source::Kind;
 
 /// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
@@ -102,11 +102,7 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     }
 
     find_collisions(&entries, &mut causes);
-    let mut digester = Digester::default();
-    for (name, value) in given.iter().filter(|(name, _)| **name != "from") {
-        digester.field(name).field(value);
-    }
-    let settings = Settings { has_from, has_meta, is_shared, digest: digester.finish() };
+    let settings = Settings { has_from, has_meta, is_shared };
     let spec = Spec::new(refresh, annotation, settings, entries);
     if let Err(over) = policy.limits.check(Limit::Objects, spec.objects().len() as u64) {
         causes.add(over.to_string());

@@ -142,7 +142,7 @@ struct ProjectedFields {
 
 impl BuiltInVolume {
     /// Reads one item of a pod's `volumes`, or says why the driver cannot give kubelet's files for it. `containers` has
-    /// the names of the pod's containers and init containers.
+    /// the names of the pod's containers and init containers. It is empty if they are unknown, as in a custom resource.
     pub fn parse(volume: &Value, containers: &[&str]) -> Result<Self, String> {
         let mut kinds =
             volume.as_object().into_iter().flatten().filter(|(key, value)| *key != "name" && !value.is_null());
@@ -240,7 +240,7 @@ impl Builder<'_> {
 
     fn resource_field(&self, fields: ResourceFieldRef) -> Result<ResourceField, String> {
         let ResourceFieldRef { container_name: container, resource, divisor } = fields;
-        if !self.containers.contains(&container.as_str()) {
+        if !self.containers.is_empty() && !self.containers.contains(&container.as_str()) {
             return Err(format!("the pod has no container {}: correct containerName", quote(&container)));
         }
         let is_known =

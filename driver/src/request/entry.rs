@@ -9,7 +9,7 @@ use crate::source::ObjectName;
 const DEFAULT_MODE: u32 = 0o644;
 
 /// A file, or a directory and the files that a source puts in it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
     /// Relative and clean. It is empty for the volume's root.
     pub path: String,
@@ -42,7 +42,7 @@ impl Entry {
 }
 
 /// What an entry puts at its path.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// An empty directory.
     Directory,
@@ -72,7 +72,7 @@ impl Source {
 }
 
 /// The files under `owners/`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum OwnersFile {
     /// All of the pod's `ownerReferences`.
     References,
@@ -89,7 +89,7 @@ pub enum OwnersFile {
 }
 
 /// Which of the node's labels a volume has.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Labels {
     /// Every label that may leave the node.
     All,
@@ -98,7 +98,7 @@ pub enum Labels {
 }
 
 /// Where the pod's author asked for an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Origin {
     /// The attribute of this name.
     Attribute(&'static str),
@@ -116,7 +116,7 @@ impl fmt::Display for Origin {
 }
 
 /// A file's mode and owner, as far as the attributes set them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Access {
     /// The permission bits, at most `0o777`.
     pub mode: u32,

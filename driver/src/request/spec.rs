@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use super::dependency::Dependencies;
 use super::entry::{Entry, Labels, Origin, Source};
 use super::refusal::{Causes, Refusal};
 use super::released::{self, LazyEntries};
-use crate::source::{Digest, Digester, ObjectName};
+use crate::source::{Digest, Digester, Hashing, ObjectName};
 
 /// When a container sees a new snapshot.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -52,13 +53,11 @@ pub struct Spec {
 }
 
 /// What the attributes say of the volume as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Settings {
     pub has_from: bool,
     pub has_meta: bool,
     pub is_shared: bool,
-    /// Of the attributes, without the name in `from`, which has no effect on the files.
-    pub digest: Digest,
 }
 
 impl Spec {
@@ -138,10 +137,19 @@ impl Spec {
         self.settings.is_shared
     }
 
-    /// Equal for two volumes that ask for the same files, whatever their built-in volumes are called.
+    /// Equal for two volumes that ask for the same files, whatever names their `from` and `volume` have.
     pub(crate) fn digest(&self) -> Digest {
         let mut digester = Digester::default();
-        digester.digest(&self.settings.digest).field([u8::from(self.settings.has_from)]);
+        let hasher = &mut Hashing(&mut digester);
+        (self.refresh, &self.match_annotation, self.settings, self.entries.len()).hash(hasher);
+        for entry in self.entries.iter() {
+            match entry.source {
+                Source::Volume { has_mode, .. } => {
+                    Entry { source: Source::Volume { name: String::new(), has_mode }, ..entry.clone() }.hash(hasher);
+                }
+                _ => entry.hash(hasher),
+            }
+        }
         for volume in self.source_volumes().filter_map(|name| self.built_in(name)) {
             digester.digest(&volume.digest);
         }

@@ -5,13 +5,13 @@ use super::{LabelPolicy, Refusal, layout, names, quote, values};
 use crate::source::{Kind, ObjectName, Quantity};
 
 /// The text of a file, with references that rendering replaces by their values.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Template {
     parts: Vec<Part>,
 }
 
 /// A piece of a [`Template`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     /// Text that is copied as it is. Each `$${` has already become `${`.
     Text(String),
@@ -20,7 +20,7 @@ pub enum Part {
 }
 
 /// One `${SCHEME:NAME:-DEFAULT|ENCODING}`, in which the default and the encoding are optional.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reference {
     /// The value that it stands for.
     pub subject: Subject,
@@ -31,7 +31,7 @@ pub struct Reference {
 }
 
 /// What a reference names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     /// `${label:KEY}`: a label of the node, by its full key, which the policy allows.
     Label(String),
@@ -46,7 +46,7 @@ pub enum Subject {
 }
 
 /// What the downward API shows of a pod, besides its name and UID.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PodValue {
     Namespace,
     /// Every label, in kubelet's format.
@@ -59,7 +59,7 @@ pub enum PodValue {
 }
 
 /// A `resourceFieldRef`: one request or limit of one container.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ResourceField {
     pub container: String,
     pub is_limit: bool,
@@ -77,7 +77,7 @@ impl ResourceField {
 }
 
 /// The object whose field a reference such as `${controller:name}` reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Whose {
     /// The pod's direct controller, such as a ReplicaSet.
     Controller,
@@ -90,7 +90,7 @@ pub enum Whose {
 }
 
 /// The field that a reference such as `${controller:name}` reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Field {
     /// The object's `metadata.name`.
     Name,
@@ -103,7 +103,7 @@ pub enum Field {
 }
 
 /// How a value is written, so that the text around it cannot misread it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Encoding {
     /// A JSON string, with its quotes. The value must be UTF-8.
     Json,

@@ -95,6 +95,19 @@ impl Digester {
     }
 }
 
+/// Lets a value that derives `Hash` be digested. What it feeds in can differ between builds, so never store the result.
+pub(crate) struct Hashing<'a>(pub &'a mut Digester);
+
+impl std::hash::Hasher for Hashing<'_> {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0.field(bytes);
+    }
+
+    fn finish(&self) -> u64 {
+        self.0.0.clone().finalize().iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+    }
+}
+
 /// The bytes of a value or a file. A clone shares them, and they are hashed once however many volumes use them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Content {
@@ -259,7 +272,7 @@ pub(crate) struct PodDetails {
     pub namespace: String,
     pub labels: BTreeMap<String, Content>,
     pub annotations: BTreeMap<String, Content>,
-    /// What kubelet has granted to each container and init container, by its name.
+    /// What the spec asks for each container and init container, by its name.
     pub resources: BTreeMap<String, Resources>,
 }
 

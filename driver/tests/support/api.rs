@@ -122,6 +122,13 @@ impl World {
         self.write(&Key::new("nodes", "", NODE), Some(zone), "", node);
     }
 
+    pub fn set_allocatable(&mut self, amounts: Value) {
+        let key = Key::new("nodes", "", NODE);
+        let Write { value, mut object, .. } = self.current(&key).expect("a Node").clone();
+        object["status"]["allocatable"] = amounts;
+        self.write(&key, value.as_deref(), "", object);
+    }
+
     pub fn create_pod(&mut self, uid: &str, (namespace, account): &Account) {
         let spec = json!({"nodeName": NODE, "serviceAccountName": account});
         self.write(

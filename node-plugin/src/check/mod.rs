@@ -6,6 +6,9 @@ mod listing;
 mod manifest;
 mod pod;
 mod rbac;
+mod renames;
+mod scalars;
+mod sources;
 mod volume;
 
 use std::io::{self, Write};
@@ -14,11 +17,13 @@ use std::process::ExitCode;
 
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limits;
+use downward_csi_driver::request::is_subdomain;
 
 use crate::policy::PolicyArgs;
 use findings::Findings;
 use pod::PodSpec;
 use rbac::Roles;
+use renames::DefinedObjects;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -31,8 +36,18 @@ pub struct Args {
     /// The namespace of objects that name none
     #[arg(short, long)]
     namespace: Option<String>,
+    /// The cluster has the chart's nodeIdentity, so objects that only a built-in volume names need no Role
+    #[arg(long)]
+    node_identity: bool,
+    /// The service account of pod specs that name none, such as those in an operator's custom resource
+    #[arg(long, value_name = "NAME", value_parser = account_name)]
+    service_account: Option<String>,
     #[command(flatten)]
     policy: PolicyArgs,
+}
+
+fn account_name(text: &str) -> Result<String, &'static str> {
+    if is_subdomain(text) { Ok(text.to_owned()) } else { Err(manifest::NAME_RULE) }
 }
 
 /// Runs the command. The exit code is 1 if a manifest has an error, and 2 for a bad flag.
@@ -47,14 +62,17 @@ pub fn run(args: Args) -> ExitCode {
 
     let mut findings = Findings::default();
     let mut listings = Vec::new();
-    let mut roles = Roles::default();
-    for input in input::read(&args.files, &mut findings) {
-        for workload in manifest::workloads(&input, args.namespace.as_deref(), &mut findings) {
-            let pod = PodSpec::read(&workload, &mut findings);
+    let mut roles = Roles::new(args.node_identity);
+    let inputs = input::read(&args.files, &mut findings);
+    let defined = DefinedObjects::of(&inputs);
+    for input in &inputs {
+        for workload in manifest::workloads(input, args.namespace.as_deref(), &mut findings) {
+            let pod = PodSpec::read(&workload, &mut findings).or_account(args.service_account.as_deref());
             for node in &workload.volumes {
                 let Some(volume) = volume::check(node, &workload, &policy, &mut findings) else { continue };
                 pod.warn_about(&volume, &mut findings);
-                listings.push(listing::of(&volume, &pod));
+                defined.warn_about(&workload, &volume, &mut findings);
+                listings.push(listing::of(&volume, &pod, &roles));
                 if args.rbac {
                     roles.add(&workload, &pod.account, &volume.spec, &mut findings);
                 }

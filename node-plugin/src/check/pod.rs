@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use downward_csi_driver::request::yaml::Yaml;
-use downward_csi_driver::request::{Access, Source, Spec, is_subdomain};
+use downward_csi_driver::request::{Access, Listed, Shape, is_subdomain};
 use downward_csi_driver::snapshot::META_PATH;
 
 use super::findings::Findings;
@@ -14,6 +14,7 @@ use super::volume::{ValidVolume, is_true, path_pattern};
 pub struct PodSpec<'a> {
     /// The service account that the pod runs as.
     pub account: String,
+    names_account: bool,
     fs_group: Option<u32>,
     containers: Vec<Container<'a>>,
 }
@@ -48,7 +49,8 @@ impl<'a> PodSpec<'a> {
         let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, findings);
         let accounts =
             ["serviceAccountName", "serviceAccount"].map(|name| field(Some(spec), name).and_then(Yaml::text));
-        let account = accounts.into_iter().flatten().find(|name| !name.is_empty()).unwrap_or("default").to_owned();
+        let named = accounts.into_iter().flatten().find(|name| !name.is_empty());
+        let account = named.unwrap_or("default").to_owned();
         let security = field(Some(spec), "securityContext");
         let fs_group = field(security, "fsGroup");
         let lists = ["initContainers", "containers"].map(|name| field(Some(spec), name));
@@ -58,7 +60,17 @@ impl<'a> PodSpec<'a> {
         }
         let containers =
             lists.into_iter().flat_map(items).map(|node| Container::read(object, node, security, findings));
-        Self { account, fs_group, containers: containers.collect() }
+        Self { account, names_account: named.is_some(), fs_group, containers: containers.collect() }
+    }
+
+    /// Takes this account, if there is one, unless the pod spec names its own.
+    pub fn or_account(self, account: Option<&str>) -> Self {
+        Self { account: account.filter(|_| !self.names_account).map_or(self.account, str::to_owned), ..self }
+    }
+
+    /// What the volume will hold in this pod.
+    pub fn listing(&self, volume: &ValidVolume) -> Vec<Listed> {
+        volume.spec.listing(self.fs_group)
     }
 
     /// The user and group that the driver will give a file of the volume.
@@ -70,14 +82,19 @@ impl<'a> PodSpec<'a> {
 
     /// Warns if no container mounts the volume, or if one mounts a path that it lacks or cannot read one of its files.
     pub fn warn_about(&self, volume: &ValidVolume, findings: &mut Findings) {
+        let listing = self.listing(volume);
         let mut mounted = self.containers.is_empty();
         for container in &self.containers {
             for mount in container.mounts.iter().filter(|mount| mount.volume == volume.name) {
                 mounted = true;
                 let Some(sub_path) = mount.sub_path else { continue };
-                let absent = (!may_hold(&volume.spec, sub_path))
-                    .then(|| format!("mounts the subPath {sub_path:?}, which the volume does not have: correct it"));
-                for warning in self.unreadable(container, volume, sub_path).into_iter().chain(absent) {
+                let is_meta = volume.spec.has_meta() && Path::new(META_PATH).starts_with(sub_path);
+                let is_made = volume.spec.has_from() && !sub_path.to_string_lossy().starts_with("..");
+                let result = if is_made { ", and so gets an empty directory" } else { "" };
+                let absent = (!is_meta && !may_hold(&listing, sub_path)).then(|| {
+                    format!("mounts the subPath {sub_path:?}, which the volume does not have{result}: correct it")
+                });
+                for warning in self.unreadable(container, volume, &listing, sub_path).into_iter().chain(absent) {
                     findings.warning(&volume.place, format!("the container {:?} {warning}", container.name));
                 }
             }
@@ -88,14 +105,18 @@ impl<'a> PodSpec<'a> {
     }
 
     /// A warning if the container cannot read some of the files under `sub_path`. One warning covers them all.
-    fn unreadable(&self, container: &Container, volume: &ValidVolume, sub_path: &Path) -> Vec<String> {
-        let mut unreadable = volume.spec.entries().iter().filter(|entry| {
+    fn unreadable(
+        &self,
+        container: &Container,
+        volume: &ValidVolume,
+        listing: &[Listed],
+        sub_path: &Path,
+    ) -> Vec<String> {
+        let mut unreadable = listing.iter().filter(|entry| {
             let visible = Path::new(&entry.path).starts_with(sub_path)
-                || (entry.source.is_directory()
-                    && sub_path.starts_with(&entry.path)
-                    && !is_entry(&volume.spec, sub_path));
+                || (entry.shape != Shape::File && sub_path.starts_with(&entry.path) && !is_entry(listing, sub_path));
             let (uid, gid) = self.owner(volume.name, entry.access);
-            visible && entry.source != Source::Directory && !container.can_read(entry.access.mode, uid, gid)
+            visible && entry.shape != Shape::Directory && !container.can_read(entry.access.mode, uid, gid)
         });
         let Some(first) = unreadable.next() else { return Vec::new() };
         let (uid, gid) = self.owner(volume.name, first.access);
@@ -159,19 +180,21 @@ impl<'a> Container<'a> {
 }
 
 /// Whether the path is that of an entry, or a directory above one.
-fn is_entry(spec: &Spec, path: &Path) -> bool {
-    spec.entries().iter().any(|entry| Path::new(&entry.path).starts_with(path))
+fn is_entry(listing: &[Listed], path: &Path) -> bool {
+    listing.iter().any(|entry| Path::new(&entry.path).starts_with(path))
 }
 
 /// Whether the volume can have this path. Only the cluster knows an object's keys and the node's labels, so any name
 /// counts in a directory of those.
-fn may_hold(spec: &Spec, path: &Path) -> bool {
-    Path::new(META_PATH).starts_with(path)
+fn may_hold(listing: &[Listed], path: &Path) -> bool {
+    path == Path::new("")
         || path.starts_with("..data")
-        || is_entry(spec, path)
-        || spec.entries().iter().any(|entry| match entry.source {
-            Source::Object(_) => path.parent() == Some(Path::new(&entry.path)),
-            Source::OtherLabels => path.starts_with(&entry.path),
+        || is_entry(listing, path)
+        || listing.iter().any(|entry| match entry.shape {
+            Shape::Keys(_) => {
+                path.parent() == Some(Path::new(&entry.path)) && !path.to_string_lossy().starts_with("..")
+            }
+            Shape::NodeLabels => path.starts_with(&entry.path),
             _ => false,
         })
 }

@@ -20,7 +20,11 @@ use super::manifest::Workload;
 ///
 /// A workload usually has one account. A custom resource with several pod specs can have more, each with its own Role.
 #[derive(Default)]
-pub struct Roles(BTreeMap<RoleName, BTreeMap<String, BTreeSet<ObjectName>>>);
+pub struct Roles {
+    needs: BTreeMap<RoleName, BTreeMap<String, BTreeSet<ObjectName>>>,
+    /// Whether the driver reads as its node whatever only a built-in volume names.
+    node_identity: bool,
+}
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct RoleName {
@@ -30,25 +34,55 @@ struct RoleName {
 }
 
 impl Roles {
+    pub fn new(node_identity: bool) -> Self {
+        Self { node_identity, ..Self::default() }
+    }
+
+    /// The objects that the driver will read with the pod's own token.
+    fn needed<'a>(&self, spec: &'a Spec) -> BTreeSet<&'a ObjectName> {
+        spec.objects().iter().chain(spec.built_in_objects().iter().filter(|_| !self.node_identity)).collect()
+    }
+
+    /// Says whether a volume needs a Role, where that is in question: it has a built-in source, or the cluster has
+    /// `nodeIdentity`. Any other volume needs one for just the objects that its listing shows.
+    pub fn advice(&self, spec: &Spec) -> Option<String> {
+        if !spec.has_built_in_sources() && !self.node_identity {
+            return None;
+        }
+        let needed: Vec<_> = self.needed(spec).into_iter().map(ToString::to_string).collect();
+        let with_node = match spec.objects().len() {
+            direct if direct == needed.len() => "",
+            0 => "; none with the chart's nodeIdentity (--node-identity)",
+            _ => "; a smaller one with the chart's nodeIdentity (--node-identity)",
+        };
+        Some(if needed.is_empty() {
+            "needs no Role".to_owned()
+        } else {
+            format!("needs a Role for {}{with_node}", needed.join(", "))
+        })
+    }
+
     /// Notes that the workload's account must be able to read the objects that one of its volumes names.
     pub fn add(&mut self, workload: &Workload, account: &str, spec: &Spec, findings: &mut Findings) {
         let object = workload.object;
-        if account == "default" && !spec.objects().is_empty() {
+        let needed = self.needed(spec);
+        if account == "default" && !needed.is_empty() {
             findings.warning(
                 object.place(workload.spec),
                 "the service account is \"default\", so every pod of the namespace that names no account gets this \
-                 Role too: set serviceAccountName to an account of its own",
+                 Role too: set serviceAccountName to an account of its own, or give check --service-account if an \
+                 operator chooses it",
             );
         }
         let name = format!("downward-csi-{}-{}", object.kind.to_lowercase(), object.name.trim_end_matches('-'));
-        let accounts = self.0.entry(RoleName { namespace: object.namespace.map(str::to_owned), name }).or_default();
-        accounts.entry(account.to_owned()).or_default().extend(spec.objects().iter().cloned());
+        let accounts = self.needs.entry(RoleName { namespace: object.namespace.map(str::to_owned), name }).or_default();
+        accounts.entry(account.to_owned()).or_default().extend(needed.into_iter().cloned());
     }
 
     /// The Roles and RoleBindings, as input for `kubectl apply`. Empty if no volume was added.
     pub fn to_yaml(&self) -> Result<String, SerializeError> {
         let mut yaml = String::new();
-        for (RoleName { namespace, name }, accounts) in &self.0 {
+        for (RoleName { namespace, name }, accounts) in &self.needs {
             for (account, objects) in accounts.iter().filter(|(_, objects)| !objects.is_empty()) {
                 let name = if accounts.len() == 1 { name.clone() } else { format!("{name}-{account}") };
                 let metadata = metadata(namespace.clone(), name);
@@ -56,7 +90,7 @@ impl Roles {
                 yaml += &document(&binding(metadata, account))?;
             }
         }
-        if let Some(RoleName { namespace, name }) = self.0.keys().next().filter(|_| yaml.is_empty()) {
+        if let Some(RoleName { namespace, name }) = self.needs.keys().next().filter(|_| yaml.is_empty()) {
             yaml += "# These volumes need no Role. This one grants nothing: kubectl refuses an empty input.\n";
             yaml += &document(&role(metadata(namespace.clone(), name.clone()), &BTreeSet::new()))?;
         }

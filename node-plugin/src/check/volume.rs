@@ -6,15 +6,13 @@ use std::path::Path;
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limit;
 use downward_csi_driver::request::yaml::{Value, Yaml};
-use downward_csi_driver::request::{self, Entry, KUBELET_PREFIX, Policy, Source, Spec};
+use downward_csi_driver::request::{self, KUBELET_PREFIX, Listed, Policy, Shape, Spec};
 
 use super::findings::Findings;
 use super::manifest::Workload;
+use super::{scalars, sources};
 
 const CSI_FIELDS: [&str; 5] = ["driver", "readOnly", "volumeAttributes", "fsType", "nodePublishSecretRef"];
-/// kubectl reads YAML 1.1, which has more booleans than one would think.
-const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"];
-const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
 
 /// A volume with no error.
 pub struct ValidVolume<'a> {
@@ -22,7 +20,7 @@ pub struct ValidVolume<'a> {
     pub name: &'a str,
     /// The start of a message about it: the file, line, object and volume.
     pub place: String,
-    /// What its attributes ask for.
+    /// What its attributes ask for, with its built-in sources looked up.
     pub spec: Spec,
 }
 
@@ -75,7 +73,10 @@ pub fn check<'a>(
     for (key, _) in pairs.iter().filter(|(key, _)| key.starts_with(KUBELET_PREFIX)) {
         findings.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
     }
-    let spec = Spec::parse(pairs, policy).map_err(|refusal| faults.extend(refusal.lines())).ok();
+    let in_pod = |spec: Spec| {
+        if spec.has_built_in_sources() { spec.with_volumes(&sources::of(workload.spec)) } else { Ok(spec) }
+    };
+    let spec = Spec::parse(pairs, policy).and_then(in_pod).map_err(|refusal| faults.extend(refusal.lines())).ok();
     if let Some(Err(over)) = spec.as_ref().map(|spec| policy.limits.check(Limit::Files, least_files(spec))) {
         faults.push(over.to_string());
     }
@@ -85,18 +86,18 @@ pub fn check<'a>(
 }
 
 /// An entry's path, with `*` for the names that only the cluster knows.
-pub fn path_pattern(entry: &Entry) -> String {
-    match entry.source {
-        Source::Directory => format!("{}/", entry.path),
-        Source::Object(_) if entry.path.is_empty() => "*".to_owned(),
-        Source::Object(_) | Source::OtherLabels => format!("{}/*", entry.path),
-        _ => entry.path.clone(),
+pub fn path_pattern(listed: &Listed) -> String {
+    match listed.shape {
+        Shape::Directory => format!("{}/", listed.path),
+        Shape::Keys(_) if listed.path.is_empty() => "*".to_owned(),
+        Shape::Keys(_) | Shape::NodeLabels => format!("{}/*", listed.path),
+        _ => listed.path.clone(),
     }
 }
 
 /// Whether kubectl reads this node as the boolean true.
 pub fn is_true(node: &Yaml) -> bool {
-    matches!(&node.value, Value::Scalar { text, plain: true } if TRUE.contains(&&**text))
+    matches!(&node.value, Value::Scalar { text, plain: true } if scalars::boolean(text) == Some(true))
 }
 
 /// The attributes that have text, with a fault for each that Kubernetes would not take as a string.
@@ -110,8 +111,7 @@ fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, 
             _ if node.is_null() => Some("has no value: give it one, or remove it".to_owned()),
             Value::Scalar { text, plain } => {
                 pairs.push((&**key, &**text));
-                let is_boolean = TRUE.contains(&&**text) || FALSE.contains(&&**text);
-                (*plain && (is_boolean || is_number(text)))
+                (*plain && (scalars::boolean(text).is_some() || scalars::number(text).is_some()))
                     .then(|| format!("is not a string: write {text:?}, in quotes"))
             }
             _ if key.eq_ignore_ascii_case("files") => {
@@ -124,26 +124,14 @@ fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, 
     pairs
 }
 
-/// Whether kubectl reads a plain scalar as a number.
-fn is_number(text: &str) -> bool {
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text).replace('_', "").to_ascii_lowercase();
-    let in_base =
-        |prefix, radix| digits.strip_prefix(prefix).is_some_and(|rest| u64::from_str_radix(rest, radix).is_ok());
-    text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c))
-        && ([".inf", ".nan"].contains(&&*digits)
-            || digits.parse::<f64>().is_ok_and(f64::is_finite)
-            || in_base("0x", 16)
-            || in_base("0o", 8)
-            || in_base("0b", 2))
-}
-
 /// The lowest count that the limit on files can meet: that of the files or of the directories, whichever is larger,
 /// before any key or optional entry adds to it.
 fn least_files(spec: &Spec) -> u64 {
     let mut files = 0;
     let mut directories = BTreeSet::new();
-    for entry in spec.entries().iter().filter(|entry| !entry.optional) {
-        let is_file = usize::from(!entry.source.is_directory());
+    let listing = spec.listing(None);
+    for entry in listing.iter().filter(|entry| !entry.optional && !entry.is_built_in) {
+        let is_file = usize::from(entry.shape == Shape::File);
         files += is_file;
         directories.extend(Path::new(&entry.path).ancestors().skip(is_file).filter(|path| *path != Path::new("")));
     }

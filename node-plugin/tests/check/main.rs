@@ -1,6 +1,7 @@
 //! `downward-csi check`, through the binary.
 #![cfg(test)]
 
+mod built_in;
 mod errors;
 mod input;
 mod output;

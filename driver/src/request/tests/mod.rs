@@ -1,4 +1,5 @@
 mod attributes;
+mod built_in;
 mod files;
 mod publish;
 

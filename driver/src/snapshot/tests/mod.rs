@@ -1,3 +1,4 @@
+mod built_in;
 mod hostile;
 mod layout;
 mod problems;
@@ -7,11 +8,10 @@ mod world;
 use world::World;
 
 use super::{Problem, Snapshot};
-use crate::request::Spec;
 
 impl World {
     fn render(&self, attributes: &[(&str, &str)]) -> Result<Snapshot, Problem> {
-        self.render_spec(&Spec::parse(attributes.iter().copied(), &self.policy).unwrap())
+        self.render_spec(&self.parse(attributes).unwrap())
     }
 
     /// The bytes of a file with this content.

@@ -5,10 +5,14 @@ use std::path::{Component, Path};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::{Value, json};
 
-use crate::request::{LabelPolicy, Policy, Spec};
-use crate::snapshot::{Problem, Snapshot, Sources, render};
-use crate::source::{Chain, Content, Digest, Kind, Node, Object, ObjectName, Owner, OwnerReference, Pod, Version};
+use crate::request::{LabelPolicy, PodVolumes, Policy, Refusal, Spec};
+use crate::snapshot::{Details, Problem, Snapshot, Sources, render_with};
+use crate::source::{
+    Amounts, Chain, Content, Digest, Kind, Node, Object, ObjectName, Owner, OwnerReference, Pod, PodDetails, Quantity,
+    Resources, Version,
+};
 
 /// The value of a Secret, which no message may show.
 pub const MARKER: &str = "MARKER-7f3a";
@@ -16,7 +20,11 @@ pub const MARKER: &str = "MARKER-7f3a";
 pub struct World {
     pub policy: Policy,
     pub pod: Pod,
+    pub details: PodDetails,
+    /// The pod's `volumes`. Its one container is `main`.
+    pub volumes: Vec<Value>,
     pub node: Node,
+    pub allocatable: Amounts,
     pub chain: Chain,
     pub objects: BTreeMap<ObjectName, Arc<Object>>,
     pub run_as_user: Option<u32>,
@@ -29,6 +37,37 @@ fn version(name: &str) -> Version {
 
 fn owner(kind: &str, name: &str) -> Owner {
     Owner { api_version: "apps/v1".into(), kind: kind.into(), name: name.into(), uid: format!("{name}-uid") }
+}
+
+fn amounts(texts: &[(&str, &str)]) -> Amounts {
+    Quantity::amounts(&texts.iter().map(|(name, text)| ((*name).to_owned(), (*text).to_owned())).collect())
+}
+
+fn details() -> PodDetails {
+    let resources = Resources { requests: amounts(&[("cpu", "250m")]), limits: amounts(&[("memory", "64Mi")]) };
+    PodDetails {
+        namespace: "shop".into(),
+        labels: [("app".to_owned(), Content::new("web"))].into(),
+        annotations: [("note".to_owned(), Content::new(MARKER))].into(),
+        resources: [("main".to_owned(), resources)].into(),
+    }
+}
+
+fn volumes() -> Vec<Value> {
+    let downward = json!([
+        {"path": "notes", "fieldRef": {"fieldPath": "metadata.annotations"}},
+        {"path": "cpu", "resourceFieldRef": {"containerName": "main", "resource": "limits.cpu"}},
+    ]);
+    let sources = json!([
+        {"configMap": {"name": "app"}},
+        {"secret": {"name": "raw", "items": [{"key": "bytes", "path": "dir/key"}]}},
+        {"downwardAPI": {"items": downward}},
+    ]);
+    vec![
+        json!({"name": "mixed", "projected": {"sources": sources}}),
+        json!({"name": "alias", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": {"from": "mixed"}}}),
+        json!({"name": "tmp", "emptyDir": {}}),
+    ]
 }
 
 impl World {
@@ -45,6 +84,9 @@ impl World {
         let mut world = Self {
             policy: Policy { labels: LabelPolicy::new(&extra).expect("valid patterns"), ..Policy::default() },
             pod: Pod { name: "web-1-x".into(), version: version("pod"), owner_references: vec![reference] },
+            details: details(),
+            volumes: volumes(),
+            allocatable: amounts(&[("cpu", "4"), ("memory", "8Gi"), ("hugepages-2Mi", "2Mi")]),
             node: Node {
                 name: "n1".into(),
                 version: version("node"),
@@ -73,8 +115,19 @@ impl World {
         Sources { pod, node: Some(node), chain: Some(chain), objects, run_as_user: *run_as_user, fs_group: *fs_group }
     }
 
+    pub fn parse(&self, attributes: &[(&str, &str)]) -> Result<Spec, Refusal> {
+        Spec::parse(attributes.iter().copied(), &self.policy)?.with_volumes(&PodVolumes::new(&self.volumes, &["main"]))
+    }
+
     pub fn render_spec(&self, spec: &Spec) -> Result<Snapshot, Problem> {
-        render(spec, &self.sources(), &self.policy.limits, Timestamp::constant(1_800_000_000, 123_456_789))
+        let details = Details { pod: &self.details, allocatable: &self.allocatable };
+        render_with(
+            spec,
+            &self.sources(),
+            details,
+            &self.policy.limits,
+            Timestamp::constant(1_800_000_000, 123_456_789),
+        )
     }
 
     /// Panics unless the attributes get a safe message or a safe tree. Says whether they made a snapshot.
@@ -86,11 +139,11 @@ impl World {
             );
             false
         };
-        let spec = match Spec::parse(attributes.iter().copied(), &self.policy) {
+        let spec = match self.parse(attributes) {
             Ok(spec) => spec,
             Err(refusal) => return assert_safe(refusal.to_string()),
         };
-        for object in spec.objects() {
+        for object in spec.all_objects() {
             let safe = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
             assert!(object.name.chars().all(safe) && object.name.starts_with(char::is_alphanumeric), "{object}");
         }
@@ -98,24 +151,32 @@ impl World {
             Ok(snapshot) => snapshot.tree,
             Err(problem) => return assert_safe(problem.to_string()),
         };
+        let max_path = if spec.has_built_in_sources() { 3072 } else { 1024 };
         for path in tree.files.keys().chain(&tree.directories) {
             let parts: Vec<_> = Path::new(path).components().collect();
             assert!(parts.iter().all(|part| matches!(part, Component::Normal(name) if name.len() <= 255)), "{path:?}");
             assert_eq!(parts.len(), path.split('/').count(), "{path:?} is not clean");
-            assert!(!path.starts_with("..") && !path.contains('\0') && path.len() <= 1024, "{path:?}");
+            assert!(!path.starts_with("..") && !path.contains('\0') && path.len() <= max_path, "{path:?}");
             assert!(path.rsplit_once('/').is_none_or(|(parent, _)| tree.directories.contains(parent)), "{path:?}");
         }
         assert!(tree.files.iter().all(|(path, file)| file.mode <= 0o777 && !tree.directories.contains(path)));
         let bytes: usize = tree.files.values().map(|file| file.content.bytes().len()).sum();
-        assert!(bytes as u64 <= self.policy.limits.volume_bytes);
+        assert!(spec.has_built_in_sources() || bytes as u64 <= self.policy.limits.volume_bytes);
 
         // What the spec says it needs must be enough, because the driver reads nothing else.
         let mut objects = self.objects.clone();
-        objects.retain(|name, _| spec.objects().contains(name));
+        objects.retain(|name, _| spec.all_objects().any(|needed| needed == name));
         let node = spec.needs_node().then_some(&self.node);
         let chain = spec.needs_chain().then_some(&self.chain);
         let least = Sources { node, chain, objects: &objects, ..self.sources() };
-        assert_eq!(render(&spec, &least, &self.policy.limits, Timestamp::UNIX_EPOCH).map(|again| again.tree), Ok(tree));
+        let (no_details, no_amounts) =
+            (PodDetails { namespace: "shop".into(), ..PodDetails::default() }, Amounts::new());
+        let details = Details {
+            pod: if spec.needs_pod() { &self.details } else { &no_details },
+            allocatable: if spec.needs_node() { &self.allocatable } else { &no_amounts },
+        };
+        let again = render_with(&spec, &least, details, &self.policy.limits, Timestamp::UNIX_EPOCH);
+        assert_eq!(again.map(|again| again.tree), Ok(tree));
         true
     }
 }

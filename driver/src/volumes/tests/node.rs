@@ -37,6 +37,14 @@ pub struct Volume {
     context: HashMap<String, String>,
 }
 
+impl Volume {
+    /// As kubelet publishes it when the CSIDriver asks for no tokens.
+    pub fn without_token(mut self) -> Self {
+        self.context.remove("csi.storage.k8s.io/serviceAccount.tokens");
+        self
+    }
+}
+
 pub fn db() -> Key {
     Key::new("secrets", "shop", "db")
 }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
+use crate::source::Digest;
 use crate::store::{Error, Outcome, Placement, Usage};
 use crate::volumes::storage::{Files, Storage};
 
@@ -17,6 +18,8 @@ pub struct Memory(pub Mutex<State>);
 #[derive(Default)]
 pub struct State {
     pub mounted: HashMap<Target, Snapshot>,
+    /// The keys of the pool and of the group that each volume last asked for.
+    pub placed: HashMap<Target, (Digest, Option<Digest>)>,
     warned: HashSet<Target>,
     pub installs: usize,
     /// Each call of `install` fails with this.
@@ -73,9 +76,10 @@ impl Files for Volume {
         self.store.0.lock().mounted.get(&self.target).is_some_and(|mounted| mounted.tree.directories.contains(path))
     }
 
-    fn install(&mut self, snapshot: Snapshot, _: &Placement) -> Result<Outcome, Error> {
+    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error> {
         let mut state = self.store.0.lock();
         state.installs += 1;
+        state.placed.insert(self.target.clone(), (placement.pool, placement.group.map(|group| group.key)));
         if let Some(fault) = state.install_fault {
             return Err(fault());
         }

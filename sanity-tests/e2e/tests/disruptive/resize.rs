@@ -33,7 +33,7 @@ fn resources(cpu_request: &str, cpu_limit: &str, memory_limit: &str) -> Value {
 }
 
 #[test]
-fn a_resize_shows_once_it_is_granted_needs_kubernetes_1_33() {
+fn a_resize_shows_as_it_does_with_kubelet_needs_kubernetes_1_33() {
     let _alone = alone();
     let _cgroups = with_pod_cgroups();
     let ns = Namespace::new("resize");
@@ -87,7 +87,8 @@ fn a_resize_shows_once_it_is_granted_needs_kubernetes_1_33() {
     assert_eq!(new.text("/restart/limits.memory"), "200");
     both_read("limits.memory", "200");
 
-    // All of the node's CPU can be asked for, but not granted while the other pod has some.
+    // All of the node's CPU can be asked for, but not granted while the other pod has some. The files
+    // show it all the same.
     let all = api::text(&api::get(&format!("/api/v1/nodes/{}", node::NAME))["status"]["allocatable"]["cpu"]);
     resize(resources(&all, &all, "200Mi"));
     for pod in &pods {
@@ -96,6 +97,5 @@ fn a_resize_shows_once_it_is_granted_needs_kubernetes_1_33() {
         api::patch(&pod.path(), &json!({"metadata": {"labels": {"stage": "refused"}}}));
     }
     both_read("stage", "refused");
-    both_read("requests.cpu", "20");
-    both_read("limits.cpu", "750");
+    both_read("limits.cpu", &(all.parse::<u32>().unwrap() * 1000).to_string());
 }

@@ -43,6 +43,10 @@ pub fn case(rng: &mut Rng, volumes: usize) -> Case {
     for index in 1..=volumes {
         let mut source = SourceMaker { rng, containers: &named, item_paths: BTreeSet::new(), sure_paths: Vec::new() };
         let definition = source.volume();
+        // Kubelet empties a directory under a `subPath` mount at each update, and the harness annotates pods at will.
+        if definition.to_string().contains("\"metadata.annotations\"") {
+            source.sure_paths.retain(|path| source.item_paths.contains(path));
+        }
         sure_paths.push(source.sure_paths);
         let refresh = pick(rng, &["live", "live", "live", "onRestart", "onRestart", "never"]);
         case.volumes.push(GeneratedVolume { name: format!("v{index}"), refresh, definition });
