@@ -10,6 +10,19 @@ imagePullSecrets: []
 # Kubelet's --root-dir. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet
 
+# With true, the driver reads what its node's kubelet may read, so a built-in volume behind `from` needs no Role, and
+# pods can be adopted. It needs Kubernetes 1.36. On a running install, go through `transition` in either direction:
+# docs/install.md gives the order.
+nodeIdentity: false
+
+adoption:
+  # Whether `nodeIdentity: true` installs the admission policy that acts on the label downward.csi/adopt. Left empty, it
+  # does. If you narrow nodeSelector, tolerations or affinity, you must choose: an adopted pod needs a driver on its node.
+  enabled:
+
+# With false, kubelet hands the driver no pod tokens, and a volume that needs one is refused.
+podTokens: true
+
 topology:
   # Node labels that any pod may read, besides the standard topology ones: keys, or prefix/* patterns.
   extraLabels: []

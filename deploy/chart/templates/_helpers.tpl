@@ -21,3 +21,48 @@ httpGet:
 {{- end }}
 {{ toYaml .timing }}
 {{- end }}
+
+{{/*
+nodeIdentity as text: false, transition or true. After `helm upgrade --reuse-values` from a chart that had no such
+value, it is absent, which means false.
+*/}}
+{{- define "downward-csi.nodeIdentity" -}}
+{{- $value := .Values.nodeIdentity | default false | toString -}}
+{{- $version := .Capabilities.KubeVersion.Version -}}
+{{- if and (ne $value "false") (semverCompare "<1.36.0-0" $version) -}}
+{{- fail (printf "nodeIdentity needs Kubernetes 1.36 or later, and this is %s: leave it false and use `downward-csi convert`, or give `helm template` your --kube-version" $version) -}}
+{{- end -}}
+{{- $value -}}
+{{- end }}
+
+{{/* The names of the values that may keep the driver off a Linux node. Empty if it runs on all of them. */}}
+{{- define "downward-csi.narrowedBy" -}}
+{{- $names := list -}}
+{{- range $key, $value := .Values.nodeSelector -}}
+{{- if ne (printf "%s=%s" $key $value) "kubernetes.io/os=linux" }}{{ $names = append $names "nodeSelector" }}{{ end -}}
+{{- end -}}
+{{- $toleratesAll := false -}}
+{{- range .Values.tolerations -}}
+{{- if and (eq (toString .operator) "Exists") (not .key) (not .effect) }}{{ $toleratesAll = true }}{{ end -}}
+{{- end -}}
+{{- if not $toleratesAll }}{{ $names = append $names "tolerations" }}{{ end -}}
+{{- range .Values.affinity -}}
+{{- if (. | default dict).requiredDuringSchedulingIgnoredDuringExecution }}{{ $names = append $names "affinity" }}{{ end -}}
+{{- end -}}
+{{- $names | uniq | join " and " -}}
+{{- end }}
+
+{{/* Not empty if the admission policies of adoption are to be installed. */}}
+{{- define "downward-csi.adopts" -}}
+{{- $enabled := (.Values.adoption | default dict).enabled -}}
+{{- if eq (include "downward-csi.nodeIdentity" .) "true" -}}
+{{- $narrowedBy := include "downward-csi.narrowedBy" . -}}
+{{- if kindIs "bool" $enabled -}}
+{{- if $enabled }}true{{ end -}}
+{{- else if $narrowedBy -}}
+{{- fail (printf "%s may keep the driver off some nodes, where an adopted pod would never start: set adoption.enabled to true if no adopted pod can land on one, or else to false" $narrowedBy) -}}
+{{- else -}}
+true
+{{- end -}}
+{{- end -}}
+{{- end }}

@@ -1,4 +1,5 @@
 {{- $kubeletDir := clean .Values.kubeletDir -}}
+{{- $nodeIdentity := include "downward-csi.nodeIdentity" . -}}
 {{- $workDir := "/run/downward-csi" -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -49,6 +50,9 @@ spec:
             - --log-format={{ .Values.log.format }}
             - --swap={{ .Values.swap }}
             - --publish-wait-seconds={{ int64 .Values.publishWaitSeconds }}
+            {{- if ne $nodeIdentity "false" }}
+            - --node-identity={{ $nodeIdentity }}
+            {{- end }}
             {{- with .Values.limits }}
             - --max-attribute-bytes={{ int64 .attributeBytes }}
             - --max-objects={{ int64 .objectsPerVolume }}

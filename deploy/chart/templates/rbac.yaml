@@ -1,3 +1,4 @@
+{{- $nodeIdentity := include "downward-csi.nodeIdentity" . -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -6,7 +7,9 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 ---
+{{- if eq $nodeIdentity "false" }}
 # There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
+{{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -14,6 +17,24 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 rules:
+  {{- if ne $nodeIdentity "false" }}
+  # To act as the node that the driver's own pod runs on, and as no other.
+  - apiGroups: [authentication.k8s.io]
+    resources: [nodes]
+    verbs: ["impersonate:associated-node"]
+  # What it may ask for as that node. The API server then allows only what it allows that node's kubelet: its own Node,
+  # its own pods, and the Secrets and ConfigMaps that those pods name.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: ["impersonate-on:associated-node:list", "impersonate-on:associated-node:watch"]
+  - apiGroups: [""]
+    resources: [configmaps, pods, secrets]
+    verbs:
+      - impersonate-on:associated-node:get
+      - impersonate-on:associated-node:list
+      - impersonate-on:associated-node:watch
+  {{- end }}
+  {{- if ne $nodeIdentity "true" }}
   # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
   - apiGroups: [""]
     resources: [nodes]
@@ -22,6 +43,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
+  {{- end }}
   # To say on a pod why its volume waits.
   - apiGroups: [""]
     resources: [events]

@@ -1,0 +1,66 @@
+{{- if include "downward-csi.adopts" . -}}
+# Refuses a misspelt value of adoption's label or annotations, which would otherwise leave pods unadopted in silence.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: downward-csi-adoption-values
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+spec:
+  # A fault in an expression must not stop pods from being created.
+  failurePolicy: Ignore
+  matchConstraints:
+    # Workloads too, so that whoever applies one sees the refusal, and not only its controller.
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [namespaces, pods, replicationcontrollers]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [daemonsets, deployments, replicasets, statefulsets]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [cronjobs, jobs]
+  variables:
+    # The metadata that adoption reads, after this request and before it.
+    - name: metadata
+      expression: >-
+        [dyn(object), dyn(oldObject)].map(each,
+          each == null ? dyn({})
+            : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
+            : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
+            : each.?spec.template.metadata.orValue({}))
+    # Its keys of adoption, each as KEY=VALUE.
+    - name: settings
+      expression: >-
+        variables.metadata.map(metadata,
+          (metadata.?labels[?'downward.csi/adopt'].hasValue()
+            ? ['downward.csi/adopt=' + metadata.labels['downward.csi/adopt']] : []) +
+          metadata.?annotations.orValue({})
+            .filter(key, key.startsWith('adopt.downward.csi/'))
+            .map(key, key + '=' + metadata.annotations[key]))
+    # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
+    - name: refused
+      expression: >-
+        variables.settings[0].filter(setting,
+          !(setting.split('=', 2)[1].lowerAscii() in ['live', 'onrestart', 'never', 'none']) &&
+          !(setting in variables.settings[1]))
+  validations:
+    - expression: size(variables.refused) == 0
+      messageExpression: "variables.refused[0] + ' is not valid: use live, onRestart, never or none'"
+      # For a value that cannot be shown, such as one with a line break.
+      message: "a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: downward-csi-adoption-values
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+spec:
+  policyName: downward-csi-adoption-values
+  validationActions: [Deny]
+{{- end }}
