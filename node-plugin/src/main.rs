@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod convert;
 mod inspect;
 mod paths;
 mod policy;
@@ -21,6 +22,8 @@ enum Command {
     Serve(serve::Args),
     /// Validate the volumes in manifests, or print the Roles that they need
     Check(check::Args),
+    /// Move the built-in volumes in manifests onto the driver, as the label downward.csi/adopt does
+    Convert(convert::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     Inspect(inspect::Args),
     /// Exit with 0 if the driver answers on its socket
@@ -31,6 +34,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(&args),
         Command::Check(args) => return check::run(args),
+        Command::Convert(args) => return convert::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Probe(args) => probe::run(&args),
     };

@@ -52,7 +52,7 @@ pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
 }
 
 /// The path itself, or the manifests directly in it if it is a directory.
-fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
@@ -63,7 +63,7 @@ fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 /// Reads and decodes a file, or standard input for `-`.
-fn text(path: &Path) -> io::Result<String> {
+pub fn text(path: &Path) -> io::Result<String> {
     let reader: Box<dyn Read> =
         if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(fs::File::open(path)?) };
     let mut bytes = Vec::new();
@@ -82,7 +82,7 @@ fn text(path: &Path) -> io::Result<String> {
 }
 
 /// Parses YAML documents, or a series of JSON values.
-fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
+pub fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
     // Files that were joined with `cat` each bring their own byte order mark, at the start of a line.
     let text = &*text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.

@@ -10,7 +10,7 @@ use super::findings::Findings;
 use super::input::Input;
 
 /// Where each built-in kind has its volumes. Any other kind may have them anywhere.
-const BUILT_IN: [(&str, &str); 9] = [
+pub const BUILT_IN: [(&str, &str); 9] = [
     ("Pod", "spec.volumes"),
     ("PodTemplate", "template.spec.volumes"),
     ("CronJob", "spec.jobTemplate.spec.template.spec.volumes"),
@@ -23,7 +23,7 @@ const BUILT_IN: [(&str, &str); 9] = [
 ];
 const IN_TEMPLATE: &str = "spec.template.spec.volumes";
 /// Custom resources reuse the names of built-in kinds, such as Job, in groups of their own.
-const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
+pub const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
 
 /// The fix for an object's name that Kubernetes would refuse.
 pub const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";

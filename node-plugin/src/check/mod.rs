@@ -1,12 +1,12 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
-mod findings;
-mod input;
+pub mod findings;
+pub mod input;
 mod listing;
-mod manifest;
-mod pod;
-mod rbac;
-mod volume;
+pub mod manifest;
+pub mod pod;
+pub mod rbac;
+pub mod volume;
 
 use std::io::{self, Write};
 use std::path::PathBuf;

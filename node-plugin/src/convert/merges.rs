@@ -1,0 +1,78 @@
+//! Finds the keys whose value depends on who reads the YAML.
+//!
+//! If a map has a key, and below it a `<<` that merges in the same key, kubectl takes the merged value, while YAML's
+//! own rule and the parsed tree take the map's. `convert` writes merges out, so it would have to choose in silence.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+
+/// A key that stands above a `<<` that has it too.
+pub struct Contested {
+    /// The line of the `<<`.
+    pub line: usize,
+    /// The key.
+    pub key: String,
+}
+
+/// The keys of a map, or of all the maps in a list: those that a `<<` would take from it.
+type Keys = HashSet<String>;
+
+/// A list or map whose end is yet to come.
+struct OpenNode {
+    anchor: usize,
+    is_map: bool,
+    /// How many of its children have ended. Those of a map alternate between key and value.
+    children: usize,
+    keys: Keys,
+    /// The line of the last key, if that is `<<`.
+    merge_line: Option<usize>,
+}
+
+/// The first such key in a text that has no byte order mark.
+pub fn first_contested(text: &str) -> Option<Contested> {
+    if !text.contains("<<") {
+        return None;
+    }
+    let mut open: Vec<OpenNode> = Vec::new();
+    let mut anchors: HashMap<usize, Rc<Keys>> = HashMap::new();
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let keys = match &event {
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                let is_map = matches!(event, Event::MappingStart(..));
+                open.push(OpenNode { anchor: *anchor, is_map, children: 0, keys: Keys::new(), merge_line: None });
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let ended = open.pop()?;
+                let keys = Rc::new(ended.keys);
+                anchors.insert(ended.anchor, keys.clone());
+                keys
+            }
+            Event::Alias(anchor) => anchors.get(anchor).cloned().unwrap_or_default(),
+            Event::Scalar(..) => Rc::default(),
+            _ => continue,
+        };
+
+        // A node has ended, and `keys` are its keys.
+        let Some(parent) = open.last_mut() else { continue };
+        let is_key = parent.is_map && parent.children % 2 == 0;
+        parent.children += 1;
+        if is_key {
+            parent.merge_line = None;
+            match event {
+                Event::Scalar(key, ScalarStyle::Plain, ..) if key == "<<" => {
+                    parent.merge_line = Some(span.start.line())
+                }
+                Event::Scalar(key, ..) => drop(parent.keys.insert(key.into_owned())),
+                _ => {}
+            }
+        } else if let Some((line, key)) = parent.merge_line.zip(parent.keys.intersection(&keys).min()) {
+            return Some(Contested { line, key: key.clone() });
+        } else if !parent.is_map || parent.merge_line.is_some() {
+            parent.keys.extend(keys.iter().cloned());
+        }
+    }
+    None
+}

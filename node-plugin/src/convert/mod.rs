@@ -1,0 +1,153 @@
+//! `downward-csi convert`: makes the admission policy's change to manifests, for clusters that have no policy.
+//!
+//! It finds each pod spec (`pod_specs`), decides which volumes to adopt (`rules`), changes a copy of the document
+//! (`node`), and writes that out (`write`).
+
+mod built_in;
+mod lookup;
+mod merges;
+mod node;
+mod pod_specs;
+mod roles;
+mod rules;
+mod typing;
+mod write;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::rc::Rc;
+
+use downward_csi_driver::limits::Limits;
+use downward_csi_driver::request::yaml::{Value, Yaml};
+
+use crate::check::findings::Findings;
+use crate::check::input;
+use crate::policy::PolicyArgs;
+use merges::Contested;
+use node::Node;
+use rules::Choice;
+use typing::Typing;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Stands for the namespace's label: live, onRestart, never or none. A pod's own label and annotations win
+    #[arg(long, value_name = "MODE", default_value = "live")]
+    refresh: Choice,
+    /// Add the Roles and RoleBindings that the pods need where the chart's nodeIdentity is false
+    #[arg(long)]
+    rbac: bool,
+    /// The namespace of objects that name none, for their Roles
+    #[arg(short, long)]
+    namespace: Option<String>,
+    #[command(flatten, next_help_heading = "For --rbac, which checks the driver's volumes as `check` does")]
+    policy: PolicyArgs,
+}
+
+/// Runs the command. The exit code is 1 if a manifest has an error, and 2 for a bad flag.
+pub fn run(args: &Args) -> ExitCode {
+    let policy = match args.policy.policy(Limits::DEFAULT) {
+        Ok(policy) => policy,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            return ExitCode::from(2);
+        }
+    };
+
+    let mut conversion = Conversion { args, findings: Findings::default(), output: String::new(), adopted: 0 };
+    for path in paths(&args.files, &mut conversion.findings) {
+        conversion.add_file(&path);
+    }
+    let Conversion { mut findings, mut output, adopted, .. } = conversion;
+    if args.rbac && !findings.has_errors() {
+        output += &roles::needed_by(&output, args.namespace.as_deref(), &policy, &mut findings);
+    }
+
+    // The output is usually piped to `kubectl apply`, whose success with some of the objects would hide an error.
+    if !findings.has_errors()
+        && let Err(error) = crate::print(&output)
+    {
+        findings.error("standard output", error);
+    }
+    let note = if adopted == 0 && !findings.has_errors() { "note: no volume was converted\n" } else { "" };
+    // There is nowhere left to report a failure of standard error.
+    let _ = write!(io::stderr(), "{findings}{note}");
+    if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// The files that the command line names, with `-` for standard input.
+fn paths(arguments: &[PathBuf], findings: &mut Findings) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for argument in arguments {
+        match input::manifests_in(argument) {
+            Ok(found) => paths.extend(found),
+            Err(error) => findings.error(argument.display(), error),
+        }
+    }
+    if arguments.is_empty() && io::stdin().is_terminal() {
+        findings.error("no input", "name a manifest, or pipe one in");
+    } else if arguments.is_empty() {
+        paths.push("-".into());
+    }
+    paths
+}
+
+/// What the files so far have come to.
+struct Conversion<'a> {
+    args: &'a Args,
+    findings: Findings,
+    /// The converted documents, as YAML.
+    output: String,
+    /// How many volumes were moved onto the driver.
+    adopted: usize,
+}
+
+impl Conversion<'_> {
+    fn add_file(&mut self, path: &Path) {
+        let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
+        let text = match input::text(path) {
+            // Files that were joined with `cat` each bring their own byte order mark, at the start of a line.
+            Ok(text) => text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n"),
+            Err(error) => return self.findings.error(name, error),
+        };
+        let documents = match input::documents(&text) {
+            Ok(documents) => documents,
+            Err(error) => {
+                return self.findings.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message));
+            }
+        };
+        if let Some(Contested { line, key }) = merges::first_contested(&text) {
+            let fault =
+                format!("<< repeats the key {key:?}, and tools differ on which wins: put one << first in the map");
+            self.findings.error(format!("{name}:{line}"), fault);
+        }
+        let typing = Typing::of(&text);
+        let converted: Vec<_> = objects(&documents).iter().map(|root| self.convert(&name, root, &typing)).collect();
+        self.output += &write::documents(&converted, &typing.comments);
+    }
+
+    /// A copy of one document, with its volumes adopted.
+    fn convert(&mut self, file: &str, root: &Yaml, typing: &Typing) -> Node {
+        let mut copy = Node::copy(root, typing);
+        for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), &mut self.findings) {
+            let adoptions = rules::adoptions(&pod, self.args.refresh, &mut self.findings);
+            self.adopted += adoptions.len();
+            copy.adopt(&pod.volumes_at, &adoptions);
+        }
+        copy
+    }
+}
+
+/// The documents, with the items of any that is a bare list in its place. jq prints such lists, and kubectl refuses them.
+fn objects(documents: &[Rc<Yaml>]) -> Vec<&Yaml> {
+    let documents = documents.iter().filter(|document| !document.is_null());
+    documents
+        .flat_map(|document| match &document.value {
+            Value::List(items) => objects(items),
+            _ => vec![&**document],
+        })
+        .collect()
+}

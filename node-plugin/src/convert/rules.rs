@@ -1,0 +1,192 @@
+//! Decides which volumes of a pod are adopted, and how they refresh.
+//!
+//! The chart's `templates/adoption.yaml` has the same rules, with the reason for each. Change both together: the
+//! end-to-end tests compare them.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::str::FromStr;
+
+use downward_csi_driver::request::Refresh;
+use downward_csi_driver::request::yaml::Yaml;
+
+use super::built_in::{is_built_in, unknown_field};
+use super::lookup::{fields, list, text};
+use super::pod_specs::FoundSpec;
+use crate::check::findings::Findings;
+use crate::check::volume::is_true;
+
+const LABEL: &str = "downward.csi/adopt";
+const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
+const SOURCE_PREFIX: &str = "downward-source-";
+/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
+const DRIVER_NAMESPACE: &str = "downward-csi";
+
+/// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice(Option<Refresh>);
+
+impl FromStr for Choice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.to_ascii_lowercase() {
+            "live" => Ok(Self(Some(Refresh::Live))),
+            "onrestart" => Ok(Self(Some(Refresh::OnRestart))),
+            "never" => Ok(Self(Some(Refresh::Never))),
+            "none" => Ok(Self(None)),
+            _ => Err("use live, onRestart, never or none"),
+        }
+    }
+}
+
+/// One volume that moves onto the driver.
+pub struct Adoption {
+    /// Its place in the pod's list of volumes.
+    pub index: usize,
+    /// The new name of the built-in volume.
+    pub source: String,
+    /// The mode of the driver's volume.
+    pub refresh: Refresh,
+}
+
+/// The volumes to adopt, in order. Notes a warning for each built-in volume that is left alone, and an error for a bad
+/// label or annotation. `default` stands for the namespace's label.
+pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
+    let choices = Choices::read(pod, findings);
+    let pod_exclusion = pod_exclusion(pod, choices.label.is_some());
+    let mounts = mounts(pod.spec);
+    let volumes = list(pod.spec, "volumes");
+    let mut last_number = highest_number(volumes);
+
+    let mut adoptions = Vec::new();
+    for (index, volume) in volumes.iter().enumerate().filter(|(_, volume)| is_built_in(volume)) {
+        let name = text(volume, "name");
+        let mounts = mounts.get(name).map(Vec::as_slice).unwrap_or_default();
+        if mounts.is_empty() && source_digits(name).is_some() {
+            // This is the source of a volume that was adopted before, and is not worth a warning.
+            continue;
+        }
+        let mut adopt = || {
+            if let Some(reason) = pod_exclusion.clone().or_else(|| volume_exclusion(pod, volume, mounts)) {
+                return Err(reason);
+            }
+            let refresh = choices.refresh(name, default)?;
+            last_number = last_number.and_then(|last| last.checked_add(1));
+            let number = last_number.ok_or(format!("a {SOURCE_PREFIX}N has too high a number: rename it"))?;
+            Ok(Adoption { index, source: format!("{SOURCE_PREFIX}{number}"), refresh })
+        };
+        match adopt() {
+            Ok(adoption) => adoptions.push(adoption),
+            Err(reason) => {
+                let place = format!("{}, volume {name:?}", pod.object.place(volume));
+                findings.warning(place, format!("left alone: {reason}"));
+            }
+        }
+    }
+    adoptions
+}
+
+/// What the pod's own label and annotations ask for.
+struct Choices<'a> {
+    label: Option<Choice>,
+    by_volume: HashMap<&'a str, Choice>,
+}
+
+impl<'a> Choices<'a> {
+    fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Self {
+        let mut parse = |key: &str, node: &Yaml| {
+            let value = node.text().unwrap_or_default();
+            let report = |fix| findings.error(pod.object.place(node), format!("{key}={value:?} is not valid: {fix}"));
+            value.parse().map_err(report).ok()
+        };
+        let label = pod.metadata.and_then(|metadata| metadata.get("labels")?.get(LABEL));
+        let label = label.and_then(|value| parse(LABEL, value));
+        let annotations = pod.metadata.and_then(|metadata| metadata.get("annotations"));
+        let by_volume = annotations.into_iter().flat_map(fields);
+        let by_volume =
+            by_volume.filter_map(|(key, value)| Some((key.strip_prefix(ANNOTATION_PREFIX)?, parse(key, value)?)));
+        Self { label, by_volume: by_volume.collect() }
+    }
+
+    /// The mode of one volume, or else the setting that says `none`.
+    fn refresh(&self, volume: &str, default: Choice) -> Result<Refresh, String> {
+        match (self.by_volume.get(volume), self.label) {
+            (Some(choice), _) => choice.0.ok_or(format!("the annotation {ANNOTATION_PREFIX}{volume} is none")),
+            (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
+            (None, None) => default.0.ok_or("--refresh is none".to_owned()),
+        }
+    }
+}
+
+/// Why none of the pod's volumes can be adopted.
+fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
+    let FoundSpec { spec, metadata, .. } = *pod;
+    let annotations = metadata.and_then(|metadata| metadata.get("annotations"));
+    let says_windows = |map, key| spec.get(map).is_some_and(|map| text(map, key) == "windows");
+    let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
+    let has_controller = !pod.is_pod || owners.iter().any(|owner| owner.get("controller").is_some_and(is_true));
+    let ask = |cause| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
+
+    if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
+        Some("this is the mirror of a static pod".to_owned())
+    } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
+        Some("the driver does not run on Windows".to_owned())
+    } else if pod.object.namespace == Some(DRIVER_NAMESPACE) {
+        Some("the pod is in the driver's own namespace".to_owned())
+    } else if has_own_label {
+        None
+    } else if spec.get("hostNetwork").is_some_and(is_true) {
+        ask("a hostNetwork pod may have to start before the driver")
+    } else if !text(spec, "runtimeClassName").is_empty() {
+        ask("the pod has a runtimeClassName")
+    } else if !has_controller {
+        ask("the pod has no controller")
+    } else {
+        None
+    }
+}
+
+/// Why one built-in volume, which has these mounts, cannot be adopted.
+fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<String> {
+    let claims = pod.root.get("spec").map(|spec| list(spec, "volumeClaimTemplates")).unwrap_or_default();
+    let has_its_name = |claim: &Yaml| claim.get("metadata").is_some_and(|it| text(it, "name") == text(volume, "name"));
+
+    if let Some(field) = unknown_field(volume) {
+        Some(format!("the driver cannot serve {field:?}"))
+    } else if mounts.is_empty() {
+        Some("no container of this pod spec mounts it".to_owned())
+    } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
+        Some("it is mounted with subPathExpr".to_owned())
+    } else if mounts.iter().any(|mount| text(mount, "mountPropagation") == "Bidirectional") {
+        Some("it is mounted Bidirectional".to_owned())
+    } else if claims.iter().any(|claim| has_its_name(claim)) {
+        // The policy never sees such a volume, since the StatefulSet's controller has dropped it from the pod.
+        Some("the volumeClaimTemplate of the same name replaces it".to_owned())
+    } else {
+        None
+    }
+}
+
+/// The `volumeMounts` of all containers, by the name of their volume.
+fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
+    let mut mounts: HashMap<_, Vec<_>> = HashMap::new();
+    for container in list(spec, "initContainers").iter().chain(list(spec, "containers")) {
+        for mount in list(container, "volumeMounts") {
+            mounts.entry(text(mount, "name")).or_default().push(&**mount);
+        }
+    }
+    mounts
+}
+
+/// The highest N of the volumes called `downward-source-N`, or -1 if there is none. `None` if one is too large for the
+/// policy's integers.
+fn highest_number(volumes: &[Rc<Yaml>]) -> Option<i64> {
+    let mut numbers = volumes.iter().filter_map(|volume| source_digits(text(volume, "name")));
+    numbers.try_fold(-1, |highest: i64, digits| Some(highest.max(digits.parse().ok()?)))
+}
+
+/// The N of a name of the form `downward-source-N`.
+fn source_digits(name: &str) -> Option<&str> {
+    name.strip_prefix(SOURCE_PREFIX).filter(|digits| !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()))
+}
