@@ -14,7 +14,7 @@ TEST_TOOLS := rust csi-sanity prometheus proxy postgresql strace
 .PHONY: help demo test lint unit mounts e2e compat soak bench qemu image install.yaml root
 
 help:
-	@echo 'make demo          show the main job on a throwaway cluster (root)'
+	@echo 'make demo          show the main job on a throwaway cluster; KUBERNETES=1.37 adds adoption (root)'
 	@echo 'make test          lint, unit, mounts, e2e and demo (root)'
 	@echo 'make lint          rustfmt, clippy, shellcheck, the chart and its alert rules'
 	@echo 'make unit          the tests that need no root'
@@ -39,6 +39,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
+	$(TOOLS) run helm lint --quiet --strict --kube-version 1.36.0 --set nodeIdentity=true deploy/chart
 	$(TOOLS) run promtool test rules sanity-tests/alerts.yaml
 	@$(TOOLS) run deploy/render | diff -u deploy/install.yaml - || \
 		{ echo 'deploy/install.yaml is out of date: run make install.yaml' >&2; exit 1; }

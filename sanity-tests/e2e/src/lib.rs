@@ -25,6 +25,7 @@ mod rig;
 mod server;
 mod volume;
 mod wait;
+mod webhook;
 
 pub use cells::{CELLS, Cell, Cells, MODES, RigCells, by_mode};
 pub use files::{Files, Mount, mounts};
@@ -42,3 +43,4 @@ pub use server::Server;
 pub use tonic::Code;
 pub use volume::{RigPod, TOKENS_KEY, Volume};
 pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, meanwhile, patience};
+pub use webhook::Webhook;

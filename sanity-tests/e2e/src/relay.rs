@@ -76,7 +76,7 @@ impl Drop for Relay {
 
 /// The test cluster's own serving certificate, which is valid for 127.0.0.1.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, which a test on loopback can do without")]
-fn acceptor() -> TlsAcceptor {
+pub(crate) fn acceptor() -> TlsAcceptor {
     let certificate = CertificateDer::from_pem_file(node::state().join("pki/api.crt")).expect("read the certificate");
     let key = PrivateKeyDer::from_pem_file(node::state().join("pki/api.key")).expect("read the key");
     let builder =

@@ -3,9 +3,18 @@
 use sanity_tests::*;
 
 fn render(values: &[&str]) -> Result<String, String> {
+    render_with(&[], values)
+}
+
+/// Renders the chart for a cluster that can have `nodeIdentity`.
+fn render_for_1_36(values: &[&str]) -> Result<String, String> {
+    render_with(&["--kube-version", "1.36.0-gke.100"], values)
+}
+
+fn render_with(flags: &[&str], values: &[&str]) -> Result<String, String> {
     let script = node::repository().join("deploy/render").display().to_string();
     let sets = values.iter().flat_map(|value| ["--set", value]);
-    node::try_run(&[script.as_str()].into_iter().chain(sets).collect::<Vec<_>>(), "")
+    node::try_run(&[script.as_str()].into_iter().chain(flags.iter().copied()).chain(sets).collect::<Vec<_>>(), "")
 }
 
 #[test]
@@ -14,6 +23,11 @@ fn bad_values_are_refused_by_name() {
         ("kubletDir=/data/kubelet", "kubletDir"),
         ("kubeletDir=data/kubelet", "kubeletDir"),
         ("probes.mode=tcp", "mode"),
+        ("nodeIdentity=yes", "transition"),
+        ("nodeIdentity=true", "1.36 or later"),
+        ("nodeIdentity=transition", "1.36 or later"),
+        ("podTokens=off", "podTokens"),
+        ("adoption.enable=true", "enable"),
         ("resources.limits.memory=1Gi", "limits"),
         ("topology.extraLabels={*}", "extraLabels"),
         ("owners.extraRules[0].apiGroups={*},owners.extraRules[0].resources={*}", "Secrets"),
@@ -26,6 +40,64 @@ fn bad_values_are_refused_by_name() {
         let refusal = render(&[value]).expect_err(value);
         assert!(refusal.contains(named), "{value}: {refusal}");
     }
+}
+
+#[test]
+fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
+    let parts = [
+        "--node-identity",
+        "impersonate:associated-node",
+        "resources: [pods]\n    verbs: [get, list, watch]",
+        "resources: [nodes]\n    verbs: [list, watch]",
+        "kind: MutatingAdmissionPolicyBinding",
+        "kind: ValidatingAdmissionPolicyBinding",
+    ];
+    for (value, expected) in [
+        ("false", [false, false, true, true, false, false]),
+        ("transition", [true, true, true, true, false, false]),
+        ("true", [true, true, false, false, true, true]),
+    ] {
+        let setting = format!("nodeIdentity={value}");
+        let manifests = render_for_1_36(&[&setting]).unwrap();
+        assert_eq!(parts.map(|part| manifests.contains(part)), expected, "{value}");
+        assert_eq!(manifests.contains(&format!("- --node-identity={value}\n")), value != "false");
+        assert_eq!(render_with(&["--kube-version", "1.36.0", "--set-string", &setting], &[]).unwrap(), manifests);
+    }
+}
+
+/// `helm upgrade --reuse-values` from a chart that lacked these values does not give them their defaults.
+#[test]
+fn absent_values_mean_what_the_first_release_did() {
+    assert_eq!(render(&["nodeIdentity=null,podTokens=null,adoption=null"]).unwrap(), render(&[]).unwrap());
+    assert!(render_for_1_36(&["nodeIdentity=true,adoption=null"]).unwrap().contains("MutatingAdmissionPolicy"));
+}
+
+#[test]
+fn pod_tokens_can_be_turned_off() {
+    assert!(render(&["podTokens=true"]).unwrap().contains("tokenRequests"));
+    assert!(!render(&["podTokens=false"]).unwrap().contains("tokenRequests"));
+}
+
+#[test]
+fn a_narrowed_placement_needs_a_choice_about_adoption() {
+    let adopts = |values: &[&str]| render_for_1_36(values).map(|manifests| manifests.contains("AdmissionPolicy"));
+    let required = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].a=b";
+    for (narrowing, named) in [
+        ("nodeSelector.pool=a", "nodeSelector"),
+        ("tolerations=null", "tolerations"),
+        ("tolerations[0].operator=Exists,tolerations[0].effect=NoSchedule", "tolerations"),
+        ("tolerations[0].operator=Exists,tolerations[0].key=a", "tolerations"),
+        (required, "affinity"),
+    ] {
+        let refusal = adopts(&["nodeIdentity=true", narrowing]).expect_err(narrowing);
+        assert!(refusal.contains(named) && refusal.contains("set adoption.enabled"), "{refusal}");
+        assert_eq!(adopts(&["nodeIdentity=true,adoption.enabled=true", narrowing]), Ok(true));
+        assert_eq!(adopts(&["nodeIdentity=true,adoption.enabled=false", narrowing]), Ok(false));
+        assert_eq!(adopts(&["nodeIdentity=transition", narrowing]), Ok(false));
+    }
+    let preferred = "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution[0].weight=1";
+    assert_eq!(adopts(&["nodeIdentity=true,nodeSelector=null", preferred]), Ok(true));
+    assert_eq!(adopts(&["nodeIdentity=transition,adoption.enabled=true"]), Ok(false));
 }
 
 #[test]

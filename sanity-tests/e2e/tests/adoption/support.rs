@@ -1,0 +1,107 @@
+//! What the tests of this program share.
+
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+use sanity_tests::*;
+
+pub const LABEL: &str = "downward.csi/adopt";
+
+static CLUSTER: RwLock<()> = RwLock::new(());
+
+/// Every test starts with this or with [`whole_cluster`]. Those that hold this run side by side.
+pub fn shared_cluster() -> RwLockReadGuard<'static, ()> {
+    CLUSTER.read()
+}
+
+/// For a test that stops or changes the driver: no other test runs until the result is dropped.
+pub fn whole_cluster() -> RwLockWriteGuard<'static, ()> {
+    CLUSTER.write()
+}
+
+/// A pod that a namespace's label can adopt, once it has a controller. It mounts the Secret `db` at `/db`.
+pub fn ordinary(name: &str) -> PodSpec {
+    PodSpec::new(name).with_spec(json!({"hostNetwork": false})).any_volume("db", secret("db"))
+}
+
+/// The same on the host's network and with a label of its own, which needs no controller and is cheaper to run.
+pub fn labelled(name: &str, mode: &str) -> PodSpec {
+    with_label(PodSpec::new(name).any_volume("db", secret("db")), mode)
+}
+
+pub fn secret(name: &str) -> Value {
+    json!({"secret": {"secretName": name}})
+}
+
+pub fn with_metadata(mut pod: PodSpec, metadata: Value) -> PodSpec {
+    merge(&mut pod.0["metadata"], metadata);
+    pod
+}
+
+pub fn with_label(pod: PodSpec, value: &str) -> PodSpec {
+    with_metadata(pod, json!({"labels": {LABEL: value}}))
+}
+
+/// The pod as a ReplicaSet would make it. Its owner does not exist, so it is only for a dry run.
+pub fn controlled(pod: PodSpec) -> PodSpec {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web", "uid": "1", "controller": true});
+    with_metadata(pod, json!({"ownerReferences": [owner]}))
+}
+
+/// A namespace that has the Secret `db`, with `key: v1`, and no Role.
+pub fn namespace(prefix: &str) -> Namespace {
+    let ns = Namespace::new(prefix);
+    ns.put(SECRET, "db", &[("key", "v1")]);
+    ns
+}
+
+/// The same with the label of adoption, once the policy acts on it.
+pub fn labelled_namespace(prefix: &str, value: &str) -> Namespace {
+    let ns = namespace(prefix);
+    api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": {LABEL: value}}}));
+    wait_for_policy(&ns, true);
+    ns
+}
+
+/// Waits until the policy does, or does not, adopt the pods of a labelled namespace.
+pub fn wait_for_policy(ns: &Namespace, adopts: bool) {
+    eventually_eq("the policy is as expected", adopts, || !adopted(&admit(ns, &controlled(ordinary("a")))).is_empty());
+}
+
+/// The pod as the API server would store it.
+#[track_caller]
+pub fn admit(ns: &Namespace, pod: &PodSpec) -> Value {
+    api::create(&ns.path("v1", "pods?dryRun=All"), &pod.0)
+}
+
+pub fn volumes(pod: &Value) -> Vec<Value> {
+    pod["spec"]["volumes"].as_array().cloned().unwrap_or_default()
+}
+
+/// Each volume of the pod that has `from`, as "NAME SOURCE MODE".
+pub fn adopted(pod: &Value) -> Vec<String> {
+    let describe = |volume: &Value| {
+        let attributes = &volume["csi"]["volumeAttributes"];
+        Some([volume["name"].as_str()?, attributes["from"].as_str()?, attributes["refresh"].as_str()?].join(" "))
+    };
+    volumes(pod).iter().filter_map(describe).collect()
+}
+
+/// The output of `downward-csi convert`.
+#[track_caller]
+pub fn convert(flags: &[&str], manifests: &str) -> String {
+    node::try_run(&[&[Rig::binary().to_str().unwrap(), "convert"], flags].concat(), manifests).unwrap()
+}
+
+/// The output of kubectl in a namespace, which must succeed.
+#[track_caller]
+pub fn kubectl(namespace: &str, arguments: &[&str], input: &str) -> String {
+    node::try_run(&[&["kubectl", "--namespace", namespace], arguments].concat(), input).unwrap()
+}
+
+/// The one pod of a workload, once its container runs.
+#[track_caller]
+pub fn pod_of(ns: &Namespace, workload: &str) -> Pod {
+    let only = || Some(ns.pods(&format!("app={workload}"))).filter(|pods| pods.len() == 1)?.pop();
+    let pod = eventually("the workload has one pod", only);
+    pod.main();
+    pod
+}
