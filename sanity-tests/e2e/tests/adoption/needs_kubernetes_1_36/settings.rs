@@ -25,6 +25,7 @@ fn restore_afterwards() -> Outage {
 
 #[test]
 fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
+    const WHY: &str = "does not let the driver act as its node: nodeIdentity needs";
     let _cluster = whole_cluster();
     let _restore = restore_afterwards();
     let before = NODES.map(|node| driver::pod_on(node).uid);
@@ -40,10 +41,10 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
         let logs =
             api::request("GET", &format!("{}/log", driver.path()), &Value::Null).map_err(|error| error.message)?;
         let logs = logs.to_string();
-        if logs.contains("impersonate") && logs.contains("nodeIdentity") { Ok(()) } else { Err(logs) }
+        if logs.contains(WHY) { Ok(()) } else { Err(logs) }
     });
     let refusal = driver.exec_in("driver", &["downward-csi", "probe", "--ready"]).unwrap_err();
-    assert!(refusal.contains("node"), "{refusal}");
+    assert!(refusal.contains(WHY), "{refusal}");
     eventually("kubelet finds it not ready", || {
         driver.events().iter().any(|event| event["message"].to_string().contains("Readiness probe failed"))
     });
