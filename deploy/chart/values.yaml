@@ -17,7 +17,8 @@ nodeIdentity: false
 
 adoption:
   # Whether `nodeIdentity: true` installs the admission policy that acts on the label downward.csi/adopt. Left empty, it
-  # does. If you narrow nodeSelector, tolerations or affinity, you must choose: an adopted pod needs a driver on its node.
+  # does. If you narrow nodeSelector, tolerations or affinity, you must choose, because an adopted pod needs a driver
+  # on its node.
   enabled:
 
 # With false, kubelet hands the driver no pod tokens, and a volume that needs one is refused.

@@ -52,7 +52,8 @@ spec:
     - expression: size(variables.refused) == 0
       messageExpression: "variables.refused[0] + ' is not valid: use live, onRestart, never or none'"
       # For a value that cannot be shown, such as one with a line break.
-      message: "a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none"
+      message: >-
+        a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

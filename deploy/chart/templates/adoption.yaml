@@ -75,12 +75,13 @@ spec:
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
-    # For each volume, what it takes files from: its projections, or else itself. With no projections, `sources` is null.
+    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
     - name: sources
       expression: >-
         object.spec.volumes.map(volume,
-          !has(volume.projected) ? [volume] : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
-    # The indexes of the volumes to adopt. A volume that was adopted before is not among them: nothing mounts its source.
+          !has(volume.projected) ? [volume]
+            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
+    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source.
     - name: adopted
       expression: >-
         variables.needsOwnLabel && variables.ownLabel == '' ? [] : object.spec.volumes.transformList(index, volume,

@@ -141,7 +141,7 @@ impl Conversion<'_> {
     }
 }
 
-/// The documents, with the items of any that is a bare list in its place. jq prints such lists, and kubectl refuses them.
+/// The documents, with the items of any that is a bare list in its place. jq prints those, and kubectl refuses them.
 fn objects(documents: &[Rc<Yaml>]) -> Vec<&Yaml> {
     let documents = documents.iter().filter(|document| !document.is_null());
     documents

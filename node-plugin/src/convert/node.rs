@@ -1,6 +1,6 @@
 //! A copy of a document that can be changed, and the one change that `convert` makes.
 //!
-//! In the parsed tree an alias shares its anchor's node. Here each has its own, so that a change touches one place only.
+//! In the parsed tree an alias shares its anchor's node. Here each has its own, so a change touches one place only.
 
 use std::rc::Rc;
 

@@ -1,7 +1,7 @@
 //! Writes documents as YAML in which every scalar means to kubectl what it meant in the input.
 //!
 //! A serialiser would have to decide what `0440`, `no` and `1.10` are, and kubectl's YAML 1.1 decides otherwise than
-//! YAML 1.2 does. So nothing is decided here: what had no quotes is written as it was typed, and a string stays a string.
+//! YAML 1.2 does. So nothing is decided here: what had no quotes is written as typed, and a string stays a string.
 
 use super::node::{Content, Node, Scalar};
 use super::typing::Comment;

@@ -20,8 +20,8 @@ fn a_converted_deployment_runs_with_the_roles_that_it_is_given() {
 }
 
 /// Scalars that YAML 1.1 and 1.2 read differently, or that are easy to lose. Each is tried as a value and as a key.
-const SCALARS: &str = r##"0440 "0440" 0o440 0x1F 0b11 1_000 +1 1e3 1.10 '1.10' .5 1:30 2001-02-03 no "no" NO y 'y' n on Off
-    true "true" "null" "~" "" = "<<" a:b -a ?a "a:" "#a" "-\x20a" "\ta" "a\n" "\n" "\u0085" "\u2028" "\U0001F600" é"##;
+const SCALARS: &str = r##"0440 "0440" 0o440 0x1F 0b11 1_000 +1 1e3 1.10 '1.10' .5 1:30 2001-02-03 no "no" NO y 'y'
+    n on Off true "true" "null" "~" "" = "<<" a:b -a ?a "a:" "#a" "-\x20a" "\ta" "a\n" "\n" "\u0085" "\u2028" "\U0001F600" é"##;
 const BLOCKS: [&str; 8] = ["|", "|-", "|+", ">", ">-", ">+", "|2", "|2+"];
 
 #[test]
