@@ -177,13 +177,10 @@ fn removing_any_name_from_a_role_stops_its_pod() {
         let Some(app) = file.strip_suffix(".yaml") else { continue };
         let manifest = example(&file);
         let roles = roles(&manifest);
-        for list in roles.lines().filter_map(|line| line.trim().strip_prefix("resourceNames: ")) {
-            let names: Vec<String> = serde_json::from_str(list).unwrap();
-            for name in &names {
-                let others =
-                    json!(Vec::from_iter(names.iter().filter(|other| *other != name).chain([&"unused".into()])));
-                cases.push((app.to_owned(), manifest.clone(), roles.replace(list, &others.to_string()), name.clone()));
-            }
+        let lists = roles.split("resourceNames:\n").skip(1);
+        for name in lists.flat_map(|list| list.lines().map_while(|line| line.strip_prefix("  - "))) {
+            let without = roles.replace(&format!("  - {name}\n"), "  - unused\n");
+            cases.push((app.to_owned(), manifest.clone(), without, name.to_owned()));
         }
     }
     assert_eq!(cases.len(), 4);
