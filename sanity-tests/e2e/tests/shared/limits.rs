@@ -44,7 +44,7 @@ fn each_limit_of_a_volume_is_refused_by_name(kind: Kind) {
     rig.wait_until_empty();
 }
 
-/// Each object is held twice: in the cache and in a tmpfs.
+/// Each object is held twice, in the cache and in a tmpfs, and its volume costs about 35 KiB more.
 fn a_full_namespace_does_not_affect_another_below_the_nodes_limit(kind: Kind) {
     let rig = Rig::start(&["--max-namespace-bytes=300000", "--max-node-bytes=520000"]);
     let namespaces = ["first", "second", "third"].map(Namespace::new);
@@ -59,12 +59,12 @@ fn a_full_namespace_does_not_affect_another_below_the_nodes_limit(kind: Kind) {
 
     rig.publish(&first[0]);
     assert_refused(&rig, &first[1], Code::ResourceExhausted, "--max-namespace-bytes");
-    settle_below(220_000);
+    settle_below(250_000);
     rig.publish(&second[0]);
     assert_refused(&rig, &third[0], Code::ResourceExhausted, "--max-node-bytes");
 
     rig.unpublish(&first[0]);
-    settle_below(220_000);
+    settle_below(250_000);
     rig.publish(&third[0]);
 }
 
@@ -109,7 +109,8 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
         let mounts = mounts(rig.pid(), "/").iter().filter(|mount| mount.is_the_drivers()).count();
         assert!(mounts <= 60, "{mounts} mounts");
         let held = rig.metrics().count("held_bytes", &[]) as usize;
-        assert!(held <= 100 * SIZE, "{held} bytes held");
+        // Directories, inodes and `..meta` make a snapshot of one small file cost three times its size and more.
+        assert!(held <= 200 * SIZE, "{held} bytes held");
         std::thread::sleep(std::time::Duration::from_millis(100));
     };
 
