@@ -10,6 +10,7 @@ pub mod adapter;
 pub mod api;
 pub mod audit;
 mod cells;
+mod cgroup;
 pub mod driver;
 mod files;
 mod kind;
@@ -27,6 +28,7 @@ mod volume;
 mod wait;
 
 pub use cells::{CELLS, Cell, Cells, MODES, RigCells, by_mode};
+pub use cgroup::MemoryCgroup;
 pub use files::{Files, Mount, mounts};
 pub use kind::{CONFIG_MAP, KINDS, Kind, SECRET};
 pub use leaks::Markers;

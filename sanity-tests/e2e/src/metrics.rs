@@ -29,4 +29,11 @@ impl Metrics {
     pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
         self.sum(name, labels) as u64
     }
+
+    /// Asserts that nothing that a volume can do to the chart's critical alerts has happened.
+    #[track_caller]
+    pub fn assert_no_critical_alert(&self) {
+        assert_eq!(self.count("blocked_volumes", &[("reason", "mount")]), 0, "volumes are blocked as mount");
+        assert_eq!(self.count("api_up", &[]), 1, "the driver takes the API server to be down");
+    }
 }

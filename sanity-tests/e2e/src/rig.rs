@@ -138,10 +138,14 @@ impl Rig {
 
     /// The binary in a new mount namespace, with the rig's settings in its environment and no arguments yet.
     pub fn command(&self) -> Command {
+        self.command_of(&Self::binary())
+    }
+
+    fn command_of(&self, binary: &Path) -> Command {
         let mut command = Command::new("nsenter");
         command
             .args(["--mount", "--target", &self.host.id().to_string(), "unshare", "-m", "--propagation", "unchanged"])
-            .arg(Self::binary())
+            .arg(binary)
             .env("KUBECONFIG", self.file("kubeconfig"))
             .env("DOWNWARD_CSI_NODE_NAME", &self.node)
             .env("DOWNWARD_CSI_KUBELET_DIR", &self.kubelet_dir)
@@ -155,10 +159,17 @@ impl Rig {
     /// Starts the driver, and waits until it serves.
     #[track_caller]
     pub fn serve(&self) {
+        self.serve_from(&Self::binary());
+    }
+
+    /// The same with another build of the driver, for this one run.
+    #[track_caller]
+    pub fn serve_from(&self, binary: &Path) {
         let log = File::options().create(true).append(true).open(self.file("log")).expect("open the log");
         let mut driver = self.driver.lock();
         assert!(driver.is_none(), "the driver is running already");
-        let child = driver.insert(self.command().arg("serve").args(&self.flags).stderr(log).spawn().expect("nsenter"));
+        let child =
+            driver.insert(self.command_of(binary).arg("serve").args(&self.flags).stderr(log).spawn().expect("nsenter"));
         eventually("the driver serves", || {
             assert_eq!(child.try_wait().expect("poll the driver"), None, "the driver exited");
             std::os::unix::net::UnixStream::connect(self.socket())

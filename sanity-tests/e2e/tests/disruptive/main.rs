@@ -4,5 +4,8 @@
 mod custom_owner;
 mod labels;
 mod leaks;
+mod nesting;
 mod operator;
 mod outages;
+mod restore;
+mod terminating;

@@ -2,6 +2,8 @@
 //! has no driver yet.
 #![cfg(test)]
 
+mod freeing;
+
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 
@@ -64,6 +66,7 @@ fn install_the_release() {
 
 #[test]
 fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
+    let _alone = alone();
     install_the_release();
     node::label("example.com/rack", Some("a"));
     let ns = Namespace::with_objects("upgrade", &["db", "fixed"]);

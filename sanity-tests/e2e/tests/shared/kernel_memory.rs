@@ -1,0 +1,79 @@
+//! The budget against the kernel's own count, for files whose cost is not in their bytes.
+
+use sanity_tests::*;
+
+const MIB: u64 = 1 << 20;
+
+/// 128 empty files, each as deep as a path may be, with no directory in common.
+fn deep_files() -> String {
+    Value::from_iter((0..128).map(|n| json!({"path": format!("{n}/{}f", "d/".repeat(30)), "content": ""}))).to_string()
+}
+
+#[test]
+fn soak_deep_directories_are_refused_at_the_namespaces_limit() {
+    let limit = count(24, 256) as u64 * MIB;
+    let rig = Rig::start(&[&format!("--max-namespace-bytes={limit}")]);
+    let (greedy, neighbour) = (Namespace::new("deep"), Namespace::with_objects("beside-deep", &["db"]));
+    let (cgroup, files) = (MemoryCgroup::around(rig.pid()), deep_files());
+    let pods = ["a", "b", "c"].map(|name| rig.pod(&greedy, name));
+
+    let volumes = (0..count(12, 330)).map(|n| pods[n % 3].volume(&format!("v{n}"), &[("files", &files)]));
+    let refusals: Vec<_> = volumes.filter_map(|volume| rig.try_publish(&volume).err()).collect();
+    let kernel = cgroup.kernel_bytes();
+    println!("{} volumes were refused, and the kernel holds {kernel} bytes", refusals.len());
+    assert!((limit / 2..limit * 5 / 4).contains(&kernel), "the kernel holds {kernel} bytes, for a limit of {limit}");
+    assert!(!refusals.is_empty());
+    for status in refusals {
+        let names_the_limit = status.message().contains("--max-namespace-bytes");
+        assert!(status.code() == Code::ResourceExhausted && names_the_limit, "{status}");
+    }
+    assert_eq!(rig.mount(&neighbour, "pod", &[("secrets", "db")]).text("secrets/db/key"), "v1");
+}
+
+/// Mounts volumes with the attribute in each layout, and compares the counts. A restarted driver, which has only the
+/// mounts to go by, must come to the same count.
+fn assert_held_bytes_match(ns: &Namespace, volumes: usize, attribute: (&str, &str)) {
+    for mode in ["onRestart", "live"] {
+        let rig = Rig::start(&[]);
+        let cgroup = MemoryCgroup::around(rig.pid());
+        let pods = (0..volumes).map(|n| format!("{}-{n}", mode.to_lowercase()));
+        let volumes: Vec<_> = pods.map(|pod| rig.mount(ns, &pod, &[attribute, ("refresh", mode)])).collect();
+        let held = || rig.metrics().count("held_bytes", &[("holder", "tmpfs")]);
+        let first = held();
+        // The kernel brings its figures up to date only every few seconds.
+        let kernel = eventually(&format!("the kernel's figure is within 25% of {first} bytes under {mode}"), || {
+            let kernel = cgroup.kernel_bytes();
+            if first.abs_diff(kernel) <= kernel / 4 { Ok(kernel) } else { Err(kernel) }
+        });
+        println!("{mode}: held_bytes is {first}, and the kernel holds {kernel}");
+
+        rig.restart();
+        volumes.iter().for_each(|volume| rig.publish(volume));
+        eventually(&format!("a restarted driver counts about {first} bytes too"), || {
+            let held = held();
+            if held.abs_diff(first) <= first / 50 { Ok(()) } else { Err(held) }
+        });
+    }
+}
+
+#[test]
+fn soak_held_bytes_match_the_kernel_for_many_empty_files() {
+    let ns = Namespace::with_objects("empty-files", &["keys"]);
+    let keys: Vec<_> = (0..2000).map(|n| format!("key-{n}")).collect();
+    ns.put(CONFIG_MAP, "keys", &keys.iter().map(|key| (key.as_str(), "")).collect::<Vec<_>>());
+    assert_held_bytes_match(&ns, count(12, 100), ("configMaps", "keys"));
+}
+
+#[test]
+fn soak_held_bytes_match_the_kernel_for_deep_directories() {
+    assert_held_bytes_match(&Namespace::new("directories"), count(3, 50), ("files", &deep_files()));
+}
+
+#[test]
+fn soak_held_bytes_match_the_kernel_for_large_files() {
+    let ns = Namespace::with_objects("large-files", &["bulk"]);
+    ns.put(SECRET, "bulk", &[("key", "x".repeat(1_000_000))]);
+    // Each file differs from every other, so that none is shared.
+    let file = |n| json!({"path": format!("f{n}"), "content": format!("${{pod:name}} {n} ${{secret:bulk/key}}")});
+    assert_held_bytes_match(&ns, count(3, 40), ("files", &Value::from_iter((0..4).map(file)).to_string()));
+}
