@@ -4,6 +4,7 @@
 mod chart;
 mod churn;
 mod crowd;
+mod neighbour;
 mod observe;
 mod rotation;
 mod scale;
@@ -25,13 +26,15 @@ enum Part {
     Crowd,
     /// 250 and 2,500 volumes, over the socket
     Scale,
+    /// One namespace's rotations while another keeps the driver busy, over the socket
+    Neighbour,
     /// Half an hour of pod churn and rotation; it runs only when named
     Churn,
 }
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["crowd", "pods", "scale"])]
+    #[arg(default_values = ["crowd", "pods", "scale", "neighbour"])]
     parts: Vec<Part>,
 }
 
@@ -40,7 +43,7 @@ fn main() -> ExitCode {
     if std::env::var_os("STATE").is_none() {
         return on_new_cluster();
     }
-    let (mut beside, mut scaled) = (Table::beside_kubelet(), Table::by_scale());
+    let (mut beside, mut scaled, mut loaded) = (Table::beside_kubelet(), Table::by_scale(), Table::by_load());
     observe::idle_driver(&mut beside);
     for part in parts {
         eprintln!("==> {part:?}");
@@ -52,10 +55,11 @@ fn main() -> ExitCode {
             }),
             Part::Crowd => crowd::run(&mut beside),
             Part::Scale => scale::run(&mut scaled),
+            Part::Neighbour => neighbour::run(&mut loaded),
             Part::Churn => churn::run(),
         }
     }
-    println!("{}\n\n{beside}\n{scaled}", observe::hardware());
+    println!("{}\n\n{beside}\n{scaled}\n{loaded}", observe::hardware());
     let path = observe::target_dir().join("bench.svg");
     std::fs::write(&path, chart::draw(&beside)).expect("write the chart");
     println!("The chart is in {}.", path.display());

@@ -112,6 +112,10 @@ impl Table {
         Self { head: &["work", "250 volumes", "2,500 volumes", "growth"], rows: Vec::new() }
     }
 
+    pub fn by_load() -> Self {
+        Self { head: &["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"], rows: Vec::new() }
+    }
+
     pub fn row(&mut self, work: impl Into<String>, first: Figure) -> &mut Row {
         let work = work.into();
         eprintln!("    {work}: {first}");
