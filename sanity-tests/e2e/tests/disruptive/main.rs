@@ -4,6 +4,9 @@
 mod custom_owner;
 mod labels;
 mod leaks;
+mod nesting;
 mod operator;
 mod outages;
 mod resize;
+mod restore;
+mod terminating;
