@@ -53,6 +53,12 @@ fn the_role_has_the_objects_of_built_in_volumes_unless_the_node_reads_them() {
 }
 
 #[test]
+fn one_role_covers_two_releases_of_a_workload() {
+    let releases = ["old", "new"].map(|name| pod("from: src", &format!("secret: {{secretName: {name}}}")));
+    assert_eq!(role_names(&["--rbac"], releases.join("---\n")), ["new", "old"]);
+}
+
+#[test]
 fn it_refuses_what_the_driver_would() {
     for (attributes, source, words) in [
         ("from: other", PROJECTED, "the pod has no volume \"other\""),

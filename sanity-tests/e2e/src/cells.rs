@@ -118,13 +118,17 @@ impl std::ops::Deref for RigCells {
 
 impl RigPod {
     pub fn cells(&self, objects: &str, more: &[(&str, &str)]) -> RigCells {
-        let volumes = CELLS.map(|cell| self.volume(&cell.name(), &cell.attributes(objects, more)));
-        let targets = Cells(std::array::from_fn(|index| (CELLS[index], volumes[index].dir(""))));
-        RigCells { volumes, targets }
+        RigCells::new(CELLS.map(|cell| self.volume(&cell.name(), &cell.attributes(objects, more))))
     }
 }
 
 impl RigCells {
+    /// From a volume for each of [`CELLS`], in order.
+    pub fn new(volumes: [Volume; 6]) -> Self {
+        let targets = Cells(std::array::from_fn(|index| (CELLS[index], volumes[index].dir(""))));
+        Self { volumes, targets }
+    }
+
     #[track_caller]
     pub fn publish(&self, rig: &Rig) {
         in_parallel(&self.volumes, |volume| rig.publish(volume));

@@ -32,6 +32,15 @@ impl RigPod {
         api::token(&self.namespace, &self.account, Some((&self.name, &self.uid)))
     }
 
+    /// The same as `volume`, with the attributes that the pod's spec gives it.
+    pub fn own_volume(&self, name: &str) -> Volume {
+        let pod = self.object();
+        let volumes = pod["spec"]["volumes"].as_array().expect("volumes");
+        let volume = volumes.iter().find(|volume| volume["name"] == name).expect("a volume of that name");
+        let attributes = volume["csi"]["volumeAttributes"].as_object().expect("attributes").iter();
+        self.volume(name, &Vec::from_iter(attributes.map(|(key, value)| (&**key, value.as_str().expect("a string")))))
+    }
+
     /// A volume as kubelet has it just before the first publish: the target's parent exists.
     pub fn volume(&self, name: &str, attributes: &[(&str, &str)]) -> Volume {
         let parent = self.kubelet_dir.join(format!("pods/{}/volumes/kubernetes.io~csi/{name}", self.uid));

@@ -7,13 +7,17 @@ use sanity_tests::*;
 
 use crate::live::generations;
 
-test_each_swap!(soak_no_reader_sees_a_partial_volume_and_nothing_is_left_over);
+test_each_swap!(soak_no_reader_sees_a_partial_volume_and_nothing_is_left_over, soak_the_same_holds_through_from);
 
 /// Enough that writing a snapshot takes a while.
 const KEYS: usize = 24;
 
+fn keys() -> Vec<String> {
+    (1..KEYS).map(|index| format!("k{index}")).chain(["key".into()]).collect()
+}
+
 fn write(ns: &Namespace, version: usize) {
-    let keys: Vec<_> = (1..KEYS).map(|index| format!("k{index}")).chain(["key".into()]).collect();
+    let keys = keys();
     let data: Vec<_> = keys.iter().map(|key| (key.as_str(), version.to_string())).collect();
     KINDS.into_iter().for_each(|kind| _ = ns.put(kind, "db", &data));
 }
@@ -37,10 +41,29 @@ fn read_whole(rig: &Rig, cell: Cell, volume: &Volume) -> usize {
 }
 
 fn soak_no_reader_sees_a_partial_volume_and_nothing_is_left_over(swap: &str) {
+    kill_at_random(swap, |rig, ns, pod| rig.pod(ns, pod).cells("db", &[]));
+}
+
+/// Here the two pods also share the tmpfs of each `live` volume, which one of them keeps joining and leaving.
+fn soak_the_same_holds_through_from(swap: &str) {
+    kill_at_random(swap, |rig, ns, pod| {
+        let add = |spec: PodSpec, cell: Cell| {
+            let items =
+                Value::from_iter(keys().iter().map(|key| json!({"key": key, "path": cell.kind.path("db", key)})));
+            let source = json!({"projected": {"sources": [{cell.kind.reference: {"name": "db", "items": items}}]}});
+            spec.any_volume(&cell.name(), source).behind_from(&cell.name(), &[("refresh", cell.mode)])
+        };
+        let pod = rig.pod_from(ns, CELLS.into_iter().fold(PodSpec::new(pod), add));
+        RigCells::new(CELLS.map(|cell| pod.own_volume(&cell.name())))
+    });
+}
+
+/// `new_pod` creates a pod of the given name, whose six volumes have the objects `db`.
+fn kill_at_random(swap: &str, new_pod: fn(&Rig, &Namespace, &str) -> RigCells) {
     let (rig, ns) = (Rig::start(&["--swap", swap]), Namespace::with_objects("kills", &["db"]));
     write(&ns, 0);
-    let steady = rig.mount_cells(&rig.pod(&ns, "steady"), "db");
-    let churned = rig.pod(&ns, "churned").cells("db", &[]);
+    let [steady, churned] = ["steady", "churned"].map(|name| new_pod(&rig, &ns, name));
+    steady.publish(&rig);
     let [version, starts, publishes, interrupted] = [0; 4].map(AtomicUsize::new);
 
     let rotate = || {

@@ -10,6 +10,7 @@ mod csi_sanity;
 mod examples;
 mod files;
 mod freeing;
+mod from;
 mod full;
 mod kernel_memory;
 mod kills;
