@@ -6,7 +6,7 @@ use super::{Origin, quote};
 
 const MAX_PART_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 /// Kubelet's own bound is the kernel's 4,096 bytes, less the path of the volume on the node.
 const MAX_ITEM_BYTES: usize = 3072;
 const MAX_ITEM_DEPTH: usize = 256;

@@ -126,7 +126,7 @@ impl Blocked {
             "the driver, acting as its node, is forbidden to get {object}. It keeps trying; if this lasts, ask the \
              administrator to restore the chart's ClusterRole, and to check that the API server has the Node authoriser"
         );
-        Self::new(Cause::ObjectForbidden, message)
+        Self::new(Cause::ObjectUnread, message)
     }
 
     /// `objects` is not empty.

@@ -13,7 +13,7 @@ use super::context::Context;
 use crate::backoff::Pace;
 use crate::budget::{Charge, Holder};
 use crate::cluster::{
-    Answer, Cached, Failure, Identity, NodeFacts, NodeIdentity, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
+    Answer, Cached, Failure, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
 };
 use crate::request::{PodIdentity, Spec, Target, Token};
 use crate::source::{Chain, Digest, Digester, ObjectName};
@@ -270,15 +270,12 @@ impl Inputs {
                 Answer::Failed(Failure::Unauthorized) => {
                     blocked = Some(Blocked::token_refused(&self.pod, self.identity.is_expired()));
                 }
+                // An account's refusal is `Forbidden`, so this one is the node's, and no Role of the pod would help.
+                Answer::Failed(Failure::Forbidden) => blocked = Some(Blocked::node_forbidden(name)),
                 Answer::Failed(failure) => {
                     blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
                 }
             }
-        }
-        if self.context.cluster.node_identity == NodeIdentity::On {
-            // No Role of the pod would help with these.
-            let of_node: Vec<_> = forbidden.extract_if(.., |name| !self.spec.objects().contains(name)).collect();
-            blocked = of_node.first().map(Blocked::node_forbidden).or(blocked);
         }
         if !forbidden.is_empty() {
             blocked = Some(Blocked::forbidden(&self.pod, &forbidden));

@@ -17,7 +17,7 @@ use std::thread;
 use std::time::Duration;
 
 use downward_csi_driver::budget::Holder;
-use downward_csi_driver::cluster::{Endpoint, OwnToken};
+use downward_csi_driver::cluster::{Endpoint, NodeIdentity, OwnToken};
 use downward_csi_driver::limits::Limits;
 use downward_csi_driver::request::{Call, KUBELET_PREFIX, Policy, Refresh, Target};
 use downward_csi_driver::store::SwapMethod;
@@ -94,6 +94,7 @@ struct Model {
     /// Apart from the generator that the driver draws on, so that the steps depend on the seed alone.
     random: fastrand::Rng,
     is_tight: bool,
+    identity: NodeIdentity,
     /// The version at which every object exists, and so the earliest that can be restored.
     first_version: u64,
     run: usize,
@@ -116,6 +117,7 @@ impl Model {
             calls: Vec::new(),
             random,
             is_tight: seed % 4 == 3,
+            identity: [NodeIdentity::Off, NodeIdentity::On, NodeIdentity::Transition][seed as usize % 3],
             first_version,
             run: 0,
             done: Vec::new(),
@@ -130,7 +132,7 @@ impl Model {
         let config = Config { node_name: NODE.to_owned(), policy, store: support::config(swap) };
         let endpoint =
             Endpoint { transport: Arc::new(Server(self.world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
-        let volumes = Volumes::start(config, endpoint).await.expect("start the driver");
+        let volumes = Volumes::start_as(config, endpoint, self.identity).await.expect("start the driver");
         self.check();
         self.run += 1;
         self.calls.clear();
@@ -174,7 +176,7 @@ impl Model {
         let value = if rarely { "first".to_owned() } else { format!("{MARKER}-{}", world.serial()) };
         match (step, pod) {
             (Step::Publish, _) if self.pods.len() < MAX_PODS => {
-                self.pods.push(Pod::create(world, account, &mut self.random));
+                self.pods.push(Pod::create(world, account, self.identity, &mut self.random));
                 self.publish(volumes, self.pods.len() - 1);
             }
             (Step::Republish, Some(pod)) => self.publish(volumes, pod),
@@ -230,7 +232,7 @@ impl Model {
         let mut world = self.world.lock();
         let account = (namespace.to_owned(), "stranger".to_owned());
         world.roles.insert(account.clone(), Role::GetOnly);
-        let pod = Pod::create(&mut world, account, &mut self.random);
+        let pod = Pod::create(&mut world, account, self.identity, &mut self.random);
         let mut context = pod.context();
         context.retain(|key, _| key.starts_with(KUBELET_PREFIX));
         context.insert("secrets".to_owned(), secrets);
@@ -291,8 +293,12 @@ impl Model {
     fn check(&mut self) {
         let world = self.world.lock();
         let mut inodes = BTreeMap::new();
+        let mut devices = BTreeMap::new();
         for pod in &mut self.pods {
             pod.check(&world, self.run);
+            if let Some((group, device)) = pod.live_group(self.identity) {
+                assert_eq!(*devices.entry(group).or_insert(device), device, "shared: {} has its own tmpfs", pod.uid);
+            }
             // At the limit a volume may move to a second pool for the same data.
             let Some(view) = pod.view.as_ref().filter(|_| pod.refresh != Refresh::Live && !self.is_tight) else {
                 continue;

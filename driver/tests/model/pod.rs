@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
-use downward_csi_driver::request::{Refresh, Target};
+use downward_csi_driver::cluster::NodeIdentity;
+use downward_csi_driver::request::{KUBELET_PREFIX, Refresh, Target};
 use downward_csi_driver::snapshot::Meta;
 use serde_json::{Value, json};
 
@@ -35,40 +37,50 @@ pub struct Pod {
     matched: bool,
     zone: bool,
     chain: bool,
+    /// Whether the objects come through the pod's projected volume, and are not named directly.
+    built_in: bool,
+    /// Whether the node reads them, so that the pod's Role plays no part.
+    as_node: bool,
     pub token: String,
     /// For each source, the earliest place in its history that the volume may still show.
     floors: BTreeMap<Key, usize>,
     pub view: Option<View>,
     /// The run of the driver in which `view` was made.
     pub view_run: usize,
+    /// The run in which the volume was first mounted.
+    first_run: Option<usize>,
     /// A required object that the driver has had time to find gone, and the length of its history then.
     gone: Option<(Key, usize)>,
     containers: Vec<(Container, View)>,
 }
 
 impl Pod {
-    pub fn create(world: &mut World, account: Account, random: &mut fastrand::Rng) -> Self {
+    pub fn create(world: &mut World, account: Account, identity: NodeIdentity, random: &mut fastrand::Rng) -> Self {
         let uid = format!("pod-{}", world.serial());
-        world.create_pod(&uid, &account);
-        world.edit_pod(&uid, |pod| pod["metadata"]["ownerReferences"] = json!([controller("ReplicaSet", "rs")]));
         let chosen = random.choice([1, 1, 3, 3, 5, 7]).expect("a set of objects");
         let chosen = OBJECTS.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1);
         let objects: BTreeMap<_, _> =
-            chosen.map(|(_, (resource, name))| (Key::new(resource, &account.0, name), random.u8(..3) == 0)).collect();
+            chosen.map(|(_, (resource, name))| (Key::new(resource, &account.0, name), random.u8(..4) == 0)).collect();
         let mut floors: BTreeMap<_, _> =
             objects.keys().map(|key| (key.clone(), world.history[key].len() - 1)).collect();
-        let zone = random.u8(..3) == 0;
+        let built_in = random.bool();
+        // Most of these pods are plain, as adopted ones are, so that some share a `live` tmpfs.
+        let rarity = if built_in { 8 } else { 3 };
+        let zone = random.u8(..rarity) == 0;
         floors.extend(zone.then(|| (Key::new("nodes", "", NODE), 0)));
         let mut pod = Self {
             target: support::target(&uid),
             refresh: random
-                .choice([Refresh::OnRestart, Refresh::OnRestart, Refresh::Live, Refresh::Never])
+                .choice([Refresh::OnRestart, Refresh::OnRestart, Refresh::Live, Refresh::Live, Refresh::Never])
                 .expect("a mode"),
-            matched: random.u8(..4) == 0,
-            chain: random.u8(..3) == 0,
+            matched: random.u8(..rarity + 1) == 0,
+            chain: random.u8(..rarity) == 0,
+            as_node: built_in && identity != NodeIdentity::Off,
+            built_in,
             token: String::new(),
             view: None,
             view_run: 0,
+            first_run: None,
             gone: None,
             containers: Vec::new(),
             uid,
@@ -78,7 +90,27 @@ impl Pod {
             floors,
         };
         pod.renew_token(world);
+        world.create_pod_with(&pod.uid, &pod.account, |object| {
+            object["metadata"]["ownerReferences"] = json!([controller("ReplicaSet", "rs")]);
+            object["spec"]["volumes"] = pod.volumes();
+        });
         pod
+    }
+
+    /// The pod's `volumes`. The projected one puts each key where a direct name would.
+    fn volumes(&self) -> Value {
+        let project = |(key, optional): (&Key, &bool)| {
+            let items = ["a", "b"].map(|file| json!({"key": file, "path": path_of(key, file)}));
+            let kind = if key.resource == "secrets" { "secret" } else { "configMap" };
+            json!({kind: {"name": key.name, "optional": optional, "items": items}})
+        };
+        let sources: Vec<_> = self.objects.iter().filter(|_| self.built_in).map(project).collect();
+        let mut attributes = self.context();
+        attributes.retain(|key, _| !key.starts_with(KUBELET_PREFIX));
+        json!([
+            {"name": "source", "projected": {"sources": sources}},
+            {"name": "v", "csi": {"driver": "downward.csi", "readOnly": true, "volumeAttributes": attributes}},
+        ])
     }
 
     pub fn renew_token(&mut self, world: &mut World) {
@@ -89,7 +121,7 @@ impl Pod {
     /// What kubelet sends.
     pub fn context(&self) -> HashMap<String, String> {
         let names = |resource: &str| {
-            let named = self.objects.iter().filter(|(key, _)| key.resource == resource);
+            let named = self.objects.iter().filter(|(key, _)| key.resource == resource && !self.built_in);
             named
                 .map(|(key, optional)| format!("{}{} ", key.name, if *optional { "?" } else { "" }))
                 .collect::<String>()
@@ -98,6 +130,7 @@ impl Pod {
         let context = [
             ("secrets", names("secrets")),
             ("configMaps", names("configmaps")),
+            ("from", if self.built_in { "source" } else { "" }.to_owned()),
             ("refresh", self.refresh.to_string()),
             ("topology", if self.zone { "zone" } else { "" }.to_owned()),
             ("owners", if self.chain { "chain" } else { "" }.to_owned()),
@@ -114,19 +147,23 @@ impl Pod {
 
     /// Guarantee 1: whatever a container binds is whole.
     fn read(&self, container: &Container) -> Option<View> {
-        fs::read_dir(container.path("")).expect("list the volume").next()?.expect("an entry");
+        // A volume with `from` may be empty, so only the device tells whether one is mounted.
+        let device = |path: &Path| path.metadata().expect("examine a directory").dev();
+        if device(&container.path("")) == device(Path::new(support::KUBELET_DIR)) {
+            return None;
+        }
         let root = match self.refresh {
             Refresh::Live => container.path("").join(fs::read_link(container.path("..data")).expect("..data")),
             _ => container.path(""),
         };
         let read = |path: &str| fs::read_to_string(root.join(path)).ok();
-        let meta = read("..meta/snapshot.json").expect("the metadata");
+        let meta = if self.built_in { hidden_meta(&root) } else { read("..meta/snapshot.json").expect("the metadata") };
         let top = read("owners/top.json").map(|json| serde_json::from_str::<Value>(&json).expect("JSON"));
         assert_eq!(top.is_some(), self.chain, "{} lacks its owners", self.uid);
         let top = top.and_then(|top| top["name"].as_str().map(str::to_owned));
         let mut view = View { values: BTreeMap::new(), inodes: BTreeMap::new(), top, meta };
         for (key, optional) in &self.objects {
-            let [a, b] = ["a", "b"].map(|file| format!("{}/{}/{file}", key.resource.replace("maps", "Maps"), key.name));
+            let [a, b] = ["a", "b"].map(|file| path_of(key, file));
             assert_eq!(read(&a), read(&b), "{} has a mixed {key:?}", self.uid);
             assert!(*optional || read(&a).is_some(), "{} lacks {key:?}", self.uid);
             view.values.insert(key.clone(), read(&a));
@@ -189,13 +226,23 @@ impl Pod {
             let is_it = |write: &&Write| write.version == version && write.value == view.values[key];
             let candidates: Vec<_> = world.history[key].iter().filter(is_it).collect();
             assert!(!candidates.is_empty(), "the metadata of {uid} names another version");
-            let given = world.given.contains(&(self.account.clone(), key.clone(), version));
+            let given = self.as_node || world.given.contains(&(self.account.clone(), key.clone(), version));
             assert!(given, "authorised: {uid} has a version of {key:?} that its account never got");
             writes.push(candidates);
         }
         let all_in = |set: &str| writes.iter().all(|candidates| candidates.iter().any(|write| write.set == set));
         assert!(!self.matched || all_in("1") || all_in("2"), "matched: {uid} has {writes:?}");
-        (self.view, self.view_run) = (Some(view), run);
+        self.view = Some(view);
+        self.view_run = run;
+        self.first_run.get_or_insert(run);
+    }
+
+    /// Equal for the mounted `live` volumes that must be one tmpfs, with that tmpfs's device.
+    pub fn live_group(&self, identity: NodeIdentity) -> Option<(String, u64)> {
+        let run = self.first_run.filter(|_| self.refresh == Refresh::Live && self.built_in && !self.chain)?;
+        let account = (identity != NodeIdentity::On).then_some(&self.account);
+        let group = format!("{:?}", (run, account, &self.objects, self.matched, self.zone));
+        Some((group, self.target.path().metadata().expect("examine a target").dev()))
     }
 
     fn matches(&self, writes: &[&Write]) -> bool {
@@ -204,7 +251,7 @@ impl Pod {
 
     /// What must hold once the driver has had time: a volume that nothing blocks is up to date.
     pub fn check_settled(&mut self, world: &World, is_at_limit: bool) {
-        if world.roles[&self.account] == Role::Revoked {
+        if world.roles[&self.account] == Role::Revoked && !self.as_node {
             return;
         }
         let missing = self.objects.iter().find(|(key, optional)| !**optional && world.current(key).is_none());
@@ -223,4 +270,15 @@ impl Pod {
             assert_eq!(*value, current, "{} has not caught up with {key:?}", self.uid);
         }
     }
+}
+
+fn path_of(key: &Key, file: &str) -> String {
+    format!("{}/{}/{file}", key.resource.replace("maps", "Maps"), key.name)
+}
+
+fn hidden_meta(root: &Path) -> String {
+    assert!(!root.join("..meta").exists(), "a volume with from shows its metadata");
+    let mut json = [0; 4096];
+    let length = rustix::fs::getxattr(root, "trusted.downward.csi.snapshot.0", &mut json).expect("the metadata");
+    String::from_utf8_lossy(&json[..length]).into()
 }

@@ -122,14 +122,16 @@ impl World {
         self.write(&Key::new("nodes", "", NODE), Some(zone), "", node);
     }
 
-    pub fn create_pod(&mut self, uid: &str, (namespace, account): &Account) {
+    pub fn create_pod(&mut self, uid: &str, account: &Account) {
+        self.create_pod_with(uid, account, |_| {});
+    }
+
+    /// `edit` adds what a pod cannot be given later.
+    pub fn create_pod_with(&mut self, uid: &str, (namespace, account): &Account, edit: impl FnOnce(&mut Value)) {
         let spec = json!({"nodeName": NODE, "serviceAccountName": account});
-        self.write(
-            &Key::new("pods", "", uid),
-            Some(""),
-            "",
-            json!({"metadata": {"uid": uid, "namespace": namespace}, "spec": spec}),
-        );
+        let mut pod = json!({"metadata": {"uid": uid, "namespace": namespace}, "spec": spec});
+        edit(&mut pod);
+        self.write(&Key::new("pods", "", uid), Some(""), "", pod);
     }
 
     pub fn edit_pod(&mut self, uid: &str, edit: impl FnOnce(&mut Value)) {

@@ -1,7 +1,7 @@
 //! The few fields that the driver keeps of a pod.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 use serde_json::value::RawValue;
@@ -29,8 +29,13 @@ pub struct PodFacts {
     pub references_seen: Instant,
     uses_driver: bool,
     mounts: Vec<Mount>,
-    mount_points: HashMap<String, Vec<MountPoint>>,
+    mount_points: Arc<MountPoints>,
 }
+
+/// By volume. A pod with thousands of mounts makes these slow to find, and the one watch of all pods must not wait for
+/// that. So the first render finds them, in its namespace's turn.
+type MountPoints =
+    LazyLock<HashMap<String, Vec<MountPoint>>, Box<dyn FnOnce() -> HashMap<String, Vec<MountPoint>> + Send>>;
 
 /// One container's use of one of this driver's volumes.
 pub struct Mount {
@@ -48,34 +53,45 @@ pub struct Mount {
 impl PodFacts {
     /// `json` is the text that `pod` was read from.
     pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>) -> Result<Self, Failure> {
-        let Pod { metadata, spec, status } = pod;
+        let Pod { metadata, mut spec, status } = pod;
         let uses_driver = spec.volumes.iter().any(Volume::is_ours);
         let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
-        let volumes = match previous.filter(|previous| previous.uses_driver) {
+        // A pod's volumes, and the mounts of its lasting containers, never change.
+        let earlier = previous.filter(|previous| previous.uses_driver);
+        let volumes = match earlier {
             Some(previous) => previous.volumes.clone(),
             None => Arc::new(detailed.volumes()?),
         };
         let statuses =
             [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
-        let ours = |name: &str| spec.volumes.iter().any(|volume| volume.name == name && volume.is_ours());
+        let statuses: HashMap<_, _> = statuses.into_iter().flatten().map(|status| (&status.name, status)).collect();
+        let ours: HashSet<_> =
+            spec.volumes.iter().filter(|volume| volume.is_ours()).map(|volume| &volume.name).collect();
         let lasting = spec.init_containers.iter().chain(&spec.containers).map(|container| (container, false));
         let mut mounts = Vec::new();
         for (container, ephemeral) in lasting.chain(spec.ephemeral_containers.iter().map(|container| (container, true)))
         {
-            let status = statuses.into_iter().flatten().find(|status| status.name == container.name);
+            let status = statuses.get(&container.name);
             let waiting = status.and_then(|status| status.state.waiting.as_ref());
             let is_awaited = waiting.is_some_and(|waiting| waiting.reason == NO_SUB_PATH);
-            mounts.extend(container.volume_mounts.iter().filter(|mount| ours(&mount.name)).map(|mount| Mount {
-                volume: mount.name.clone(),
-                container: container.name.clone(),
-                sub_path: mount.is_partial(),
-                started_at: status.and_then(|status| status.state.running.as_ref()?.started_at),
-                run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
-                ephemeral,
-                part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
+            mounts.extend(container.volume_mounts.iter().filter(|mount| ours.contains(&mount.name)).map(|mount| {
+                Mount {
+                    volume: mount.name.clone(),
+                    container: container.name.clone(),
+                    sub_path: mount.is_partial(),
+                    started_at: status.and_then(|status| status.state.running.as_ref()?.started_at),
+                    run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
+                    ephemeral,
+                    part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
+                }
             }));
         }
-        let mount_points = nesting::mount_points(&spec, &volumes);
+        let service_account = std::mem::take(&mut spec.service_account_name);
+        let mount_points = earlier.map(|earlier| earlier.mount_points.clone()).unwrap_or_else(|| {
+            let input = uses_driver.then(|| (spec, volumes.clone()));
+            let find = || input.map(|(spec, volumes)| nesting::mount_points(&spec, &volumes)).unwrap_or_default();
+            Arc::new(MountPoints::new(Box::new(find)))
+        });
         let unchanged = previous.filter(|previous| previous.source.owner_references == metadata.owner_references);
         Ok(Self {
             details: detailed.details(),
@@ -89,7 +105,7 @@ impl PodFacts {
             },
             namespace: metadata.namespace,
             mount_points,
-            service_account: spec.service_account_name,
+            service_account,
             deleting: metadata.deletion_timestamp.is_some(),
             mounts,
         })
@@ -99,7 +115,7 @@ impl PodFacts {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
     }
 
-    /// The paths in `volume` on which containers mount something else. They are fixed when the pod is created.
+    /// The paths in `volume` on which containers mount something else. The first call for a pod can take long.
     pub fn mount_points(&self, volume: &str) -> &[MountPoint] {
         self.mount_points.get(volume).map_or(&[], Vec::as_slice)
     }

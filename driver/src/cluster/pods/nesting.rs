@@ -15,7 +15,8 @@ pub fn mount_points(spec: &Spec, sources: &PodVolumes) -> HashMap<String, Vec<Mo
     for container in containers() {
         let by_place: HashMap<_, _> = container.volume_mounts.iter().map(|mount| (place(mount), mount)).collect();
         for (inner_place, inner) in &by_place {
-            let nearest = inner_place.ancestors().skip(1).find_map(|above| by_place.get_key_value(above));
+            let nearest =
+                inner_place.ancestors().skip(1).take(layout::MAX_DEPTH).find_map(|above| by_place.get_key_value(above));
             let Some((outer_place, outer)) = nearest else { continue };
             // Only kubelet knows what a `subPathExpr` comes to.
             if !volumes.get(&*outer.name).is_some_and(|volume| volume.is_ours()) || !outer.sub_path_expr.is_empty() {
