@@ -54,6 +54,7 @@ pub(crate) fn render_with(
     let (built_in, directories): (Vec<&Entry>, _) =
         directories.into_iter().partition(|entry| matches!(entry.source, Source::Volume { .. }));
     let mut builder = Builder {
+        spec,
         resolver: &resolver,
         limits,
         layout: TakenPaths::default(),
@@ -105,6 +106,7 @@ fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
 }
 
 struct Builder<'a> {
+    spec: &'a Spec,
     resolver: &'a Resolver<'a>,
     limits: &'a Limits,
     layout: TakenPaths,
@@ -155,6 +157,9 @@ impl Builder<'_> {
     }
 
     fn add_built_in(&mut self, entry: &Entry, name: &str) -> Result<(), Problem> {
+        // An item that gives no file counts too, or one long list of them, named many times, would take minutes.
+        self.built_in_cost += NAME_BYTES * self.spec.built_in(name).map_or(0, |volume| volume.entries.len()) as u64;
+        self.limits.check(Limit::NamespaceBytes, self.built_in_cost)?;
         for (inner, (content, mode)) in self.resolver.built_in_files(name) {
             // A key comes here as the API server sent it, and a privileged process does not write paths on trust.
             let path = layout::clean_item(&entry.below(inner)).map_err(Problem::Invalid)?;

@@ -3,7 +3,8 @@
 //! A volume never leaves its group, and any member's snapshot becomes that of all. So two volumes may share only if
 //! nothing that can happen later would give them different files, or let only one of them read a source.
 
-use crate::request::{Listed, Refresh, Spec};
+use crate::request::entry::Entry;
+use crate::request::{Refresh, Spec};
 use crate::snapshot::{Sources, Tree};
 use crate::source::{Digest, Digester, MountPoint, SubPath};
 
@@ -30,8 +31,8 @@ pub fn key(
     let mut key = Digester::default();
     key.field(namespace).digest(&spec.digest()).digest(readers);
     // Pods that run as different users still share, unless the user owns some file.
-    let owned_by_user = |listed: &Listed| listed.access.owner(Some(1), None) != listed.access.owner(None, None);
-    let user = sources.run_as_user.filter(|_| spec.listing(sources.fs_group).iter().any(owned_by_user));
+    let is_users = |entry: &Entry| entry.access.owner(sources.run_as_user, None) != entry.access.owner(None, None);
+    let user = sources.run_as_user.filter(|_| spec.all_entries().iter().any(is_users));
     for id in [user, sources.fs_group] {
         key.field(id.map_or(-1, i64::from).to_le_bytes());
     }

@@ -7,8 +7,8 @@ pub mod manifest;
 pub mod pod;
 pub mod rbac;
 mod renames;
-mod scalars;
-mod sources;
+pub mod scalars;
+pub mod sources;
 pub mod volume;
 
 use std::io::{self, Write};

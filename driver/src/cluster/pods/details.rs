@@ -1,5 +1,5 @@
-//! What built-in volumes read of a pod. It can be large, and an annotation can hold a Secret's value, so it is read only
-//! for the pods that use this driver, and none of these types can be printed.
+//! What built-in volumes read of a pod. It can be large, and an annotation can hold a Secret's value, so it is read
+//! only for the pods that use this driver, and none of these types can be printed.
 
 use std::collections::BTreeMap;
 
