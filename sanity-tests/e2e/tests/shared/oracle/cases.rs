@@ -1,5 +1,7 @@
 //! What the generator keeps clear of, because it takes a set order of events.
 
+use std::os::unix::fs::MetadataExt;
+
 use nix::sys::inotify::AddWatchFlags as Flags;
 use sanity_tests::*;
 
@@ -83,6 +85,8 @@ fn a_sub_path_whose_file_goes_is_a_directory_only_if_the_container_starts_meanwh
     let spec = PodSpec::new("pod").any_volume("v", secret("db", true)).sub_path("v", "key", "/key");
     let twins = Twins::start(&ns, &spec, [("v", "live")]);
     both_read(&twins, "/key", "v1");
+    let neighbour = ns.run(&spec.behind_from("v", &[("refresh", "live")]));
+    assert_eq!(neighbour.main().metadata("/v").dev(), twins.driver.main().metadata("/v").dev());
     let remove_key = |value| {
         ns.put(SECRET, "db", &[("other", value)]);
         both_read(&twins, "/v/other", value);
@@ -98,6 +102,14 @@ fn a_sub_path_whose_file_goes_is_a_directory_only_if_the_container_starts_meanwh
     remove_key("v4");
     in_parallel(twins.both(), Pod::restart);
     assert_eq!(Vec::from_iter(twins.agree_on("/key").into_values()), [Seen::Directory]);
+
+    // The pod that shares the tmpfs must not bring the file back, or the other could never start again.
+    ns.put(SECRET, "db", &[("key", "v5"), ("other", "v5")]);
+    neighbour.wait_for_event("SubPathIsDirectory", &["replace the pod"]);
+    both_read(&twins, "/v/other", "v5");
+    for container in in_parallel([&twins.driver, &neighbour], Pod::restart) {
+        assert!(container.metadata("/key").is_dir());
+    }
 }
 
 #[test]
@@ -108,7 +120,7 @@ fn a_watcher_of_a_shared_live_volume_sees_what_it_would_from_kubelet() {
     let neighbour = ns.run(&spec.behind_from("v", &[("refresh", "live")]));
     let inode = |pod: &Pod| {
         let file = pod.main().metadata("/v/key");
-        (std::os::unix::fs::MetadataExt::dev(&file), std::os::unix::fs::MetadataExt::ino(&file))
+        (file.dev(), file.ino())
     };
     assert_eq!(inode(&twins.driver), inode(&neighbour));
 

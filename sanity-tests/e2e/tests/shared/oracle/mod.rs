@@ -61,8 +61,8 @@ fn compare_one_pod(seed: usize) -> usize {
         for pod in twins.both() {
             let witness = pod.main().dir(WITNESS);
             twins.until(&format!("{} has reached stage {stage} with seed {seed}", pod.name), || {
-                let mut view = view::of(pod, &witness.path(""), None).into_iter();
-                let seen = BTreeMap::from_iter(view.by_ref().filter_map(|(path, seen)| match seen {
+                let view = view::of(pod, &witness.path(""), None).into_iter();
+                let seen = BTreeMap::from_iter(view.filter_map(|(path, seen)| match seen {
                     Seen::File { bytes, .. } => Some((path, bytes)),
                     _ => None,
                 }));
@@ -91,7 +91,9 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Waits until each mount has what kubelet's has, or else what it had at the start: `is_kept` says which, from
-    /// the volume's mode and whether the mount has a `subPath`. Each volume that refreshes must also be the same on the node.
+    /// the volume's mode and whether the mount has a `subPath`.
+    ///
+    /// Each volume that refreshes must also be the same on the node.
     fn compare(&mut self, when: &str, is_kept: fn(&str, bool) -> bool) {
         let Self { seed, case, twins, .. } = *self;
         let containers = twins
