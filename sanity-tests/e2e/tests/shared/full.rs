@@ -32,22 +32,35 @@ fn a_full_node_still_gives_a_namespace_a_small_volume() {
     }
 }
 
-/// When the rotation comes no container holds an old snapshot, so there is nothing that a restart could free.
-fn rotate_in_a_full_namespace(mode: &str) {
+fn value(letter: &str) -> String {
+    letter.repeat(50 * KIB)
+}
+
+/// A namespace at its limit, in which three pods have the Secret `db`.
+fn full_namespace(mode: &str) -> (Rig, Namespace, [Volume; 3]) {
     let (rig, ns) = (Rig::start(&["--max-namespace-bytes=1048576"]), Namespace::with_objects("brim", &["db"]));
-    let value = |letter: &str| letter.repeat(50 * KIB);
     ns.put(SECRET, "db", &[("key", value("a"))]);
     let volumes = ["a", "b", "c"].map(|pod| rig.mount(&ns, pod, &[("secrets", "db"), ("refresh", mode)]));
     let refusal = fill(&rig, &ns);
     assert!(refusal.contains("--max-namespace-bytes"), "{refusal}");
+    (rig, ns, volumes)
+}
 
+#[track_caller]
+fn wait_for(volumes: &[Volume; 3], letter: &str) {
+    eventually_eq(&format!("the rotation to {letter} arrives"), [true; 3], || {
+        volumes.each_ref().map(|volume| volume.text("secrets/db/key") == value(letter))
+    });
+}
+
+/// When the rotation comes no container holds an old snapshot, so there is nothing that a restart could free.
+fn rotate_in_a_full_namespace(mode: &str) {
+    let (rig, ns, volumes) = full_namespace(mode);
     for letter in ["b", "c", "d"] {
         // Containers start on each value, and stop once the next has come.
         let _containers = volumes.each_ref().map(|volume| rig.container(volume));
         ns.put(SECRET, "db", &[("key", value(letter))]);
-        eventually_eq(&format!("the rotation to {letter} arrives"), [true; 3], || {
-            volumes.each_ref().map(|volume| volume.text("secrets/db/key") == value(letter))
-        });
+        wait_for(&volumes, letter);
     }
     eventually("the namespace is back within its limit", || rig.metrics().count("held_bytes", &[]) <= 1 << 20);
 }
@@ -60,4 +73,18 @@ fn a_full_namespace_that_holds_no_old_snapshot_takes_a_rotation() {
 #[test]
 fn a_full_namespace_that_holds_no_old_generation_takes_a_live_rotation() {
     rotate_in_a_full_namespace("live");
+}
+
+#[test]
+fn a_full_namespace_that_holds_an_old_snapshot_is_blocked_until_its_containers_restart() {
+    let (rig, ns, volumes) = full_namespace("onRestart");
+    let containers = volumes.each_ref().map(|volume| rig.container(volume));
+    ns.put(SECRET, "db", &[("key", value("b"))]);
+    wait_for(&volumes, "b");
+    ns.put(SECRET, "db", &[("key", value("c"))]);
+    rig.wait_until_blocked(3, "limit");
+
+    drop(containers);
+    let _restarted = volumes.each_ref().map(|volume| rig.container(volume));
+    wait_for(&volumes, "c");
 }
