@@ -94,6 +94,8 @@ struct Model {
     /// Apart from the generator that the driver draws on, so that the steps depend on the seed alone.
     random: fastrand::Rng,
     is_tight: bool,
+    /// Of the last pod. One new pod in three is like it.
+    shape: u64,
     identity: NodeIdentity,
     /// The version at which every object exists, and so the earliest that can be restored.
     first_version: u64,
@@ -116,6 +118,7 @@ impl Model {
             pods: Vec::new(),
             calls: Vec::new(),
             random,
+            shape: seed,
             is_tight: seed % 4 == 3,
             identity: [NodeIdentity::Off, NodeIdentity::On, NodeIdentity::Transition][seed as usize % 3],
             first_version,
@@ -126,6 +129,8 @@ impl Model {
 
     /// One life of the driver. Says whether the steps are over.
     async fn run_driver(&mut self) -> bool {
+        // That time was of the last run's clock.
+        self.world.lock().restored_at = None;
         let swap = self.random.bool().then_some(SwapMethod::Tuck);
         let limits = if self.is_tight { Limits { namespace_bytes: TIGHT, ..Limits::DEFAULT } } else { Limits::DEFAULT };
         let policy = Policy { limits, labels: Default::default() };
@@ -176,7 +181,10 @@ impl Model {
         let value = if rarely { "first".to_owned() } else { format!("{MARKER}-{}", world.serial()) };
         match (step, pod) {
             (Step::Publish, _) if self.pods.len() < MAX_PODS => {
-                self.pods.push(Pod::create(world, account, self.identity, &mut self.random));
+                if self.random.u8(..3) > 0 {
+                    self.shape = self.random.u64(..);
+                }
+                self.pods.push(Pod::create(world, account, self.identity, self.shape));
                 self.publish(volumes, self.pods.len() - 1);
             }
             (Step::Republish, Some(pod)) => self.publish(volumes, pod),
@@ -232,7 +240,7 @@ impl Model {
         let mut world = self.world.lock();
         let account = (namespace.to_owned(), "stranger".to_owned());
         world.roles.insert(account.clone(), Role::GetOnly);
-        let pod = Pod::create(&mut world, account, self.identity, &mut self.random);
+        let pod = Pod::create(&mut world, account, self.identity, self.shape);
         let mut context = pod.context();
         context.retain(|key, _| key.starts_with(KUBELET_PREFIX));
         context.insert("secrets".to_owned(), secrets);

@@ -55,7 +55,9 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub fn create(world: &mut World, account: Account, identity: NodeIdentity, random: &mut fastrand::Rng) -> Self {
+    /// Pods with the same `shape` have the same volume, as replicas do.
+    pub fn create(world: &mut World, account: Account, identity: NodeIdentity, shape: u64) -> Self {
+        let random = &mut fastrand::Rng::with_seed(shape);
         let uid = format!("pod-{}", world.serial());
         let chosen = random.choice([1, 1, 3, 3, 5, 7]).expect("a set of objects");
         let chosen = OBJECTS.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1);
@@ -64,17 +66,15 @@ impl Pod {
         let mut floors: BTreeMap<_, _> =
             objects.keys().map(|key| (key.clone(), world.history[key].len() - 1)).collect();
         let built_in = random.bool();
-        // Most of these pods are plain, as adopted ones are, so that some share a `live` tmpfs.
-        let rarity = if built_in { 8 } else { 3 };
-        let zone = random.u8(..rarity) == 0;
+        let zone = random.u8(..3) == 0;
         floors.extend(zone.then(|| (Key::new("nodes", "", NODE), 0)));
         let mut pod = Self {
             target: support::target(&uid),
             refresh: random
                 .choice([Refresh::OnRestart, Refresh::OnRestart, Refresh::Live, Refresh::Live, Refresh::Never])
                 .expect("a mode"),
-            matched: random.u8(..rarity + 1) == 0,
-            chain: random.u8(..rarity) == 0,
+            matched: random.u8(..4) == 0,
+            chain: random.u8(..3) == 0,
             as_node: built_in && identity != NodeIdentity::Off,
             built_in,
             token: String::new(),

@@ -5,6 +5,7 @@
 mod server;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -14,6 +15,9 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 pub use self::server::{Server, controller};
+
+/// The server is down for a restore, so no client gets from one request to its next without noticing.
+const RESTORE_TIME: Duration = Duration::from_secs(1);
 
 pub const NODE: &str = "node";
 pub const DRIVER_TOKEN: &str = "driver";
@@ -96,6 +100,8 @@ pub struct World {
     pub events: Vec<String>,
     /// The time and the URI of each request that has arrived.
     pub requests: Vec<(Instant, String)>,
+    /// When the last restore of etcd is over.
+    pub restored_at: Option<Instant>,
     /// A watch from before this version is answered with 410.
     compacted: u64,
     watches: Vec<Watch>,
@@ -196,6 +202,7 @@ impl World {
         }
         self.version = version;
         self.compacted = version;
+        self.restored_at = Some(Instant::now() + RESTORE_TIME);
         self.watches.clear();
     }
 

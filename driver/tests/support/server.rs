@@ -20,6 +20,10 @@ use super::{DRIVER_TOKEN, Key, NODE, OwnerFault, Role, Watch, World, Write, even
 const SLOW: Duration = Duration::from_secs(18);
 
 impl World {
+    fn is_up(&self) -> bool {
+        !self.down && self.restored_at.is_none_or(|time| time <= Instant::now())
+    }
+
     fn answer(&mut self, request: &Request<Bytes>) -> Response<Body> {
         let uri = request.uri().to_string();
         self.requests.push((Instant::now(), uri.clone()));
@@ -164,7 +168,7 @@ impl Transport for Server {
                 sleep(SLOW).await;
             }
             delay().await;
-            let response = Some(self.0.lock()).filter(|world| !world.down).map(|mut world| world.answer(&request));
+            let response = Some(self.0.lock()).filter(|world| world.is_up()).map(|mut world| world.answer(&request));
             delay().await;
             response.ok_or(io::ErrorKind::ConnectionRefused.into())
         }
