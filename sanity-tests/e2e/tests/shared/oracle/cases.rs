@@ -79,8 +79,9 @@ fn a_sub_path_that_is_absent_is_a_directory_and_stays_one_when_the_file_comes() 
     assert_directories();
 }
 
+/// Each failed start doubles kubelet's back-off, which the test cluster can cap only from 1.32.
 #[test]
-fn a_sub_path_whose_file_goes_is_a_directory_only_if_the_container_starts_meanwhile() {
+fn a_sub_path_whose_file_goes_is_a_directory_only_after_a_start_without_it_needs_kubernetes_1_32() {
     let ns = Namespace::with_objects("sub-path-goes", &["db"]);
     let spec = PodSpec::new("pod").any_volume("v", secret("db", true)).sub_path("v", "key", "/key");
     let twins = Twins::start(&ns, &spec, [("v", "live")]);
