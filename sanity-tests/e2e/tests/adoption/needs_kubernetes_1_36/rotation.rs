@@ -107,15 +107,17 @@ fn after_sigkill_a_rotation_arrives_without_kubelet() {
         [("live", "live"), ("restart", "onRestart")].map(|(name, mode)| ns.run(&labelled(name, mode)));
     assert_eq!(adopted(&live.object()), ["db downward-source-0 live"]);
     let container = live.main();
-    // Kubelet publishes a pod's volumes again while it reports the pod's start, and then not for a minute.
-    kubectl(&ns.name, &["wait", "--for=condition=Ready", "pods", "--all"], "");
     let address = driver::address();
 
-    driver::pod().restart();
-    let _kubelet = node::hold("kubelet");
+    // Only kubelet can start the driver again, so it is stopped just after. If it was quick enough to publish a volume
+    // in between, the rotation would show nothing, and the driver is killed once more.
+    let _kubelet = eventually("the driver has restarted, and has had no publish", || {
+        driver::pod().restart();
+        let outage = node::hold("kubelet");
+        let (_, metrics) = eventually("the driver is serving", || node::http_get(&address, "/metrics"));
+        (!metrics.contains("NodePublishVolume")).then_some(outage)
+    });
     ns.put(SECRET, "db", &[("key", "v2")]);
     container.wait_for("db/key", "v2");
     on_restart.target("db").wait_for("key", "v2");
-    let publishes = Metrics::scrape(&address).count("calls_total", &[("method", "NodePublishVolume")]);
-    assert_eq!(publishes, 0, "kubelet got in first, so this run shows nothing");
 }
