@@ -46,7 +46,7 @@ pub struct Args {
     policy: PolicyArgs,
 }
 
-fn account_name(text: &str) -> Result<String, &'static str> {
+pub fn account_name(text: &str) -> Result<String, &'static str> {
     if is_subdomain(text) { Ok(text.to_owned()) } else { Err(manifest::NAME_RULE) }
 }
 

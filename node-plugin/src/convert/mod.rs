@@ -22,7 +22,7 @@ use downward_csi_driver::limits::Limits;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 
 use crate::check::findings::Findings;
-use crate::check::input;
+use crate::check::{account_name, input};
 use crate::policy::PolicyArgs;
 use merges::Contested;
 use node::Node;
@@ -43,6 +43,9 @@ pub struct Args {
     /// The namespace of objects that name none, for their Roles
     #[arg(short, long)]
     namespace: Option<String>,
+    /// The service account of pod specs that name none, for their Roles
+    #[arg(long, value_name = "NAME", value_parser = account_name, requires = "rbac")]
+    service_account: Option<String>,
     #[command(flatten, next_help_heading = "For --rbac, which checks the driver's volumes as `check` does")]
     policy: PolicyArgs,
 }
@@ -63,7 +66,13 @@ pub fn run(args: &Args) -> ExitCode {
     }
     let Conversion { mut findings, mut output, adopted, .. } = conversion;
     if args.rbac && !findings.has_errors() {
-        output += &roles::needed_by(&output, args.namespace.as_deref(), &policy, &mut findings);
+        output += &roles::needed_by(
+            &output,
+            args.namespace.as_deref(),
+            args.service_account.as_deref(),
+            &policy,
+            &mut findings,
+        );
     }
 
     // The output is usually piped to `kubectl apply`, whose success with some of the objects would hide an error.

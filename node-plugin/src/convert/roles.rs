@@ -12,16 +12,24 @@ use crate::check::{manifest, volume};
 const NAME: &str = "<output>";
 
 /// The Roles and RoleBindings that the pods in `converted` need, as YAML. Empty if they need none.
-pub fn needed_by(converted: &str, namespace: Option<&str>, policy: &Policy, findings: &mut Findings) -> String {
+///
+/// `namespace` and `account` are for the pods that name none.
+pub fn needed_by(
+    converted: &str,
+    namespace: Option<&str>,
+    account: Option<&str>,
+    policy: &Policy,
+    findings: &mut Findings,
+) -> String {
     let documents = input::documents(converted).map_err(|error| findings.error(NAME, error)).unwrap_or_default();
     let input = Input { name: NAME.to_owned(), documents };
     let mut roles = Roles::default();
     let mut names_an_object = false;
     for workload in manifest::workloads(&input, namespace, findings) {
-        let pod = PodSpec::read(&workload, findings);
+        let pod = PodSpec::read(&workload, findings).or_account(account);
         for node in &workload.volumes {
             let Some(volume) = volume::check(node, &workload, policy, findings) else { continue };
-            names_an_object |= !volume.spec.objects().is_empty();
+            names_an_object |= !volume.spec.objects().is_empty() || !volume.spec.built_in_objects().is_empty();
             roles.add(&workload, &pod.account, &volume.spec, findings);
         }
     }

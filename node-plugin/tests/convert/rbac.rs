@@ -28,8 +28,12 @@ fn a_volume_that_names_no_object_gets_no_role() {
 }
 
 #[test]
-fn it_warns_of_the_default_account() {
-    let outcome = convert(&["--rbac"], deployment_with(&[("serviceAccountName: app", "hostname: web")]));
+fn it_warns_of_the_default_account_unless_it_is_told_of_another() {
+    let input = deployment_with(&[("serviceAccountName: app", "hostname: web")]);
+    let told = documents(&clean(&["--rbac", "--service-account", "operand"], &input));
+    assert_eq!(told[2]["subjects"][0]["name"], "operand");
+
+    let outcome = convert(&["--rbac"], input);
     assert_eq!((outcome.code, documents(&outcome.out).len()), (0, 3));
     assert!(outcome.err.contains("the service account is \"default\""), "{}", outcome.err);
 }

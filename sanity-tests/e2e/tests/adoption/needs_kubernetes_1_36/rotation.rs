@@ -70,11 +70,14 @@ fn soak_adopted_live_pods_hold_one_secret_once() {
     let _cluster = shared_cluster();
     let mark = Mark::now();
     let ns = labelled_namespace("once", "live");
-    let replicas = count(8, 100);
-    let mut deployment = ordinary("web").workload("Deployment");
-    deployment["spec"]["replicas"] = replicas.into();
-    ns.create(&deployment);
-    let pods = eventually("the pods exist", || Some(ns.pods("app=web")).filter(|pods| pods.len() == replicas));
+    ns.create(&ordinary("web").workload("Deployment"));
+    // Ten at a time. On two busy cores, a hundred at once leave the driver too little CPU to answer its probes.
+    let mut pods = Vec::new();
+    for replicas in (10..=count(10, 100)).step_by(10) {
+        api::patch(&ns.path("apps/v1", "deployments/web"), &json!({"spec": {"replicas": replicas}}));
+        pods = eventually("the pods exist", || Some(ns.pods("app=web")).filter(|pods| pods.len() == replicas));
+        pods.iter().for_each(|pod| drop(pod.main()));
+    }
     let containers: Vec<_> = pods.iter().map(Pod::main).collect();
     let assert_one_copy = |containers: &[Container], value| {
         containers.iter().for_each(|container| container.wait_for("db/key", value));
