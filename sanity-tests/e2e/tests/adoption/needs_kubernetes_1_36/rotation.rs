@@ -70,11 +70,14 @@ fn soak_adopted_live_pods_hold_one_secret_once() {
     let _cluster = shared_cluster();
     let mark = Mark::now();
     let ns = labelled_namespace("once", "live");
-    let replicas = count(8, 100);
-    let mut deployment = ordinary("web").workload("Deployment");
-    deployment["spec"]["replicas"] = replicas.into();
-    ns.create(&deployment);
-    let pods = eventually("the pods exist", || Some(ns.pods("app=web")).filter(|pods| pods.len() == replicas));
+    ns.create(&ordinary("web").workload("Deployment"));
+    // Ten at a time. On two busy cores, a hundred at once leave the driver too little CPU to answer its probes.
+    let mut pods = Vec::new();
+    for replicas in (10..=count(10, 100)).step_by(10) {
+        api::patch(&ns.path("apps/v1", "deployments/web"), &json!({"spec": {"replicas": replicas}}));
+        pods = eventually("the pods exist", || Some(ns.pods("app=web")).filter(|pods| pods.len() == replicas));
+        pods.iter().for_each(|pod| drop(pod.main()));
+    }
     let containers: Vec<_> = pods.iter().map(Pod::main).collect();
     let assert_one_copy = |containers: &[Container], value| {
         containers.iter().for_each(|container| container.wait_for("db/key", value));
@@ -107,15 +110,17 @@ fn after_sigkill_a_rotation_arrives_without_kubelet() {
         [("live", "live"), ("restart", "onRestart")].map(|(name, mode)| ns.run(&labelled(name, mode)));
     assert_eq!(adopted(&live.object()), ["db downward-source-0 live"]);
     let container = live.main();
-    // Kubelet publishes a pod's volumes again while it reports the pod's start, and then not for a minute.
-    kubectl(&ns.name, &["wait", "--for=condition=Ready", "pods", "--all"], "");
     let address = driver::address();
 
-    driver::pod().restart();
-    let _kubelet = node::hold("kubelet");
+    // Only kubelet can start the driver again, so it is stopped just after. If it was quick enough to publish a volume
+    // in between, the rotation would show nothing, and the driver is killed once more.
+    let _kubelet = eventually("the driver has restarted, and has had no publish", || {
+        driver::pod().restart();
+        let outage = node::hold("kubelet");
+        let (_, metrics) = eventually("the driver is serving", || node::http_get(&address, "/metrics"));
+        (!metrics.contains("NodePublishVolume")).then_some(outage)
+    });
     ns.put(SECRET, "db", &[("key", "v2")]);
     container.wait_for("db/key", "v2");
     on_restart.target("db").wait_for("key", "v2");
-    let publishes = Metrics::scrape(&address).count("calls_total", &[("method", "NodePublishVolume")]);
-    assert_eq!(publishes, 0, "kubelet got in first, so this run shows nothing");
 }
