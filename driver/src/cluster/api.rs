@@ -149,8 +149,9 @@ impl Query {
         Self { verb, resource, uri, metadata_only: false, body: Bytes::new() }
     }
 
-    pub fn metadata_only(self, metadata_only: bool) -> Self {
-        Self { metadata_only, ..self }
+    /// For a `get`.
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
     }
 
     /// What is asked for: the path, with the selector of a list or a watch.
@@ -161,10 +162,9 @@ impl Query {
     fn request(&self, token: &SecretString, acting_as: Option<&str>) -> Result<Request<Bytes>, http::Error> {
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
         bearer.set_sensitive(true);
-        let accept = match (self.metadata_only, self.verb) {
-            (false, _) => "application/json",
-            (true, Verb::List) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json",
-            (true, _) => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+        let accept = match self.metadata_only {
+            false => "application/json",
+            true => "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
         };
         let request = match self.verb {
             Verb::Create => Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json"),

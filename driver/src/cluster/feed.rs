@@ -24,7 +24,6 @@ const HEALTHY: Duration = Duration::from_secs(10);
 /// What a feed keeps up to date.
 pub trait Sink: Send {
     type Item: DeserializeOwned;
-    const METADATA_ONLY: bool;
     /// Whether a list may go back in time. If not, the first one is a consistent read.
     const LIST_MAY_BE_STALE: bool;
 
@@ -169,7 +168,7 @@ impl Feed {
             Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
             Position::Unknown | Position::At(_) => self.uri.clone(),
         };
-        let query = Query::new(Verb::List, self.resource, uri).metadata_only(S::METADATA_ONLY);
+        let query = Query::new(Verb::List, self.resource, uri);
         let list: wire::List<S::Item> = parse(&api.fetch(&query, proof).await?)?;
         sink.listed(list.items.unwrap_or_default())?;
         Ok(list.metadata.resource_version)
@@ -183,7 +182,7 @@ impl Feed {
             escape(&from)
         );
         self.position = Position::Behind(from);
-        let query = Query::new(Verb::Watch, self.resource, uri).metadata_only(S::METADATA_ONLY);
+        let query = Query::new(Verb::Watch, self.resource, uri);
         let body = match api.open(&query, proof).await {
             Ok(body) => body,
             Err(failure) => return Round::failed(failure),
@@ -258,7 +257,6 @@ mod tests {
 
     impl Sink for () {
         type Item = wire::Partial;
-        const METADATA_ONLY: bool = false;
         const LIST_MAY_BE_STALE: bool = false;
 
         fn listed(&mut self, _: Vec<wire::Partial>) -> Result<(), Failure> {

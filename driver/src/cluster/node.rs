@@ -80,7 +80,6 @@ impl NodeSink {
 
 impl Sink for NodeSink {
     type Item = WireNode;
-    const METADATA_ONLY: bool = false;
     const LIST_MAY_BE_STALE: bool = false;
 
     fn listed(&mut self, mut nodes: Vec<WireNode>) -> Result<(), Failure> {

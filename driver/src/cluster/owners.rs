@@ -129,10 +129,7 @@ impl Owners {
             let controller = controller(&metadata.owner_references).map(|reference| reference.owner.clone());
             Ok(Found { uid: metadata.uid, controller })
         };
-        self.objects
-            .get(&self.api, Query::new(Verb::Get, "owners", uri).metadata_only(true), since, read)
-            .await
-            .map(Some)
+        self.objects.get(&self.api, Query::new(Verb::Get, "owners", uri).metadata_only(), since, read).await.map(Some)
     }
 }
 

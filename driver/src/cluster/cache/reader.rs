@@ -147,7 +147,7 @@ impl Reader {
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
         if by_version {
-            let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only(true);
+            let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only();
             let Partial { metadata } = parse(&cache.api.fetch(&query, proof).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
                 return Ok(Answer::Present(cached));

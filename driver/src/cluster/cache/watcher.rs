@@ -115,9 +115,8 @@ impl Watch<'_> {
 }
 
 impl Sink for Watch<'_> {
-    type Item = WireObject;
     // A list brings the data too: after a restore of etcd, only that shows whether the cached copy is still right.
-    const METADATA_ONLY: bool = false;
+    type Item = WireObject;
     // A stale answer costs one needless read, and the watch then catches up.
     const LIST_MAY_BE_STALE: bool = true;
 

@@ -250,7 +250,6 @@ fn uid_of(json: &RawValue) -> Result<String, Failure> {
 impl Sink for &Mirror {
     /// Each pod is parsed by itself, so that one that cannot be read does not fail the list.
     type Item = Box<RawValue>;
-    const METADATA_ONLY: bool = false;
     const LIST_MAY_BE_STALE: bool = false;
 
     fn listed(&mut self, pods: Vec<Self::Item>) -> Result<(), Failure> {
