@@ -8,7 +8,7 @@ SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci depl
 ARCHIVE := $(TARGET)/image/downward-csi$(if $(filter release,$(PROFILE)),,-$(PROFILE)).tar
 # The tests and the demo use an unoptimised build, which is quicker to make and checks more.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
-TEST_TOOLS := rust csi-sanity prometheus proxy postgresql strace
+TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx strace
 
 .NOTPARALLEL:
 .PHONY: help demo test lint unit mounts e2e compat soak bench qemu image install.yaml root

@@ -70,6 +70,27 @@ subjects:
     name: downward-csi
     namespace: downward-csi
 ---
+# Source: downward-csi/templates/viewer.yaml
+# Bound to nobody. Bind it to those who run `downward-csi holders` or `downward-csi restart`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: downward-csi-viewer
+  namespace: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # To find the driver of each node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # To reach its query port. The API server asks for both verbs for a port forward over WebSocket.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+---
 # Source: downward-csi/templates/daemonset.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -100,6 +121,8 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
+      # To see what each container has mounted, and to signal those that ask for it.
+      hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-node-critical
@@ -112,6 +135,7 @@ spec:
           args:
             - serve
             - --http-port=9808
+            - --query-port=9809
             - --log-level=info
             - --log-format=text
             - --swap=auto
@@ -135,6 +159,9 @@ spec:
           ports:
             - name: http
               containerPort: 9808
+            # On the loopback address only. `downward-csi holders` finds it by this name.
+            - name: query
+              containerPort: 9809
           startupProbe:
             httpGet:
               path: /healthz

@@ -82,6 +82,19 @@ tests:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
               summary: Volumes on a take no refresh, as kubelet has not published them since the driver restarted.
+  - name: containers that a rollout replaces within the hour are not reported
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_containers_on_old_snapshot{node="a"}', values: '9x10 1x70'}
+      - {series: 'downward_csi_containers_on_old_snapshot{node="b"}', values: '9x50 0x30'}
+    alert_rule_test:
+      - {alertname: DownwardCSIContainersOnOldSnapshot, eval_time: 50m}
+      - alertname: DownwardCSIContainersOnOldSnapshot
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: a}
+            exp_annotations:
+              summary: Containers on a have run on old snapshots for an hour. `downward-csi inspect --stale` lists them.
   - name: the cache and tmpfs count together, per node
     interval: 1m
     input_series:

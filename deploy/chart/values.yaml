@@ -68,6 +68,14 @@ selinuxContext: ""
 # The container port `http`, which serves /healthz, /readyz and /metrics.
 httpPort: 9808
 
+# The container port `query`, on the pod's loopback address only. `downward-csi holders` reaches it by a port forward,
+# which the Role downward-csi-viewer allows. With 0 there is no port and no Role, and the command needs `exec`.
+queryPort: 9809
+
+# Lets the driver see the node's processes, and so what each container has mounted. With false, `holders` says unknown,
+# `inspect` judges by timestamps, and no signal is sent.
+hostPID: true
+
 probes:
   # http, or exec where a network policy keeps kubelet from reaching the pod.
   mode: http

@@ -8,12 +8,14 @@ extern crate self as downward_csi_driver;
 mod backoff;
 pub mod budget;
 pub mod cluster;
+mod containers;
 #[cfg(test)]
 #[path = "../tests/support/api.rs"]
 #[expect(dead_code, reason = "the model test uses the rest")]
 mod fake_api;
 pub mod limits;
 pub mod metrics;
+mod mountinfo;
 pub mod request;
 pub mod snapshot;
 pub mod source;

@@ -15,6 +15,9 @@ pub struct Args {
     /// Only the volumes with a container that is, or may be, on an old snapshot
     #[arg(long)]
     stale: bool,
+    /// Print the driver's answer to this query string of `downward-csi holders`, as JSON
+    #[arg(long, value_name = "QUERYSTRING", conflicts_with_all = ["output", "stale"])]
+    query: Option<String>,
     #[command(flatten)]
     paths: Paths,
 }
@@ -27,6 +30,10 @@ enum Output {
 
 /// Asks the driver on this node for its volumes, and prints them.
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    if let Some(query) = &args.query {
+        let answer = client::run(client::admin_get(&args.paths, &format!("/holders?{query}")))?;
+        return Ok(print(&format!("{}\n", String::from_utf8_lossy(&answer)))?);
+    }
     let body = client::run(client::admin_get(&args.paths, "/inspect"))?;
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;

@@ -33,6 +33,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Volumes on {{ $labels.node }} take no refresh, as kubelet has not published them since the driver restarted.
+      - alert: DownwardCSIContainersOnOldSnapshot
+        expr: downward_csi_containers_on_old_snapshot > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Containers on {{ $labels.node }} have run on old snapshots for an hour. `downward-csi inspect --stale` lists them.
       - alert: DownwardCSINearMemoryLimit
         expr: sum without (holder) (downward_csi_held_bytes) / downward_csi_held_bytes_limit > 0.8
         for: 15m

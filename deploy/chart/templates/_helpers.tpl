@@ -35,6 +35,15 @@ value, it is absent, which means false.
 {{- $value -}}
 {{- end }}
 
+{{/* The query port, or nothing if it is off. It is absent after `--reuse-values` from a chart that had none. */}}
+{{- define "downward-csi.queryPort" -}}
+{{- $port := hasKey .Values "queryPort" | ternary .Values.queryPort 9809 | int64 -}}
+{{- if eq $port (int64 .Values.httpPort) -}}
+{{- fail (printf "httpPort and queryPort are both %d: change one of them" $port) -}}
+{{- end -}}
+{{- if $port }}{{ $port }}{{ end -}}
+{{- end }}
+
 {{/* The names of the values that may keep the driver off a Linux node. Empty if it runs on all of them. */}}
 {{- define "downward-csi.narrowedBy" -}}
 {{- $names := list -}}

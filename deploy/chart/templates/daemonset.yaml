@@ -1,6 +1,7 @@
 {{- $kubeletDir := clean .Values.kubeletDir -}}
 {{- $nodeIdentity := include "downward-csi.nodeIdentity" . -}}
 {{- $workDir := "/run/downward-csi" -}}
+{{- $queryPort := include "downward-csi.queryPort" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -30,6 +31,10 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
+      {{- if ne (toString .Values.hostPID) "false" }}
+      # To see what each container has mounted, and to signal those that ask for it.
+      hostPID: true
+      {{- end }}
       {{- with pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
       {{- range $field, $value := . }}
       {{- if $value }}
@@ -46,6 +51,9 @@ spec:
           args:
             - serve
             - --http-port={{ int64 .Values.httpPort }}
+            {{- with $queryPort }}
+            - --query-port={{ . }}
+            {{- end }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
             - --swap={{ .Values.swap }}
@@ -88,6 +96,11 @@ spec:
           ports:
             - name: http
               containerPort: {{ int64 .Values.httpPort }}
+            {{- with $queryPort }}
+            # On the loopback address only. `downward-csi holders` finds it by this name.
+            - name: query
+              containerPort: {{ . }}
+            {{- end }}
           {{- range $probe := list "startup" "liveness" "readiness" }}
           {{ $probe }}Probe:
             {{- $settings := dict "mode" $.Values.probes.mode "timing" (get $.Values.probes $probe) "ready" (eq $probe "readiness") }}

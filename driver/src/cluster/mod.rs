@@ -23,7 +23,7 @@ pub use self::config_error::ConfigError;
 pub(crate) use self::events::Event;
 pub(crate) use self::node::{NodeFacts, NodeState};
 pub(crate) use self::owners::{Lineage, Owners};
-pub(crate) use self::pods::{InlineVolume, PodFacts, PodProblem, PodWatch};
+pub(crate) use self::pods::{ContainerStatus, InlineVolume, Mount, PodFacts, PodProblem, PodWatch};
 use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, pods::Pods};
 use crate::budget::Budget;
 use crate::metrics::Metrics;

@@ -2,6 +2,7 @@
 
 mod downward;
 mod encode;
+mod imprint;
 mod mount_points;
 mod render;
 mod resolve;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use imprint::Imprints;
 pub(crate) use mount_points::add_mount_points;
 pub use render::render;
 pub(crate) use render::{read_chain, render_with};

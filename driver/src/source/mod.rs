@@ -64,6 +64,11 @@ impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
     }
+
+    /// Its first half, for a record on tmpfs. That gives a short Secret away as surely as the whole does.
+    pub(crate) fn shortened(&self) -> u128 {
+        self.0.iter().take(16).fold(0, |number, byte| number << 8 | u128::from(*byte))
+    }
 }
 
 impl fmt::Debug for Digest {

@@ -1,6 +1,6 @@
 //! Keeps each tmpfs charged until the kernel frees it, which is when its last container exits.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
@@ -42,6 +42,8 @@ struct Held {
     /// For each tmpfs that has no watch yet, the directories through which it can still get one. If its last volume
     /// leaves it first, its charge ends there, since nothing could tell of its real end.
     unwatched: HashMap<u64, Vec<PathBuf>>,
+    /// The device numbers whose last tmpfs this run has seen freed. The kernel reuses the lowest, so they are few.
+    freed: HashSet<u64>,
 }
 
 impl Lifetimes {
@@ -66,6 +68,7 @@ impl Lifetimes {
                 charge.set(cost::measure(directory, cost::NAME).during("measure a tmpfs")?);
                 let meter = Arc::new(Mutex::new(charge));
                 held.by_device.insert(device, Arc::downgrade(&meter));
+                held.freed.remove(&device);
                 meter
             }
         };
@@ -79,6 +82,14 @@ impl Lifetimes {
     /// The meter of the tmpfs with this device number, if it has one.
     pub fn find(&self, device: u64) -> Option<Meter> {
         self.held.lock().find(device)
+    }
+
+    /// Whether no container can still use the tmpfs that had this device number. Of one that only an earlier run has
+    /// known, nothing tells that.
+    pub fn is_freed(&self, device: u64) -> bool {
+        let mut held = self.held.lock();
+        held.forget_freed();
+        held.freed.contains(&device)
     }
 
     /// Whether the namespace has a tmpfs that every volume has left, and that restarting containers would free.
@@ -169,6 +180,7 @@ impl Held {
             for event in events {
                 if let Some((device, _)) = self.watched.remove(&event.wd) {
                     self.by_device.remove(&device);
+                    self.freed.insert(device);
                 }
             }
         }

@@ -9,6 +9,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::error::{During, Error, Result};
@@ -17,6 +18,7 @@ use super::lifetimes::Lifetimes;
 use super::links::{self, DATA};
 use super::placement::Placement;
 use super::prune::{prune, remove, subpath_inodes};
+use super::records::{self, Attributes};
 use super::tmpfs::Tmpfs;
 use super::{cost, meta};
 use crate::budget::Room;
@@ -40,6 +42,8 @@ pub struct Live {
     pub order: u64,
     /// The current generation, if there is one and it could be read.
     pub whole: Option<Whole>,
+    /// The name of the newest generation whose visible links are all in place.
+    pub visible: watch::Sender<Option<String>>,
     /// Replaced generations, each with the end of its grace.
     replaced: VecDeque<(PathBuf, Instant)>,
     /// Generations past their grace, of which a `subPath` mount still uses a part.
@@ -62,6 +66,7 @@ impl Live {
             key: None,
             order: 0,
             whole: None,
+            visible: watch::Sender::new(None),
             replaced: VecDeque::new(),
             pinned: Vec::new(),
             next_look: Instant::now(),
@@ -141,7 +146,8 @@ impl Live {
         let links = if previous.is_none() { top_level.count() as u64 * self.per_entry } else { 0 };
         let contents =
             (tree.files.len() as u64 + 1) * cost::INODE + pages(tree) + cost::pages(meta.content.bytes().len());
-        self.tmpfs.meter.lock().grow_within(cost::structure(tree) + contents + links, room)?;
+        let records = Attributes::of(&placement.imprints);
+        self.tmpfs.meter.lock().grow_within(cost::structure(tree) + contents + links + records.cost(), room)?;
 
         // Named by the time, as kubelet's are. The end is random, so that a clock that is set back repeats no name.
         let name = format!("..{}.{}", snapshot.meta.taken_at.strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
@@ -154,6 +160,7 @@ impl Live {
             if !placement.has_meta_file {
                 meta::hide(&generation, &meta)?;
             }
+            records.write(&generation);
             if previous.is_none() {
                 links::create_mount_points(root, &placement.mount_points)?;
             }
@@ -179,6 +186,7 @@ impl Live {
                 links::update(self.tmpfs.path(), &current).during("link the top-level names")?;
             }
             self.linked = true;
+            self.visible.send_replace(records::generation(self.tmpfs.path()));
         }
         while let Some((path, _)) = self.replaced.pop_front_if(|(_, due)| *due <= Instant::now()) {
             self.pinned.push(path);

@@ -8,11 +8,13 @@ mod inherited;
 mod lifetimes;
 mod links;
 mod live;
+mod marks;
 mod meta;
 mod mounts;
 mod placement;
 mod pool;
 mod prune;
+mod records;
 mod replaced;
 mod swap;
 mod table;
@@ -25,23 +27,20 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use nix::sys::stat::{Mode, umask};
-use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
 
 pub use self::error::Error;
 use self::error::{During, Result};
 pub use self::files::Usage;
 pub(crate) use self::placement::{Group, Placement};
+pub(crate) use self::records::{Place, Records};
 pub use self::swap::SwapMethod;
+pub(crate) use self::volume::Generations;
 pub use self::volume::{Outcome, Volume};
 use self::{groups::Groups, inherited::Leftovers, pool::Pools, tmpfs::Workspace};
 use crate::budget::Budget;
 use crate::metrics::Metrics;
 use crate::request::{Refresh, Target};
-use crate::snapshot::Meta;
-
-/// Marks a volume whose pod's last Event from the driver is a warning. It is an attribute of kubelet's directory for the
-/// volume, so that it outlasts a restart of the driver, and goes with the pod.
-const WARNED: &str = "trusted.downward.csi.warned";
+use crate::snapshot::{Imprints, Meta};
 
 /// Where and how volumes are mounted.
 #[derive(Clone, Debug)]
@@ -180,15 +179,39 @@ impl Store {
 
     /// Whether `set_warned` was last called with `true`, by this run or an earlier one.
     pub(crate) fn was_warned(&self, target: &Target) -> bool {
-        target.path().parent().is_some_and(|volume| lgetxattr(volume, WARNED, &mut [0u8; 1]).is_ok())
+        marks::was_warned(target)
     }
 
     pub(crate) fn set_warned(&self, target: &Target, warned: bool) -> Result<()> {
         self.require_prepared(target)?;
-        let Some(volume) = target.path().parent() else { return Ok(()) };
-        let marked =
-            if warned { lsetxattr(volume, WARNED, b"1", XattrFlags::empty()) } else { lremovexattr(volume, WARNED) };
-        marked.during("mark kubelet's directory for the volume")
+        marks::set_warned(target, warned).during("mark kubelet's directory for the volume")
+    }
+
+    /// The generation of a `live` volume for which no container is owed a signal any more.
+    pub(crate) fn signalled(&self, target: &Target) -> Option<String> {
+        marks::signalled(target)
+    }
+
+    pub(crate) fn set_signalled(&self, target: &Target, generation: &str) {
+        if self.require_prepared(target).is_ok() {
+            marks::set_signalled(target, generation);
+        }
+    }
+
+    /// What is written on the volume at `target` about its snapshots, if one is mounted there.
+    pub(crate) fn records(&self, target: &Target) -> Result<Option<Records>> {
+        self.is_mounted(target)?.then(|| records::read(target.path()).during("read the volume's records")).transpose()
+    }
+
+    /// Sets `Records::last_read`, unless the volume has left the tmpfs with this device number.
+    pub(crate) fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<()> {
+        self.require_prepared(target)?;
+        let writable = self.workspace.writable_bind(target.path())?;
+        // After an unpublish this would be kubelet's own directory, on disk, where no digest may go.
+        if fs::metadata(writable.path()).during("examine a tmpfs")?.dev() == device {
+            records::write_last_read(writable.path(), imprints);
+        }
+        Ok(())
     }
 
     /// What the volume at `target` holds, if there is one.

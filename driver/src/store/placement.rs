@@ -1,5 +1,6 @@
 //! What the store must know of a snapshot besides its files.
 
+use crate::snapshot::Imprints;
 use crate::source::{Digest, MountPoint};
 
 pub(crate) struct Placement {
@@ -11,6 +12,8 @@ pub(crate) struct Placement {
     pub has_meta_file: bool,
     /// For a `live` volume that may share its tmpfs.
     pub group: Option<Group>,
+    /// What the snapshot takes from each object.
+    pub imprints: Imprints,
 }
 
 /// Says which `live` volumes share one tmpfs, so that one write serves them all.
@@ -26,8 +29,8 @@ pub(crate) struct Group {
 }
 
 impl Placement {
-    /// With a metadata file, no mount points, and a `live` tmpfs of its own.
+    /// With a metadata file, no mount points or imprints, and a `live` tmpfs of its own.
     pub fn in_pool(pool: Digest) -> Self {
-        Self { pool, mount_points: Vec::new(), has_meta_file: true, group: None }
+        Self { pool, mount_points: Vec::new(), has_meta_file: true, group: None, imprints: Imprints::default() }
     }
 }

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::error::{During, Result};
+use super::records::Attributes;
 use super::tmpfs::{Private, Tmpfs, Workspace};
 use super::{cost, files, meta};
 use crate::budget::Room;
@@ -86,7 +87,7 @@ struct Blob {
 pub struct Directory {
     name: u64,
     blobs: Vec<BlobKey>,
-    /// What its directories and links cost.
+    /// What its directories, links and records cost.
     structure: u64,
 }
 
@@ -102,12 +103,15 @@ impl Pool {
         self.tmpfs.meter.lock().bytes()
     }
 
-    pub fn add(&self, snapshot: &Snapshot, has_meta_file: bool, room: Room) -> Result<Directory> {
-        let structure = cost::structure(&snapshot.tree);
+    pub fn add(&self, snapshot: &Snapshot, has_meta_file: bool, records: &Attributes, room: Room) -> Result<Directory> {
+        let structure = cost::structure(&snapshot.tree) + records.cost();
         self.tmpfs.meter.lock().grow_within(structure, room)?;
         let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new(), structure };
         match self.fill(&mut directory, snapshot, has_meta_file, room) {
-            Ok(()) => Ok(directory),
+            Ok(()) => {
+                records.write(&self.path(directory.name));
+                Ok(directory)
+            }
             Err(error) => {
                 self.remove(directory);
                 Err(error)

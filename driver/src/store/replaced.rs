@@ -8,6 +8,7 @@ use super::error::{During, Error, Result};
 use super::lifetimes::Meter;
 use super::placement::Placement;
 use super::pool::{Directory, Pool};
+use super::records::Attributes;
 use super::{Store, files, mounts, swap};
 use crate::budget::Room;
 use crate::limits::{Exceeded, Limit};
@@ -58,7 +59,12 @@ impl Replaced {
         placement: &Placement,
     ) -> Result<()> {
         let stacked = mounts::is_mounted(target.path()).during("examine the target")?;
-        let (pool, directory) = self.write(store, namespace, snapshot, placement)?;
+        let mut records = Attributes::of(&placement.imprints);
+        if stacked {
+            let is_freed = |device| store.workspace.lifetimes.is_freed(device);
+            records.inherit(target.path(), is_freed).during("examine the target")?;
+        }
+        let (pool, directory) = self.write(store, namespace, snapshot, placement, &records)?;
         let source = pool.source(&directory);
         let mounted = match stacked {
             true => store.swap.stack(&store.workspace, &source, target.path()),
@@ -82,10 +88,11 @@ impl Replaced {
         namespace: &str,
         snapshot: &Snapshot,
         placement: &Placement,
+        records: &Attributes,
     ) -> Result<(Arc<Pool>, Directory)> {
         let uses = |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count();
         let pool = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > MAX_REPLACED)?;
-        let error = match pool.add(snapshot, placement.has_meta_file, Room::Limit) {
+        let error = match pool.add(snapshot, placement.has_meta_file, records, Room::Limit) {
             Ok(directory) => return Ok((pool, directory)),
             Err(error) => error,
         };
@@ -98,7 +105,7 @@ impl Replaced {
             return Err(error);
         }
         let other = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > 0)?;
-        let directory = other.add(snapshot, placement.has_meta_file, Room::Overdraft(leaving))?;
+        let directory = other.add(snapshot, placement.has_meta_file, records, Room::Overdraft(leaving))?;
         Ok((other, directory))
     }
 

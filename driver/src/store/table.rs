@@ -1,23 +1,13 @@
 //! The mount table, which the driver reads at its start, and when an old snapshot stays busy.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::error::{During, Error, Result};
-use crate::DRIVER_NAME;
+use crate::mountinfo::{self, Mount};
 
-pub struct Table(Vec<Entry>);
-
-struct Entry {
-    id: u64,
-    parent: u64,
-    path: PathBuf,
-    shared: bool,
-    ours: bool,
-}
+pub struct Table(Vec<Mount>);
 
 impl Table {
     pub fn read() -> Result<Self> {
@@ -25,7 +15,7 @@ impl Table {
     }
 
     fn parse(text: &[u8]) -> Self {
-        Self(text.split(|&byte| byte == b'\n').filter_map(Entry::parse).collect())
+        Self(mountinfo::parse(text).collect())
     }
 
     /// Gives the path that the table uses for `kubelet_dir`. Mounts made below it must reach kubelet.
@@ -48,9 +38,9 @@ impl Table {
     /// Each path that holds a tmpfs of this driver, and how many are stacked there.
     pub fn volumes(&self) -> HashMap<&Path, usize> {
         let by_id: HashMap<_, _> = self.0.iter().map(|entry| (entry.id, entry)).collect();
-        let stack = |top: &Entry| {
+        let stack = |top: &Mount| {
             // A path can also be listed twice because it is seen through two peers. Only a mount on a mount counts.
-            let beneath = |entry: &&Entry| {
+            let beneath = |entry: &&Mount| {
                 by_id
                     .get(&entry.parent)
                     .copied()
@@ -67,38 +57,11 @@ impl Table {
     }
 
     /// The mounts that no other covers at the same path.
-    fn tops(&self) -> impl Iterator<Item = &Entry> {
+    fn tops(&self) -> impl Iterator<Item = &Mount> {
         let covers = self.0.iter().filter(|entry| entry.id != entry.parent);
         let covered: std::collections::HashSet<_> = covers.map(|entry| (entry.parent, &entry.path)).collect();
         self.0.iter().filter(move |entry| !covered.contains(&(entry.id, &entry.path)))
     }
-}
-
-impl Entry {
-    fn parse(line: &[u8]) -> Option<Self> {
-        let fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
-        let number = |index: usize| str::from_utf8(fields.get(index)?).ok()?.parse().ok();
-        let dash = fields.iter().position(|field| field == b"-")?;
-        Some(Self {
-            id: number(0)?,
-            parent: number(1)?,
-            path: unescape(fields.get(4)?),
-            shared: fields.get(6..dash)?.iter().any(|tag| tag.starts_with(b"shared:")),
-            ours: fields.get(dash + 1..dash + 3)? == [b"tmpfs", DRIVER_NAME.as_bytes()],
-        })
-    }
-}
-
-/// The kernel writes white space and backslashes as three octal digits after a backslash.
-fn unescape(mut field: &[u8]) -> PathBuf {
-    let mut path = Vec::new();
-    while let [byte, rest @ ..] = field {
-        let digits = rest.get(..3).filter(|_| *byte == b'\\').and_then(|digits| str::from_utf8(digits).ok());
-        let escaped = digits.and_then(|digits| u8::from_str_radix(digits, 8).ok());
-        path.push(escaped.unwrap_or(*byte));
-        field = if escaped.is_some() { &rest[3..] } else { rest };
-    }
-    OsString::from_vec(path).into()
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::error::{During, Result};
@@ -14,7 +15,7 @@ use super::links::DATA;
 use super::live::Live;
 use super::placement::Placement;
 use super::replaced::Replaced;
-use super::{Store, meta, mounts};
+use super::{Store, marks, meta, mounts, records};
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
 use crate::source::Digest;
@@ -42,6 +43,14 @@ enum State {
     Unmounted,
     /// `None` if the files could not be read. The next install then replaces them, whatever they are.
     Mounted(Option<Whole>),
+}
+
+/// The way to follow the changes of a `live` volume.
+pub(crate) struct Generations {
+    /// The number of its tmpfs.
+    pub device: u64,
+    /// The name of the newest generation that is whole, links and all.
+    pub visible: watch::Receiver<Option<String>>,
 }
 
 /// What an install has done.
@@ -94,7 +103,15 @@ impl Volume {
         let before = self.whole().cloned();
         let has = |whole: &Whole| before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
         let after = match &mut self.layout {
-            Layout::Replaced(_) if has(&offered) => return Ok(Outcome::Unchanged),
+            Layout::Replaced(replaced) if has(&offered) => {
+                let path = self.target.path();
+                if replaced.is_ready()
+                    && let Some(correction) = records::correction(path, &placement.imprints)
+                {
+                    correction.write(self.store.workspace.writable_bind(path)?.path());
+                }
+                return Ok(Outcome::Unchanged);
+            }
             Layout::Replaced(replaced) if replaced.is_ready() => {
                 replaced.install(&self.store, &self.target, &self.namespace, &snapshot, placement)?;
                 Some(offered)
@@ -133,6 +150,9 @@ impl Volume {
                     return Ok(None);
                 }
                 live.whole = Some(offered);
+            } else {
+                let current = live.tmpfs.path().join(DATA);
+                records::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
             }
             if let Some(newest) = placement.group {
                 live.order = newest.order;
@@ -144,6 +164,8 @@ impl Volume {
             let device = live.device;
             live.tend(|| store.groups.targets(device))?;
             let view = store.workspace.read_only_view(&live.tmpfs)?;
+            // No container can have read anything before this generation, so none is owed a signal for it.
+            live.visible.borrow().iter().for_each(|first| marks::set_signalled(&self.target, first));
             Store::bind_target(view.path(), &self.target)?;
             store.groups.add_target(device, &self.target);
         }
@@ -189,6 +211,10 @@ impl Volume {
                 let mut live = own.insert(store.groups.take_back(device, reopen)?).lock();
                 store.groups.add_target(device, target);
                 live.examine();
+                // An earlier release sent no signals, and kept no mark.
+                if marks::signalled(target).is_none() {
+                    records::generation(path).inspect(|current| marks::set_signalled(target, current));
+                }
                 live.whole.clone()
             }
             Layout::Replaced(replaced) => {
@@ -200,6 +226,13 @@ impl Volume {
             }
         });
         Ok(())
+    }
+
+    /// For a mounted `live` volume, its tmpfs and the generations as they become visible, whichever volume writes them.
+    pub(crate) fn generations(&self) -> Option<Generations> {
+        let Layout::Live(Some(group)) = &self.layout else { return None };
+        let live = group.lock();
+        self.is_mounted().then(|| Generations { device: live.device, visible: live.visible.subscribe() })
     }
 
     /// A path in the mounted snapshot.

@@ -1,9 +1,12 @@
 //! What all the volumes of the node share.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
+use super::census::Looks;
 use super::storage::Storage;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
@@ -25,6 +28,11 @@ pub struct Context {
     pub metrics: Metrics,
     /// How many times `in_order` has run.
     pub gathers: Mutex<u64>,
+    pub looks: Looks,
+    /// Tells `holders::behind` that a volume has replaced a snapshot which a container may keep.
+    pub snapshot_replaced: Notify,
+    /// How many containers `holders::behind` last found on an old snapshot.
+    pub containers_behind: AtomicUsize,
 }
 
 impl Context {

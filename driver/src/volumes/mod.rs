@@ -5,10 +5,12 @@
 
 mod blocked;
 mod calls;
+mod census;
 mod chain;
 mod context;
 mod error;
 mod grouping;
+mod holders;
 mod inputs;
 mod notifier;
 mod output;
@@ -17,6 +19,8 @@ mod pooling;
 mod registry;
 mod report;
 mod resume;
+mod signal_requests;
+mod signals;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -25,22 +29,25 @@ mod worker;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::blocked::Reason;
 use self::calls::{Message, Reply, Request};
+use self::census::Looks;
 use self::context::{Context, FILE_WORK};
 pub use self::error::Error;
+pub use self::holders::wire::{HoldersAnswer, HoldersQuery};
 use self::registry::Registry;
-use self::report::Status;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
 use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity};
+use crate::containers::Processes;
 use crate::metrics::Metrics;
 use crate::request::{Call, Policy, Target};
 use crate::store::{self, Inherited, Store, Usage};
@@ -61,7 +68,7 @@ pub struct Volumes {
     kubelet_dir: PathBuf,
     context: Arc<Context>,
     registry: Arc<Mutex<Registry>>,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    _tasks: [AbortOnDropHandle<()>; 3],
 }
 
 impl Volumes {
@@ -89,8 +96,18 @@ impl Volumes {
         let (store, inherited) = threads.run("", move || Store::open(&store_config, counts.0, &counts.1)).await?;
         tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
 
-        let context =
-            Context { policy, cluster, storage: store.clone(), threads, budget, metrics, gathers: Mutex::new(0) };
+        let context = Context {
+            policy,
+            cluster,
+            storage: store.clone(),
+            threads,
+            budget,
+            metrics,
+            gathers: Mutex::new(0),
+            looks: Looks::new(Processes { proc: "/proc".into(), kubelet_dir: kubelet_dir.clone() }),
+            snapshot_replaced: Notify::new(),
+            containers_behind: AtomicUsize::new(0),
+        };
         let count_freed = async move {
             let Err(error) = store.count_freed().await;
             tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
@@ -107,7 +124,11 @@ impl Volumes {
         let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
         let context = Arc::new(context);
         let registry = Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false }));
-        let tasks = [tokio::spawn(count_freed), tokio::spawn(resume::run(context.clone(), registry.clone()))];
+        let tasks = [
+            tokio::spawn(count_freed),
+            tokio::spawn(resume::run(context.clone(), registry.clone())),
+            tokio::spawn(holders::behind::run(context.clone(), registry.clone())),
+        ];
         Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
@@ -160,16 +181,28 @@ impl Volumes {
         }
     }
 
-    /// The state of each volume, in the order of namespace, pod and volume.
+    /// The state of each volume, in the order of namespace, pod and volume. It costs next to nothing, because it judges
+    /// containers by their start times alone.
     pub fn report(&self) -> Report {
-        let statuses: Vec<_> = {
-            let registry = self.registry.lock();
-            let workers = registry.workers.iter().map(|(target, handle)| (target, handle.status.lock().clone()));
-            let inherited = registry.inherited.iter().map(|(target, meta)| (target, Status::inherited(meta.clone())));
-            workers.chain(inherited).map(|(target, status)| (target.clone(), status)).collect()
-        };
+        let statuses = self.registry.lock().statuses();
         let pods = &self.context.cluster.pods;
         Report::of(statuses.into_iter().map(|(target, status)| status.describe(&target, pods.get(target.pod_uid()))))
+    }
+
+    /// As [`Self::report`], but with what each container has in fact mounted, and with each `never` volume compared
+    /// with the API. It looks at every process of the node.
+    pub async fn inspect(&self) -> Report {
+        holders::inspect::report(&self.context, &self.registry).await
+    }
+
+    /// Which containers of the query's pods hold an old value of its object. The answer comes within 5 s.
+    pub async fn holders(&self, query: &HoldersQuery) -> HoldersAnswer {
+        holders::query::answer(&self.context, &self.registry, query).await
+    }
+
+    /// How many running containers had an older snapshot than their volume, at most half a minute ago.
+    pub fn containers_on_old_snapshot(&self) -> usize {
+        self.context.containers_behind.load(Ordering::Relaxed)
     }
 
     /// Whether the API server answers the driver's own account. Unlike a volume's trouble, no tenant can cause `false`.

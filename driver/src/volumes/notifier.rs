@@ -85,15 +85,9 @@ impl Notifier {
     /// Posts one Event that no other follows up. `news` comes after the volume's name.
     pub fn announce(&mut self, warning: bool, reason: &'static str, news: &str) {
         tracing::warn!(reason, news, "announced");
-        let addressee = self.addressee.clone();
-        let event = Event { warning, reason, message: format!("volume {:?} {news}", addressee.target.volume()) };
-        let post = async move {
-            let mut backoff = Backoff::default();
-            while addressee.post(&event).await.is_err() {
-                sleep(backoff.next(POLL)).await;
-            }
-        };
-        self.announcement = Some(AbortOnDropHandle::new(tokio::spawn(post.in_current_span())));
+        let Addressee { context, pod, target } = &*self.addressee;
+        let event = Event { warning, reason, message: format!("volume {:?} {news}", target.volume()) };
+        self.announcement = Some(post_in_background(context, pod.clone(), event));
     }
 
     fn send(&mut self, notice: Notice) {
@@ -105,6 +99,19 @@ impl Notifier {
         });
         wanted.send_replace(notice);
     }
+}
+
+/// Tries until the Event is posted, or the result is dropped.
+pub fn post_in_background(context: &Arc<Context>, pod: PodIdentity, event: Event) -> AbortOnDropHandle<()> {
+    let context = context.clone();
+    let post = async move {
+        let mut backoff = Backoff::default();
+        while let Err(failure) = context.cluster.events.post(&pod, &event).await {
+            tracing::debug!(%failure, "cannot post an Event");
+            sleep(backoff.next(POLL)).await;
+        }
+    };
+    AbortOnDropHandle::new(tokio::spawn(post.in_current_span()))
 }
 
 impl Addressee {

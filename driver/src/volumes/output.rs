@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::blocked::Blocked;
 use super::context::Context;
 use super::grouping::{self, Mounts};
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
-use super::pooling;
 use super::storage::Files;
+use super::{pooling, signals};
 use crate::budget::{Charge, Holder};
+use crate::cluster::Identity;
 use crate::limits::{Exceeded, Limits};
-use crate::request::{PodIdentity, Spec, Target};
-use crate::snapshot::{self, Details, Meta, Sources};
+use crate::request::{PodIdentity, Refresh, Spec, Target};
+use crate::snapshot::{self, Details, Imprints, Meta, Sources};
 use crate::source::{Amounts, Chain, Digest, Version, is_earlier};
 use crate::store::{self, Group, Outcome, Placement};
 
@@ -27,6 +29,8 @@ pub struct Plan {
     pub pod: PodIdentity,
     pub spec: Arc<Spec>,
     pub fs_group: Option<u32>,
+    /// The pod's own, for reading the objects when someone asks who holds them. A `never` volume needs it too.
+    pub identity: Identity,
 }
 
 /// End this with `close` or `remove`: dropping the files unmounts their pool, which blocks.
@@ -49,6 +53,8 @@ pub struct Output {
     is_mounted: bool,
     /// The files that the last snapshot left out for a directory at a `subPath`.
     hidden: Vec<String>,
+    /// There from when the volume is mounted.
+    signals: Option<AbortOnDropHandle<()>>,
     _charge: Charge,
 }
 
@@ -93,6 +99,7 @@ impl Output {
             installed: Vec::new(),
             is_mounted: mounted,
             hidden: Vec::new(),
+            signals: None,
             _charge: charge,
         }))
     }
@@ -103,6 +110,7 @@ impl Output {
         let limits = self.context.policy.limits;
         let before = self.meta.clone();
         let is_mounted = self.is_mounted;
+        let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.has_partial_mount(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
         let (installed, tended) = self
             .then_tend(move |files| {
@@ -128,6 +136,9 @@ impl Output {
         };
         let mut newly_hidden = None;
         let installed = installed.map(|Offered { outcome, hidden, .. }| {
+            if is_mounted && can_be_kept && outcome == Outcome::Installed {
+                self.context.snapshot_replaced.notify_one();
+            }
             self.is_mounted |= outcome != Outcome::Deferred;
             newly_hidden = hidden.iter().find(|path| !self.hidden.contains(path)).cloned();
             self.hidden = hidden;
@@ -158,13 +169,25 @@ impl Output {
     ) -> (T, Result<(), Blocked>) {
         let files = self.files.clone();
         let unasked = self.warned_earlier.is_none().then(|| (self.context.storage.clone(), self.plan.clone()));
+        let lacks_signals = self.signals.is_none();
         let work = move || {
             let mut files = files.lock();
             let warned = unasked.map(|(storage, plan)| storage.was_warned(&plan.target));
-            (work(&mut **files), files.tend(), files.meta(), warned)
+            (
+                work(&mut **files),
+                files.tend(),
+                files.meta(),
+                warned,
+                lacks_signals.then(|| files.generations()).flatten(),
+            )
         };
-        let (result, tended, meta, warned) = self.context.threads.run(&self.plan.pod.namespace, work).await;
+        let (result, tended, meta, warned, generations) =
+            self.context.threads.run(&self.plan.pod.namespace, work).await;
         self.warned_earlier = self.warned_earlier.or(warned);
+        if lacks_signals && meta.is_some() {
+            let Plan { pod, target, .. } = &*self.plan;
+            self.signals = Some(signals::spawn(self.context.clone(), pod.clone(), target.clone(), generations));
+        }
         self.meta = meta;
         self.tend_at = *tended.as_ref().unwrap_or(&None);
         (result, tended.map(drop).map_err(Blocked::from))
@@ -220,7 +243,10 @@ fn install(
     let group = grouping::key(namespace, spec, &sources, &gathered.readers, &mounts, &snapshot.tree);
     let group = group.map(|key| Group { key, order: gathered.order });
     let meta = snapshot.meta.clone();
-    let outcome = files.install(snapshot, &Placement { pool, mount_points, has_meta_file: spec.has_meta(), group })?;
+    let objects = spec.all_objects().map(|name| (name, sources.objects.get(name).map(|object| &**object)));
+    let imprints = Imprints::of(spec, gathered.pod.views(volume), objects);
+    let placement = Placement { pool, mount_points, has_meta_file: spec.has_meta(), group, imprints };
+    let outcome = files.install(snapshot, &placement)?;
     Ok(Offered { outcome, meta, hidden })
 }
 

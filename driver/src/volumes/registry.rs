@@ -25,6 +25,14 @@ pub struct Handle {
     pub status: Arc<Mutex<Status>>,
 }
 
+impl Registry {
+    pub fn statuses(&self) -> Vec<(Target, Status)> {
+        let workers = self.workers.iter().map(|(target, handle)| (target, handle.status.lock().clone()));
+        let inherited = self.inherited.iter().map(|(target, meta)| (target, Status::inherited(meta.clone())));
+        workers.chain(inherited).map(|(target, status)| (target.clone(), status)).collect()
+    }
+}
+
 impl Handle {
     pub fn send(&self, message: impl FnOnce(Reply) -> Message) -> oneshot::Receiver<Result<(), Error>> {
         let (reply, answer) = oneshot::channel();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::blocked::{Blocked, Reason};
+use super::output::Plan;
 use crate::cluster::PodFacts;
 use crate::request::{PodIdentity, Refresh, Target};
 use crate::snapshot::{Meta, SourceVersion};
@@ -20,6 +21,7 @@ pub struct Status {
     pub state: State,
     pub pod: Option<PodIdentity>,
     pub refresh: Option<Refresh>,
+    pub plan: Option<Arc<Plan>>,
     pub meta: Option<Arc<Meta>>,
     /// No container can have started on an earlier one.
     pub is_first_snapshot: bool,
@@ -29,7 +31,15 @@ pub struct Status {
 
 impl Default for Status {
     fn default() -> Self {
-        Self { state: State::Waiting, pod: None, refresh: None, meta: None, is_first_snapshot: false, blocked: None }
+        Self {
+            state: State::Waiting,
+            pod: None,
+            refresh: None,
+            plan: None,
+            meta: None,
+            is_first_snapshot: false,
+            blocked: None,
+        }
     }
 }
 
@@ -109,9 +119,9 @@ pub struct ContainerReport {
 pub enum Currency {
     /// It has.
     Current,
-    /// It started too close to the snapshot to tell.
+    /// The driver cannot tell.
     Unsure,
-    /// It started before the snapshot, and does not see it.
+    /// It has an earlier one, or its `never` volume has a value that the API no longer has.
     Old,
 }
 
@@ -131,7 +141,7 @@ impl Status {
     pub fn describe(self, target: &Target, facts: Option<Arc<PodFacts>>) -> VolumeReport {
         let mut containers = Vec::<ContainerReport>::new();
         for mount in facts.iter().flat_map(|facts| facts.mounts(target.volume())) {
-            let Some(started_at) = mount.started_at else { continue };
+            let Some(started_at) = mount.status.started_at else { continue };
             let snapshot = currency(&self, mount.sub_path, started_at);
             match containers.iter_mut().find(|container| container.name == mount.container) {
                 Some(container) => container.snapshot = container.snapshot.max(snapshot),
@@ -163,6 +173,7 @@ impl Status {
     }
 }
 
+/// What timestamps say. `holders::inspect` overrules it wherever it can see the container's processes.
 fn currency(status: &Status, sub_path: bool, started_at: Timestamp) -> Currency {
     let Some(meta) = &status.meta else { return Currency::Unsure };
     let lead = started_at.duration_since(meta.taken_at);

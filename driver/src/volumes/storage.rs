@@ -5,8 +5,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
-use crate::snapshot::{Meta, Snapshot};
-use crate::store::{self, Error, Outcome, Placement, Store, Usage};
+use crate::snapshot::{Imprints, Meta, Snapshot};
+use crate::store::{self, Error, Generations, Outcome, Placement, Records, Store, Usage};
 
 /// As [`Store`].
 pub trait Storage: Send + Sync {
@@ -15,12 +15,17 @@ pub trait Storage: Send + Sync {
     fn usage(&self, target: &Target) -> Result<Option<Usage>, Error>;
     fn was_warned(&self, target: &Target) -> bool;
     fn set_warned(&self, target: &Target, warned: bool) -> Result<(), Error>;
+    fn signalled(&self, target: &Target) -> Option<String>;
+    fn set_signalled(&self, target: &Target, generation: &str);
+    fn records(&self, target: &Target) -> Result<Option<Records>, Error>;
+    fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<(), Error>;
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
 
 /// As [`store::Volume`].
 pub trait Files: Send {
     fn meta(&self) -> Option<Arc<Meta>>;
+    fn generations(&self) -> Option<Generations>;
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     /// Whether the mounted snapshot has a directory at `path`. A volume that is not mounted has none.
     fn is_directory(&self, path: &str) -> bool;
@@ -50,6 +55,22 @@ impl Storage for Store {
         self.set_warned(target, warned)
     }
 
+    fn signalled(&self, target: &Target) -> Option<String> {
+        self.signalled(target)
+    }
+
+    fn set_signalled(&self, target: &Target, generation: &str) {
+        self.set_signalled(target, generation);
+    }
+
+    fn records(&self, target: &Target) -> Result<Option<Records>, Error> {
+        self.records(target)
+    }
+
+    fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<(), Error> {
+        self.set_last_read(target, device, imprints)
+    }
+
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files> {
         Box::new(store::Volume::new(self, target, namespace, refresh))
     }
@@ -58,6 +79,10 @@ impl Storage for Store {
 impl Files for store::Volume {
     fn meta(&self) -> Option<Arc<Meta>> {
         self.meta().cloned()
+    }
+
+    fn generations(&self) -> Option<Generations> {
+        self.generations()
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {

@@ -20,6 +20,7 @@ use super::phase::{self, Outcome, Phase, Retry};
 use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
+use crate::cluster::Identity;
 use crate::request::{Publish, Refresh, Refusal, Target, Token, quote};
 use crate::snapshot::Meta;
 use crate::store;
@@ -181,7 +182,8 @@ impl Worker {
     async fn begin(&mut self, Publish { pod, token, fs_group, spec }: Publish, reply: Reply, deadline: Instant) {
         let mut callers = self.close().await;
         callers.add(reply, deadline);
-        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group };
+        let identity = Identity::of_pod(&pod, token.clone());
+        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
         match Output::new(self.context.clone(), plan, false) {
             Ok(output) => self.phase = Phase::Waiting { inputs: self.inputs(&output, token, None), output, callers },
             Err(exceeded) => {
@@ -195,6 +197,9 @@ impl Worker {
     async fn republish(&mut self, request: Box<Request>) {
         tracing::debug!("republished");
         self.identify(&request);
+        if let Some(output) = self.phase.output().filter(|output| request.pod.as_ref() == Some(&output.plan.pod)) {
+            request.token.iter().for_each(|token| _ = output.plan.identity.renew(token.clone()));
+        }
         match &self.phase {
             Phase::Following { inputs, output } if request.pod.as_ref() == Some(&output.plan.pod) => {
                 request.token.into_iter().for_each(|token| inputs.renew(token));
@@ -212,7 +217,8 @@ impl Worker {
 
     async fn take_back(&mut self, Publish { pod, token, fs_group, spec }: Publish) {
         tracing::info!("taking the volume back");
-        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group };
+        let identity = Identity::of_pod(&pod, token.clone());
+        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
         let Ok(mut output) = Output::new(self.context.clone(), plan, true) else { return };
         self.phase = match output.plan.spec.refresh {
             Refresh::Never => Phase::Frozen { output },
@@ -447,6 +453,7 @@ impl Worker {
         match &self.phase {
             Phase::Waiting { output, .. } | Phase::Following { output, .. } | Phase::Frozen { output } => {
                 status.refresh = Some(output.plan.spec.refresh);
+                status.plan = Some(output.plan.clone());
                 status.meta.clone_from(&output.meta);
                 status.is_first_snapshot = output.is_first_snapshot;
             }

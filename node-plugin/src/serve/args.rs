@@ -20,6 +20,9 @@ pub struct Args {
     /// The port of /healthz, /readyz and /metrics; 0 picks a free one
     #[arg(long, env = "DOWNWARD_CSI_HTTP_PORT", default_value_t = 9808)]
     pub http_port: u16,
+    /// The port on the loopback address that `downward-csi holders` asks; 0 turns it off
+    #[arg(long, env = "DOWNWARD_CSI_QUERY_PORT", default_value_t = 0)]
+    pub query_port: u16,
     /// The SELinux context of every volume, such as system_u:object_r:container_file_t:s0
     #[arg(long, env = "DOWNWARD_CSI_SELINUX_CONTEXT")]
     selinux_context: Option<String>,

@@ -1,4 +1,5 @@
-//! The probes and metrics on a TCP port, and the same with `/inspect` on a Unix socket. No route redirects.
+//! The probes and metrics on a TCP port, `/holders` on a port of the loopback address, and all of those with `/inspect`
+//! on a Unix socket. No route redirects.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -8,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::serve::Listener;
 use downward_csi_driver::volumes::Volumes;
+use futures::future::join_all;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::{Domain, Type};
@@ -27,6 +29,8 @@ use crate::paths::Paths;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
 const MAX_BUFFER: usize = 16 << 10;
+/// A query names each of its pods in the URL, and a node can have a thousand.
+const MAX_QUERY_BUFFER: usize = 64 << 10;
 
 pub struct Routes {
     pub paths: Paths,
@@ -36,23 +40,31 @@ pub struct Routes {
 }
 
 impl Routes {
-    pub async fn serve(self, port: u16) -> anyhow::Result<()> {
+    pub async fn serve(self, port: u16, query_port: u16) -> anyhow::Result<()> {
         let tcp =
             listen(port).with_context(|| format!("cannot listen on port {port}: choose another with --http-port"))?;
+        let loopback = listen_on_loopback(query_port)
+            .with_context(|| format!("cannot listen on port {query_port}: choose another with --query-port"))?;
         let (_socket, unix) = Socket::bind(self.paths.admin_socket())?;
         tracing::info!(port = tcp.local_addr()?.port(), "serving");
 
         let public =
             Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
         // The names of pods and Secrets are not for the network.
-        let admin = public.clone().route("/inspect", get(inspect));
+        let query = Router::new().route("/holders", get(holders));
+        let admin = public.clone().merge(query.clone()).route("/inspect", get(inspect));
         let routes = Arc::new(self);
-        tokio::join!(accept(tcp, public.with_state(routes.clone())), accept(unix, admin.with_state(routes)));
+        let [public, query, admin] = [public, query, admin].map(|router| router.with_state(routes.clone()));
+        tokio::join!(
+            accept(tcp, public, MAX_BUFFER),
+            accept(unix, admin, MAX_QUERY_BUFFER),
+            join_all(loopback.into_iter().map(|listener| accept(listener, query.clone(), MAX_QUERY_BUFFER))),
+        );
         Ok(())
     }
 }
 
-async fn accept(mut listener: impl Listener, router: Router) {
+async fn accept(mut listener: impl Listener, router: Router, max_buffer: usize) {
     let mut open = std::collections::VecDeque::<tokio::task::JoinHandle<()>>::new();
     loop {
         let (stream, _) = listener.accept().await;
@@ -64,7 +76,7 @@ async fn accept(mut listener: impl Listener, router: Router) {
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(REQUEST_DEADLINE)
-            .max_buf_size(MAX_BUFFER)
+            .max_buf_size(max_buffer)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         open.push_back(tokio::spawn(async { drop(connection.await) }));
     }
@@ -72,21 +84,34 @@ async fn accept(mut listener: impl Listener, router: Router) {
 
 /// One socket for both families, whatever `net.ipv6.bindv6only` says, or for IPv4 where the kernel has no IPv6.
 fn listen(port: u16) -> io::Result<TcpListener> {
-    let bind = |address: SocketAddr| {
-        let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.set_reuse_address(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(1024)?;
-        TcpListener::from_std(socket.into())
-    };
     match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
         Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind((Ipv4Addr::UNSPECIFIED, port).into()),
         bound => bound,
     }
+}
+
+/// Only a process in the driver's pod can reach these, or a port forward, which may dial either family.
+fn listen_on_loopback(port: u16) -> io::Result<Vec<TcpListener>> {
+    if port == 0 {
+        return Ok(Vec::new());
+    }
+    let ipv4 = bind((Ipv4Addr::LOCALHOST, port).into())?;
+    match bind((Ipv6Addr::LOCALHOST, port).into()) {
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse => Ok(vec![ipv4]),
+        ipv6 => Ok(vec![ipv4, ipv6?]),
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(1024)?;
+    TcpListener::from_std(socket.into())
 }
 
 /// Fails only if kubelet could not call the driver, which a restart mends. The API server plays no part.
@@ -113,7 +138,14 @@ async fn metrics(State(routes): State<Arc<Routes>>) -> Response {
 }
 
 async fn inspect(State(routes): State<Arc<Routes>>) -> Response {
-    typed("application/json", serde_json::to_string(&routes.volumes.report()).ok())
+    typed("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
+}
+
+async fn holders(State(routes): State<Arc<Routes>>, RawQuery(query): RawQuery) -> Response {
+    match serde_urlencoded::from_str(&query.unwrap_or_default()) {
+        Ok(query) => typed("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok()),
+        Err(error) => (StatusCode::BAD_REQUEST, format!("the query is not valid: {error}\n")).into_response(),
+    }
 }
 
 fn typed(content_type: &'static str, body: Option<String>) -> Response {

@@ -107,6 +107,12 @@ impl Exporter {
         let oldest = blocked().map(|cause| cause.seconds).max().unwrap_or(0);
         registry.register("oldest_blocked_seconds", "The longest that a volume has now been blocked", single(oldest));
 
+        registry.register(
+            "containers_on_old_snapshot",
+            "Running containers that have an older snapshot than their volume",
+            single(self.volumes.containers_on_old_snapshot() as u64),
+        );
+
         let held = [("cache", Holder::Cache), ("tmpfs", Holder::Tmpfs)]
             .map(|(name, holder)| (name.to_owned(), self.volumes.budget().held(holder)));
         registry.register(

@@ -79,7 +79,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     tokio::select! {
         () = signalled => {}
         ended = &mut csi => ended?.context("the CSI server failed")?,
-        ended = routes.serve(args.http_port) => ended?,
+        ended = routes.serve(args.http_port, args.query_port) => ended?,
         ended = registration::keep_registered(&args.paths, registered) => ended?,
     }
 

@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::node::{self, Outage};
-use crate::{Container, Metrics, NODE_1, Node, Pod, api, eventually};
+use crate::{Container, Kind, Metrics, NODE_1, Node, Pod, SECRET, api, eventually};
 
 pub const NAMESPACE: &str = "downward-csi";
 
@@ -74,6 +74,38 @@ pub fn inspect(of: &Pod) -> Vec<Value> {
     let mut report: Value = serde_json::from_str(&report).expect("JSON from inspect");
     let volumes: Vec<Value> = serde_json::from_value(report["volumes"].take()).expect("a list of volumes");
     volumes.into_iter().filter(|volume| volume["namespace"] == of.namespace && volume["pod"] == of.name).collect()
+}
+
+/// The query string that asks who among `pods` holds an old value of an object of their namespace, as it is now.
+pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
+    let namespace = &pods[0].namespace;
+    let uids = pods.iter().map(|pod| pod.uid.as_str()).collect::<Vec<_>>().join(",");
+    let mut query = format!("kind={}&namespace={namespace}&name={name}&pods={uids}", kind.name);
+    if let Some(object) = api::find(&format!("/api/v1/namespaces/{namespace}/{}/{name}", kind.resource)) {
+        for field in ["uid", "resourceVersion"] {
+            query += &format!("&{field}={}", api::text(&object["metadata"][field]));
+        }
+    }
+    query
+}
+
+/// The answer of the driver on `node-1` to such a query.
+pub fn ask(query: &str) -> Value {
+    let answer = pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect");
+    serde_json::from_str(&answer).expect("JSON from inspect")
+}
+
+/// What the driver says of the pod and this Secret, as `CONTAINER VOLUME STATE` and in order.
+pub fn holders(of: &Pod, secret: &str) -> Vec<String> {
+    let answer = ask(&holders_query(&[of], SECRET, secret));
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let mut rows = Vec::new();
+    for volume in items(&answer["pods"][0]["volumes"]) {
+        let row = |it: &Value| [&it["name"], &volume["name"], &it["state"]].map(api::text).join(" ");
+        rows.extend(items(&volume["containers"]).iter().map(row));
+    }
+    rows.sort();
+    rows
 }
 
 /// Kills the driver with SIGKILL, and waits until kubelet has started it again.

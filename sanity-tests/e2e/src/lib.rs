@@ -15,6 +15,7 @@ pub mod driver;
 mod files;
 mod kind;
 mod leaks;
+mod listener;
 mod metrics;
 mod namespace;
 pub mod node;

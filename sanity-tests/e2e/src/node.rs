@@ -95,6 +95,13 @@ pub fn cluster(arguments: &[&str]) -> String {
     run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat())
 }
 
+/// The name of an image with busybox, curl, PostgreSQL and nginx. The first call loads it into the cluster.
+pub fn examples_image() -> &'static str {
+    static LOADED: std::sync::Once = std::sync::Once::new();
+    LOADED.call_once(|| drop(run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/../lab/examples-image")])));
+    "localhost/examples:1"
+}
+
 /// Kills `apiserver`, `kubelet` or node-2's `kubelet-2`. Dropping the result starts it and waits for it.
 pub fn hold(service: &'static str) -> Outage {
     cluster(&["stop", service]);

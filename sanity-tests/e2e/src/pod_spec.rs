@@ -83,6 +83,11 @@ impl PodSpec {
         self
     }
 
+    pub fn annotation(mut self, key: &str, value: &str) -> Self {
+        self.0["metadata"]["annotations"][key] = value.into();
+        self
+    }
+
     /// Gives the pod another name, and leaves its labels as they are.
     pub fn named(mut self, name: &str) -> Self {
         self.0["metadata"]["name"] = name.into();

@@ -1,17 +1,18 @@
 //! The few fields that the driver keeps of a pod.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use jiff::Timestamp;
 use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::details::DetailedPod;
 use super::nesting;
+use super::status::ContainerStatus;
 use super::wire::{Pod, Volume};
 use crate::cluster::api::{Failure, parse};
-use crate::request::{PodVolumes, layout};
+use crate::request::{PodIdentity, PodVolumes, layout};
 use crate::source::{self, MountPoint, PodDetails, SubPath};
 
 /// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
@@ -25,6 +26,7 @@ pub struct PodFacts {
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
+    pub has_runtime_class: bool,
     /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
     pub references_seen: Instant,
     uses_driver: bool,
@@ -39,15 +41,24 @@ type MountPoints =
 
 /// One container's use of one of this driver's volumes.
 pub struct Mount {
-    volume: String,
+    pub volume: String,
     pub container: String,
     pub sub_path: bool,
-    /// `None` unless the container is running.
-    pub started_at: Option<Timestamp>,
+    /// The `mountPath`.
+    pub path: PathBuf,
+    pub status: ContainerStatus,
+    is_live: bool,
     run_as_user: Option<u32>,
     ephemeral: bool,
     /// The `subPath`, if it is one that the volume could hold.
     part: Option<SubPath>,
+}
+
+impl Mount {
+    /// The `subPath`. `None` for a mount of the whole volume, and for a `subPathExpr`.
+    pub fn plain_sub_path(&self) -> Option<&str> {
+        self.part.as_ref().map(|part| part.path.as_str())
+    }
 }
 
 impl PodFacts {
@@ -79,7 +90,9 @@ impl PodFacts {
                     volume: mount.name.clone(),
                     container: container.name.clone(),
                     sub_path: mount.is_partial(),
-                    started_at: status.and_then(|status| status.state.running.as_ref()?.started_at),
+                    path: Path::new("/").join(&mount.mount_path),
+                    status: status.copied().map(ContainerStatus::from).unwrap_or_default(),
+                    is_live: spec.volumes.iter().any(|volume| volume.name == mount.name && volume.is_live()),
                     run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
                     ephemeral,
                     part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
@@ -87,6 +100,7 @@ impl PodFacts {
             }));
         }
         let service_account = std::mem::take(&mut spec.service_account_name);
+        let has_runtime_class = spec.runtime_class_name.is_some();
         let mount_points = earlier.map(|earlier| earlier.mount_points.clone()).unwrap_or_else(|| {
             let input = uses_driver.then(|| (spec, volumes.clone()));
             let find = || input.map(|(spec, volumes)| nesting::mount_points(&spec, &volumes)).unwrap_or_default();
@@ -106,6 +120,7 @@ impl PodFacts {
             namespace: metadata.namespace,
             mount_points,
             service_account,
+            has_runtime_class,
             deleting: metadata.deletion_timestamp.is_some(),
             mounts,
         })
@@ -113,6 +128,44 @@ impl PodFacts {
 
     pub fn mounts(&self, volume: &str) -> impl Iterator<Item = &Mount> {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
+    }
+
+    pub fn identity(&self) -> PodIdentity {
+        PodIdentity {
+            namespace: self.namespace.clone(),
+            name: self.source.name.clone(),
+            uid: self.source.version.uid.clone(),
+            service_account: self.service_account.clone(),
+        }
+    }
+
+    /// Whether the pod has a container or an init container of this name.
+    pub fn has_container(&self, name: &str) -> bool {
+        self.details.resources.contains_key(name)
+    }
+
+    /// The first of this driver's volumes that a container mounts.
+    pub fn first_volume(&self) -> Option<&str> {
+        self.mounts.first().map(|mount| mount.volume.as_str())
+    }
+
+    /// Where a container mounts any of this driver's volumes.
+    pub fn mount_paths(&self, container: &str) -> impl Iterator<Item = &Path> {
+        self.mounts.iter().filter(move |mount| mount.container == container).map(|mount| mount.path.as_path())
+    }
+
+    /// A container's mounts whose files change while it runs.
+    pub fn whole_live_mounts(&self, container: &str) -> impl Iterator<Item = &Mount> {
+        self.mounts.iter().filter(move |mount| mount.container == container && mount.is_live && !mount.sub_path)
+    }
+
+    pub fn has_partial_mount(&self, volume: &str) -> bool {
+        self.mounts(volume).any(|mount| mount.sub_path)
+    }
+
+    /// The paths of `sub_paths`.
+    pub fn views(&self, volume: &str) -> BTreeSet<String> {
+        self.mounts(volume).filter_map(Mount::plain_sub_path).map(str::to_owned).collect()
     }
 
     /// The paths in `volume` on which containers mount something else. The first call for a pod can take long.

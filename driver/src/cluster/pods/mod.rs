@@ -4,6 +4,7 @@ mod details;
 mod facts;
 mod inline;
 mod nesting;
+mod status;
 mod wire;
 
 use std::collections::{HashMap, HashSet};
@@ -16,8 +17,9 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::facts::PodFacts;
+pub use self::facts::{Mount, PodFacts};
 pub use self::inline::InlineVolume;
+pub use self::status::ContainerStatus;
 use self::wire::Pod;
 use super::api::{Api, Failure, NodeIdentity, Query, Verb, collection, escape, parse};
 use super::feed::{Feed, Sink};

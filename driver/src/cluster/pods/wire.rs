@@ -19,6 +19,7 @@ pub struct Pod {
 pub struct Spec {
     pub node_name: String,
     pub service_account_name: String,
+    pub runtime_class_name: Option<String>,
     pub security_context: SecurityContext,
     pub volumes: Vec<Volume>,
     pub containers: Vec<Container>,
@@ -44,6 +45,11 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// Whether the attributes ask for `refresh: live`, whatever else is wrong with them.
+    pub fn is_live(&self) -> bool {
+        self.csi.as_ref().is_some_and(|csi| csi.attributes.refresh.trim().eq_ignore_ascii_case("live"))
+    }
+
     pub fn is_ours(&self) -> bool {
         self.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER_NAME)
     }
@@ -89,6 +95,14 @@ struct Item {
 #[derive(Deserialize)]
 struct Csi {
     driver: String,
+    #[serde(default, rename = "volumeAttributes")]
+    attributes: Attributes,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Attributes {
+    refresh: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,6 +142,10 @@ pub struct Status {
 pub struct ContainerStatus {
     pub name: String,
     pub state: State,
+    /// The runtime's name, `://` and the ID.
+    #[serde(rename = "containerID")]
+    pub container_id: String,
+    pub started: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]

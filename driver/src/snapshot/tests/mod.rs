@@ -1,5 +1,6 @@
 mod built_in;
 mod hostile;
+mod imprints;
 mod layout;
 mod problems;
 mod properties;

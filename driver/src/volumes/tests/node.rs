@@ -12,11 +12,13 @@ use tokio::time::{Instant, sleep};
 use super::store::Memory;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity, OwnToken};
+use crate::containers::tests::proc::Proc;
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::metrics::Metrics;
 use crate::request::{Call, Policy, Target};
 use crate::store::Inherited;
 use crate::turns::Threads;
+use crate::volumes::census::Looks;
 use crate::volumes::context::{Context, FILE_WORK};
 use crate::volumes::{Error, Reason, State, Volumes};
 
@@ -26,6 +28,7 @@ pub const WAIT: Duration = Duration::from_secs(110);
 pub struct Node {
     pub world: Arc<Mutex<World>>,
     pub store: Arc<Memory>,
+    pub proc: Arc<Proc>,
     pub volumes: Arc<Volumes>,
     identity: NodeIdentity,
 }
@@ -63,10 +66,16 @@ impl Node {
         let mut world = World::default();
         world.set_zone("z1");
         world.put(&db(), "v1", "");
-        Self::start(Arc::new(Mutex::new(world)), Arc::default(), policy, identity)
+        Self::start(Arc::new(Mutex::new(world)), Arc::default(), Arc::new(Proc::new()), policy, identity)
     }
 
-    fn start(world: Arc<Mutex<World>>, store: Arc<Memory>, policy: Policy, identity: NodeIdentity) -> Self {
+    fn start(
+        world: Arc<Mutex<World>>,
+        store: Arc<Memory>,
+        proc: Arc<Proc>,
+        policy: Policy,
+        identity: NodeIdentity,
+    ) -> Self {
         let endpoint =
             Endpoint { transport: Arc::new(Server(world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
         let budget = Budget::new(policy.limits);
@@ -82,14 +91,17 @@ impl Node {
             budget,
             metrics,
             gathers: Mutex::new(0),
+            looks: Looks::new(proc.processes()),
+            snapshot_replaced: Default::default(),
+            containers_behind: Default::default(),
         };
-        Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store, identity }
+        Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store, proc, identity }
     }
 
     /// Stops the driver, and starts another on the same store.
     pub async fn restart(self) -> Self {
         self.volumes.stop().await;
-        Self::start(self.world, self.store, self.volumes.context.policy.clone(), self.identity)
+        Self::start(self.world, self.store, self.proc, self.volumes.context.policy.clone(), self.identity)
     }
 
     /// Creates a pod whose name and UID are `name`.

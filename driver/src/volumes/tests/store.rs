@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
-use crate::snapshot::{Meta, Snapshot};
+use crate::snapshot::{Imprints, Meta, Snapshot};
 use crate::source::Digest;
-use crate::store::{Error, Outcome, Placement, Usage};
+use crate::store::{Error, Generations, Outcome, Place, Placement, Records, Usage};
 use crate::volumes::storage::{Files, Storage};
 
 #[derive(Default)]
@@ -20,6 +20,9 @@ pub struct State {
     pub mounted: HashMap<Target, Snapshot>,
     /// The keys of the pool and of the group that each volume last asked for.
     pub placed: HashMap<Target, (Digest, Option<Digest>)>,
+    /// Each snapshot is in a pool of its own, and the device number of the Nth is `0:N`.
+    pub records: HashMap<Target, Records>,
+    pools: u32,
     warned: HashSet<Target>,
     pub installs: usize,
     /// Each call of `install` fails with this.
@@ -58,6 +61,23 @@ impl Storage for Memory {
         Ok(())
     }
 
+    fn signalled(&self, _: &Target) -> Option<String> {
+        unreachable!("no volume here has generations")
+    }
+
+    fn set_signalled(&self, _: &Target, _: &str) {
+        unreachable!("no volume here has generations")
+    }
+
+    fn records(&self, target: &Target) -> Result<Option<Records>, Error> {
+        Ok(self.0.lock().records.get(target).cloned())
+    }
+
+    fn set_last_read(&self, target: &Target, _: u64, imprints: &Imprints) -> Result<(), Error> {
+        self.0.lock().records.get_mut(target).unwrap().last_read = Some(imprints.clone());
+        Ok(())
+    }
+
     fn files(self: Arc<Self>, target: Target, _: String, _: Refresh) -> Box<dyn Files> {
         Box::new(Volume { store: self, target })
     }
@@ -66,6 +86,10 @@ impl Storage for Memory {
 impl Files for Volume {
     fn meta(&self) -> Option<Arc<Meta>> {
         self.store.0.lock().mounted.get(&self.target).map(|snapshot| Arc::new(snapshot.meta.clone()))
+    }
+
+    fn generations(&self) -> Option<Generations> {
+        None
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
@@ -86,6 +110,13 @@ impl Files for Volume {
         if state.mounted.get(&self.target).is_some_and(|mounted| mounted.tree == snapshot.tree) {
             return Ok(Outcome::Unchanged);
         }
+        state.pools += 1;
+        let device = rustix::fs::makedev(0, state.pools);
+        let mut snapshots = state.records.remove(&self.target).map(|records| records.snapshots).unwrap_or_default();
+        snapshots.insert(Place::Pool(device), Some(placement.imprints.clone()));
+        let meta = Some(snapshot.meta.clone());
+        let records = Records { device, newest: Place::Pool(device), meta, snapshots, last_read: None };
+        state.records.insert(self.target.clone(), records);
         state.mounted.insert(self.target.clone(), snapshot);
         Ok(Outcome::Installed)
     }

@@ -7,6 +7,8 @@ mod leaks;
 mod nesting;
 mod operator;
 mod outages;
+mod query;
 mod resize;
 mod restore;
+mod signals;
 mod terminating;

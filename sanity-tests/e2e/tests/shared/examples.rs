@@ -1,7 +1,5 @@
 //! Every file in `deploy/examples`, applied as its README says.
 
-use std::sync::Once;
-
 use sanity_tests::*;
 
 /// Makes each row into a test that hands the example's text to the function, and lists the files in `TESTED`.
@@ -30,12 +28,10 @@ test_each_example!(
 
 /// The example as written, but for what the test cluster lacks: public images, and DNS outside the node's own network.
 fn example(name: &str) -> String {
-    static IMAGE: Once = Once::new();
     let mut text = std::fs::read_to_string(node::repository().join("deploy/examples").join(name)).unwrap();
     for image in ["postgres:15", "curlimages/curl:8.11.1"] {
         if text.contains(image) {
-            IMAGE.call_once(|| drop(node::run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/../lab/examples-image")])));
-            text = text.replace(image, "localhost/examples:1");
+            text = text.replace(image, node::examples_image());
         }
     }
     text.replace("busybox:1.37", "localhost/busybox:1").replace(

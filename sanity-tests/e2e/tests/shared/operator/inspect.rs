@@ -1,6 +1,5 @@
 //! `downward-csi inspect`, run as an operator runs it.
 
-use jiff::Timestamp;
 use sanity_tests::*;
 
 fn inspect(arguments: &[&str]) -> String {
@@ -19,12 +18,6 @@ fn stale(ns: &Namespace) -> Vec<String> {
     verdicts
 }
 
-/// `inspect` is unsure of a start within 2 s of a snapshot, and start times are rounded to seconds.
-fn wait_out_the_doubt() {
-    let since = Timestamp::now();
-    eventually("the clock has moved on", || Timestamp::now().duration_since(since).as_secs() >= 4);
-}
-
 #[test]
 fn inspect_lists_the_containers_that_have_not_restarted_since_a_rotation() {
     let ns = Namespace::new("inspect");
@@ -35,7 +28,6 @@ fn inspect_lists_the_containers_that_have_not_restarted_since_a_rotation() {
     pod.container("no-mount");
     eventually_eq("a pod that has seen no rotation is not stale", [""; 0], || stale(&ns));
 
-    wait_out_the_doubt();
     let version = api::text(&ns.put(SECRET, "db", &[("key", "second-value")])["metadata"]["resourceVersion"]);
     pod.target("v").wait_for("secrets/db/key", "second-value");
     eventually_eq("both containers are old", ["main old", "second old"], || stale(&ns));
@@ -46,7 +38,6 @@ fn inspect_lists_the_containers_that_have_not_restarted_since_a_rotation() {
     }
     assert!(!(table + &inspect(&["-o", "json"])).contains("-value"));
 
-    wait_out_the_doubt();
     pod.restart();
     eventually_eq("one container is old", ["main current", "second old"], || stale(&ns));
     pod.restart_container("second");
@@ -54,11 +45,24 @@ fn inspect_lists_the_containers_that_have_not_restarted_since_a_rotation() {
 }
 
 #[test]
+fn inspect_stale_lists_a_never_pod_once_the_api_has_another_value() {
+    let ns = Namespace::with_objects("inspect-never", &["db"]);
+    let pod = ns.run(&PodSpec::new("web").volume("v", &[("secrets", "db"), ("refresh", "never")]));
+    eventually("inspect knows the container", || driver::inspect(&pod)[0]["containers"][0]["snapshot"] == "current");
+    api::patch(&ns.path("v1", "secrets/db"), &json!({"metadata": {"labels": {"changes": "no-byte"}}}));
+    assert_eq!(stale(&ns), [""; 0]);
+    ns.put(SECRET, "db", &[("key", "v2")]);
+    assert_eq!(stale(&ns), ["main old"]);
+    assert_eq!(ns.watches(SECRET).len(), 0, "asking opens no watch");
+}
+
+#[test]
 fn the_port_serves_three_routes_and_no_redirect() {
     let address = driver::address();
-    for (paths, code) in
-        [(["/healthz", "/readyz", "/metrics"].as_slice(), 200), (&["/", "/inspect", "/healthz/", "//metrics"], 404)]
-    {
+    for (paths, code) in [
+        (["/healthz", "/readyz", "/metrics"].as_slice(), 200),
+        (&["/", "/inspect", "/holders", "/healthz/", "//metrics"], 404),
+    ] {
         for path in paths {
             assert_eq!(node::http_get(&address, path).unwrap().0, code, "{path}");
         }

@@ -1,0 +1,19 @@
+{{- if include "downward-csi.queryPort" . -}}
+# Bound to nobody. Bind it to those who run `downward-csi holders` or `downward-csi restart`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: downward-csi-viewer
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+rules:
+  # To find the driver of each node.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  # To reach its query port. The API server asks for both verbs for a port forward over WebSocket.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+{{- end }}

@@ -1,0 +1,28 @@
+//! What a pod's status says of one container. It lags behind the container's processes by a second or more.
+
+use jiff::Timestamp;
+
+use super::wire;
+
+#[derive(Clone, Default)]
+pub struct ContainerStatus {
+    /// The runtime's ID of the container's last instance.
+    pub id: Option<String>,
+    pub is_running: bool,
+    /// `None` unless the container is running.
+    pub started_at: Option<Timestamp>,
+    /// Whether it runs, and has passed its `postStart` hook and its startup probe.
+    pub is_started: bool,
+}
+
+impl From<&wire::ContainerStatus> for ContainerStatus {
+    fn from(status: &wire::ContainerStatus) -> Self {
+        let running = status.state.running.as_ref();
+        Self {
+            id: status.container_id.split_once("://").map(|(_, id)| id.to_owned()),
+            is_running: running.is_some(),
+            started_at: running.and_then(|running| running.started_at),
+            is_started: running.is_some() && status.started == Some(true),
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! One look at all of the node's containers, and at what each has mounted of this driver's volumes.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::process::Process;
+use crate::mountinfo::Mount;
+use crate::request::Target;
+
+/// A process that has called `chroot` shows none of its container's mounts, so the next few are tried too.
+const TRIES: usize = 4;
+/// Kubelet's directories, within that of a pod, for CSI volumes and for the binds of `subPath`s.
+const CSI_VOLUMES: &str = "kubernetes.io~csi";
+const SUB_PATHS: &str = "volume-subpaths";
+
+/// The way to the node's processes.
+#[derive(Clone)]
+pub struct Processes {
+    pub proc: PathBuf,
+    pub kubelet_dir: PathBuf,
+}
+
+/// Why there is no census.
+#[derive(Debug, thiserror::Error)]
+pub enum Blind {
+    #[error("the driver cannot see the node's processes: ask the administrator to set the chart's hostPID")]
+    NoHostPid,
+    #[error("the driver cannot read the node's processes: {0}")]
+    Io(#[from] io::Error),
+}
+
+pub struct Census {
+    containers: Vec<Container>,
+    /// Kubelet's directory of pods, with no symbolic link in its path.
+    pods_dir: PathBuf,
+    /// This driver's mounts below that directory: the targets, and kubelet's binds of `subPath`s.
+    on_node: Vec<Mount>,
+}
+
+/// The processes of one container that are in one mount namespace.
+pub struct Container {
+    pub(super) ids: Vec<String>,
+    pub(super) processes: Vec<Process>,
+    /// `None` for a sandbox, for a container that is only half made, and for one whose mounts cannot be seen.
+    pub name: Option<Name>,
+    /// Only those of this driver's volumes.
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Name {
+    pub pod_uid: String,
+    pub container: String,
+}
+
+/// Where kubelet's directory of pods is, in the terms of a mount table.
+struct PodsRoot {
+    device: u64,
+    root: PathBuf,
+}
+
+impl Processes {
+    pub fn census(&self) -> Result<Census, Blind> {
+        let own = Process::own(&self.proc);
+        if own.stat()?.is_none_or(|stat| stat.parent == 0) {
+            return Err(Blind::NoHostPid);
+        }
+        let pods_dir = self.kubelet_dir.canonicalize()?.join("pods");
+        let pods_root = PodsRoot::find(&pods_dir, &own.mounts()?.unwrap_or_default())?;
+
+        let mut groups = BTreeMap::<_, Vec<Process>>::new();
+        for process in Process::all(&self.proc)? {
+            let ids = process.container_ids()?;
+            if !ids.is_empty() {
+                groups.entry((ids, process.mount_namespace())).or_default().push(process);
+            }
+        }
+        let examine = |((ids, _), processes)| Container::examine(ids, processes, &pods_root);
+        let containers: Vec<_> = groups.into_iter().map(examine).collect::<io::Result<_>>()?;
+        // The driver has a parent, but that is only a wrapper in its own container.
+        if containers.iter().any(|found| found.name.is_some() && found.processes.iter().any(|it| it.pid == 1)) {
+            return Err(Blind::NoHostPid);
+        }
+
+        // Read after the processes, so that it has the `subPath`s of a container that had no process a moment ago.
+        let mut on_node = own.mounts()?.unwrap_or_default();
+        on_node.retain(|mount| mount.ours && mount.path.starts_with(&pods_dir));
+        Ok(Census { containers, pods_dir, on_node })
+    }
+}
+
+impl Census {
+    /// Every instance of a container that has a process. `id` is the one in the pod's status. The status lags, so that
+    /// instance may be dead while a later one runs.
+    pub fn instances<'a>(&'a self, name: &'a Name, id: Option<&'a str>) -> impl Iterator<Item = &'a Container> {
+        self.containers.iter().filter(move |found| match &found.name {
+            Some(own) => own == name,
+            None => id.is_some_and(|id| found.has_id(id)),
+        })
+    }
+
+    /// Whether any container of the pod has a process on the node. One in a virtual machine has none.
+    pub fn has_pod(&self, pod_uid: &str) -> bool {
+        self.containers.iter().filter_map(|found| found.name.as_ref()).any(|name| name.pod_uid == pod_uid)
+    }
+
+    /// What the containers without a name have mounted for themselves. One that is being made has its volumes a moment
+    /// before it has a name.
+    pub fn unclaimed_mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.containers.iter().filter(|found| found.name.is_none()).flat_map(|found| &found.mounts)
+    }
+
+    /// The mount that is on top at `target`, and so the one that a container would get if it started now.
+    pub fn mounted_at(&self, target: &Target) -> Option<&Mount> {
+        let volume = self.pods_dir.join(target.pod_uid()).join("volumes").join(CSI_VOLUMES).join(target.volume());
+        let stack: Vec<_> = self.on_node.iter().filter(|mount| mount.path.parent() == Some(&volume)).collect();
+        stack.iter().copied().find(|mount| stack.iter().all(|other| other.parent != mount.id))
+    }
+
+    /// Whether some volume has this directory of this filesystem mounted at its target.
+    pub fn is_at_a_target(&self, device: u64, root: &Path) -> bool {
+        let mut targets = self.on_node.iter().filter(|mount| passes_through(mount, CSI_VOLUMES));
+        targets.any(|mount| mount.device == device && mount.root == root)
+    }
+
+    /// What kubelet has bound for the `subPath`s of one container. It does so before the container has a process, and
+    /// leaves them until the next start.
+    pub fn bound_sub_paths(&self, target: &Target, container: &str) -> impl Iterator<Item = &Mount> {
+        let pod = self.pods_dir.join(target.pod_uid());
+        let directory = pod.join(SUB_PATHS).join(target.volume()).join(container);
+        self.on_node.iter().filter(move |mount| mount.path.starts_with(&directory))
+    }
+}
+
+impl Container {
+    fn examine(ids: Vec<String>, processes: Vec<Process>, pods_root: &PodsRoot) -> io::Result<Self> {
+        let mut container = Self { ids, processes, name: None, mounts: Vec::new() };
+        let tables = container.processes.iter().filter_map(|process| process.mounts().transpose());
+        for table in tables.take(TRIES) {
+            let table = table?;
+            container.name = table.iter().find_map(|mount| pods_root.name_in(mount));
+            // A container sees kubelet's own mounts while it is being made, and through a `hostPath`.
+            let is_kubelets = |mount: &Mount| passes_through(mount, CSI_VOLUMES) || passes_through(mount, SUB_PATHS);
+            container.mounts.extend(table.into_iter().filter(|mount| mount.ours && !is_kubelets(mount)));
+            if container.name.is_some() {
+                break;
+            }
+        }
+        Ok(container)
+    }
+
+    pub(super) fn has_id(&self, id: &str) -> bool {
+        self.ids.iter().any(|own| own == id)
+    }
+}
+
+fn passes_through(mount: &Mount, directory: &str) -> bool {
+    mount.path.iter().any(|name| name == directory)
+}
+
+impl PodsRoot {
+    fn find(pods_dir: &Path, own_table: &[Mount]) -> io::Result<Self> {
+        let above = own_table.iter().filter_map(|mount| Some((mount, pods_dir.strip_prefix(&mount.path).ok()?)));
+        let nearest = above.max_by_key(|(mount, _)| &mount.path);
+        let (mount, below) = nearest.ok_or_else(|| io::Error::other("no mount holds kubelet's directory"))?;
+        Ok(Self { device: mount.device, root: mount.root.join(below) })
+    }
+
+    /// Kubelet binds the file `UID/containers/NAME/...` into each container, for its termination message. The whole
+    /// path is matched, since a pod can bind a path that merely ends like that from a volume of its own.
+    fn name_in(&self, mount: &Mount) -> Option<Name> {
+        let below = mount.root.strip_prefix(&self.root).ok().filter(|_| mount.device == self.device)?;
+        match below.to_str()?.split('/').collect::<Vec<_>>()[..] {
+            [uid, "containers", container, _] => Some(Name { pod_uid: uid.into(), container: container.into() }),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Reads what `/proc` says of one process. Each read gives `None` once the process has exited.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::io::Errno;
+
+use crate::mountinfo::{self, Mount};
+
+/// What containerd, CRI-O and Docker put before a container's ID in the name of its cgroup. CRI-O's monitor of a
+/// container is in `crio-conmon-ID`, which must not pass for the container, so only whole names count.
+const CGROUP_PREFIXES: [&str; 4] = ["", "cri-containerd-", "crio-", "docker-"];
+const ID_LENGTH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub pid: i32,
+    directory: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    /// 0 if the parent is outside the PID namespace of this `/proc`.
+    pub parent: i32,
+    pub session: i32,
+    /// From the machine's boot to the start of the process. With the PID, it tells the process from any other.
+    pub started: Duration,
+}
+
+impl Process {
+    pub fn new(proc: &Path, pid: i32) -> Self {
+        Self { pid, directory: proc.join(pid.to_string()) }
+    }
+
+    pub fn own(proc: &Path) -> Self {
+        Self { pid: 0, directory: proc.join("self") }
+    }
+
+    /// Every process, in the order of their PIDs.
+    pub fn all(proc: &Path) -> io::Result<Vec<Self>> {
+        let mut pids = Vec::new();
+        for entry in fs::read_dir(proc)? {
+            pids.extend(entry?.file_name().to_str().and_then(|name| name.parse::<i32>().ok()));
+        }
+        pids.sort_unstable();
+        Ok(pids.into_iter().map(|pid| Self::new(proc, pid)).collect())
+    }
+
+    /// The IDs of the containers that the process is in. There are two where the node is itself a container.
+    pub fn container_ids(&self) -> io::Result<Vec<String>> {
+        let text = self.read_text("cgroup")?.unwrap_or_default();
+        let mut ids: Vec<_> = text.lines().flat_map(|line| line.split('/')).filter_map(container_id).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(ids.into_iter().map(str::to_owned).collect())
+    }
+
+    /// Equal for processes of one mount namespace. A security module may keep it from the driver.
+    pub fn mount_namespace(&self) -> Option<PathBuf> {
+        fs::read_link(self.directory.join("ns/mnt")).ok()
+    }
+
+    pub fn mounts(&self) -> io::Result<Option<Vec<Mount>>> {
+        Ok(self.read("mountinfo")?.map(|table| mountinfo::parse(&table).collect()))
+    }
+
+    pub fn stat(&self) -> io::Result<Option<Stat>> {
+        let parse = |text: String| {
+            // The command's name comes before these fields, in parentheses, and can hold anything.
+            let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
+            let ticks: u64 = fields.get(19)?.parse().ok()?;
+            let started = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
+            Some(Stat { parent: fields.get(1)?.parse().ok()?, session: fields.get(3)?.parse().ok()?, started })
+        };
+        Ok(self.read_text("stat")?.and_then(parse))
+    }
+
+    /// Whether the process has PID 1 in its own PID namespace.
+    pub fn is_init(&self) -> io::Result<bool> {
+        let status = self.read_text("status")?.unwrap_or_default();
+        let pids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+        Ok(pids.and_then(|pids| pids.split_whitespace().last()) == Some("1"))
+    }
+
+    fn read_text(&self, name: &str) -> io::Result<Option<String>> {
+        Ok(self.read(name)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
+        match fs::read(self.directory.join(name)) {
+            // The last is the answer for a process that has exited and has not been reaped.
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+}
+
+/// The ID in one part of a cgroup's path.
+fn container_id(name: &str) -> Option<&str> {
+    // A runtime that uses cgroupfs under a kubelet that uses systemd names the cgroup `SLICE:cri-containerd:ID`.
+    let name = name.rsplit(':').next()?;
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let (prefix, id) = name.split_at_checked(name.len().checked_sub(ID_LENGTH)?)?;
+    (CGROUP_PREFIXES.contains(&prefix) && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}
+
+/// The time since the machine's boot, on the clock of `Stat::started`.
+pub fn uptime(proc: &Path) -> io::Result<Duration> {
+    let text = fs::read_to_string(proc.join("uptime"))?;
+    let seconds = text.split(' ').next().and_then(|seconds| seconds.parse().ok());
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or(io::ErrorKind::InvalidData.into())
+}

@@ -1,0 +1,105 @@
+//! Signals the main process of a container, and never any other.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use rustix::io::Errno;
+use rustix::process::{self as kernel, Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
+
+use super::census::{Census, Name, Processes};
+use super::process::{Process, Stat, uptime};
+
+/// A pod's status gives a container's start to the second, and from another clock than the kernel's.
+const START_SLACK: Duration = Duration::from_secs(2);
+
+/// A signal that programs take as a call to reload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Hup,
+    Usr1,
+    Usr2,
+}
+
+/// A running container, as its pod's status describes it.
+pub struct Addressee {
+    pub name: Name,
+    pub id: String,
+    pub started_at: Timestamp,
+    /// The tmpfs that has changed, which the container must have mounted whole.
+    pub device: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    Sent,
+    /// The process began after the change, and so has read nothing older.
+    Needless,
+    /// The container has no main process on this node. It may have exited.
+    NoProcess,
+}
+
+impl Signal {
+    pub fn parse(name: &str) -> Option<Self> {
+        let known = [("SIGHUP", Self::Hup), ("SIGUSR1", Self::Usr1), ("SIGUSR2", Self::Usr2)];
+        known.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim())).map(|(_, signal)| signal)
+    }
+
+    fn number(self) -> kernel::Signal {
+        match self {
+            Self::Hup => kernel::Signal::HUP,
+            Self::Usr1 => kernel::Signal::USR1,
+            Self::Usr2 => kernel::Signal::USR2,
+        }
+    }
+}
+
+impl Processes {
+    /// Tells the container of a change that was over by `changed`.
+    pub fn signal(&self, census: &Census, to: &Addressee, signal: Signal, changed: Instant) -> io::Result<Delivery> {
+        let Some((process, stat)) = self.main_process(census, to)? else { return Ok(Delivery::NoProcess) };
+        // Both of the kernel's times are in hundredths of a second.
+        if self.age(&stat)? + Duration::from_millis(50) < changed.elapsed() {
+            return Ok(Delivery::Needless);
+        }
+        let pid = Pid::from_raw(process.pid).ok_or(Errno::INVAL)?;
+        let sent = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from).and_then(|pidfd| {
+            // The PID may have gone to another process before it was opened. From here on the descriptor cannot.
+            let is_same = process.stat()?.is_some_and(|now| now.started == stat.started);
+            if !is_same || !process.container_ids()?.contains(&to.id) {
+                return Err(Errno::SRCH.into());
+            }
+            Ok(pidfd_send_signal(pidfd, signal.number())?)
+        });
+        match sent {
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => Ok(Delivery::NoProcess),
+            other => other.map(|()| Delivery::Sent),
+        }
+    }
+
+    pub(super) fn main_process(&self, census: &Census, to: &Addressee) -> io::Result<Option<(Process, Stat)>> {
+        let instances: Vec<_> = census.instances(&to.name, Some(&to.id)).filter(|it| it.has_id(&to.id)).collect();
+        let mut mounts = instances.iter().filter(|it| it.name.is_some()).flat_map(|it| &it.mounts);
+        if !mounts.any(|mount| mount.device == to.device) {
+            return Ok(None);
+        }
+        let mut running = Vec::new();
+        for process in instances.iter().flat_map(|instance| &instance.processes) {
+            running.extend(process.stat()?.map(|stat| (process.clone(), stat)));
+        }
+        let earliest = running.into_iter().min_by_key(|(process, stat)| (stat.started, process.pid));
+        let Some((process, stat)) = earliest else { return Ok(None) };
+        if process.is_init()? {
+            return Ok(Some((process, stat)));
+        }
+        // In a shared PID namespace, other processes outlive the main one for a moment, and one of them is then the
+        // earliest. Its children lead no session, and the command of a `kubectl exec` is younger than the container.
+        let container_age = Duration::try_from(Timestamp::now().duration_since(to.started_at)).unwrap_or_default();
+        let is_main = stat.session == process.pid && self.age(&stat)? + START_SLACK >= container_age;
+        Ok(is_main.then_some((process, stat)))
+    }
+
+    fn age(&self, stat: &Stat) -> io::Result<Duration> {
+        Ok(uptime(&self.proc)?.saturating_sub(stat.started))
+    }
+}

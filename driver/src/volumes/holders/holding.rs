@@ -1,0 +1,106 @@
+//! Finds, in a census, which parts of which snapshots of a volume one container has mounted. No I/O.
+
+use std::path::{Path, PathBuf};
+
+use super::volume::Volume;
+use crate::cluster::Mount as SpecMount;
+use crate::containers::{Census, Name};
+use crate::mountinfo::Mount;
+use crate::store::{Place, Records};
+
+/// What one mount shows.
+pub struct Part {
+    pub place: Place,
+    /// Within the snapshot. It is empty for the whole.
+    pub path: String,
+    pub is_newest: bool,
+}
+
+pub enum Holding {
+    /// The container has a process, with these mounts.
+    Running(Vec<Part>),
+    /// It has none, and will get the newest snapshot. But if it is being made just now, it has `prepared` instead.
+    Stopped { prepared: Vec<Part> },
+    /// The pod's status says that it runs, or it has a process, but its mounts are not to be found.
+    Unseen,
+}
+
+/// What the container's mounts would show if it started now.
+pub fn newest(volume: &Volume, records: &Records, container: &str) -> Vec<Part> {
+    let path = |mount: &SpecMount| mount.plain_sub_path().unwrap_or_default().to_owned();
+    let part = |mount| Part { place: records.newest.clone(), path: path(mount), is_newest: true };
+    spec_mounts(volume, container).map(part).collect()
+}
+
+pub fn find(census: &Census, volume: &Volume, records: &Records, container: &str) -> Holding {
+    let in_spec: Vec<_> = spec_mounts(volume, container).collect();
+    let Some(status) = in_spec.first().map(|mount| &mount.status) else { return Holding::Unseen };
+    let name = Name { pod_uid: volume.target.pod_uid().to_owned(), container: container.to_owned() };
+    let instances: Vec<_> = census.instances(&name, status.id.as_deref()).collect();
+    let snapshots = Snapshots { census, volume, records };
+
+    if instances.is_empty() {
+        // The status lags, so under a runtime whose processes are not the node's it proves nothing.
+        let may_be_hidden = volume.pod.has_runtime_class && !census.has_pod(&name.pod_uid);
+        if status.is_running || may_be_hidden {
+            return Holding::Unseen;
+        }
+        let half_made = census.unclaimed_mounts().filter(|mount| snapshots.may_include(mount));
+        let prepared = census.bound_sub_paths(&volume.target, container).chain(half_made);
+        return Holding::Stopped { prepared: prepared.map(|mount| snapshots.part(mount)).collect() };
+    }
+
+    let mounts = || instances.iter().flat_map(|instance| &instance.mounts);
+    let mut found: Vec<_> = mounts().filter(|mount| in_spec.iter().any(|own| own.path == mount.path)).collect();
+    let missing = in_spec.iter().filter(|own| found.iter().all(|mount| mount.path != own.path)).count();
+    if missing > 0 {
+        // A `mountPath` that passes through a symbolic link is listed under another path.
+        let is_expected = |mount: &Mount| volume.pod.mount_paths(container).any(|path| path == mount.path);
+        let moved: Vec<_> = mounts().filter(|mount| !is_expected(mount) && snapshots.may_include(mount)).collect();
+        if moved.len() < missing {
+            return Holding::Unseen;
+        }
+        found.extend(moved);
+    }
+    Holding::Running(found.into_iter().map(|mount| snapshots.part(mount)).collect())
+}
+
+fn spec_mounts<'a>(volume: &'a Volume, container: &'a str) -> impl Iterator<Item = &'a SpecMount> {
+    volume.pod.mounts(volume.target.volume()).filter(move |mount| mount.container == container)
+}
+
+struct Snapshots<'a> {
+    census: &'a Census,
+    volume: &'a Volume,
+    records: &'a Records,
+}
+
+impl Snapshots<'_> {
+    fn part(&self, mount: &Mount) -> Part {
+        let (directory, path) = split(mount);
+        if matches!(self.records.newest, Place::Generation(_)) && mount.device == self.records.device {
+            let name = directory.file_name().map(|name| name.to_string_lossy().into_owned());
+            // A mount of a whole `live` volume is of the top of its tmpfs, and follows each change.
+            let place = name.map_or_else(|| self.records.newest.clone(), Place::Generation);
+            return Part { is_newest: place == self.records.newest, place, path };
+        }
+        let top = self.census.mounted_at(&self.volume.target);
+        let is_newest = top.is_some_and(|top| top.device == mount.device && top.root == directory);
+        Part { place: Place::Pool(mount.device), path, is_newest }
+    }
+
+    /// Whether a mount that is not at a path of the pod's spec can be of this volume. Volumes share pools, so it may
+    /// yet be another's.
+    fn may_include(&self, mount: &Mount) -> bool {
+        let part = self.part(mount);
+        let is_of_another = !part.is_newest && self.census.is_at_a_target(mount.device, &split(mount).0);
+        self.records.snapshots.contains_key(&part.place) && !is_of_another
+    }
+}
+
+/// Each snapshot is a directory at the top of a tmpfs. Gives that directory, and the path of the mount's root in it.
+fn split(mount: &Mount) -> (PathBuf, String) {
+    let directory: PathBuf = mount.root.components().take(2).collect();
+    let path = mount.root.strip_prefix(&directory).unwrap_or(Path::new(""));
+    (directory, path.to_string_lossy().into_owned())
+}

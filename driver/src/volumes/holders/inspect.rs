@@ -1,0 +1,80 @@
+//! Says, for `inspect` and the metric, whether each running container has its volume's newest snapshot.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+
+use super::holding::{self, Holding};
+use super::reading;
+use super::volume::{Volume, records_of};
+use crate::request::Refresh;
+use crate::volumes::context::Context;
+use crate::volumes::registry::Registry;
+use crate::volumes::report::{Currency, Report, VolumeReport};
+
+pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
+    let statuses = registry.lock().statuses();
+    let (mut reports, mut frozen, mut refreshing) = (Vec::new(), Vec::new(), Vec::new());
+    for (target, status) in statuses {
+        match context.cluster.pods.get(target.pod_uid()) {
+            None => reports.push(status.describe(&target, None)),
+            Some(pod) => {
+                let volume = Volume { target, status, pod };
+                if volume.refresh() == Some(Refresh::Never) { frozen.push(volume) } else { refreshing.push(volume) }
+            }
+        }
+    }
+    let frozen = join_all(frozen.iter().map(|volume| by_objects(context, volume)));
+    let (frozen, refreshing) = tokio::join!(frozen, by_processes(context, &refreshing));
+    Report::of(reports.into_iter().chain(frozen).chain(refreshing))
+}
+
+/// A container whose processes cannot be seen keeps the verdict that its start time gives.
+pub async fn by_processes(context: &Context, volumes: &[Volume]) -> Vec<VolumeReport> {
+    let mut reports: Vec<_> = volumes.iter().map(by_start_times).collect();
+    if reports.iter().all(|report| report.containers.is_empty()) {
+        return reports;
+    }
+    let look = context.looks.fresh(&context.threads).await;
+    let Ok(census) = &*look else { return reports };
+    for ((volume, report), records) in volumes.iter().zip(&mut reports).zip(records_of(context, volumes).await) {
+        let Some(records) = records else { continue };
+        for container in &mut report.containers {
+            if let Holding::Running(parts) = holding::find(census, volume, &records, &container.name) {
+                let is_current = parts.iter().all(|part| part.is_newest);
+                container.snapshot = if is_current { Currency::Current } else { Currency::Old };
+            }
+        }
+    }
+    reports
+}
+
+/// A `never` volume has one snapshot, which is old once the API has something else.
+async fn by_objects(context: &Context, volume: &Volume) -> VolumeReport {
+    let mut report = by_start_times(volume);
+    let spec = reading::spec(context, volume).await;
+    let names: Option<BTreeSet<_>> = spec.map(|spec| spec.all_objects().cloned().collect());
+    if report.containers.is_empty() || names.as_ref().is_some_and(BTreeSet::is_empty) {
+        return report;
+    }
+    let names = names.unwrap_or_default();
+    let known = volume.records(context).await.zip(reading::read(context, volume, names.clone()).await.ok());
+    for container in &mut report.containers {
+        let worst = known.as_ref().and_then(|(records, now)| {
+            let currency = |part, name| match reading::is_current(records, part, name, now) {
+                Some(true) => Currency::Current,
+                Some(false) => Currency::Old,
+                None => Currency::Unsure,
+            };
+            let parts = holding::newest(volume, records, &container.name);
+            parts.iter().flat_map(|part| names.iter().map(move |name| currency(part, name))).max()
+        });
+        container.snapshot = worst.unwrap_or(Currency::Unsure);
+    }
+    report
+}
+
+fn by_start_times(volume: &Volume) -> VolumeReport {
+    volume.status.clone().describe(&volume.target, Some(volume.pod.clone()))
+}

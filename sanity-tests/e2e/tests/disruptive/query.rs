@@ -1,0 +1,65 @@
+//! What the driver knows of containers after a restart, and what it says when it cannot see them.
+
+use sanity_tests::driver::holders;
+use sanity_tests::*;
+
+fn verdicts(pod: &Pod) -> Vec<String> {
+    let verdict = |volume: Value| [&volume["volume"], &volume["containers"][0]["snapshot"]].map(Value::to_string);
+    driver::inspect(pod).into_iter().map(|volume| verdict(volume).join(" ").replace('"', "")).collect()
+}
+
+#[test]
+fn a_restarted_driver_knows_again_what_each_container_holds() {
+    let _alone = alone();
+    let ns = Namespace::with_objects("query-restart", &["db", "fixed"]);
+    let spec = PodSpec::new("web").volume("fixed", &[("secrets", "fixed")]).volume("both", &[("secrets", "db, fixed")]);
+    let spec = spec.volume("never", &[("secrets", "db"), ("refresh", "never")]);
+    let spec =
+        spec.volume("live", &[("secrets", "db"), ("refresh", "live")]).sub_path("live", "secrets/db/key", "/key");
+    let pod = ns.run(&spec);
+    for value in ["v2", "v3"] {
+        ns.put(SECRET, "db", &[("key", value)]);
+        ["both", "live"].iter().for_each(|volume| pod.target(volume).wait_for("secrets/db/key", value));
+    }
+    api::patch(&ns.path("v1", "secrets/fixed"), &json!({"metadata": {"labels": {"changes": "no-byte"}}}));
+    let assert_known = || {
+        assert_eq!(holders(&pod, "db"), ["main both old", "main live old", "main never old"]);
+        assert_eq!(holders(&pod, "fixed"), ["main both current", "main fixed current"]);
+    };
+    let behind = || driver::metrics().count("containers_on_old_snapshot", &[]);
+    assert_known();
+    eventually_eq("the metric counts the container once", 1, behind);
+
+    driver::crash();
+    // With kubelet away, nothing hands the volumes back to the new driver.
+    let kubelet = node::hold("kubelet");
+    eventually("the driver knows the pod", || verdicts(&pod).contains(&"fixed current".to_owned()));
+    assert_known();
+    drop(kubelet);
+    eventually_eq("inspect agrees", ["both old", "fixed current", "live old", "never old"], || {
+        pod.republish();
+        verdicts(&pod)
+    });
+    eventually_eq("the metric is back", 1, behind);
+
+    ns.put(SECRET, "db", &[("key", "v4")]);
+    ["both", "live"].iter().for_each(|volume| pod.target(volume).wait_for("secrets/db/key", "v4"));
+    assert_known();
+    pod.restart();
+    assert_eq!(holders(&pod, "db"), ["main both current", "main live current", "main never old"]);
+    eventually_eq("the metric leaves out a never volume", 0, behind);
+}
+
+#[test]
+fn without_host_pid_no_container_is_current_and_inspect_falls_back_on_start_times() {
+    let _alone = alone();
+    node::cluster(&["install", "--set", "hostPID=false"]);
+    let _restore = node::Outage::until_dropped(|| drop(node::cluster(&["install"])));
+    let ns = Namespace::with_objects("query-blind", &["db"]);
+    let pod = ns.run(&PodSpec::new("web").volume("v", &[("secrets", "db")]));
+    eventually_eq("inspect goes by the first snapshot", ["v current"], || verdicts(&pod));
+    let answer = driver::ask(&driver::holders_query(&[&pod], SECRET, "db"));
+    let container = &answer["pods"][0]["volumes"][0]["containers"][0];
+    assert_eq!(container["state"], "unknown");
+    assert!(api::text(&container["cause"]).contains("hostPID"), "{container}");
+}
