@@ -172,14 +172,12 @@ impl Spec {
 
     /// About how much memory this holds. With YAML aliases, that can be hundreds of times the attributes' size.
     pub fn held_bytes(&self) -> u64 {
-        let source = |source: &Source| match source {
-            Source::Content(template) => template.held_bytes(),
-            Source::Object(object) => object.name.len(),
-            Source::LabelsJson(Labels::Only(keys)) => keys.iter().map(|key| size_of::<String>() + key.len()).sum(),
-            _ => 0,
-        };
-        let entries = self.entries.iter().map(|entry| entry.path.len() + source(&entry.source));
-        (size_of_val(&*self.entries) + entries.sum::<usize>()) as u64
+        held_by(&self.entries)
+    }
+
+    /// The same for the volume's built-in sources.
+    pub(crate) fn built_in_bytes(&self) -> u64 {
+        self.built_ins.values().map(|volume| held_by(&volume.entries)).sum()
     }
 
     /// Every Secret and ConfigMap that the attributes name, optional or not. Those are read with the pod's own token.
@@ -211,4 +209,15 @@ impl Spec {
     pub fn needs_chain(&self) -> bool {
         self.dependencies.on_chain()
     }
+}
+
+fn held_by(entries: &[Entry]) -> u64 {
+    let source = |source: &Source| match source {
+        Source::Content(template) => template.held_bytes(),
+        Source::Object(object) => object.name.len(),
+        Source::LabelsJson(Labels::Only(keys)) => keys.iter().map(|key| size_of::<String>() + key.len()).sum(),
+        _ => 0,
+    };
+    let own = entries.iter().map(|entry| entry.path.len() + source(&entry.source));
+    (size_of_val(entries) + own.sum::<usize>()) as u64
 }

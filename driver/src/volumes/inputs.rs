@@ -58,7 +58,7 @@ pub struct Inputs {
     identity: Identity,
     /// `None` until the pod is known to exist, and the volume has subscribed to its sources.
     readers: Option<Digest>,
-    /// For the subscriptions of the built-in sources, which the attributes do not show.
+    /// For the built-in sources and their subscriptions, which the attributes do not show.
     charge: Charge,
     is_first_publish: bool,
     pod_watch: PodWatch,
@@ -212,10 +212,10 @@ impl Inputs {
             false => self.spec.clone(),
         };
         let for_built_in = cluster.identity_for_built_in(&self.identity);
-        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD;
+        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD + spec.built_in_bytes();
         if !self.is_first_publish {
             self.charge.set(bytes);
-        } else if bytes > 0 && for_built_in.lacks_token() {
+        } else if !spec.built_in_objects().is_empty() && for_built_in.lacks_token() {
             return Err(Blocked::no_token_for_built_in());
         } else if bytes > 0 {
             self.charge.grow(bytes).map_err(|exceeded| Blocked::new(Cause::Memory, exceeded))?;

@@ -1,4 +1,4 @@
-//! Warns of a name in the attributes that a tool has changed everywhere else. kustomize does not look inside attributes.
+//! Warns of a name in the attributes that a tool such as kustomize has changed everywhere else.
 
 use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::source::{Kind, ObjectName};

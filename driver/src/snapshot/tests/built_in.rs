@@ -117,6 +117,10 @@ fn only_the_namespaces_limit_bounds_a_built_in_volume() {
     assert_eq!(limit(world.render(&[("files", composed)])), Some(Limit::VolumeBytes));
     world.policy.limits.namespace_bytes = 1000;
     assert_eq!(limit(world.render(&[FROM])), Some(Limit::NamespaceBytes));
+
+    let mut world = projected(Value::from_iter((0..9).map(|_| json!({"secret": {"name": "gone", "optional": true}}))));
+    world.policy.limits.namespace_bytes = 1000;
+    assert_eq!(limit(world.render(&[FROM])), Some(Limit::NamespaceBytes), "items that give no file count too");
 }
 
 #[test]
