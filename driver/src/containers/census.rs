@@ -1,6 +1,7 @@
 //! One look at all of the node's containers, and at what each has mounted of this driver's volumes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -34,8 +35,8 @@ pub struct Census {
     containers: Vec<Container>,
     /// Kubelet's directory of pods, with no symbolic link in its path.
     pods_dir: PathBuf,
-    /// This driver's mounts below that directory: the targets, and kubelet's binds of `subPath`s.
-    on_node: Vec<Mount>,
+    /// By the pod's UID, this driver's mounts below that directory: the targets, and kubelet's binds of `subPath`s.
+    on_node: HashMap<OsString, Vec<Mount>>,
 }
 
 /// The processes of one container that are in one mount namespace.
@@ -84,8 +85,12 @@ impl Processes {
         }
 
         // Read after the processes, so that it has the `subPath`s of a container that had no process a moment ago.
-        let mut on_node = own.mounts()?.unwrap_or_default();
-        on_node.retain(|mount| mount.ours && mount.path.starts_with(&pods_dir));
+        let mut on_node = HashMap::<_, Vec<_>>::new();
+        for mount in own.mounts()?.into_iter().flatten().filter(|mount| mount.ours) {
+            if let Some(uid) = mount.path.strip_prefix(&pods_dir).ok().and_then(|below| below.iter().next()) {
+                on_node.entry(uid.to_owned()).or_default().push(mount);
+            }
+        }
         Ok(Census { containers, pods_dir, on_node })
     }
 }
@@ -114,14 +119,14 @@ impl Census {
     /// The mount that is on top at `target`, and so the one that a container would get if it started now.
     pub fn mounted_at(&self, target: &Target) -> Option<&Mount> {
         let volume = self.pods_dir.join(target.pod_uid()).join("volumes").join(CSI_VOLUMES).join(target.volume());
-        let stack: Vec<_> = self.on_node.iter().filter(|mount| mount.path.parent() == Some(&volume)).collect();
+        let stack: Vec<_> = self.of_pod(target).filter(|mount| mount.path.parent() == Some(&volume)).collect();
         stack.iter().copied().find(|mount| stack.iter().all(|other| other.parent != mount.id))
     }
 
     /// Whether some volume has this directory of this filesystem mounted at its target.
     pub fn is_at_a_target(&self, device: u64, root: &Path) -> bool {
-        let mut targets = self.on_node.iter().filter(|mount| passes_through(mount, CSI_VOLUMES));
-        targets.any(|mount| mount.device == device && mount.root == root)
+        let mut mounts = self.on_node.values().flatten();
+        mounts.any(|mount| mount.device == device && mount.root == root && passes_through(mount, CSI_VOLUMES))
     }
 
     /// What kubelet has bound for the `subPath`s of one container. It does so before the container has a process, and
@@ -129,7 +134,11 @@ impl Census {
     pub fn bound_sub_paths(&self, target: &Target, container: &str) -> impl Iterator<Item = &Mount> {
         let pod = self.pods_dir.join(target.pod_uid());
         let directory = pod.join(SUB_PATHS).join(target.volume()).join(container);
-        self.on_node.iter().filter(move |mount| mount.path.starts_with(&directory))
+        self.of_pod(target).filter(move |mount| mount.path.starts_with(&directory))
+    }
+
+    fn of_pod(&self, target: &Target) -> std::slice::Iter<'_, Mount> {
+        self.on_node.get(OsStr::new(target.pod_uid())).map_or(&[][..], Vec::as_slice).iter()
     }
 }
 

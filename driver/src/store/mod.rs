@@ -203,13 +203,19 @@ impl Store {
         self.is_mounted(target)?.then(|| records::read(target.path()).during("read the volume's records")).transpose()
     }
 
-    /// Sets `Records::last_read`, unless the volume has left the tmpfs with this device number.
-    pub(crate) fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<()> {
+    /// Sets `Records::last_read`.
+    pub(crate) fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<()> {
+        self.write_record(target, |root| records::write_last_read(root, imprints))
+    }
+
+    /// Gives `write` a writable mount of the volume at `target`, if one is mounted there.
+    fn write_record(&self, target: &Target, write: impl FnOnce(&Path)) -> Result<()> {
         self.require_prepared(target)?;
         let writable = self.workspace.writable_bind(target.path())?;
-        // After an unpublish this would be kubelet's own directory, on disk, where no digest may go.
-        if fs::metadata(writable.path()).during("examine a tmpfs")?.dev() == device {
-            records::write_last_read(writable.path(), imprints);
+        // After an unmount this is a bind of kubelet's own directory, on disk, where no digest may go.
+        let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).during("examine the target");
+        if device(writable.path())? != device(&target.path().join(".."))? {
+            write(writable.path());
         }
         Ok(())
     }

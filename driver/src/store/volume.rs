@@ -104,11 +104,10 @@ impl Volume {
         let has = |whole: &Whole| before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
         let after = match &mut self.layout {
             Layout::Replaced(replaced) if has(&offered) => {
-                let path = self.target.path();
                 if replaced.is_ready()
-                    && let Some(correction) = records::correction(path, &placement.imprints)
+                    && let Some(correction) = records::correction(self.target.path(), &placement.imprints)
                 {
-                    correction.write(self.store.workspace.writable_bind(path)?.path());
+                    self.store.write_record(&self.target, |root| correction.write(root))?;
                 }
                 return Ok(Outcome::Unchanged);
             }

@@ -18,7 +18,7 @@ pub trait Storage: Send + Sync {
     fn signalled(&self, target: &Target) -> Option<String>;
     fn set_signalled(&self, target: &Target, generation: &str);
     fn records(&self, target: &Target) -> Result<Option<Records>, Error>;
-    fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<(), Error>;
+    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error>;
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
 
@@ -67,8 +67,8 @@ impl Storage for Store {
         self.records(target)
     }
 
-    fn set_last_read(&self, target: &Target, device: u64, imprints: &Imprints) -> Result<(), Error> {
-        self.set_last_read(target, device, imprints)
+    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error> {
+        self.set_last_read(target, imprints)
     }
 
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files> {

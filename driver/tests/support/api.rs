@@ -61,7 +61,7 @@ pub struct Write {
     /// `None` after a deletion.
     pub value: Option<String>,
     pub set: String,
-    object: Value,
+    pub object: Value,
     /// A restore of etcd has made the server forget this.
     undone: bool,
 }

@@ -33,11 +33,8 @@ const UNRECORDED: &str = "the container has a snapshot of which the driver has n
                           driver: replace the pod";
 const PREPARED: &str = "the container has no process, and gets the old value if it is starting just now";
 
-/// A volume that uses the object, with the imprints of the version that is asked about, or why there are none.
-struct Asked {
-    volume: Volume,
-    now: Result<Imprints, String>,
-}
+/// What a volume would take from the version of the object that is asked about, or why that is not known.
+type Now = Result<Imprints, String>;
 
 pub async fn answer(context: &Context, registry: &Mutex<Registry>, query: &HoldersQuery) -> HoldersAnswer {
     let uids: HashSet<_> = query.pods().collect();
@@ -46,7 +43,7 @@ pub async fn answer(context: &Context, registry: &Mutex<Registry>, query: &Holde
     let (name, version) = (query.object(), query.version());
     let work = async {
         let asked = join_all(volumes.into_iter().map(|volume| ask(context, volume, &name, version.as_ref()))).await;
-        let (volumes, now): (Vec<_>, Vec<_>) = asked.into_iter().flatten().map(|it| (it.volume, it.now)).unzip();
+        let (volumes, now): (Vec<_>, Vec<_>) = asked.into_iter().flatten().unzip();
         let settled = Instant::now() + SETTLING;
         loop {
             let pods = look(context, &volumes, &now, &name).await;
@@ -60,7 +57,7 @@ pub async fn answer(context: &Context, registry: &Mutex<Registry>, query: &Holde
 }
 
 /// `None` if the volume does not use the object.
-async fn ask(context: &Context, volume: Volume, name: &ObjectName, version: Option<&Version>) -> Option<Asked> {
+async fn ask(context: &Context, volume: Volume, name: &ObjectName, version: Option<&Version>) -> Option<(Volume, Now)> {
     let records = volume.records(context).await;
     let newest = records.as_ref().and_then(|records| records.snapshots.get(&records.newest)?.as_ref());
     let is_used = match newest {
@@ -73,34 +70,29 @@ async fn ask(context: &Context, volume: Volume, name: &ObjectName, version: Opti
     if !is_used {
         return None;
     }
-    let Some(records) = &records else { return Some(Asked { volume, now: Err(NOT_MOUNTED.to_owned()) }) };
+    let Some(records) = &records else { return Some((volume, Err(NOT_MOUNTED.to_owned()))) };
     if let Some(known) = newest.into_iter().chain(&records.last_read).find(|known| known.is_of(name, version)) {
-        return Some(Asked { volume, now: Ok(known.clone()) });
+        return Some((volume, Ok(known.clone())));
     }
     // This read is later than the asker's, so it gives that version or a newer one.
     let now = reading::read(context, &volume, [name.clone()].into()).await;
     if let Ok(now) = &now {
         remember(context, &volume, records, now.clone()).await;
     }
-    Some(Asked { volume, now })
+    Some((volume, now))
 }
 
 /// Spares the next question a read, and lets a restarted driver answer it before kubelet has sent a token.
 async fn remember(context: &Context, volume: &Volume, records: &Records, mut read: Imprints) {
     read.fill_from(records.last_read.clone().unwrap_or_default());
     if records.last_read.as_ref() != Some(&read) {
-        let (storage, target, device) = (context.storage.clone(), volume.target.clone(), records.device);
-        let set = context.threads.run(&volume.pod.namespace, move || storage.set_last_read(&target, device, &read));
+        let (storage, target) = (context.storage.clone(), volume.target.clone());
+        let set = context.threads.run(&volume.pod.namespace, move || storage.set_last_read(&target, &read));
         drop(set.await.inspect_err(|error| tracing::debug!(%error, "the next question reads the object again")));
     }
 }
 
-async fn look(
-    context: &Context,
-    volumes: &[Volume],
-    now: &[Result<Imprints, String>],
-    name: &ObjectName,
-) -> Vec<wire::Pod> {
+async fn look(context: &Context, volumes: &[Volume], now: &[Now], name: &ObjectName) -> Vec<wire::Pod> {
     if volumes.is_empty() {
         return Vec::new();
     }

@@ -73,7 +73,7 @@ impl Storage for Memory {
         Ok(self.0.lock().records.get(target).cloned())
     }
 
-    fn set_last_read(&self, target: &Target, _: u64, imprints: &Imprints) -> Result<(), Error> {
+    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error> {
         self.0.lock().records.get_mut(target).unwrap().last_read = Some(imprints.clone());
         Ok(())
     }

@@ -108,6 +108,28 @@ fn a_pod_that_may_no_longer_read_the_object_is_unknown_once_that_changes() {
 }
 
 #[test]
+fn a_snapshot_carries_only_the_predecessors_that_may_be_held() {
+    let ns = Namespace::with_objects("query-pruned", &["db"]);
+    let pod = run(&ns, &PodSpec::new("web").volume("v", &[("secrets", "db")]));
+    let predecessors = |directory: std::path::PathBuf| {
+        let mut names = [0; 8192];
+        let length = rustix::fs::listxattr(directory, &mut names).unwrap();
+        String::from_utf8_lossy(&names[..length]).matches("predecessor").count()
+    };
+    let mut round = 1;
+    // A container that starts elsewhere on the node holds every pool for a moment, so one round may not be enough.
+    eventually_eq("only the held one and the last one are left", 2, || {
+        for _ in 0..5 {
+            round += 1;
+            ns.put(SECRET, "db", &[("key", format!("v{round}"))]);
+            pod.target("v").wait_for("secrets/db/key", &format!("v{round}"));
+        }
+        predecessors(pod.target("v").path(""))
+    });
+    assert_eq!(holders(&pod, "db"), ["main v old"]);
+}
+
+#[test]
 fn an_answer_has_no_value_or_digest_and_only_the_pods_that_were_named() {
     let (ns, mut markers) = (Namespace::with_objects("query-leak", &["db"]), Markers::default());
     ns.put(SECRET, "db", &[("key", markers.new_value())]);

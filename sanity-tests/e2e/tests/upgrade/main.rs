@@ -94,12 +94,19 @@ fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     });
     assert_eq!((files(&pod), pod.mounts()), before);
 
+    // The release wrote no imprints. The snapshots that are still mounted have got theirs at the takeover.
+    let of_fixed = ["main live current", "main never current", "main onrestart current"];
+    assert_eq!(driver::holders(&pod, "fixed"), of_fixed);
+    let states = |state: &str| driver::holders(&pod, "db").iter().filter(|row| row.ends_with(state)).count();
+    assert_eq!(["current", "unknown"].map(states), [1, 2], "only the live Secret is known");
+
     ns.put_both("db", "v3");
     pod.targets().wait_for("db", "v3");
     node::label("example.com/rack", Some("b"));
     for volume in ["onrestart", "live"] {
         pod.target(volume).wait_for("topology/labels/example.com/rack", "b");
     }
+    assert_eq!(driver::holders(&pod, "fixed"), of_fixed);
     assert_eq!(pod.main().id, container.id);
     assert_eq!(container.cells().values("db"), by_mode("v1", "v3", "v1"));
     assert_eq!(pod.restart().cells().values("db"), by_mode("v3", "v3", "v1"));

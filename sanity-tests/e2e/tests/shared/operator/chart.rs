@@ -26,6 +26,8 @@ fn bad_values_are_refused_by_name() {
         ("nodeIdentity=yes", "transition"),
         ("nodeIdentity=true", "1.36 or later"),
         ("nodeIdentity=transition", "1.36 or later"),
+        ("hostPID=no", "hostPID"),
+        ("queryPort=9808", "httpPort"),
         ("podTokens=off", "podTokens"),
         ("adoption.enable=true", "enable"),
         ("resources.limits.memory=1Gi", "limits"),
@@ -70,6 +72,15 @@ fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
 fn absent_values_mean_what_the_first_release_did() {
     assert_eq!(render(&["nodeIdentity=null,podTokens=null,adoption=null"]).unwrap(), render(&[]).unwrap());
     assert!(render_for_1_36(&["nodeIdentity=true,adoption=null"]).unwrap().contains("MutatingAdmissionPolicy"));
+}
+
+#[test]
+fn host_pid_and_the_query_port_are_on_unless_they_are_turned_off() {
+    let parts = ["hostPID: true", "--query-port=9809", "- name: query", "name: downward-csi-viewer"];
+    let has = |values| parts.map(|part| render(&[values]).unwrap().contains(part));
+    assert_eq!(has("hostPID=null,queryPort=null"), [true; 4], "as after --reuse-values");
+    assert_eq!(has("hostPID=false"), [false, true, true, true]);
+    assert_eq!(has("queryPort=0"), [true, false, false, false]);
 }
 
 #[test]
