@@ -22,7 +22,8 @@ impl Node {
         let node = Self::new();
         let volume = node.pod("web", &[("secrets", "db"), ("refresh", refresh)]);
         node.world.lock().edit_pod("web", |pod| {
-            pod["spec"]["volumes"] = json!([{"name": "v", "csi": {"driver": crate::DRIVER_NAME}}]);
+            let csi = json!({"driver": crate::DRIVER_NAME, "volumeAttributes": {"secrets": "db", "refresh": refresh}});
+            pod["spec"]["volumes"] = json!([{"name": "v", "csi": csi}]);
             let mounts = json!([{"name": "v", "mountPath": "/v/", "subPath": sub_path}]);
             pod["spec"]["containers"] = json!([{"name": "main", "volumeMounts": mounts}]);
         });
