@@ -5,9 +5,12 @@ mod client;
 mod convert;
 mod inspect;
 mod paths;
+mod plugin;
 mod policy;
 mod probe;
+mod rotation;
 mod serve;
+mod table;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -24,6 +27,10 @@ enum Command {
     Check(check::Args),
     /// Move the built-in volumes in manifests onto the driver, as the label downward.csi/adopt does
     Convert(convert::Args),
+    /// List the containers that use a Secret or ConfigMap, and which of them still have its old value
+    Holders(rotation::holders::Args),
+    /// Roll the workloads that have the old value of a Secret or ConfigMap, and wait until no container has it
+    Restart(rotation::restart::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     Inspect(inspect::Args),
     /// Exit with 0 if the driver answers on its socket
@@ -31,10 +38,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let result = match Command::parse_from(plugin::arguments()) {
         Command::Serve(args) => serve::run(&args),
         Command::Check(args) => return check::run(args),
         Command::Convert(args) => return convert::run(&args),
+        Command::Holders(args) => return rotation::holders::run(&args),
+        Command::Restart(args) => return rotation::restart::run(&args),
         Command::Inspect(args) => inspect::run(&args),
         Command::Probe(args) => probe::run(&args),
     };

@@ -14,6 +14,7 @@ const DOMAINS: [&str; 2] = ["topology.kubernetes.io", "topology.k8s.io"];
 pub struct LabelPolicy {
     keys: Vec<String>,
     prefixes: Vec<String>,
+    allows_all: bool,
 }
 
 /// An item of `--extra-labels` that is neither a label key nor a `prefix/*` pattern.
@@ -35,6 +36,11 @@ impl LabelPolicy {
         Ok(policy)
     }
 
+    /// Allows every label.
+    pub(super) fn any() -> Self {
+        Self { allows_all: true, ..Self::default() }
+    }
+
     /// Whether pods may read the label with this full key.
     pub fn allows(&self, key: &str) -> bool {
         let allows_prefix = |prefix: &str| {
@@ -42,7 +48,8 @@ impl LabelPolicy {
             DOMAINS.iter().any(within) || self.prefixes.iter().any(|extra| extra == prefix)
         };
         names::is_label_key(key)
-            && (key == HOSTNAME
+            && (self.allows_all
+                || key == HOSTNAME
                 || self.keys.iter().any(|extra| extra == key)
                 || key.split_once('/').is_some_and(|(prefix, _)| allows_prefix(prefix)))
     }

@@ -12,6 +12,15 @@ pub struct Policy {
     pub labels: LabelPolicy,
 }
 
+impl Policy {
+    /// For reading the volumes of pods where the driver's own settings are not known. It must never serve a volume,
+    /// since it allows every label. The size of the attributes stays bounded, because YAML aliases can multiply it.
+    pub fn lenient() -> Self {
+        let attribute_bytes = 16 * Limits::DEFAULT.attribute_bytes;
+        Self { limits: Limits { attribute_bytes, objects: u64::MAX, ..Limits::DEFAULT }, labels: LabelPolicy::any() }
+    }
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self { limits: Limits::DEFAULT, labels: LabelPolicy::default() }

@@ -10,7 +10,7 @@ use crate::observe::{resident, tmpfs};
 use crate::rotation::{LARGE, PAUSE, SMALL, Secret, bare_watch, built_in};
 use crate::table::{Figure, Table};
 
-const PODS: usize = 100;
+pub const PODS: usize = 100;
 const IDLE: Duration = Duration::from_secs(300);
 
 /// Kubelet's time and the floor, for one size of Secret.
@@ -20,14 +20,15 @@ struct Baseline {
     floor: Figure,
 }
 
-struct Crowd<'a> {
+/// The 100 pods.
+pub struct Crowd<'a> {
     namespace: &'a Namespace,
     name: &'static str,
     pods: Vec<Pod>,
 }
 
 impl<'a> Crowd<'a> {
-    fn start(namespace: &'a Namespace, name: &'static str, volumes: impl FnOnce(PodSpec) -> PodSpec) -> Self {
+    pub fn start(namespace: &'a Namespace, name: &'static str, volumes: impl FnOnce(PodSpec) -> PodSpec) -> Self {
         let mut set = volumes(PodSpec::new(name)).workload("ReplicaSet");
         set["spec"]["replicas"] = PODS.into();
         namespace.create(&set);
@@ -44,7 +45,7 @@ impl<'a> Crowd<'a> {
         self.pods.iter().map(files).collect()
     }
 
-    fn stop(self) {
+    pub fn stop(self) {
         api::delete(&self.namespace.path("apps/v1", &format!("replicasets/{}", self.name)));
         self.pods.iter().for_each(Pod::wait_until_gone);
     }

@@ -4,6 +4,7 @@
 mod chart;
 mod churn;
 mod crowd;
+mod holders;
 mod neighbour;
 mod observe;
 mod rotation;
@@ -28,13 +29,15 @@ enum Part {
     Scale,
     /// One namespace's rotations while another keeps the driver busy, over the socket
     Neighbour,
+    /// 100 pods: the time of `downward-csi holders`, and the idle driver's CPU
+    Holders,
     /// Half an hour of pod churn and rotation; it runs only when named
     Churn,
 }
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["crowd", "pods", "scale", "neighbour"])]
+    #[arg(default_values = ["crowd", "pods", "scale", "neighbour", "holders"])]
     parts: Vec<Part>,
 }
 
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
             Part::Crowd => crowd::run(&mut beside),
             Part::Scale => scale::run(&mut scaled),
             Part::Neighbour => neighbour::run(&mut loaded),
+            Part::Holders => holders::run(&mut beside),
             Part::Churn => churn::run(),
         }
     }

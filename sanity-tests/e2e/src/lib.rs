@@ -11,6 +11,7 @@ pub mod api;
 pub mod audit;
 mod cells;
 mod cgroup;
+mod cli;
 pub mod driver;
 mod files;
 mod kind;
@@ -30,6 +31,7 @@ mod webhook;
 
 pub use cells::{CELLS, Cell, Cells, MODES, RigCells, by_mode};
 pub use cgroup::MemoryCgroup;
+pub use cli::Ran;
 pub use files::{Files, Mount, mounts};
 pub use kind::{CONFIG_MAP, KINDS, Kind, SECRET};
 pub use leaks::Markers;

@@ -4,6 +4,7 @@
 mod access;
 mod chain;
 mod check;
+mod commands;
 mod contents;
 mod costs;
 mod csi_sanity;

@@ -1,0 +1,59 @@
+//! The permissions that the commands need, and what to say when one is missing.
+
+use std::fmt;
+
+/// The chart's Role for asking the drivers.
+const VIEWER_ROLE: &str = "downward-csi-viewer";
+
+/// What a request needs. As an error, it says that the user lacks this, and how to grant it.
+#[derive(Clone, Debug)]
+pub struct Permission {
+    /// As `kubectl create role --verb` takes them.
+    verbs: &'static str,
+    /// As `kubectl create role --resource` takes it.
+    resource: String,
+    /// The one object to which the Role can be limited.
+    name: Option<String>,
+    namespace: String,
+    is_in_viewer_role: bool,
+}
+
+impl Permission {
+    pub fn new(verbs: &'static str, resource: &str, namespace: &str) -> Self {
+        let resource = resource.to_owned();
+        Self { verbs, resource, name: None, namespace: namespace.to_owned(), is_in_viewer_role: false }
+    }
+
+    pub fn for_name(self, name: &str) -> Self {
+        Self { name: Some(name.to_owned()), ..self }
+    }
+
+    pub fn in_viewer_role(self) -> Self {
+        Self { is_in_viewer_role: true, ..self }
+    }
+}
+
+impl fmt::Display for Permission {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { verbs, resource, name, namespace, is_in_viewer_role } = self;
+        let object = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
+        let actions = verbs.replace(',', " and ");
+        write!(f, "you need permission to {actions} {resource}{object} in the namespace {namespace:?}. ")?;
+        let role = if *is_in_viewer_role {
+            writeln!(f, "The Role {VIEWER_ROLE} grants it, in the driver's namespace (--driver-namespace):")?;
+            VIEWER_ROLE.to_owned()
+        } else {
+            let role = format!("downward-csi-{}", resource.trim_end_matches(".apps").replace('/', "-"));
+            let (role, limit) = match name {
+                Some(name) => (format!("{role}-{name}"), format!(" --resource-name={name}")),
+                None => (role, String::new()),
+            };
+            writeln!(f, "This Role grants it:")?;
+            writeln!(f, "  kubectl -n {namespace} create role {role} --verb={verbs} --resource={resource}{limit}")?;
+            role
+        };
+        write!(f, "  kubectl -n {namespace} create rolebinding {role}-USER --role={role} --user=USER")
+    }
+}
+
+impl std::error::Error for Permission {}

@@ -1,0 +1,241 @@
+//! No false all-clear: seeded random steps, and after each a comparison of `holders` with what every container sees.
+//!
+//! `SEED` chooses other steps, and `STEPS` another count.
+
+use std::collections::BTreeMap;
+
+use sanity_tests::node::Outage;
+use sanity_tests::*;
+
+use crate::drivers;
+use crate::holder::{CONTAINERS, Holder, View, route_of};
+
+const NODES: [Node; 2] = [NODE_1, NODE_2];
+/// The pods of the first account name the objects directly, and those of the second through `from`.
+const ACCOUNTS: [&str; 2] = ["direct", "from"];
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Rotate,
+    /// A write that restores the value before the last.
+    RollBack,
+    /// A write that changes no value.
+    Annotate,
+    KillContainer,
+    KillDriver,
+    /// Deletes a driver's pod, which loses its work directory too.
+    ReplaceDriver,
+    /// Holds a node's driver down, or lets the one that is down start.
+    ToggleDriver,
+    /// Withdraws an account's access to one object, or gives back the access that was withdrawn.
+    ToggleAccess,
+    /// Deletes a pod, or replaces the one that is terminating.
+    TogglePod,
+}
+
+/// How often each step comes in one shuffled round. The quick count is one round, and so has every kind of step.
+const ROUND: [(Step, usize); 9] = [
+    (Step::Rotate, 12),
+    (Step::RollBack, 2),
+    (Step::Annotate, 2),
+    (Step::KillContainer, 10),
+    (Step::KillDriver, 1),
+    (Step::ReplaceDriver, 1),
+    (Step::ToggleDriver, 2),
+    (Step::ToggleAccess, 4),
+    (Step::TogglePod, 6),
+];
+
+/// The fields are dropped in order, so the driver is back before the pods go.
+struct World {
+    /// The node whose driver is held down.
+    down: Option<(Node, Outage)>,
+    /// The node whose driver was killed and is not ready yet.
+    restarting: Option<Node>,
+    revoked: Option<(&'static str, Kind)>,
+    holders: Vec<Holder>,
+    ns: Namespace,
+    /// By kind, every value that was written.
+    values: BTreeMap<&'static str, Vec<String>>,
+    random: fastrand::Rng,
+    /// How many rows had each state.
+    seen: BTreeMap<String, usize>,
+}
+
+#[test]
+fn soak_no_false_all_clear() {
+    let _alone = alone();
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<usize>().expect("a number"));
+    let seed = number("SEED").unwrap_or(1);
+    let mut world = World::new(seed as u64);
+    let mut round: Vec<_> = ROUND.into_iter().flat_map(|(step, times)| vec![step; times]).collect();
+    world.compare();
+    for index in 0..number("STEPS").unwrap_or(count(round.len(), 500)) {
+        let place = index % round.len();
+        if place == 0 {
+            world.random.shuffle(&mut round);
+        }
+        print!("seed {seed}, step {index}: {:?} ", round[place]);
+        world.take(round[place]);
+        world.compare();
+    }
+    println!("{:?}", world.seen);
+    for state in ["current", "old", "unknown"] {
+        assert!(world.seen.contains_key(state), "no row was ever {state}, so the steps test too little");
+    }
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let ns = Namespace::new("all-clear");
+        ns.put_both("db", "v0");
+        for account in ACCOUNTS {
+            ns.account(account);
+            ns.allow_both(account, &["db"]);
+        }
+        let places = NODES.into_iter().flat_map(|node| ACCOUNTS.map(|account| (node, account)));
+        Self {
+            down: None,
+            restarting: None,
+            revoked: None,
+            holders: in_parallel(places, |(node, account)| Holder::start(&ns, node, account, account == "from")),
+            ns,
+            values: KINDS.map(|kind| (kind.name, vec!["v0".to_owned()])).into(),
+            random: fastrand::Rng::with_seed(seed),
+            seen: BTreeMap::new(),
+        }
+    }
+
+    fn is_down(&self, node: Node) -> bool {
+        self.down.as_ref().is_some_and(|(down, _)| *down == node)
+    }
+
+    fn take(&mut self, step: Step) {
+        let kind = self.random.choice(KINDS).unwrap();
+        let node = self.random.choice(NODES.into_iter().filter(|node| !self.is_down(*node)).collect::<Vec<_>>());
+        let node = node.unwrap();
+        let staying: Vec<_> = (0..self.holders.len()).filter(|&index| !self.holders[index].is_terminating).collect();
+        let holder = self.random.choice(staying).unwrap();
+        let container = self.random.choice(CONTAINERS).unwrap();
+        println!("({}, {}, {container} of {})", kind.name, node.name, self.holders[holder].pod.name);
+        let history = &self.values[kind.name];
+        match step {
+            Step::Rotate => self.write(kind, format!("v{}", history.len())),
+            Step::RollBack => self.write(kind, history[history.len().saturating_sub(2)].clone()),
+            Step::Annotate => {
+                let patch = json!({"metadata": {"annotations": {"note": self.random.u64(..).to_string()}}});
+                api::patch(&self.ns.path("v1", &format!("{}/db", kind.resource)), &patch);
+            }
+            // The comparison follows at once, so it asks while the container is between two runs.
+            Step::KillContainer => self.holders[holder].pod.container(container).kill(),
+            Step::KillDriver => self.restart_driver(node, |pod| pod.main().kill()),
+            Step::ReplaceDriver => self.restart_driver(node, Pod::delete),
+            Step::ToggleDriver if self.down.is_some() => self.down = None,
+            Step::ToggleDriver => self.down = Some((node, drivers::hold(node))),
+            Step::ToggleAccess if self.revoked.is_some() => self.restore_access(),
+            Step::ToggleAccess => {
+                self.ns.revoke(self.holders[holder].account, kind, "db");
+                self.revoked = Some((self.holders[holder].account, kind));
+            }
+            Step::TogglePod => match self.holders.iter().position(|holder| holder.is_terminating) {
+                Some(terminating) => self.replace_pod(terminating),
+                None => self.holders[holder].terminate(),
+            },
+        }
+    }
+
+    fn write(&mut self, kind: Kind, value: String) {
+        self.ns.put(kind, "db", &[("key", &value)]);
+        self.values.get_mut(kind.name).unwrap().push(value);
+    }
+
+    /// Compares once while the driver is away, too.
+    fn restart_driver(&mut self, node: Node, end: impl FnOnce(&Pod)) {
+        end(&driver::pod_on(node));
+        self.restarting = Some(node);
+        self.compare();
+        drivers::wait_until_ready(node);
+        self.restarting = None;
+    }
+
+    fn restore_access(&mut self) {
+        if let Some((account, kind)) = self.revoked.take() {
+            self.ns.allow(account, kind, &["db"]);
+        }
+    }
+
+    /// A new pod needs its node's driver and its account's access, so it gets those back first.
+    fn replace_pod(&mut self, index: usize) {
+        let Holder { node, account, .. } = self.holders[index];
+        self.down.take_if(|(down, _)| *down == node);
+        if self.revoked.is_some_and(|(revoked, _)| revoked == account) {
+            self.restore_access();
+        }
+        self.holders[index].replace(&self.ns);
+    }
+
+    /// What each container that runs now sees of the object, by pod and container.
+    fn views(&self, kind: Kind) -> BTreeMap<(String, String), View> {
+        let containers = self.holders.iter().flat_map(|holder| CONTAINERS.map(|container| (holder, container)));
+        let view = |(holder, container): (&Holder, &str)| {
+            Some(((holder.pod.name.clone(), container.to_owned()), holder.view(container, kind)?))
+        };
+        containers.filter_map(view).collect()
+    }
+
+    /// Nothing writes the objects meanwhile, but a container can catch up while the command runs. So `old` is held
+    /// against what the container saw before, and `current` against what it sees afterwards.
+    fn compare(&mut self) {
+        let before = KINDS.map(|kind| self.views(kind));
+        let answers = in_parallel(KINDS, |kind| self.ns.cli(&format!("holders {}/db -o json", kind.resource)));
+        let at_once = KINDS.map(|kind| self.views(kind));
+        self.holders.iter().for_each(Holder::wait_until_running);
+        for (((kind, ran), before), at_once) in KINDS.into_iter().zip(answers).zip(before).zip(at_once) {
+            // A container that was between two runs counts by what it then got.
+            let mut after = self.views(kind);
+            after.extend(at_once);
+            let rows = ran.holders();
+            assert_eq!(rows.len(), after.values().map(View::len).sum::<usize>(), "a use is not listed: {ran:?}");
+            for row in &rows {
+                let container = (api::text(&row["pod"]), api::text(&row["container"]));
+                let before = before.get(&container).map(|view| &view[route_of(row)][..]);
+                self.judge(kind, row, before, &after[&container][route_of(row)]);
+            }
+            let is_behind = rows.iter().any(|row| row["state"] == "old" || row["state"] == "unknown");
+            ran.exits(if is_behind { 1 } else { 3 });
+        }
+        self.check_one_view_by_exec();
+    }
+
+    fn judge(&mut self, kind: Kind, row: &Value, before: Option<&[String]>, after: &[String]) {
+        let latest = self.values[kind.name].last().unwrap();
+        let is_latest = |values: &[String]| values.iter().all(|value| value == latest);
+        let holder = self.holders.iter().find(|holder| row["podUid"] == holder.pod.uid).unwrap();
+        let is_tracked = row["through"] == "volume";
+        let state = api::text(&row["state"]);
+        let is_right = match state.as_str() {
+            "current" => is_tracked && is_latest(after),
+            // A timestamp shows only that there was a write, which may have restored the container's value.
+            "old" => !is_tracked || !before.is_some_and(is_latest),
+            "unknown" => {
+                let is_away = self.is_down(holder.node) || self.restarting == Some(holder.node);
+                is_tracked && (is_away || holder.is_terminating || row["blocked"].is_string())
+            }
+            _ => state == "untracked" && !is_tracked,
+        };
+        assert!(is_right, "the {} has {latest}; the container had {before:?}, then {after:?}: {row}", kind.name);
+        *self.seen.entry(state).or_default() += 1;
+    }
+
+    /// `kubectl exec` is too slow to run in every container after every step. One at a time shows that it reads the
+    /// same as the quick way does.
+    fn check_one_view_by_exec(&mut self) {
+        let holder = self.random.choice(&self.holders).unwrap();
+        let container = self.random.choice(CONTAINERS).unwrap();
+        let kind = self.random.choice(KINDS).unwrap();
+        eventually("kubectl exec reads the same", || {
+            let views = [Some(holder.view_by_exec(container, kind)), holder.view(container, kind)];
+            if views[0] == views[1] { Ok(()) } else { Err(format!("{views:?}")) }
+        });
+    }
+}
