@@ -2,7 +2,7 @@
 //!
 //! `SEED` chooses other steps, and `STEPS` another count.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sanity_tests::node::Outage;
 use sanity_tests::*;
@@ -57,6 +57,12 @@ struct World {
     ns: Namespace,
     /// By kind, every value that was written.
     values: BTreeMap<&'static str, Vec<String>>,
+    /// By kind, how many writes there were, those that changed no value included.
+    writes: BTreeMap<&'static str, usize>,
+    /// For each use, that count when its state was last known.
+    known_at: BTreeMap<String, usize>,
+    /// The UIDs of the pods that have outlived a driver.
+    restarted_under: BTreeSet<String>,
     random: fastrand::Rng,
     /// How many rows had each state.
     seen: BTreeMap<String, usize>,
@@ -85,6 +91,11 @@ fn soak_no_false_all_clear() {
     }
 }
 
+/// Names one container's use of one object by one route.
+fn use_of(kind: Kind, row: &Value) -> String {
+    format!("{} {} {} {}", kind.name, row["podUid"], row["container"], route_of(row))
+}
+
 impl World {
     fn new(seed: u64) -> Self {
         let ns = Namespace::new("all-clear");
@@ -101,6 +112,9 @@ impl World {
             holders: in_parallel(places, |(node, account)| Holder::start(&ns, node, account, account == "from")),
             ns,
             values: KINDS.map(|kind| (kind.name, vec!["v0".to_owned()])).into(),
+            writes: KINDS.map(|kind| (kind.name, 0)).into(),
+            known_at: BTreeMap::new(),
+            restarted_under: BTreeSet::new(),
             random: fastrand::Rng::with_seed(seed),
             seen: BTreeMap::new(),
         }
@@ -118,6 +132,9 @@ impl World {
         let holder = self.random.choice(staying).unwrap();
         let container = self.random.choice(CONTAINERS).unwrap();
         println!("({}, {}, {container} of {})", kind.name, node.name, self.holders[holder].pod.name);
+        if matches!(step, Step::Rotate | Step::RollBack | Step::Annotate) {
+            *self.writes.get_mut(kind.name).unwrap() += 1;
+        }
         let history = &self.values[kind.name];
         match step {
             Step::Rotate => self.write(kind, format!("v{}", history.len())),
@@ -131,7 +148,10 @@ impl World {
             Step::KillDriver => self.restart_driver(node, |pod| pod.main().kill()),
             Step::ReplaceDriver => self.restart_driver(node, Pod::delete),
             Step::ToggleDriver if self.down.is_some() => self.down = None,
-            Step::ToggleDriver => self.down = Some((node, drivers::hold(node))),
+            Step::ToggleDriver => {
+                self.note_restart(node);
+                self.down = Some((node, drivers::hold(node)));
+            }
             Step::ToggleAccess if self.revoked.is_some() => self.restore_access(),
             Step::ToggleAccess => {
                 self.ns.revoke(self.holders[holder].account, kind, "db");
@@ -149,8 +169,14 @@ impl World {
         self.values.get_mut(kind.name).unwrap().push(value);
     }
 
+    fn note_restart(&mut self, node: Node) {
+        let on_node = self.holders.iter().filter(|holder| holder.node == node);
+        self.restarted_under.extend(on_node.map(|holder| holder.pod.uid.clone()));
+    }
+
     /// Compares once while the driver is away, too.
     fn restart_driver(&mut self, node: Node, end: impl FnOnce(&Pod)) {
+        self.note_restart(node);
         end(&driver::pod_on(node));
         self.restarting = Some(node);
         self.compare();
@@ -219,12 +245,27 @@ impl World {
             "old" => !is_tracked || !before.is_some_and(is_latest),
             "unknown" => {
                 let is_away = self.is_down(holder.node) || self.restarting == Some(holder.node);
-                is_tracked && (is_away || holder.is_terminating || row["blocked"].is_string())
+                // A `never` volume does not try to refresh, and so is not reported as blocked when it loses access.
+                let is_blocked = row["blocked"].is_string() || self.revoked == Some((holder.account, kind));
+                is_tracked && (is_away || is_blocked || holder.is_terminating || self.awaits_token(holder, kind, row))
             }
             _ => state == "untracked" && !is_tracked,
         };
         assert!(is_right, "the {} has {latest}; the container had {before:?}, then {after:?}: {row}", kind.name);
+        if state != "unknown" {
+            self.known_at.insert(use_of(kind, row), self.writes[kind.name]);
+        }
         *self.seen.entry(state).or_default() += 1;
+    }
+
+    /// Whether the row is unknown only because the driver is not quite back: it cannot read a new version until kubelet
+    /// has given it the pod's token. That is no excuse for a version that it has already answered about.
+    fn awaits_token(&self, holder: &Holder, kind: Kind, row: &Value) -> bool {
+        // Left to itself, kubelet would take as long as a hundred steps, and those would test little.
+        holder.pod.republish();
+        api::text(&row["cause"]).contains("no token")
+            && self.restarted_under.contains(&holder.pod.uid)
+            && self.known_at.get(&use_of(kind, row)) != Some(&self.writes[kind.name])
     }
 
     /// `kubectl exec` is too slow to run in every container after every step. One at a time shows that it reads the
