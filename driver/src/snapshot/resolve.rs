@@ -25,7 +25,8 @@ pub struct Resolver<'a> {
     /// The pod's labels and annotations in kubelet's format, each written once however many files have it.
     labels: OnceCell<Content>,
     annotations: OnceCell<Content>,
-    /// What each built-in volume requires and lacks. Kubelet writes no file of a volume that lacks anything.
+    /// What each built-in volume requires and lacks, as far as a message would list it. Kubelet writes no file of a
+    /// volume that lacks anything.
     lacking: BTreeMap<&'a str, Vec<Absent<'a>>>,
 }
 
@@ -85,7 +86,9 @@ impl<'a> Resolver<'a> {
         let mut lacking = BTreeMap::new();
         for name in spec.source_volumes() {
             let required = built_in_entries(spec, name).iter().filter(|entry| !entry.optional);
-            lacking.entry(name).or_insert_with(|| required.filter_map(|entry| absent_data(&sources, entry)).collect());
+            lacking.entry(name).or_insert_with(|| {
+                required.filter_map(|entry| absent_data(&sources, entry)).take(MAX_LISTED).collect()
+            });
         }
         let (labels, annotations) = Default::default();
         Self { sources, node, chain, spec, details, pod_owner, node_owner, labels, annotations, lacking }

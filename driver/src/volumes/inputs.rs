@@ -13,7 +13,7 @@ use super::context::Context;
 use crate::backoff::Pace;
 use crate::budget::{Charge, Holder};
 use crate::cluster::{
-    Answer, Cached, Failure, Identity, NodeFacts, NodeIdentity, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
+    Answer, Cached, Failure, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
 };
 use crate::request::{PodIdentity, Spec, Target, Token};
 use crate::source::{Chain, Digest, Digester, ObjectName};
@@ -58,7 +58,7 @@ pub struct Inputs {
     identity: Identity,
     /// `None` until the pod is known to exist, and the volume has subscribed to its sources.
     readers: Option<Digest>,
-    /// For the subscriptions of the built-in sources, which the attributes do not show.
+    /// For the built-in sources and their subscriptions, which the attributes do not show.
     charge: Charge,
     is_first_publish: bool,
     pod_watch: PodWatch,
@@ -212,10 +212,10 @@ impl Inputs {
             false => self.spec.clone(),
         };
         let for_built_in = cluster.identity_for_built_in(&self.identity);
-        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD;
+        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD + spec.built_in_bytes();
         if !self.is_first_publish {
             self.charge.set(bytes);
-        } else if bytes > 0 && for_built_in.lacks_token() {
+        } else if !spec.built_in_objects().is_empty() && for_built_in.lacks_token() {
             return Err(Blocked::no_token_for_built_in());
         } else if bytes > 0 {
             self.charge.grow(bytes).map_err(|exceeded| Blocked::new(Cause::Memory, exceeded))?;
@@ -270,15 +270,12 @@ impl Inputs {
                 Answer::Failed(Failure::Unauthorized) => {
                     blocked = Some(Blocked::token_refused(&self.pod, self.identity.is_expired()));
                 }
+                // An account's refusal is `Forbidden`, so this one is the node's, and no Role of the pod would help.
+                Answer::Failed(Failure::Forbidden) => blocked = Some(Blocked::node_forbidden(name)),
                 Answer::Failed(failure) => {
                     blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
                 }
             }
-        }
-        if self.context.cluster.node_identity == NodeIdentity::On {
-            // No Role of the pod would help with these.
-            let of_node: Vec<_> = forbidden.extract_if(.., |name| !self.spec.objects().contains(name)).collect();
-            blocked = of_node.first().map(Blocked::node_forbidden).or(blocked);
         }
         if !forbidden.is_empty() {
             blocked = Some(Blocked::forbidden(&self.pod, &forbidden));

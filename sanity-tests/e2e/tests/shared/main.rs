@@ -11,6 +11,7 @@ mod csi_sanity;
 mod examples;
 mod files;
 mod freeing;
+mod from;
 mod full;
 mod kernel_memory;
 mod kills;
