@@ -6,6 +6,7 @@ use downward_csi_driver::request::Refresh;
 use downward_csi_driver::volumes::{Currency, Report, State, VolumeReport};
 
 use crate::paths::Paths;
+use crate::table::align;
 use crate::{client, print, word};
 
 #[derive(clap::Args)]
@@ -68,12 +69,7 @@ fn table(volumes: &[VolumeReport]) -> String {
     let head =
         ["NAMESPACE", "POD", "VOLUME", "REFRESH", "STATE", "AGE", "ON OLD SNAPSHOT", "SOURCES"].map(str::to_owned);
     let rows: Vec<_> = std::iter::once(head).chain(volumes.iter().map(row)).collect();
-    let widths: [usize; 8] = std::array::from_fn(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or(0));
-    let mut text = String::new();
-    for row in &rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        text += &format!("{}\n", line.trim_end());
-    }
+    let mut text = align(&rows);
     for volume in volumes {
         if let Some(blocked) = &volume.blocked {
             let [namespace, pod, name, ..] = row(volume);
