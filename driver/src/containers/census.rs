@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use super::process::Process;
 use crate::mountinfo::Mount;
@@ -18,8 +19,10 @@ const SUB_PATHS: &str = "volume-subpaths";
 /// The way to the node's processes.
 #[derive(Clone)]
 pub struct Processes {
-    pub proc: PathBuf,
-    pub kubelet_dir: PathBuf,
+    pub(super) proc: PathBuf,
+    kubelet_dir: PathBuf,
+    /// Kept, because it takes a read of the driver's own mount table, which has every volume of the node.
+    pods_root: Arc<OnceLock<PodsRoot>>,
 }
 
 /// Why there is no census.
@@ -62,13 +65,23 @@ struct PodsRoot {
 }
 
 impl Processes {
+    pub fn new(proc: PathBuf, kubelet_dir: PathBuf) -> Self {
+        Self { proc, kubelet_dir, pods_root: Arc::default() }
+    }
+
     pub fn census(&self) -> Result<Census, Blind> {
         let own = Process::own(&self.proc);
         if own.stat()?.is_none_or(|stat| stat.parent == 0) {
             return Err(Blind::NoHostPid);
         }
         let pods_dir = self.kubelet_dir.canonicalize()?.join("pods");
-        let pods_root = PodsRoot::find(&pods_dir, &own.mounts()?.unwrap_or_default())?;
+        let pods_root = match self.pods_root.get() {
+            Some(known) => known,
+            None => {
+                let found = PodsRoot::find(&pods_dir, &own.mounts()?.unwrap_or_default())?;
+                self.pods_root.get_or_init(|| found)
+            }
+        };
 
         let mut groups = BTreeMap::<_, Vec<Process>>::new();
         for process in Process::all(&self.proc)? {
@@ -77,7 +90,12 @@ impl Processes {
                 groups.entry((ids, process.mount_namespace())).or_default().push(process);
             }
         }
-        let examine = |((ids, _), processes)| Container::examine(ids, processes, &pods_root);
+        // The driver's own container holds no volume, and has the longest table. It matters only if it has PID 1.
+        let own_namespace = own.mount_namespace();
+        groups.retain(|(_, namespace), processes| {
+            namespace.is_none() || *namespace != own_namespace || processes.iter().any(|process| process.pid == 1)
+        });
+        let examine = |((ids, _), processes)| Container::examine(ids, processes, pods_root);
         let containers: Vec<_> = groups.into_iter().map(examine).collect::<io::Result<_>>()?;
         // The driver has a parent, but that is only a wrapper in its own container.
         if containers.iter().any(|found| found.name.is_some() && found.processes.iter().any(|it| it.pid == 1)) {

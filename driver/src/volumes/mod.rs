@@ -104,7 +104,7 @@ impl Volumes {
             budget,
             metrics,
             gathers: Mutex::new(0),
-            looks: Looks::new(Processes { proc: "/proc".into(), kubelet_dir: kubelet_dir.clone() }),
+            looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
             snapshot_replaced: Notify::new(),
             containers_behind: AtomicUsize::new(0),
         };

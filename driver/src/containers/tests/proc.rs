@@ -53,7 +53,7 @@ impl Proc {
     }
 
     pub fn processes(&self) -> Processes {
-        Processes { proc: self.0.path().into(), kubelet_dir: self.0.path().into() }
+        Processes::new(self.0.path().into(), self.0.path().into())
     }
 
     pub fn pods_dir(&self) -> String {
