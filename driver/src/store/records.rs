@@ -23,6 +23,8 @@ const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
 const LAST_READ: &str = "trusted.downward.csi.last-read";
 /// The most that the kernel takes in one attribute, and gives in a list of them.
 const MAX_BYTES: usize = 64 << 10;
+/// What an attribute takes besides its value: its name, and the kernel's header.
+const OVERHEAD: u64 = 128;
 /// A pool is forgotten once the kernel has freed it, so only very many lagging pods can bring a volume to this.
 const MAX_PREDECESSORS: usize = 128;
 
@@ -71,8 +73,12 @@ impl Attributes {
     }
 
     /// About what these cost the kernel, which rounds each allocation up.
+    ///
+    /// Even a first snapshot is charged for the usual two predecessors, the one that it replaces and one that a
+    /// container holds. A namespace at its limit could not otherwise rotate to a value of the same size.
     pub fn cost(&self) -> u64 {
-        self.0.iter().map(|(name, value)| (name.len() + (value.len() + 64).next_power_of_two()) as u64).sum()
+        let costs = || self.0.iter().map(|(_, value)| (value.len() as u64 + OVERHEAD).next_power_of_two());
+        costs().sum::<u64>().max(3 * costs().next().unwrap_or(0))
     }
 
     /// A volume works without them, and its holders are then unknown. So a failure is only logged.
