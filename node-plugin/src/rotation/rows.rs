@@ -105,7 +105,10 @@ impl Row {
         let answer = answer.as_ref().map_err(|cause| format!("cannot ask the driver on {node}: {cause}"))?;
         let Some(volume) = answer.volume(&self.pod_uid, volume) else {
             return Err(match has_known_attributes {
-                true => format!("the driver on {node} does not have the volume: the pod may be starting or stopping"),
+                true => format!(
+                    "the driver on {node} does not list the volume: the pod is starting or stopping, or the driver is \
+                     overloaded"
+                ),
                 false => "this command cannot read the volume's attributes: use the driver's version of it".to_owned(),
             });
         };

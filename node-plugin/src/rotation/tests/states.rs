@@ -32,7 +32,7 @@ fn whatever_the_driver_does_not_show_is_unknown_with_a_cause() {
         (Answers::from([("n1".to_owned(), Err("it is away".to_owned()))]), "the driver on n1: it is away"),
         (with_body("<html>"), "a form that this command does not know"),
         (with_body(&format!(r#"{{"version": 2, "pods": [{{"uid": "u1", {current}}}]}}"#)), "does not know"),
-        (with_body(&format!(r#"{{"version": 1, "pods": [{{"uid": "u2", {current}}}]}}"#)), "does not have the volume"),
+        (with_body(&format!(r#"{{"version": 1, "pods": [{{"uid": "u2", {current}}}]}}"#)), "does not list the volume"),
         (answered(json!({"containers": [{"name": "other", "state": "current"}]})), "does not say"),
         (says("fresh"), "does not say"),
         (answered(json!({"containers": [{"name": "main", "state": "unknown", "cause": "why"}]})), "cannot tell: why"),

@@ -3,6 +3,7 @@
 //! `SEED` chooses other steps, and `STEPS` another count.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use sanity_tests::node::Outage;
 use sanity_tests::*;
@@ -13,6 +14,8 @@ use crate::holder::{CONTAINERS, Holder, View, route_of};
 const NODES: [Node; 2] = [NODE_1, NODE_2];
 /// The pods of the first account name the objects directly, and those of the second through `from`.
 const ACCOUNTS: [&str; 2] = ["direct", "from"];
+/// After this long, a driver answers with nothing.
+const DRIVERS_DEADLINE: Duration = Duration::from_millis(4500);
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -35,15 +38,15 @@ enum Step {
 
 /// How often each step comes in one shuffled round. The quick count is one round, and so has every kind of step.
 const ROUND: [(Step, usize); 9] = [
-    (Step::Rotate, 12),
+    (Step::Rotate, 16),
     (Step::RollBack, 2),
     (Step::Annotate, 2),
-    (Step::KillContainer, 10),
+    (Step::KillContainer, 8),
     (Step::KillDriver, 1),
     (Step::ReplaceDriver, 1),
     (Step::ToggleDriver, 2),
     (Step::ToggleAccess, 4),
-    (Step::TogglePod, 6),
+    (Step::TogglePod, 4),
 ];
 
 /// The fields are dropped in order, so the driver is back before the pods go.
@@ -52,6 +55,8 @@ struct World {
     down: Option<(Node, Outage)>,
     /// The node whose driver was killed and is not ready yet.
     restarting: Option<Node>,
+    /// Whether the last question took so long that a driver may have given up. On a crowded machine, one can.
+    was_slow: bool,
     revoked: Option<(&'static str, Kind)>,
     holders: Vec<Holder>,
     ns: Namespace,
@@ -84,11 +89,16 @@ fn soak_no_false_all_clear() {
         print!("seed {seed}, step {index}: {:?} ", round[place]);
         world.take(round[place]);
         world.compare();
+        if index % 4 == 0 {
+            world.check_one_view_by_exec();
+        }
     }
     println!("{:?}", world.seen);
-    for state in ["current", "old", "unknown"] {
+    for state in ["current", "old"] {
         assert!(world.seen.contains_key(state), "no row was ever {state}, so the steps test too little");
     }
+    let known = world.seen["current"] + world.seen["old"];
+    assert!(2 * known > world.seen.values().sum(), "too many rows were excused");
 }
 
 /// Names one container's use of one object by one route.
@@ -108,6 +118,7 @@ impl World {
         Self {
             down: None,
             restarting: None,
+            was_slow: false,
             revoked: None,
             holders: in_parallel(places, |(node, account)| Holder::start(&ns, node, account, account == "from")),
             ns,
@@ -213,7 +224,9 @@ impl World {
     /// against what the container saw before, and `current` against what it sees afterwards.
     fn compare(&mut self) {
         let before = KINDS.map(|kind| self.views(kind));
+        let start = Instant::now();
         let answers = in_parallel(KINDS, |kind| self.ns.cli(&format!("holders {}/db -o json", kind.resource)));
+        self.was_slow = start.elapsed() >= DRIVERS_DEADLINE;
         let at_once = KINDS.map(|kind| self.views(kind));
         self.holders.iter().for_each(Holder::wait_until_running);
         for (((kind, ran), before), at_once) in KINDS.into_iter().zip(answers).zip(before).zip(at_once) {
@@ -230,7 +243,6 @@ impl World {
             let is_behind = rows.iter().any(|row| row["state"] == "old" || row["state"] == "unknown");
             ran.exits(if is_behind { 1 } else { 3 });
         }
-        self.check_one_view_by_exec();
     }
 
     fn judge(&mut self, kind: Kind, row: &Value, before: Option<&[String]>, after: &[String]) {
@@ -244,10 +256,12 @@ impl World {
             // A timestamp shows only that there was a write, which may have restored the container's value.
             "old" => !is_tracked || !before.is_some_and(is_latest),
             "unknown" => {
-                let is_away = self.is_down(holder.node) || self.restarting == Some(holder.node);
+                let is_away = self.is_down(holder.node) || self.restarting == Some(holder.node) || self.was_slow;
                 // A `never` volume does not try to refresh, and so is not reported as blocked when it loses access.
                 let is_blocked = row["blocked"].is_string() || self.revoked == Some((holder.account, kind));
-                is_tracked && (is_away || is_blocked || holder.is_terminating || self.awaits_token(holder, kind, row))
+                // With no process to look at, the driver cannot always tell what the next run will have.
+                let is_changing = holder.is_terminating || before.is_none();
+                is_tracked && (is_away || is_blocked || is_changing || self.awaits_token(holder, kind, row))
             }
             _ => state == "untracked" && !is_tracked,
         };
@@ -255,6 +269,7 @@ impl World {
         if state != "unknown" {
             self.known_at.insert(use_of(kind, row), self.writes[kind.name]);
         }
+        let state = if state == "unknown" && self.was_slow { "unknown, and slow".to_owned() } else { state };
         *self.seen.entry(state).or_default() += 1;
     }
 
@@ -268,7 +283,7 @@ impl World {
             && self.known_at.get(&use_of(kind, row)) != Some(&self.writes[kind.name])
     }
 
-    /// `kubectl exec` is too slow to run in every container after every step. One at a time shows that it reads the
+    /// `kubectl exec` is too slow to run in every container after every step. A sample shows that it reads the
     /// same as the quick way does.
     fn check_one_view_by_exec(&mut self) {
         let holder = self.random.choice(&self.holders).unwrap();

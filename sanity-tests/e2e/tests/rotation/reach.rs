@@ -27,7 +27,7 @@ fn a_node_that_is_away_makes_only_its_own_pods_unknown() {
     let outages: [fn() -> Outage; 2] = [|| drivers::hold(NODE_2), || node::hold("kubelet-2")];
     for start in outages {
         let outage = start();
-        assert_eq!(states(&ns), ["node-1 current", "node-2 unknown"]);
+        eventually_eq("only node-1 answers", ["node-1 current", "node-2 unknown"], || states(&ns));
         ns.cli("holders secret/db --allow-untracked").exits(1).says("pod node-2: cannot ask the driver on node-2");
         drop(outage);
         eventually_eq("node-2 answers again", ["node-1 current", "node-2 old"], || states(&ns));
@@ -43,5 +43,5 @@ fn a_driver_with_no_port_is_asked_by_exec() {
     node::cluster(&["install", "--set", "queryPort=0"]);
     let ports = driver::pod().object()["spec"]["containers"][0]["ports"].to_string();
     assert!(!ports.contains("query"), "{ports}");
-    assert_eq!(states(&ns), ["node-1 current", "node-2 old"]);
+    eventually_eq("both drivers answer", ["node-1 current", "node-2 old"], || states(&ns));
 }

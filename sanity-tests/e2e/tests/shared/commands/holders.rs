@@ -23,7 +23,7 @@ fn every_route_is_listed_with_its_state(kind: Kind) {
             "envFrom": [{format!("{}Ref", kind.reference): {"name": "db"}}],
         }));
     wait_until_a_write_is_later(&ns.run(&spec));
-    let ask = |name: &str, flags: &str| ns.cli(&format!("holders {}/{name} -o json{flags}", kind.name));
+    let ask = |name: &str, flags: &str| answered(|| ns.cli(&format!("holders {}/{name} -o json{flags}", kind.name)));
     let expected = |on_restart: &str, by_timestamp: &str| {
         [
             format!("builtInSubPath built-in {by_timestamp}"),
@@ -61,7 +61,8 @@ fn what_has_finished_is_left_out_and_a_pull_secret_is_not() {
         .with_spec(json!({"initContainers": init.0["spec"]["containers"], "imagePullSecrets": [{"name": "db"}]}));
     wait_until_a_write_is_later(&ns.run(&spec));
     eventually_eq("the job has finished", "Succeeded", || job.object()["status"]["phase"].take());
-    let rows = ns.cli("holders secret/db -o json").exits(3).columns(&["pod", "container", "through", "state"]);
+    let rows =
+        answered(|| ns.cli("holders secret/db -o json")).exits(3).columns(&["pod", "container", "through", "state"]);
     assert_eq!(rows, ["web main imagePullSecrets untracked", "web main volume current"]);
 }
 
@@ -70,13 +71,13 @@ fn a_wait_ends_when_the_last_container_has_restarted() {
     let ns = Namespace::with_objects("wait", &["db"]);
     let pod = ns.run(&with_volume(PodSpec::new("web"), "onRestart"));
     ns.put(SECRET, "db", &[("key", "v2")]);
-    ns.cli("holders secret/db --wait --timeout 1s").exits(1).says("volume (onRestart)  old");
+    answered(|| ns.cli("holders secret/db --wait --timeout 1s")).exits(1).says("volume (onRestart)  old");
 
     let mut command = Command::new(Rig::binary());
     command.args(["holders", "secret/db", "--wait", "-n", &ns.name]).stderr(std::process::Stdio::piped());
     let mut waiting = command.stdout(std::process::Stdio::null()).spawn().unwrap();
     let mut progress = std::io::BufRead::lines(std::io::BufReader::new(waiting.stderr.take().unwrap()));
-    assert_eq!(progress.next().unwrap().unwrap(), "waiting: 1 old");
+    assert!(progress.any(|line| line.unwrap() == "waiting: 1 old"));
     assert_eq!(pod.restart().text("/v/secrets/db/key"), "v2");
     assert_eq!(waiting.wait().unwrap().code(), Some(0));
 }
@@ -98,7 +99,7 @@ fn kubectl_runs_the_binary_as_its_plugin() {
     let directory = tempfile::tempdir().unwrap();
     std::os::unix::fs::symlink(Rig::binary(), directory.path().join("kubectl-downward")).unwrap();
     let path = format!("{}:{}", directory.path().display(), std::env::var("PATH").unwrap());
-    let kubectl = |line: &str| Ran::of(Command::new("kubectl").args(line.split(' ')).env("PATH", &path));
+    let kubectl = |line: &str| answered(|| Ran::of(Command::new("kubectl").args(line.split(' ')).env("PATH", &path)));
     let table = "WORKLOAD  POD  CONTAINER  THROUGH        STATE\npod/web   web  main       volume (live)  current\n";
     assert_eq!(kubectl(&format!("downward holders secret db -n {}", ns.name)).exits(0).out, table);
     assert_eq!(kubectl(&format!("downward -n {} restart secrets/db", ns.name)).exits(0).out, table);

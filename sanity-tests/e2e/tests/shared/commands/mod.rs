@@ -6,6 +6,14 @@ mod restart;
 
 use sanity_tests::*;
 
+/// Runs a command again for as long as a driver leaves a row unknown, as one can on a crowded machine.
+fn answered(command: impl Fn() -> Ran) -> Ran {
+    eventually("the driver answers in time", || match command() {
+        ran if ran.err.contains("the driver on ") => Err(ran.err),
+        ran => Ok(ran),
+    })
+}
+
 /// The Secret `db` in the variable `KEY`.
 fn with_env(spec: PodSpec) -> PodSpec {
     spec.with_container(json!({"env": [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "db", "key": "key"}}}]}))

@@ -62,7 +62,10 @@ fn the_viewer_role_and_read_access_are_enough_and_each_missing_permission_is_nam
     assert!(!user.can_in_drivers_namespace("pods", "exec") && !user.can_in_drivers_namespace("secrets", ""));
 
     ns.put(SECRET, "db", &[("key", "v2")]);
-    assert_eq!(user.run("holders secret/db -o json").exits(1).columns(&["workload", "state"]), ["deployment/web old"]);
+    assert_eq!(
+        answered(|| user.run("holders secret/db -o json")).exits(1).columns(&["workload", "state"]),
+        ["deployment/web old"]
+    );
     user.follow_advice("restart secret/db", "permission to get and patch deployments.apps");
     eventually_eq("the user can restart", 0, || user.run("restart secret/db").code);
 }

@@ -23,7 +23,7 @@ fn is_untouched(ns: &Namespace, path: &str) -> bool {
 fn values(ns: &Namespace) -> Vec<String> {
     let pods = api::list(&ns.path("v1", "pods")).iter().map(Pod::from_object).collect::<Vec<_>>();
     let running = pods.iter().filter(|pod| pod.running("main").is_some());
-    running.map(|pod| pod.exec("printenv KEY || cat /v/secrets/db/key").unwrap().trim().to_owned()).collect()
+    running.map(|pod| pod.exec("echo ${KEY:-$(cat /v/secrets/db/key)}").unwrap().trim().to_owned()).collect()
 }
 
 #[test]
@@ -84,7 +84,9 @@ fn a_blocked_workload_is_left_alone_until_its_volume_recovers() {
     ns.delete(SECRET, "other");
     pod.wait_until_blocked(1, "missing");
 
-    ns.cli("restart secret/db --timeout 2s").exits(1).says("deployment/api left alone: a volume is blocked (missing)");
+    answered(|| ns.cli("restart secret/db --timeout 2s"))
+        .exits(1)
+        .says("deployment/api left alone: a volume is blocked (missing)");
     assert!(is_untouched(&ns, "deployments/api"));
 
     ns.put(SECRET, "other", &[("key", "v1")]);
