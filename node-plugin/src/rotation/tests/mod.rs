@@ -29,7 +29,10 @@ fn pod(volumes: Value) -> Value {
             "nodeName": "n1", "restartPolicy": "Always", "volumes": volumes,
             "containers": [{"name": "main", "volumeMounts": [{"name": "v"}]}],
         },
-        "status": {"phase": "Running", "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": BEFORE}}}]},
+        "status": {
+            "phase": "Running",
+            "containerStatuses": [{"name": "main", "state": {"running": {"startedAt": BEFORE}}}],
+        },
     })
 }
 

@@ -39,7 +39,9 @@ fn times_are_written_as_kubectl_writes_them() {
 
 #[test]
 fn a_workload_is_the_controller_or_the_deployment_above_it() {
-    let owner = |api_version: &str, kind: &str, name: &str| json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true}]);
+    fn owner(api_version: &str, kind: &str, name: &str) -> Value {
+        json!([{"apiVersion": api_version, "kind": kind, "name": name, "uid": name, "controller": true}])
+    }
     let replica_sets: Vec<Metadata> = serde_json::from_value(json!([
         {"uid": "api-1", "ownerReferences": owner("apps/v1", "Deployment", "api")},
         {"uid": "canary-1", "ownerReferences": owner("argoproj.io/v1alpha1", "Rollout", "canary")},
