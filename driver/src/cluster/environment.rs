@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use kube::config::{AuthInfo, KubeConfigOptions};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{AuthInfo, Kubeconfig};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
 
 use super::api::{Endpoint, OwnToken};
 use super::config_error::ConfigError;
@@ -14,7 +17,7 @@ impl Endpoint {
     pub async fn from_environment() -> Result<Self, ConfigError> {
         let mut config = match std::env::var_os("KUBECONFIG") {
             // The parser's own message is dropped, because it could quote the line that holds the token.
-            Some(path) => kube::Config::from_kubeconfig(&KubeConfigOptions::default()).await.map_err(|_| {
+            Some(path) => from_kubeconfig().ok_or_else(|| {
                 ConfigError(format!("cannot load KUBECONFIG {}: check it with `kubectl config view`", path.display()))
             })?,
             None => kube::Config::incluster().map_err(|error| {
@@ -31,4 +34,26 @@ impl Endpoint {
         let dialer = TlsDialer::new(&config)?;
         Ok(Self { transport: Arc::new(Http2::new(config.cluster_url, dialer)), token })
     }
+}
+
+/// The server and the user of the current context. kube's own loader also parses `NO_PROXY`, and fails on an entry that
+/// it does not know. The driver chooses its proxy itself, and passes over such an entry with a warning.
+fn from_kubeconfig() -> Option<kube::Config> {
+    let file = Kubeconfig::read().ok()?;
+    let context = file.contexts.into_iter().find(|it| Some(&it.name) == file.current_context.as_ref())?.context?;
+    let cluster = file.clusters.into_iter().find(|it| it.name == context.cluster)?.cluster?;
+    let user = file.auth_infos.into_iter().find(|it| Some(&it.name) == context.user.as_ref());
+
+    let mut config = kube::Config::new(cluster.server?.parse().ok()?);
+    config.auth_info = user.and_then(|user| user.auth_info).unwrap_or_default();
+    config.tls_server_name = cluster.tls_server_name;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    let authorities = match (cluster.certificate_authority_data, cluster.certificate_authority) {
+        (Some(data), _) => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok()?,
+        (None, Some(path)) => std::fs::read(path).ok()?,
+        (None, None) => return Some(config),
+    };
+    let certificates = CertificateDer::pem_slice_iter(&authorities).map(|der| Some(der.ok()?.to_vec()));
+    config.root_cert = Some(certificates.collect::<Option<_>>()?);
+    Some(config)
 }
