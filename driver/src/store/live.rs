@@ -27,6 +27,9 @@ use crate::snapshot::{META_DIRECTORY, Snapshot, Tree};
 use crate::source::Digest;
 
 const DATA_TMP: &str = "..data_tmp";
+/// What a new tmpfs holds besides its files and their links: `..data`, the link `..meta`, and the extended attributes,
+/// which the kernel counts as one more.
+const OWN_ENTRIES: u64 = 3;
 /// How long a replaced generation stays, so that its readers finish.
 const GRACE: Duration = Duration::from_secs(2);
 /// With this many generations in their grace, further changes wait, and so coalesce.
@@ -143,7 +146,8 @@ impl Live {
         let tree = &snapshot.tree;
         let meta = snapshot.meta_file();
         let top_level = tree.files.keys().chain(&tree.directories).filter(|path| !path.contains('/'));
-        let links = if previous.is_none() { top_level.count() as u64 * self.per_entry } else { 0 };
+        // Too low an estimate would let `recount` lift the namespace over its limit, where it takes no rotation.
+        let links = if previous.is_none() { (top_level.count() as u64 + OWN_ENTRIES) * self.per_entry } else { 0 };
         let contents =
             (tree.files.len() as u64 + 1) * cost::INODE + pages(tree) + cost::pages(meta.content.bytes().len());
         let records = Attributes::of(&placement.imprints);
