@@ -1,5 +1,7 @@
 //! The driver that the chart installed. A function that takes no node or pod is about the one on `node-1`.
 
+use std::time::{Duration, Instant};
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -89,10 +91,17 @@ pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
     query
 }
 
-/// The answer of the driver on `node-1` to such a query.
+/// After this long, a driver answers a query with no pods.
+pub const QUERY_DEADLINE: Duration = Duration::from_millis(4500);
+
+/// The answer of the driver on `node-1` to such a query. On a crowded machine it can give up, and is then asked again.
 pub fn ask(query: &str) -> Value {
-    let answer = pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect");
-    serde_json::from_str(&answer).expect("JSON from inspect")
+    eventually("the driver answers before its deadline", || {
+        let start = Instant::now();
+        let answer = pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect");
+        let answer: Value = serde_json::from_str(&answer).expect("JSON from inspect");
+        (answer["pods"] != json!([]) || start.elapsed() < QUERY_DEADLINE).then_some(answer)
+    })
 }
 
 /// What the driver says of the pod and this Secret, as `CONTAINER VOLUME STATE` and in order.

@@ -3,7 +3,7 @@
 //! `SEED` chooses other steps, and `STEPS` another count.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use sanity_tests::node::Outage;
 use sanity_tests::*;
@@ -14,8 +14,6 @@ use crate::holder::{CONTAINERS, Holder, View, route_of};
 const NODES: [Node; 2] = [NODE_1, NODE_2];
 /// The pods of the first account name the objects directly, and those of the second through `from`.
 const ACCOUNTS: [&str; 2] = ["direct", "from"];
-/// After this long, a driver answers with nothing.
-const DRIVERS_DEADLINE: Duration = Duration::from_millis(4500);
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -226,7 +224,7 @@ impl World {
         let before = KINDS.map(|kind| self.views(kind));
         let start = Instant::now();
         let answers = in_parallel(KINDS, |kind| self.ns.cli(&format!("holders {}/db -o json", kind.resource)));
-        self.was_slow = start.elapsed() >= DRIVERS_DEADLINE;
+        self.was_slow = start.elapsed() >= driver::QUERY_DEADLINE;
         let at_once = KINDS.map(|kind| self.views(kind));
         self.holders.iter().for_each(Holder::wait_until_running);
         for (((kind, ran), before), at_once) in KINDS.into_iter().zip(answers).zip(before).zip(at_once) {
