@@ -37,18 +37,22 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
     let is_new = |pod: &Pod| !before.contains(&pod.uid);
     let driver = eventually("a driver is replaced", || NODES.map(driver::pod_on).into_iter().find(is_new));
     eventually("the driver is serving", || driver.exec_in("driver", &["downward-csi", "probe"]));
+    let readiness = || driver.exec_in("driver", &["downward-csi", "probe", "--ready"]);
     eventually("its log says why", || {
+        // The API server remembers for 10 s that it allowed an impersonation, and a watch that it let open stays open.
+        if readiness().is_ok() {
+            driver.restart();
+        }
         let logs =
             api::request("GET", &format!("{}/log", driver.path()), &Value::Null).map_err(|error| error.message)?;
         let logs = logs.to_string();
         if logs.contains(WHY) { Ok(()) } else { Err(logs) }
     });
-    let refusal = driver.exec_in("driver", &["downward-csi", "probe", "--ready"]).unwrap_err();
-    assert!(refusal.contains(WHY), "{refusal}");
+    eventually("its probe says why", || readiness().is_err_and(|refusal| refusal.contains(WHY)));
     eventually("kubelet finds it not ready", || {
         driver.events().iter().any(|event| event["message"].to_string().contains("Readiness probe failed"))
     });
-    assert_eq!(driver.object()["status"]["containerStatuses"][0]["ready"], false);
+    eventually("its status says so", || driver.object()["status"]["containerStatuses"][0]["ready"] == false);
 }
 
 #[test]
