@@ -23,9 +23,8 @@ pub struct Input {
     pub documents: Vec<Rc<Yaml>>,
 }
 
-/// Reads the files and directories that the command line names, or standard input if it names none. A file that cannot
-/// be read or parsed is noted as an error and left out.
-pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
+/// The files that the command line names, with `-` for standard input.
+pub fn paths(arguments: &[PathBuf], findings: &mut Findings) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for argument in arguments {
         match manifests_in(argument) {
@@ -38,9 +37,14 @@ pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     } else if arguments.is_empty() {
         paths.push("-".into());
     }
+    paths
+}
 
+/// Reads the files and directories that the command line names, or standard input if it names none. A file that cannot
+/// be read or parsed is noted as an error and left out.
+pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     let mut inputs = Vec::new();
-    for path in paths {
+    for path in paths(arguments, findings) {
         let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
         match text(&path).map(|text| documents(&text)) {
             Ok(Ok(documents)) => inputs.push(Input { name, documents }),
@@ -52,7 +56,7 @@ pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
 }
 
 /// The path itself, or the manifests directly in it if it is a directory.
-pub fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
+fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }

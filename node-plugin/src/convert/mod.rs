@@ -13,7 +13,7 @@ mod rules;
 mod typing;
 mod write;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> ExitCode {
     };
 
     let mut conversion = Conversion { args, findings: Findings::default(), output: String::new(), adopted: 0 };
-    for path in paths(&args.files, &mut conversion.findings) {
+    for path in input::paths(&args.files, &mut conversion.findings) {
         conversion.add_file(&path);
     }
     let Conversion { mut findings, mut output, adopted, .. } = conversion;
@@ -85,23 +85,6 @@ pub fn run(args: &Args) -> ExitCode {
     // There is nowhere left to report a failure of standard error.
     let _ = write!(io::stderr(), "{findings}{note}");
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
-}
-
-/// The files that the command line names, with `-` for standard input.
-fn paths(arguments: &[PathBuf], findings: &mut Findings) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for argument in arguments {
-        match input::manifests_in(argument) {
-            Ok(found) => paths.extend(found),
-            Err(error) => findings.error(argument.display(), error),
-        }
-    }
-    if arguments.is_empty() && io::stdin().is_terminal() {
-        findings.error("no input", "name a manifest, or pipe one in");
-    } else if arguments.is_empty() {
-        paths.push("-".into());
-    }
-    paths
 }
 
 /// What the files so far have come to.
