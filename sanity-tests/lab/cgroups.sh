@@ -52,4 +52,8 @@ mount_cgroups() {
     esac
     [[ $name != *,* ]] || for controller in ${name//,/ }; do ln -s "$name" "/sys/fs/cgroup/$controller"; done
   done <cgroups
+  # The services compete for the processor as one group, as they do under systemd. Otherwise each of their threads would
+  # weigh as much as all pods together, and the driver would starve whenever the API server and kubelet are busy.
+  mkdir -p /sys/fs/cgroup/cpu/system
+  echo $$ >/sys/fs/cgroup/cpu/system/cgroup.procs
 }

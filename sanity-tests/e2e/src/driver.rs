@@ -94,13 +94,24 @@ pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
 /// After this long, a driver answers a query with no pods.
 pub const QUERY_DEADLINE: Duration = Duration::from_millis(4500);
 
-/// The answer of the driver on `node-1` to such a query. On a crowded machine it can give up, and is then asked again.
+/// The cause of `unknown` when the driver's read of the object has run out of time.
+pub const API_WAS_SLOW: &str = "the API server has not answered the driver";
+/// Words of the causes of `unknown` that another question may not meet.
+const PASSING_DOUBTS: [&str; 3] = [API_WAS_SLOW, "changing just now", "just started or exited"];
+
+/// The answer of the driver on `node-1` to such a query.
 pub fn ask(query: &str) -> Value {
-    eventually("the driver answers before its deadline", || {
+    ask_through(|| pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect"))
+}
+
+/// The first answer that `request` brings in which the driver has not run out of time, as it can on a crowded machine.
+pub fn ask_through(request: impl Fn() -> String) -> Value {
+    eventually("the driver answers in time", || {
         let start = Instant::now();
-        let answer = pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect");
-        let answer: Value = serde_json::from_str(&answer).expect("JSON from inspect");
-        (answer["pods"] != json!([]) || start.elapsed() < QUERY_DEADLINE).then_some(answer)
+        let text = request();
+        let answer: Value = serde_json::from_str(&text).expect("JSON from the driver");
+        let gave_up = answer["pods"] == json!([]) && start.elapsed() >= QUERY_DEADLINE;
+        if gave_up || PASSING_DOUBTS.iter().any(|words| text.contains(words)) { Err(text) } else { Ok(answer) }
     })
 }
 

@@ -1,9 +1,11 @@
 //! Says, for `inspect` and the metric, whether each running container has its volume's newest snapshot.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
 use super::holding::{self, Holding};
 use super::reading;
@@ -12,6 +14,10 @@ use crate::request::Refresh;
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 use crate::volumes::report::{Currency, Report, VolumeReport};
+
+/// An operator needs `inspect` most on a node that is in trouble, so it never waits longer than this for the kernel or
+/// for the API server. The command itself gives up after 10 s.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
     let statuses = registry.lock().statuses();
@@ -25,8 +31,11 @@ pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
             }
         }
     }
-    let frozen = join_all(frozen.iter().map(|volume| by_objects(context, volume)));
-    let (frozen, refreshing) = tokio::join!(frozen, by_processes(context, &refreshing));
+    let frozen = join_all(frozen.iter().map(|volume| async {
+        timeout(PATIENCE, by_objects(context, volume)).await.unwrap_or_else(|_| in_doubt(volume))
+    }));
+    let (frozen, exact) = tokio::join!(frozen, timeout(PATIENCE, by_processes(context, &refreshing)));
+    let refreshing = exact.unwrap_or_else(|_| refreshing.iter().map(by_start_times).collect());
     Report::of(reports.into_iter().chain(frozen).chain(refreshing))
 }
 
@@ -72,6 +81,12 @@ async fn by_objects(context: &Context, volume: &Volume) -> VolumeReport {
         });
         container.snapshot = worst.unwrap_or(Currency::Unsure);
     }
+    report
+}
+
+fn in_doubt(volume: &Volume) -> VolumeReport {
+    let mut report = by_start_times(volume);
+    report.containers.iter_mut().for_each(|container| container.snapshot = Currency::Unsure);
     report
 }
 

@@ -2,10 +2,15 @@
 //!
 //! The pod `web` has one container, `main`, and its volume's Nth snapshot is on the device `0:N`.
 
+use std::time::Duration;
+
+use futures::FutureExt;
 use serde_json::{Value, json};
 
 use super::node::{Node, Volume, db, seconds};
 use crate::containers::tests::proc::{Fake, bind, id};
+use crate::volumes::Currency;
+use crate::volumes::context::FILE_WORK;
 
 fn running(pid: i32) -> Value {
     let state = json!({"running": {"startedAt": "2020-01-01T00:00:00Z"}});
@@ -176,4 +181,24 @@ async fn a_driver_whose_containers_have_caught_up_looks_at_no_process() {
     node.start_main(11, 1, "");
     seconds(3600).await;
     assert_eq!(node.volumes.containers_on_old_snapshot(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn inspect_answers_while_no_thread_is_free_to_look() {
+    for (refresh, expected) in [("onRestart", Currency::Old), ("never", Currency::Unsure)] {
+        let (node, _) = Node::with_web(refresh, "").await;
+        node.rotate("v2", 2).await;
+        let occupy = |_| {
+            let (release, blocked) = std::sync::mpsc::channel::<()>();
+            assert!(node.volumes.context.threads.run("shop", move || blocked.recv()).now_or_never().is_none());
+            release
+        };
+        let _releases: Vec<_> = (0..FILE_WORK.per_namespace).map(occupy).collect();
+
+        let mut inspect = Box::pin(node.volumes.inspect());
+        assert!((&mut inspect).now_or_never().is_none());
+        tokio::time::advance(Duration::from_secs(5)).await;
+        let report = inspect.now_or_never().expect("an answer");
+        assert_eq!(report.volumes[0].containers[0].snapshot, expected, "{refresh}");
+    }
 }

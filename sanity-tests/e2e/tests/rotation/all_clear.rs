@@ -224,7 +224,8 @@ impl World {
         let before = KINDS.map(|kind| self.views(kind));
         let start = Instant::now();
         let answers = in_parallel(KINDS, |kind| self.ns.cli(&format!("holders {}/db -o json", kind.resource)));
-        self.was_slow = start.elapsed() >= driver::QUERY_DEADLINE;
+        self.was_slow = start.elapsed() >= driver::QUERY_DEADLINE
+            || answers.iter().any(|ran| ran.out.contains(driver::API_WAS_SLOW));
         let at_once = KINDS.map(|kind| self.views(kind));
         self.holders.iter().for_each(Holder::wait_until_running);
         for (((kind, ran), before), at_once) in KINDS.into_iter().zip(answers).zip(before).zip(at_once) {

@@ -156,8 +156,8 @@ fn the_query_port_answers_in_the_drivers_own_network_and_no_other_pod_can_reach_
     let query = driver::holders_query(&[&pod], SECRET, "db");
     let network = format!("--net=/proc/{}/ns/net", driver::container().pid);
     let from_inside = |url: String| node::try_run(&["nsenter", &network, "curl", "-sSf", "--noproxy", "*", &url], "");
-    let answer = from_inside(format!("http://127.0.0.1:9809/holders?{query}")).unwrap();
-    assert_eq!(serde_json::from_str::<Value>(&answer).unwrap(), driver::ask(&query));
+    let answer = driver::ask_through(|| from_inside(format!("http://127.0.0.1:9809/holders?{query}")).unwrap());
+    assert_eq!(answer, driver::ask(&query));
     for route in ["inspect", "metrics"] {
         assert!(from_inside(format!("http://127.0.0.1:9809/{route}")).unwrap_err().contains("404"));
     }

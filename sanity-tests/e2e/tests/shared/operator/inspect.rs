@@ -50,9 +50,11 @@ fn inspect_stale_lists_a_never_pod_once_the_api_has_another_value() {
     let pod = ns.run(&PodSpec::new("web").volume("v", &[("secrets", "db"), ("refresh", "never")]));
     eventually("inspect knows the container", || driver::inspect(&pod)[0]["containers"][0]["snapshot"] == "current");
     api::patch(&ns.path("v1", "secrets/db"), &json!({"metadata": {"labels": {"changes": "no-byte"}}}));
-    assert_eq!(stale(&ns), [""; 0]);
+    // A read that takes too long leaves the driver unsure. The first verdict that it does give must be right.
+    let verdict = || eventually("the driver is sure", || Some(stale(&ns)).filter(|rows| *rows != ["main unsure"]));
+    assert_eq!(verdict(), [""; 0]);
     ns.put(SECRET, "db", &[("key", "v2")]);
-    assert_eq!(stale(&ns), ["main old"]);
+    assert_eq!(verdict(), ["main old"]);
     assert_eq!(ns.watches(SECRET).len(), 0, "asking opens no watch");
 }
 
