@@ -58,8 +58,10 @@ impl Processes {
     /// Tells the container of a change that was over by `changed`.
     pub fn signal(&self, census: &Census, to: &Addressee, signal: Signal, changed: Instant) -> io::Result<Delivery> {
         let Some((process, stat)) = self.main_process(census, to)? else { return Ok(Delivery::NoProcess) };
+        // This is read first, so that a pause between the two readings can only make the process seem older.
+        let since_change = changed.elapsed();
         // Both of the kernel's times are in hundredths of a second.
-        if self.age(&stat)? + Duration::from_millis(50) < changed.elapsed() {
+        if self.age(&stat)? + Duration::from_millis(50) < since_change {
             return Ok(Delivery::Needless);
         }
         let pid = Pid::from_raw(process.pid).ok_or(Errno::INVAL)?;
