@@ -20,3 +20,13 @@ pub fn assert_sound(attributes: &[(&str, &str)]) {
     static WORLD: LazyLock<world::World> = LazyLock::new(world::World::new);
     WORLD.assert_sound(attributes);
 }
+
+/// The same, with `value` as the key `t` of the ConfigMap `conf`.
+pub fn assert_sound_with(attributes: &[(&str, &str)], value: &str) {
+    // A message may quote a ConfigMap, and would then seem to show the Secret.
+    if !value.contains(world::MARKER) {
+        let mut world = world::World::new();
+        world.put(source::Kind::ConfigMap, "conf", &[("t", value.as_bytes())]);
+        world.assert_sound(attributes);
+    }
+}

@@ -23,7 +23,7 @@ pub use self::config_error::ConfigError;
 pub(crate) use self::events::Event;
 pub(crate) use self::node::{NodeFacts, NodeState};
 pub(crate) use self::owners::{Lineage, Owners};
-pub(crate) use self::pods::{ContainerStatus, InlineVolume, Mount, PodFacts, PodProblem, PodWatch};
+pub(crate) use self::pods::{ContainerStatus, InlineVolume, Mount, PodFacts, PodProblem, PodWatch, Reader};
 use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, pods::Pods};
 use crate::budget::Budget;
 use crate::metrics::Metrics;
@@ -35,7 +35,7 @@ pub(crate) struct Cluster {
     pub node: NodeMirror,
     pub pods: Pods,
     pub owners: Owners,
-    pub events: Events,
+    pub events: Arc<Events>,
     pub node_identity: NodeIdentity,
 }
 
@@ -50,12 +50,13 @@ impl Cluster {
         metrics: &Metrics,
     ) -> Self {
         let api = Arc::new(Api::new(endpoint, node, identity, metrics.clone()));
+        let events = Arc::new(Events::new(api.clone(), node));
         Self {
             cache: Cache::new(api.clone(), budget, metrics.clone()),
             node: NodeMirror::start(api.clone(), node, labels),
-            pods: Pods::start(api.clone(), node),
-            owners: Owners::new(api.clone()),
-            events: Events::new(api, node),
+            pods: Pods::start(api.clone(), events.clone(), node),
+            owners: Owners::new(api),
+            events,
             node_identity: identity,
         }
     }

@@ -1,4 +1,4 @@
-//! Mirrors the driver's own Node, keeping only the labels that may leave it and what it can allocate.
+//! Mirrors the driver's own Node, keeping only the labels that may leave it, what it can allocate and kubelet's version.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,6 +18,8 @@ pub struct NodeFacts {
     pub source: Node,
     /// What the node can give to pods, which the downward API shows for a limit that a container does not set.
     pub allocatable: Amounts,
+    /// The N of kubelet's version 1.N, if the Node's status has it.
+    pub kubelet_minor: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -28,9 +30,17 @@ struct WireNode {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct WireStatus {
     allocatable: BTreeMap<String, String>,
+    node_info: NodeInfo,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct NodeInfo {
+    /// Such as `v1.35.2-eks-1`.
+    kubelet_version: String,
 }
 
 #[derive(Clone)]
@@ -72,7 +82,9 @@ impl NodeSink {
         let node = found.ok_or(Failure::NotFound).map(|WireNode { mut metadata, status }| {
             metadata.labels.retain(|key, _| self.labels.allows(key));
             let source = Node { version: metadata.version(), name: metadata.name, labels: metadata.labels };
-            Arc::new(NodeFacts { source, allocatable: Quantity::amounts(&status.allocatable) })
+            let after_major = status.node_info.kubelet_version.strip_prefix("v1.");
+            let kubelet_minor = after_major.and_then(|rest| rest.split('.').next()?.parse().ok());
+            Arc::new(NodeFacts { source, allocatable: Quantity::amounts(&status.allocatable), kubelet_minor })
         });
         drop(self.state.send_replace(NodeState { node, is_current: true }));
     }

@@ -5,13 +5,18 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use super::process::Process;
+use jiff::Timestamp;
+
+use super::process::{Process, uptime};
 use crate::mountinfo::Mount;
 use crate::request::Target;
 
 /// A process that has called `chroot` shows none of its container's mounts, so the next few are tried too.
 const TRIES: usize = 4;
+/// The kernel rounds the start of a process down to this.
+const TICK: Duration = Duration::from_millis(10);
 /// Kubelet's directories, within that of a pod, for CSI volumes and for the binds of `subPath`s.
 const CSI_VOLUMES: &str = "kubernetes.io~csi";
 const SUB_PATHS: &str = "volume-subpaths";
@@ -50,6 +55,8 @@ pub struct Container {
     pub name: Option<Name>,
     /// Only those of this driver's volumes.
     pub mounts: Vec<Mount>,
+    /// The container existed by then, since its first process did. `None` if that has just exited.
+    pub existed_by: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -95,7 +102,10 @@ impl Processes {
         groups.retain(|(_, namespace), processes| {
             namespace.is_none() || *namespace != own_namespace || processes.iter().any(|process| process.pid == 1)
         });
-        let examine = |((ids, _), processes)| Container::examine(ids, processes, pods_root);
+        // The clock is read last, so that this is never before the true time.
+        let since_boot = uptime(&self.proc)?;
+        let boot = Timestamp::now() - since_boot;
+        let examine = |((ids, _), processes)| Container::examine(ids, processes, pods_root, boot);
         let containers: Vec<_> = groups.into_iter().map(examine).collect::<io::Result<_>>()?;
         // The driver has a parent, but that is only a wrapper in its own container.
         if containers.iter().any(|found| found.name.is_some() && found.processes.iter().any(|it| it.pid == 1)) {
@@ -161,8 +171,10 @@ impl Census {
 }
 
 impl Container {
-    fn examine(ids: Vec<String>, processes: Vec<Process>, pods_root: &PodsRoot) -> io::Result<Self> {
-        let mut container = Self { ids, processes, name: None, mounts: Vec::new() };
+    fn examine(ids: Vec<String>, processes: Vec<Process>, pods_root: &PodsRoot, boot: Timestamp) -> io::Result<Self> {
+        let first = processes.first().map(Process::stat).transpose()?.flatten();
+        let existed_by = first.map(|stat| boot + stat.started + TICK);
+        let mut container = Self { ids, processes, name: None, mounts: Vec::new(), existed_by };
         let tables = container.processes.iter().filter_map(|process| process.mounts().transpose());
         for table in tables.take(TRIES) {
             let table = table?;

@@ -7,11 +7,11 @@ use super::files::Inherited;
 use super::labels::STANDARD;
 use super::layout::{self, TakenPaths};
 use super::refusal::Causes;
-use super::spec::Settings;
+use super::spec::{EnvVolume, Settings};
 use super::template::Template;
 use super::{
-    Access, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Spec, access, files, names, quote,
-    values,
+    Access, LabelPolicy, Labels, Origin, OwnersFile, Policy, Refresh, Refusal, Spec, access, files, names, values,
+    variables,
 };
 use crate::limits::Limit;
 use crate::source::Kind;
@@ -19,7 +19,7 @@ use crate::source::Kind;
 /// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 
-const NAMES: [&str; 13] = [
+const NAMES: [&str; 15] = [
     "owners",
     "topology",
     "secrets",
@@ -33,9 +33,12 @@ const NAMES: [&str; 13] = [
     "from",
     "meta",
     "shared",
+    "env",
+    "envVolume",
 ];
 /// A volume that sets none of these gets owners and topology.
-const CONTENTS: [&str; 6] = ["owners", "topology", "secrets", "configMaps", "files", "from"];
+const CONTENTS: [&str; 7] = ["owners", "topology", "secrets", "configMaps", "files", "from", "env"];
+const NO_ENV_VOLUME: &str = "there is no envVolume: add one that names an emptyDir of the pod, with medium: Memory";
 const REFRESH: [(&str, Refresh); 3] =
     [("onRestart", Refresh::OnRestart), ("live", Refresh::Live), ("never", Refresh::Never)];
 const OWNERS_FILES: [(&str, OwnersFile); 6] = [
@@ -80,7 +83,8 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
 
     let refresh = text("refresh").and_then(|text| causes.at("refresh", values::keyword(text, &REFRESH)));
     let refresh = refresh.unwrap_or_default();
-    let annotation = text("matchAnnotation").and_then(|text| causes.at("matchAnnotation", annotation_key(text)));
+    let annotation = text("matchAnnotation").map(|text| names::annotation_key(values::trim(text)));
+    let annotation = annotation.and_then(|key| causes.at("matchAnnotation", key));
     let access = access::parse(Access::default(), text, |name, cause| causes.add(format!("{name}: {cause}")));
     let has_mode = given.contains_key("mode");
     let has_from = given.contains_key("from");
@@ -102,22 +106,20 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     }
 
     find_collisions(&entries, &mut causes);
-    let settings = Settings { has_from, has_meta, is_shared };
+    entries.extend(variables::parse(text("env").unwrap_or(""), access, policy, &mut causes));
+    let env_volume = match (given.contains_key("env"), text("envVolume")) {
+        (true, Some(name)) => causes.at("envVolume", names::volume(values::trim(name))),
+        (false, None) => None,
+        (true, None) => causes.at("env", Err(NO_ENV_VOLUME.to_owned())),
+        (false, Some(_)) => causes.at("envVolume", Err("there are no variables: add env, or remove this".to_owned())),
+    };
+    let env_volume = env_volume.map(|name| EnvVolume { name, access });
+    let settings = Settings { has_from, has_meta, is_shared, env_volume };
     let spec = Spec::new(refresh, annotation, settings, entries);
     if let Err(over) = policy.limits.check(Limit::Objects, spec.objects().len() as u64) {
         causes.add(over.to_string());
     }
     causes.finish(Some(spec))
-}
-
-fn annotation_key(text: &str) -> Result<String, String> {
-    let key = values::trim(text);
-    // An annotation's key follows the rule for a label's key, except that its prefix may hold capitals.
-    if names::is_label_key(&key.to_ascii_lowercase()) {
-        Ok(key.to_owned())
-    } else {
-        Err(format!("{} is not an annotation key, such as example.com/version", quote(key)))
-    }
 }
 
 /// Finds the entries that claim the same path. A collision with an object's key shows only once the object has been

@@ -44,7 +44,7 @@ impl PodVolumes {
     /// Reads the items of a pod's `volumes`. `containers` has the names of its containers and init containers.
     pub fn new(volumes: &[Value], containers: &[&str]) -> Self {
         let read = |volume: &Value| {
-            let read = match from_attribute(volume) {
+            let read = match attribute(volume, "from") {
                 Some(source) => PodVolume::From(source.to_owned()),
                 None => BuiltInVolume::parse(volume, containers)
                     .map_or_else(PodVolume::Unusable, |volume| PodVolume::BuiltIn(Arc::new(volume))),
@@ -79,11 +79,12 @@ impl PodVolumes {
     }
 }
 
-fn from_attribute(volume: &Value) -> Option<&str> {
+/// An attribute of one item of a pod's `volumes`, if that is a volume of this driver.
+pub(super) fn attribute<'a>(volume: &'a Value, name: &str) -> Option<&'a str> {
     let csi = Some(&volume["csi"]).filter(|csi| csi["driver"] == DRIVER_NAME)?;
     let mut attributes = csi["volumeAttributes"].as_object()?.iter();
-    let (_, source) = attributes.find(|(name, _)| values::trim(name).eq_ignore_ascii_case("from"))?;
-    source.as_str().map(values::trim)
+    let (_, value) = attributes.find(|(typed, _)| values::trim(typed).eq_ignore_ascii_case(name))?;
+    value.as_str().map(values::trim)
 }
 
 /// A `secret` or `configMap` volume or projection.
@@ -172,6 +173,30 @@ impl BuiltInVolume {
             _ => builder.projection(kind, &definition)?,
         }
         Ok(Self { entries: builder.entries, digest })
+    }
+
+    /// The keys that can give the file at `path`, starting with the one that wins if it exists.
+    pub(crate) fn keys_at<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a ObjectName, &'a str)> {
+        self.entries.iter().rev().filter_map(move |entry| match &entry.source {
+            Source::Object(object) => Some((object, path)),
+            item => key_of_item(item).filter(|_| entry.path == path),
+        })
+    }
+
+    /// Whether every file is a key of a ConfigMap.
+    pub(crate) fn has_only_config_maps(&self) -> bool {
+        self.entries.iter().all(|entry| match &entry.source {
+            Source::Object(object) => object.kind == Kind::ConfigMap,
+            item => key_of_item(item).is_some_and(|(object, _)| object.kind == Kind::ConfigMap),
+        })
+    }
+}
+
+/// The object and the key of one of a volume's `items`. `None` for an item of the downward API.
+fn key_of_item(item: &Source) -> Option<(&ObjectName, &str)> {
+    match &item.typed_text()?.references().next()?.subject {
+        Subject::Key(object, key) => Some((object, key)),
+        _ => None,
     }
 }
 

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::entry::{Entry, Labels, OwnersFile, Source};
-use super::template::{PodValue, Subject, Whose};
+use super::kept_template::Use;
+use super::template::{PodValue, Subject, Template, Whose};
 use crate::source::{Amounts, Node, ObjectName, Pod, PodDetails};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -146,9 +147,25 @@ fn of_source(source: &Source) -> Vec<Dependency> {
         Source::Owners(OwnersFile::Pod) => vec![Dependency::PodIdentity],
         Source::Owners(OwnersFile::Node) => vec![Dependency::NodeIdentity],
         Source::Owners(OwnersFile::Chain | OwnersFile::Top) => vec![Dependency::Chain],
-        Source::Content(template) => {
-            template.references().flat_map(|reference| of_subject(&reference.subject)).collect()
+        Source::Content(text) | Source::Variable(text) => of_text(text).collect(),
+        // The text can change at any time, so the volume follows all that it may name.
+        Source::Template(kept) => {
+            of_text(&kept.text).chain(kept.uses.iter().flat_map(of_use)).chain([Dependency::EveryNodeLabel]).collect()
         }
+    }
+}
+
+fn of_text(text: &Template) -> impl Iterator<Item = Dependency> {
+    text.references().flat_map(|reference| of_subject(&reference.subject))
+}
+
+fn of_use(item: &Use) -> Vec<Dependency> {
+    match item {
+        Use::Object(name, _) => vec![Dependency::Object(name.clone())],
+        // The built-in volume's own entries say what it depends on.
+        Use::Volume(..) => Vec::new(),
+        Use::Owners => vec![Dependency::PodOwners, Dependency::Chain, Dependency::NodeIdentity],
+        Use::Pod => vec![Dependency::PodIdentity, Dependency::EveryPodLabel, Dependency::EveryPodAnnotation],
     }
 }
 
@@ -156,8 +173,8 @@ fn of_subject(subject: &Subject) -> Vec<Dependency> {
     vec![match subject {
         Subject::Key(name, _) => Dependency::Object(name.clone()),
         Subject::Label(key) => Dependency::NodeLabel(key.clone()),
-        Subject::Owner(Whose::Pod, _) => Dependency::PodIdentity,
-        Subject::Owner(Whose::Controller, _) => Dependency::PodOwners,
+        Subject::Owner(Whose::Pod, _) | Subject::Pod(PodValue::ServiceAccount) => Dependency::PodIdentity,
+        Subject::Owner(Whose::Controller, _) | Subject::OwnerReferences => Dependency::PodOwners,
         Subject::Owner(Whose::Top, _) => Dependency::Chain,
         Subject::Owner(Whose::Node, _) => Dependency::NodeIdentity,
         Subject::Pod(PodValue::Labels) => Dependency::EveryPodLabel,

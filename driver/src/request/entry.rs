@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::kept_template::KeptTemplate;
 use super::template::Template;
 use crate::source::ObjectName;
 
 const DEFAULT_MODE: u32 = 0o644;
 
-/// A file, or a directory and the files that a source puts in it.
+/// A file, a directory and the files that a source puts in it, or a variable.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
-    /// Relative and clean. It is empty for the volume's root.
+    /// Relative and clean. It is empty for the volume's root. A variable has its name here.
     pub path: String,
     /// What goes at the path.
     pub source: Source,
@@ -24,6 +25,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The start of a message about this entry.
+    pub fn place(&self) -> String {
+        format!("{} ({})", self.origin, super::quote(&self.path))
+    }
+
     /// The path in the volume of something that this entry's directory holds.
     pub fn below(&self, inner: &str) -> String {
         let slash = if self.path.is_empty() || inner.is_empty() { "" } else { "/" };
@@ -52,6 +58,10 @@ pub enum Source {
     OtherLabels,
     /// A file of text and references.
     Content(Template),
+    /// A file whose text and references are kept in a value, such as a key of a ConfigMap.
+    Template(Box<KeptTemplate>),
+    /// No file of the volume, but an environment variable with this value.
+    Variable(Template),
     /// One of the files under `owners/`.
     Owners(OwnersFile),
     /// A file with these labels as one JSON object.
@@ -65,6 +75,20 @@ pub enum Source {
 }
 
 impl Source {
+    /// The references that the attributes themselves hold.
+    pub fn typed_text(&self) -> Option<&Template> {
+        match self {
+            Self::Content(text) | Self::Variable(text) => Some(text),
+            Self::Template(kept) => Some(&kept.text),
+            Self::Directory
+            | Self::Object(_)
+            | Self::OtherLabels
+            | Self::Owners(_)
+            | Self::LabelsJson(_)
+            | Self::Volume { .. } => None,
+        }
+    }
+
     /// Whether the entry's path is a directory, and not one file.
     pub fn is_directory(&self) -> bool {
         matches!(self, Self::Directory | Self::Object(_) | Self::OtherLabels | Self::Volume { .. })

@@ -1,16 +1,29 @@
 //! Parses the `files` attribute.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::{Entry, Source};
+use super::kept_template::{KeptTemplate, Use};
 use super::refusal::Causes;
 use super::template::Template;
 use super::yaml::{self, Value, Yaml};
 use super::{Access, Origin, Policy, Refresh, access, layout, names, quote, values};
 use crate::source::Kind;
 
-const FIELDS: [&str; 10] =
-    ["path", "content", "secret", "configMap", "volume", "directory", "optional", "mode", "uid", "gid"];
+const FIELDS: [&str; 12] = [
+    "path",
+    "content",
+    "template",
+    "uses",
+    "secret",
+    "configMap",
+    "volume",
+    "directory",
+    "optional",
+    "mode",
+    "uid",
+    "gid",
+];
 
 /// What an entry takes from its volume's attributes.
 #[derive(Clone, Copy)]
@@ -56,13 +69,16 @@ pub(super) fn parse(text: &str, inherited: Inherited, policy: &Policy, causes: &
 /// Parses one item of the list. It can note causes and still return an entry, so the caller must look at both.
 fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
     let Value::Map(pairs) = &item.value else {
-        causes.add("this is not a map: give it a path, and one of content, secret, configMap, volume and directory");
+        causes.add(
+            "this is not a map: give it a path, and one of content, template, secret, configMap, volume and directory",
+        );
         return None;
     };
-    let given =
+    let mut given =
         values::by_name("field", pairs.iter().map(|(name, value)| (&**name, value)), &FIELDS, |e| causes.add(e));
+    let uses = given.remove("uses").map(|node| uses(node, causes));
     let texts: BTreeMap<_, _> =
-        given.iter().filter_map(|(name, value)| Some((*name, causes.at(name, scalar(value))?))).collect();
+        given.iter().filter_map(|(name, value)| Some((*name, causes.at(name, values::scalar(value))?))).collect();
     let text = |name| texts.get(name).copied();
 
     let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text))).unwrap_or(false);
@@ -75,6 +91,13 @@ fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, cau
     if given.contains_key("content") {
         let template = text("content").and_then(|text| causes.take("", Template::parse(text, &policy.labels)));
         sources.push(template.map(Source::Content));
+    }
+    if given.contains_key("template") {
+        let parse = |text| KeptTemplate::parse(text, uses.unwrap_or_default(), &policy.labels);
+        let template = text("template").and_then(|text| causes.take("template", parse(text)));
+        sources.push(template.map(|template| Source::Template(Box::new(template))));
+    } else if uses.is_some() {
+        causes.add("only a template has uses: remove it");
     }
     for (field, kind) in [("secret", Kind::Secret), ("configMap", Kind::ConfigMap)] {
         if given.contains_key(field) {
@@ -94,7 +117,7 @@ fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, cau
         }
     }
     if sources.len() != 1 {
-        causes.add("give exactly one of content, secret, configMap, volume and directory: true");
+        causes.add("give exactly one of content, template, secret, configMap, volume and directory: true");
     }
 
     if !given.contains_key("path") {
@@ -117,13 +140,12 @@ fn whole_object(kind: Kind, text: &str) -> Result<Source, String> {
     names::object(kind, text.strip_suffix('?').unwrap_or(text)).map(Source::Object)
 }
 
-/// The text as typed, so that `0600` and `1.10` stay what they look like.
-fn scalar(node: &Yaml) -> Result<&str, String> {
-    match &node.value {
-        Value::Scalar { text, plain: true } if text.is_empty() => {
-            Err("there is no value: give one, in quotes if it is empty or starts with '#'".to_owned())
-        }
-        Value::Scalar { text, .. } => Ok(text),
-        _ => Err("this is a YAML list or map, not text: put it in quotes".to_owned()),
-    }
+/// The items of `uses`, which is a list in the attributes' own style or in YAML's.
+fn uses(node: &Yaml, causes: &mut Causes) -> BTreeSet<Use> {
+    let texts: Vec<_> = match &node.value {
+        Value::List(items) => items.iter().map(|item| values::scalar(item)).collect(),
+        _ => vec![values::scalar(node)],
+    };
+    let texts: Vec<_> = texts.into_iter().filter_map(|text| causes.at("uses", text)).collect();
+    texts.into_iter().flat_map(values::list).filter_map(|(item, _)| causes.at("uses", Use::parse(item))).collect()
 }

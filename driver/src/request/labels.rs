@@ -10,7 +10,7 @@ const HOSTNAME: &str = "kubernetes.io/hostname";
 const DOMAINS: [&str; 2] = ["topology.kubernetes.io", "topology.k8s.io"];
 
 /// The node labels that pods may read: the topology labels, and those that the administrator adds.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelPolicy {
     keys: Vec<String>,
     prefixes: Vec<String>,
@@ -39,6 +39,11 @@ impl LabelPolicy {
     /// Allows every label.
     pub(super) fn any() -> Self {
         Self { allows_all: true, ..Self::default() }
+    }
+
+    /// About how much heap memory a copy holds.
+    pub(super) fn held_bytes(&self) -> usize {
+        self.keys.iter().chain(&self.prefixes).map(|item| size_of::<String>() + item.len()).sum()
     }
 
     /// Whether pods may read the label with this full key.

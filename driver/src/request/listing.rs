@@ -39,7 +39,7 @@ impl Spec {
     /// [`Spec::with_volumes`].
     pub fn listing(&self, fs_group: Option<u32>) -> Vec<Listed> {
         let mut listing = Vec::new();
-        for entry in self.all_entries() {
+        for entry in self.all_entries().iter().filter(|entry| !matches!(entry.source, Source::Variable(_))) {
             let Source::Volume { name, .. } = &entry.source else {
                 listing.push(listed(entry));
                 continue;
@@ -65,7 +65,9 @@ fn listed(entry: &Entry) -> Listed {
         Source::Directory | Source::Volume { .. } => Shape::Directory,
         Source::Object(name) => Shape::Keys(name.clone()),
         Source::OtherLabels => Shape::NodeLabels,
-        Source::Content(_) | Source::Owners(_) | Source::LabelsJson(_) => Shape::File,
+        Source::Content(_) | Source::Template(_) | Source::Variable(_) | Source::Owners(_) | Source::LabelsJson(_) => {
+            Shape::File
+        }
     };
     Listed { path: entry.path.clone(), shape, optional: entry.optional, access: entry.access, is_built_in: false }
 }

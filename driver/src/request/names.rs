@@ -43,6 +43,25 @@ pub fn is_data_key(text: &str) -> bool {
         && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b))
 }
 
+/// Validates a key of a Secret or ConfigMap that was typed as `NAME/KEY`. The error says how to correct it.
+pub fn data_key(kind: Kind, key: &str) -> Result<String, String> {
+    if is_data_key(key) {
+        return Ok(key.to_owned());
+    }
+    Err(format!(
+        "{} is not a key of a {kind}: write NAME/KEY, with letters, digits, '-', '_' and '.' in the key",
+        quote(key)
+    ))
+}
+
+/// Validates an annotation's key, which follows the rule for a label's except that its prefix may hold capitals.
+pub fn annotation_key(key: &str) -> Result<String, String> {
+    if is_label_key(&key.to_ascii_lowercase()) {
+        return Ok(key.to_owned());
+    }
+    Err(format!("{} is not an annotation key, such as example.com/version", quote(key)))
+}
+
 /// Validates the name of one of a pod's volumes. The error says how to correct it.
 pub fn volume(name: &str) -> Result<String, String> {
     if is_dns_label(name) {

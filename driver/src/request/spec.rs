@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::built_in::{BuiltInVolume, PodVolumes};
 use super::dependency::Dependencies;
-use super::entry::{Entry, Labels, Origin, Source};
+use super::entry::{Access, Entry, Labels, Origin, Source};
 use super::refusal::{Causes, Refusal};
 use super::released::{self, LazyEntries};
 use crate::source::{Digest, Digester, Hashing, ObjectName};
@@ -53,11 +53,21 @@ pub struct Spec {
 }
 
 /// What the attributes say of the volume as a whole.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Settings {
     pub has_from: bool,
     pub has_meta: bool,
     pub is_shared: bool,
+    pub env_volume: Option<EnvVolume>,
+}
+
+/// Where the volume's variables go.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct EnvVolume {
+    /// Of an `emptyDir` of the pod.
+    pub name: String,
+    /// The mode and owner of the file there.
+    pub access: Access,
 }
 
 impl Spec {
@@ -95,15 +105,12 @@ impl Spec {
     /// Each use of one of the pod's volumes, in order.
     fn volume_names(&self) -> impl Iterator<Item = (&str, Origin)> {
         self.entries.iter().flat_map(|entry| {
-            let names = match &entry.source {
-                Source::Volume { name, .. } => vec![name.as_str()],
-                Source::Content(template) => template.volume_names().collect(),
-                Source::Directory
-                | Source::Object(_)
-                | Source::OtherLabels
-                | Source::Owners(_)
-                | Source::LabelsJson(_) => Vec::new(),
-            };
+            let mut names: Vec<_> = entry.source.typed_text().iter().flat_map(|text| text.volume_names()).collect();
+            match &entry.source {
+                Source::Volume { name, .. } => names.push(name),
+                Source::Template(kept) => names.extend(kept.used_volumes()),
+                _ => {}
+            }
             names.into_iter().map(|name| (name, entry.origin))
         })
     }
@@ -137,11 +144,27 @@ impl Spec {
         self.settings.is_shared
     }
 
+    /// The name of the pod's `emptyDir` in which the driver keeps the volume's variables, if it has `env`.
+    pub fn env_volume(&self) -> Option<&str> {
+        self.settings.env_volume.as_ref().map(|volume| volume.name.as_str())
+    }
+
+    /// The mode and owner of the file of variables.
+    pub(crate) fn env_access(&self) -> Option<Access> {
+        self.settings.env_volume.as_ref().map(|volume| volume.access)
+    }
+
+    /// The names of the variables in `env`, in its order.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let variables = self.entries.iter().filter(|entry| matches!(entry.source, Source::Variable(_)));
+        variables.map(|entry| entry.path.as_str())
+    }
+
     /// Equal for two volumes that ask for the same files, whatever names their `from` and `volume` have.
     pub(crate) fn digest(&self) -> Digest {
         let mut digester = Digester::default();
         let hasher = &mut Hashing(&mut digester);
-        (self.refresh, &self.match_annotation, self.settings, self.entries.len()).hash(hasher);
+        (self.refresh, &self.match_annotation, &self.settings, self.entries.len()).hash(hasher);
         for entry in self.entries.iter() {
             match entry.source {
                 Source::Volume { has_mode, .. } => {
@@ -213,7 +236,8 @@ impl Spec {
 
 fn held_by(entries: &[Entry]) -> u64 {
     let source = |source: &Source| match source {
-        Source::Content(template) => template.held_bytes(),
+        Source::Content(template) | Source::Variable(template) => template.held_bytes(),
+        Source::Template(kept) => kept.held_bytes(),
         Source::Object(object) => object.name.len(),
         Source::LabelsJson(Labels::Only(keys)) => keys.iter().map(|key| size_of::<String>() + key.len()).sum(),
         _ => 0,

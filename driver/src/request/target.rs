@@ -50,6 +50,11 @@ impl Target {
         &self.volume
     }
 
+    /// Where kubelet keeps the pod's `emptyDir` volumes.
+    pub(crate) fn empty_dirs(&self) -> PathBuf {
+        self.path.ancestors().nth(3).unwrap_or(&self.path).join("kubernetes.io~empty-dir")
+    }
+
     /// Where kubelet binds the volume's `subPath` mounts.
     pub fn subpaths_dir(&self) -> PathBuf {
         let pod = self.path.ancestors().nth(4).unwrap_or(&self.path);

@@ -1,4 +1,4 @@
-//! Parses the `content` of a `files` entry: text with `${...}` references.
+//! Parses text with `${...}` references: the `content` of a `files` entry, or the value of a variable.
 
 use super::refusal::Causes;
 use super::{LabelPolicy, Refusal, layout, names, quote, values};
@@ -41,14 +41,17 @@ pub enum Subject {
     Owner(Whose, Field),
     /// `${volume:NAME/PATH}`: one of the pod's built-in volumes, and the clean path of one of its files.
     VolumeFile(String, String),
-    /// Something that the downward API shows of the pod.
+    /// One of the pod's own fields.
     Pod(PodValue),
+    /// `${ownerReferences}`: all of the pod's, as JSON.
+    OwnerReferences,
 }
 
-/// What the downward API shows of a pod, besides its name and UID.
+/// What a volume can show of a pod, besides its name, its UID and its owners.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PodValue {
     Namespace,
+    ServiceAccount,
     /// Every label, in kubelet's format.
     Labels,
     Label(String),
@@ -122,9 +125,12 @@ enum Scheme {
     Object(Kind),
     Owner(Whose),
     Volume,
+    PodLabel,
+    PodAnnotation,
+    OwnerReferences,
 }
 
-const SCHEMES: [(&str, Scheme); 8] = [
+const SCHEMES: [(&str, Scheme); 11] = [
     ("label", Scheme::Label),
     ("secret", Scheme::Object(Kind::Secret)),
     ("configMap", Scheme::Object(Kind::ConfigMap)),
@@ -133,6 +139,9 @@ const SCHEMES: [(&str, Scheme); 8] = [
     ("pod", Scheme::Owner(Whose::Pod)),
     ("node", Scheme::Owner(Whose::Node)),
     ("volume", Scheme::Volume),
+    ("podLabel", Scheme::PodLabel),
+    ("podAnnotation", Scheme::PodAnnotation),
+    ("ownerReferences", Scheme::OwnerReferences),
 ];
 const FIELDS: [(&str, Field); 4] =
     [("name", Field::Name), ("kind", Field::Kind), ("uid", Field::Uid), ("apiVersion", Field::ApiVersion)];
@@ -168,9 +177,13 @@ impl Template {
             rest = after;
         }
         parts.push(Part::Text(literal + rest));
+        causes.finish(Some(Self::of(parts)))
+    }
+
+    pub(super) fn of(mut parts: Vec<Part>) -> Self {
         parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));
         parts.shrink_to_fit();
-        causes.finish(Some(Self { parts }))
+        Self { parts }
     }
 
     /// The value of one label, and nothing else.
@@ -193,7 +206,7 @@ impl Template {
                     Subject::Key(object, key) => object.name.len() + key.len(),
                     Subject::VolumeFile(volume, path) => volume.len() + path.len(),
                     Subject::Pod(PodValue::Label(key) | PodValue::Annotation(key)) => key.len(),
-                    Subject::Owner(..) | Subject::Pod(_) => 0,
+                    Subject::Owner(..) | Subject::Pod(_) | Subject::OwnerReferences => 0,
                 };
                 name + default.as_ref().map_or(0, String::len)
             }
@@ -223,36 +236,47 @@ impl Template {
     }
 }
 
-/// Reads `SCHEME:NAME[:-DEFAULT][|ENCODING]`.
-fn reference(body: &str, labels: &LabelPolicy) -> Result<Reference, String> {
+/// Reads `SCHEME[:NAME][:-DEFAULT][|ENCODING]`.
+pub(super) fn reference(body: &str, labels: &LabelPolicy) -> Result<Reference, String> {
     if body.contains("${") {
         return Err("a reference cannot hold another: close the first with }, and give plain text as a default".into());
     }
-    let (scheme, rest) = body.split_once(':').unwrap_or((body, ""));
+    let (scheme, rest) = body.split_at(body.find([':', '|']).unwrap_or(body.len()));
     let scheme = values::keyword(scheme, &SCHEMES).map_err(|cause| format!("{cause} ({ESCAPE})"))?;
     let (rest, encoding) = rest.split_once('|').map_or((rest, None), |(rest, encoding)| (rest, Some(encoding)));
     let encoding = encoding.map(|encoding| values::keyword(encoding, &ENCODINGS)).transpose();
     let encoding =
         encoding.map_err(|cause| format!("{cause} (one encoding comes last, and a default holds no '|')"))?;
     let (name, default) = rest.split_once(":-").map_or((rest, None), |(name, text)| (name, Some(text.to_owned())));
-    let name = name.trim();
-    let subject = match scheme {
+    let name = name.strip_prefix(':').unwrap_or(name).trim();
+    Ok(Reference { subject: subject(scheme, name, labels)?, default, encoding })
+}
+
+fn subject(scheme: Scheme, name: &str, labels: &LabelPolicy) -> Result<Subject, String> {
+    Ok(match scheme {
         Scheme::Label => Subject::Label(labels.resolve(name)?),
+        Scheme::Owner(Whose::Pod) if name.eq_ignore_ascii_case("namespace") => Subject::Pod(PodValue::Namespace),
+        Scheme::Owner(Whose::Pod) if name.eq_ignore_ascii_case("serviceAccount") => {
+            Subject::Pod(PodValue::ServiceAccount)
+        }
+        Scheme::Owner(Whose::Pod) => {
+            let field = values::keyword(name, &FIELDS).map_err(|cause| format!("{cause}, namespace, serviceAccount"));
+            Subject::Owner(Whose::Pod, field?)
+        }
         Scheme::Owner(whose) => Subject::Owner(whose, values::keyword(name, &FIELDS)?),
+        Scheme::PodLabel if names::is_label_key(name) => Subject::Pod(PodValue::Label(name.to_owned())),
+        Scheme::PodLabel => return Err(format!("{} is not a label key, such as app.kubernetes.io/name", quote(name))),
+        Scheme::PodAnnotation => Subject::Pod(PodValue::Annotation(names::annotation_key(name)?)),
+        Scheme::OwnerReferences if name.is_empty() => Subject::OwnerReferences,
+        Scheme::OwnerReferences => return Err("it has no fields: write ${ownerReferences}".into()),
         Scheme::Volume => {
             let (name, path) = name.split_once('/').ok_or("there is no path: write NAME/PATH")?;
             Subject::VolumeFile(names::volume(name)?, layout::clean_item(path)?)
         }
         Scheme::Object(kind) => {
             let (name, key) = name.split_once('/').ok_or("there is no key: write NAME/KEY")?;
-            if !names::is_data_key(key) {
-                return Err(format!(
-                    "{} is not a key of a {kind}: write NAME/KEY, with letters, digits, '-', '_' and '.' in the key",
-                    quote(key)
-                ));
-            }
-            Subject::Key(names::object(kind, name)?, key.to_owned())
+            let key = names::data_key(kind, key)?;
+            Subject::Key(names::object(kind, name)?, key)
         }
-    };
-    Ok(Reference { subject, default, encoding })
+    })
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::quote;
+use super::yaml::{Value, Yaml};
 
 /// The highest user or group that Kubernetes accepts.
 const MAX_ID: u32 = i32::MAX as u32;
@@ -99,4 +100,15 @@ pub fn id(text: &str) -> Result<u32, String> {
 /// Reads `true`, `false`, `yes` or `no`, in any letter case.
 pub fn boolean(text: &str) -> Result<bool, String> {
     keyword(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
+}
+
+/// The text as typed, so that `0600` and `1.10` stay what they look like.
+pub fn scalar(node: &Yaml) -> Result<&str, String> {
+    match &node.value {
+        Value::Scalar { text, plain: true } if text.is_empty() => {
+            Err("there is no value: give one, in quotes if it is empty or starts with '#'".to_owned())
+        }
+        Value::Scalar { text, .. } => Ok(text),
+        _ => Err("this is a YAML list or map, not text: put it in quotes".to_owned()),
+    }
 }

@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::Spec;
 use crate::request::entry::{Entry, Source};
+use crate::request::kept_template::Use;
 use crate::request::template::Subject;
 use crate::source::{Digester, Object, ObjectName, Version};
 
-/// The view of a container that mounts the whole volume. Any other view is a `subPath`.
+/// The view of a container that mounts the whole volume. Any other view is a `subPath`, or one variable.
 const WHOLE: &str = "";
+/// A variable's name follows. No `subPath` starts like this.
+const VARIABLE: &str = "..env:";
 
 /// What a volume takes from one version of each of some objects. This holds digests of values, so it belongs only in
 /// memory and on tmpfs, and cannot be printed.
@@ -34,9 +37,10 @@ impl Imprints {
     /// Each of `objects` comes with its content, if it exists. `spec` must know its built-in sources.
     pub fn of<'a>(
         spec: &Spec,
-        sub_paths: BTreeSet<String>,
+        mut sub_paths: BTreeSet<String>,
         objects: impl IntoIterator<Item = (&'a ObjectName, Option<&'a Object>)>,
     ) -> Self {
+        sub_paths.extend(spec.variables().map(view_of_variable));
         let objects: BTreeMap<_, _> = objects.into_iter().collect();
         let mut digesters = BTreeMap::<&ObjectName, BTreeMap<&str, Digester>>::new();
         for_each_use(spec, &mut |path, name, used| {
@@ -44,7 +48,7 @@ impl Imprints {
             let mut add = |path: &str, key: &str| {
                 let Some(value) = object.data.get(key) else { return };
                 let above = ancestors(path).filter_map(|path| sub_paths.get(path)).map(String::as_str);
-                for view in above.chain([WHOLE]) {
+                for view in above.chain((!path.starts_with(VARIABLE)).then_some(WHOLE)) {
                     digesters.entry(name).or_default().entry(view).or_default().field(key).digest(value.digest());
                 }
             };
@@ -77,7 +81,33 @@ impl Imprints {
     /// A path that is no view of both, as that of a `subPathExpr` is not, counts as the nearest directory that is.
     pub fn shows_the_same(&self, other: &Self, name: &ObjectName, path: &str) -> Option<bool> {
         let is_view = |path: &&str| self.sub_paths.contains(*path) && other.sub_paths.contains(*path);
-        let view = ancestors(path).find(is_view).unwrap_or(WHOLE);
+        self.have_the_same_view(other, name, ancestors(path).find(is_view).unwrap_or(WHOLE))
+    }
+
+    /// Whether these variables take the same from the object in both. No names stand for all of this one's.
+    /// `None` if either has no imprints of them.
+    pub fn give_the_same_variables(&self, other: &Self, name: &ObjectName, variables: &[String]) -> Option<bool> {
+        // A variable that neither has is no doubt: the volume does not provide it.
+        let is_same = |view: String| match [self, other].map(|it| it.sub_paths.contains(&view)) {
+            [true, true] | [false, false] => self.have_the_same_view(other, name, &view),
+            _ => None,
+        };
+        let views: Vec<_> = match variables {
+            [] => self.sub_paths.iter().filter(|view| view.starts_with(VARIABLE)).cloned().collect(),
+            names => names.iter().map(|name| view_of_variable(name)).collect(),
+        };
+        views.into_iter().try_fold(true, |all, view| Some(is_same(view)? && all))
+    }
+
+    /// The same with only the views of variables.
+    pub fn of_variables(&self) -> Self {
+        let mut own = self.clone();
+        own.sub_paths.retain(|view| view.starts_with(VARIABLE));
+        own.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view.starts_with(VARIABLE)));
+        own
+    }
+
+    fn have_the_same_view(&self, other: &Self, name: &ObjectName, view: &str) -> Option<bool> {
         let key = key_of(name);
         Some(self.objects.get(&key)?.views.get(view) == other.objects.get(&key)?.views.get(view))
     }
@@ -108,37 +138,62 @@ impl Imprints {
 type Visit<'a> = &'a mut dyn FnMut(&str, &ObjectName, Option<&str>);
 
 fn for_each_use(spec: &Spec, visit: Visit) {
-    spec.all_entries().iter().for_each(|entry| uses_of(spec, entry, &entry.path, visit));
+    for entry in spec.all_entries() {
+        match entry.source {
+            Source::Variable(_) => uses_of(spec, entry, &view_of_variable(&entry.path), visit),
+            _ => uses_of(spec, entry, &entry.path, visit),
+        }
+    }
+}
+
+fn view_of_variable(name: &str) -> String {
+    format!("{VARIABLE}{name}")
 }
 
 /// `path` is where the entry lands in the volume, which for an entry of a built-in volume is not its own path.
 fn uses_of(spec: &Spec, entry: &Entry, path: &str, visit: Visit) {
-    let built_in = |name: &str| spec.built_in(name).into_iter().flat_map(|volume| &volume.entries);
     match &entry.source {
         Source::Object(name) => visit(path, name, None),
-        Source::Volume { name, .. } => {
-            // A projection can list one object many times, and the renderer lays it out only once.
-            let mut laid_out = BTreeSet::new();
-            for inner in built_in(name) {
-                if !matches!(&inner.source, Source::Object(object) if !laid_out.insert(object)) {
-                    uses_of(spec, inner, &join(path, &inner.path), visit);
-                }
-            }
+        Source::Volume { name, .. } => uses_of_built_in(spec, name, path, visit),
+        Source::Content(text) | Source::Variable(text) => {
+            text.references().for_each(|reference| uses_of_subject(spec, &reference.subject, path, visit));
         }
-        Source::Content(template) => {
-            for reference in template.references() {
-                match &reference.subject {
-                    Subject::Key(name, key) => visit(path, name, Some(key)),
-                    Subject::VolumeFile(volume, file) => built_in(volume).for_each(|inner| match &inner.source {
-                        Source::Object(name) => visit(path, name, Some(file)),
-                        _ if inner.path == *file => uses_of(spec, inner, path, visit),
-                        _ => {}
-                    }),
-                    Subject::Label(_) | Subject::Owner(..) | Subject::Pod(_) => {}
+        // A question reads only the one object, and not the template's text. So all that `uses` lists counts as used.
+        Source::Template(kept) => {
+            uses_of_subject(spec, &kept.source().subject, path, visit);
+            for item in &kept.uses {
+                match item {
+                    Use::Object(name, key) => visit(path, name, key.as_deref()),
+                    Use::Volume(name, Some(file)) => uses_of_file(spec, name, file, path, visit),
+                    Use::Volume(name, None) => uses_of_built_in(spec, name, path, visit),
+                    Use::Owners | Use::Pod => {}
                 }
             }
         }
         Source::Directory | Source::OtherLabels | Source::Owners(_) | Source::LabelsJson(_) => {}
+    }
+}
+
+fn uses_of_subject(spec: &Spec, subject: &Subject, path: &str, visit: Visit) {
+    match subject {
+        Subject::Key(name, key) => visit(path, name, Some(key)),
+        Subject::VolumeFile(volume, file) => uses_of_file(spec, volume, file, path, visit),
+        Subject::Label(_) | Subject::Owner(..) | Subject::Pod(_) | Subject::OwnerReferences => {}
+    }
+}
+
+fn uses_of_file(spec: &Spec, volume: &str, file: &str, path: &str, visit: Visit) {
+    let keys = spec.built_in(volume).into_iter().flat_map(|volume| volume.keys_at(file));
+    keys.for_each(|(name, key)| visit(path, name, Some(key)));
+}
+
+fn uses_of_built_in(spec: &Spec, volume: &str, path: &str, visit: Visit) {
+    // A projection can list one object many times, and the renderer lays it out only once.
+    let mut laid_out = BTreeSet::new();
+    for inner in spec.built_in(volume).into_iter().flat_map(|volume| &volume.entries) {
+        if !matches!(&inner.source, Source::Object(object) if !laid_out.insert(object)) {
+            uses_of(spec, inner, &join(path, &inner.path), visit);
+        }
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod downward;
 mod encode;
+mod env_file;
 mod imprint;
 mod mount_points;
 mod render;
 mod resolve;
 mod sub_paths;
+mod templates;
 #[cfg(test)]
 mod tests;
 
@@ -50,7 +52,7 @@ pub struct Sources<'a> {
     pub fs_group: Option<u32>,
 }
 
-/// What only a `downwardAPI` source reads, beyond [`Sources`].
+/// What a `downwardAPI` source and the references to the pod's own fields read, beyond [`Sources`].
 #[derive(Clone, Copy)]
 pub(crate) struct Details<'a> {
     pub pod: &'a source::PodDetails,
@@ -140,6 +142,14 @@ impl Snapshot {
     }
 }
 
+/// A snapshot, with the part of it that is no file of the volume.
+#[derive(Clone, Debug)]
+pub(crate) struct Rendered {
+    pub snapshot: Snapshot,
+    /// The file of variables, if the volume has `env`.
+    pub variables: Option<File>,
+}
+
 /// Why these sources make no snapshot. The text goes into Events, so it holds no value and no version.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
@@ -160,9 +170,11 @@ pub enum Problem {
     Limit(#[from] Exceeded),
 }
 
-/// One line of JSON.
+/// One line of JSON, with its newline.
 fn json(value: &impl Serialize) -> Content {
-    let mut bytes = serde_json::to_vec(value).expect("strings, and maps with string keys, always serialise");
-    bytes.push(b'\n');
-    Content::new(bytes)
+    Content::new(json_line(value) + "\n")
+}
+
+fn json_line(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("strings, and maps with string keys, always serialise")
 }

@@ -7,8 +7,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::encode::{self, Length};
+use super::env_file::EnvFile;
 use super::resolve::{Resolver, Value};
-use super::{Details, FORMAT, File, Meta, Problem, Snapshot, SourceVersion, Sources, Tree, json};
+use super::{Details, FORMAT, File, Meta, Problem, Rendered, Snapshot, SourceVersion, Sources, Tree, json};
 use crate::limits::{Limit, Limits};
 use crate::request::entry::{Entry, Source};
 use crate::request::layout::{self, TakenPaths};
@@ -21,19 +22,21 @@ const NAME_BYTES: u64 = 256;
 
 /// Makes the snapshot of these sources. The same sources always give the same tree.
 ///
-/// [`Sources`] has no labels, annotations or resources of the pod, so a `downwardAPI` source finds none here.
+/// [`Sources`] has only the pod's name, UID and owners, so its other fields are empty here. The variables of `env`
+/// are checked, and left out.
 pub fn render(spec: &Spec, sources: &Sources, limits: &Limits, now: Timestamp) -> Result<Snapshot, Problem> {
-    render_with(spec, sources, Details { pod: &PodDetails::default(), allocatable: &Amounts::new() }, limits, now)
+    let details = Details { pod: &PodDetails::default(), allocatable: &Amounts::new() };
+    render_with(spec, sources, details, limits, now).map(|rendered| rendered.snapshot)
 }
 
-/// As [`render`], with all that a `downwardAPI` source reads.
+/// As [`render`], with the pod's other fields and the variables.
 pub(crate) fn render_with(
     spec: &Spec,
     sources: &Sources,
     details: Details,
     limits: &Limits,
     now: Timestamp,
-) -> Result<Snapshot, Problem> {
+) -> Result<Rendered, Problem> {
     if let Some(name) = spec.source_volumes().find(|name| spec.built_in(name).is_none()) {
         return Err(Problem::Invalid(format!("the volume {name:?} has not been looked up in the pod")));
     }
@@ -48,9 +51,10 @@ pub(crate) fn render_with(
     let resolver =
         Resolver::new(spec, *sources, details, sources.node.unwrap_or(&no_node), sources.chain.unwrap_or(&no_chain));
 
+    let present = resolver.present(limits)?;
     // Single files go first, so that a key that one of them replaces is never counted.
-    let (directories, files): (Vec<&Entry>, _) =
-        resolver.present()?.into_iter().partition(|entry| entry.source.is_directory());
+    let (directories, files): (Vec<&Entry>, Vec<_>) =
+        present.iter().map(|entry| &**entry).partition(|entry| entry.source.is_directory());
     let (built_in, directories): (Vec<&Entry>, _) =
         directories.into_iter().partition(|entry| matches!(entry.source, Source::Volume { .. }));
     let mut builder = Builder {
@@ -60,6 +64,7 @@ pub(crate) fn render_with(
         layout: TakenPaths::default(),
         files: BTreeMap::new(),
         replaced: files.iter().filter(|e| matches!(e.origin, Origin::Files(_))).map(|e| e.path.as_str()).collect(),
+        variables: EnvFile::default(),
         bytes: 0,
         built_in_cost: 0,
     };
@@ -68,10 +73,14 @@ pub(crate) fn render_with(
 
     let tree = Tree { files: builder.files, directories: builder.layout.directories.into_keys().collect() };
     let taken_at = Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now);
-    Ok(Snapshot {
-        tree,
-        meta: Meta { format: FORMAT, refresh: spec.refresh, taken_at, sources: versions(spec, sources) },
-    })
+    let meta = Meta { format: FORMAT, refresh: spec.refresh, taken_at, sources: versions(spec, sources) };
+    let variables = spec.env_access().map(|access| file(builder.variables.finish(), access, sources));
+    Ok(Rendered { snapshot: Snapshot { tree, meta }, variables })
+}
+
+fn file(content: Content, access: Access, sources: &Sources) -> File {
+    let (uid, gid) = access.owner(sources.run_as_user, sources.fs_group);
+    File { content, mode: access.mode, uid, gid }
 }
 
 /// The content of `owners/chain.json`.
@@ -113,6 +122,7 @@ struct Builder<'a> {
     files: BTreeMap<String, File>,
     /// The paths of the `content` entries, which win over the files of whole objects and of built-in volumes.
     replaced: BTreeSet<&'a str>,
+    variables: EnvFile,
     bytes: u64,
     /// The memory that the names from built-in volumes take so far.
     built_in_cost: u64,
@@ -133,6 +143,11 @@ impl Builder<'_> {
             Source::Volume { name, .. } => return self.add_built_in(entry, name),
             Source::OtherLabels => return self.add_labels(entry),
             Source::Content(template) => self.expand(entry, template)?,
+            Source::Variable(template) => {
+                let value = self.expand(entry, template)?;
+                return self.variables.add(&entry.path, value.bytes());
+            }
+            Source::Template(_) => unreachable!("`Resolver::present` has made each a `content` entry"),
             Source::Owners(file) => self.owners(*file),
             Source::LabelsJson(Labels::All) => json(labels),
             Source::LabelsJson(Labels::Only(keys)) => {
@@ -151,8 +166,7 @@ impl Builder<'_> {
 
     fn place(&mut self, path: String, content: Content, access: Access, origin: Origin) -> Result<(), Problem> {
         self.layout.add_file(&path, origin).map_err(Problem::Invalid)?;
-        let (uid, gid) = access.owner(self.resolver.sources.run_as_user, self.resolver.sources.fs_group);
-        self.files.insert(path, File { content, mode: access.mode, uid, gid });
+        self.files.insert(path, file(content, access, &self.resolver.sources));
         Ok(())
     }
 
@@ -264,8 +278,7 @@ impl Builder<'_> {
                 Some(_) => "a label or owner".to_owned(),
                 None => "a default".to_owned(),
             };
-            let place = format!("{} ({})", entry.origin, quote(&entry.path));
-            Problem::Invalid(format!("{place}: {what} {fault}: change the value, or use |base64"))
+            Problem::Invalid(format!("{}: {what} {fault}: change the value, or use |base64", entry.place()))
         })
     }
 }

@@ -1,10 +1,13 @@
 //! Looks up what a volume names, and decides whether its sources can make a snapshot at all.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::templates::Templates;
 use super::{Details, Problem, Sources, downward};
+use crate::limits::Limits;
 use crate::request::entry::{Entry, Source};
 use crate::request::template::{PodValue, Reference, Subject};
 use crate::request::{Field, Spec, Whose, quote};
@@ -25,6 +28,8 @@ pub struct Resolver<'a> {
     /// The pod's labels and annotations in kubelet's format, each written once however many files have it.
     labels: OnceCell<Content>,
     annotations: OnceCell<Content>,
+    /// The same for `${ownerReferences}`.
+    references: OnceCell<Content>,
     /// What each built-in volume requires and lacks, as far as a message would list it. Kubelet writes no file of a
     /// volume that lacks anything.
     lacking: BTreeMap<&'a str, Vec<Absent<'a>>>,
@@ -90,8 +95,8 @@ impl<'a> Resolver<'a> {
                 required.filter_map(|entry| absent_data(&sources, entry)).take(MAX_LISTED).collect()
             });
         }
-        let (labels, annotations) = Default::default();
-        Self { sources, node, chain, spec, details, pod_owner, node_owner, labels, annotations, lacking }
+        let (labels, annotations, references) = Default::default();
+        Self { sources, node, chain, spec, details, pod_owner, node_owner, labels, annotations, references, lacking }
     }
 
     pub fn owner(&self, whose: Whose) -> Option<&Owner> {
@@ -108,6 +113,10 @@ impl<'a> Resolver<'a> {
             Subject::Label(key) => self.node.labels.get(key).map(|value| Value::Text(value)).ok_or(Absent::Label(key)),
             Subject::Key(name, key) => key_of(&self.sources, name, key).cloned().map(Value::Shared),
             Subject::Pod(value) => self.pod_value(value),
+            Subject::OwnerReferences => {
+                let write = || Content::new(super::json_line(&self.sources.pod.owner_references));
+                Ok(Value::Shared(self.references.get_or_init(write).clone()))
+            }
             Subject::VolumeFile(name, path) => {
                 if let Some(absent) = self.lacking(name).first() {
                     return Err(*absent);
@@ -138,6 +147,7 @@ impl<'a> Resolver<'a> {
         let Details { pod, allocatable } = self.details;
         Ok(Value::Shared(match value {
             PodValue::Namespace => return Ok(Value::Text(&pod.namespace)),
+            PodValue::ServiceAccount => return Ok(Value::Text(&pod.service_account)),
             PodValue::Labels => self.labels.get_or_init(|| downward::pairs(&pod.labels)).clone(),
             PodValue::Label(key) => pod.labels.get(key).ok_or(Absent::PodLabel(key))?.clone(),
             PodValue::Annotations => self.annotations.get_or_init(|| downward::pairs(&pod.annotations)).clone(),
@@ -178,17 +188,19 @@ impl<'a> Resolver<'a> {
         files
     }
 
-    /// The entries that go into the snapshot: all but the optional ones that lack something.
-    pub fn present(&self) -> Result<Vec<&'a Entry>, Problem> {
+    /// The entries that go into the snapshot: all but the optional ones that lack something. Each `template` entry
+    /// has become the `content` entry that it stands for.
+    pub fn present(&self, limits: &Limits) -> Result<Vec<Cow<'a, Entry>>, Problem> {
         let spec = self.spec;
+        let mut templates = Templates::new(spec, self, limits);
         let mut present = Vec::with_capacity(spec.all_entries().len());
         let mut missing = BTreeSet::new();
         for entry in spec.all_entries() {
             let absent = self.absent(entry)?;
-            if absent.is_empty() {
-                present.push(entry);
-            } else if !entry.optional {
-                missing.extend(absent);
+            match &entry.source {
+                _ if !absent.is_empty() => missing.extend(absent.into_iter().filter(|_| !entry.optional)),
+                Source::Template(kept) => present.extend(templates.as_content(entry, kept)?.map(Cow::Owned)),
+                _ => present.push(Cow::Borrowed(entry)),
             }
         }
         if !missing.is_empty() {
@@ -196,7 +208,7 @@ impl<'a> Resolver<'a> {
             let is_built_in = |absent| self.lacking.values().any(|lacking| lacking.contains(absent));
             let how = match missing.iter().take(MAX_LISTED).all(is_built_in) {
                 true => "optional: true in the built-in volume",
-                false => "a trailing ? in a list, optional: true or a :-default in files",
+                false => "a trailing ? in a list, optional: true or a :-default in files or env",
             };
             let missing = listed(missing.iter(), "; ");
             return Err(Problem::Missing(format!("{missing}: create {them}, or make {them} optional ({how})")));
@@ -210,23 +222,27 @@ impl<'a> Resolver<'a> {
         match &entry.source {
             Source::Object(name) if !self.sources.objects.contains_key(name) => absent.push(Absent::Object(name)),
             Source::Volume { name, .. } => absent.extend(self.lacking(name)),
-            Source::Content(template) => {
-                for reference in template.references() {
-                    if let (Subject::Owner(Whose::Top, _), Some(broken)) = (&reference.subject, &self.chain.broken)
-                        && broken.forbidden
-                    {
-                        return Err(Problem::Forbidden(format!(
-                            "the driver is forbidden to read the owners up to ${{top:...}} ({}): ask the \
-                             administrator to add that kind to the chart's owners.extraRules",
-                            broken.reason
-                        )));
-                    }
-                    absent.extend(self.value(&reference.subject).err().filter(|_| reference.default.is_none()));
+            other => {
+                for reference in other.typed_text().iter().flat_map(|text| text.references()) {
+                    absent.extend(self.lacks(reference)?);
                 }
             }
-            _ => {}
         }
         Ok(absent)
+    }
+
+    /// What the reference needs and has no default for, if that is absent.
+    pub fn lacks<'s>(&'s self, reference: &'s Reference) -> Result<Option<Absent<'s>>, Problem> {
+        if let (Subject::Owner(Whose::Top, _), Some(broken)) = (&reference.subject, &self.chain.broken)
+            && broken.forbidden
+        {
+            return Err(Problem::Forbidden(format!(
+                "the driver is forbidden to read the owners up to ${{top:...}} ({}): ask the administrator to add that \
+                 kind to the chart's owners.extraRules",
+                broken.reason
+            )));
+        }
+        Ok(self.value(&reference.subject).err().filter(|_| reference.default.is_none()))
     }
 
     fn matched(&self, spec: &Spec) -> Result<(), Problem> {

@@ -275,6 +275,7 @@ pub(crate) struct Resources {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PodDetails {
     pub namespace: String,
+    pub service_account: String,
     pub labels: BTreeMap<String, Content>,
     pub annotations: BTreeMap<String, Content>,
     /// What the spec asks for each container and init container, by its name.

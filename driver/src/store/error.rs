@@ -44,8 +44,32 @@ impl<T, E: Into<io::Error>> During<T> for std::result::Result<T, E> {
 )]
 pub struct MountInside;
 
+/// The cause of an [`Error::Io`] that lies in the pod's `envVolume`, whose name it has.
+#[derive(Debug, thiserror::Error)]
+pub enum EnvVolumeFault {
+    #[error("kubelet has not mounted the emptyDir {0:?}: see the pod's other Events for why")]
+    Awaited(String),
+    #[error("{1} in the emptyDir {0:?}: remove what else has been put there, raise its sizeLimit, or replace the pod")]
+    Unwritable(String, io::Error),
+}
+
+impl From<EnvVolumeFault> for Error {
+    fn from(fault: EnvVolumeFault) -> Self {
+        Self::Io { action: "write the variables", cause: io::Error::other(fault) }
+    }
+}
+
 impl Error {
     pub(crate) fn is_mount_inside(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if cause.get_ref().is_some_and(|cause| cause.is::<MountInside>()))
+        self.cause::<MountInside>().is_some()
+    }
+
+    pub(crate) fn env_volume_fault(&self) -> Option<&EnvVolumeFault> {
+        self.cause()
+    }
+
+    fn cause<T: std::error::Error + 'static>(&self) -> Option<&T> {
+        let Self::Io { cause, .. } = self else { return None };
+        cause.get_ref()?.downcast_ref()
     }
 }

@@ -1,6 +1,7 @@
 //! Pools, mounts and the live layout: the only code that touches the filesystem. Nearly every call here blocks.
 
 mod cost;
+mod empty_dir;
 mod error;
 mod files;
 mod groups;
@@ -19,6 +20,7 @@ mod replaced;
 mod swap;
 mod table;
 mod tmpfs;
+mod variables;
 mod volume;
 
 use std::os::unix::fs::MetadataExt;
@@ -28,12 +30,14 @@ use std::{fs, io};
 
 use nix::sys::stat::{Mode, umask};
 
+pub(crate) use self::error::EnvVolumeFault;
 pub use self::error::Error;
 use self::error::{During, Result};
 pub use self::files::Usage;
 pub(crate) use self::placement::{Group, Placement};
 pub(crate) use self::records::{Place, Records};
 pub use self::swap::SwapMethod;
+pub(crate) use self::variables::{Edition, MAX_COST as VARIABLES_COST, Variables};
 pub(crate) use self::volume::Generations;
 pub use self::volume::{Outcome, Volume};
 use self::{groups::Groups, inherited::Leftovers, pool::Pools, tmpfs::Workspace};
@@ -201,6 +205,12 @@ impl Store {
     /// What is written on the volume at `target` about its snapshots, if one is mounted there.
     pub(crate) fn records(&self, target: &Target) -> Result<Option<Records>> {
         self.is_mounted(target)?.then(|| records::read(target.path()).during("read the volume's records")).transpose()
+    }
+
+    /// The editions of the variables in this `emptyDir` of the target's pod that a container may have.
+    pub(crate) fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>> {
+        self.require_prepared(target).ok()?;
+        variables::editions(target, empty_dir)
     }
 
     /// Sets `Records::last_read`.

@@ -1,5 +1,6 @@
 //! What the store must know of a snapshot besides its files.
 
+use super::variables::Variables;
 use crate::snapshot::Imprints;
 use crate::source::{Digest, MountPoint};
 
@@ -14,6 +15,8 @@ pub(crate) struct Placement {
     pub group: Option<Group>,
     /// What the snapshot takes from each object.
     pub imprints: Imprints,
+    /// For a volume that has `env`.
+    pub variables: Option<Variables>,
 }
 
 /// Says which `live` volumes share one tmpfs, so that one write serves them all.
@@ -31,6 +34,13 @@ pub(crate) struct Group {
 impl Placement {
     /// With a metadata file, no mount points or imprints, and a `live` tmpfs of its own.
     pub fn in_pool(pool: Digest) -> Self {
-        Self { pool, mount_points: Vec::new(), has_meta_file: true, group: None, imprints: Imprints::default() }
+        Self {
+            pool,
+            mount_points: Vec::new(),
+            has_meta_file: true,
+            group: None,
+            imprints: Imprints::default(),
+            variables: None,
+        }
     }
 }

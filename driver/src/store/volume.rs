@@ -15,6 +15,7 @@ use super::links::DATA;
 use super::live::Live;
 use super::placement::Placement;
 use super::replaced::Replaced;
+use super::variables::{self, Settling};
 use super::{Store, marks, meta, mounts, records};
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Meta, Snapshot};
@@ -29,6 +30,7 @@ pub struct Volume {
     state: State,
     /// The metadata of the snapshot that was the newest before `state`, and is on top until its swap is over.
     covering: Option<Arc<Meta>>,
+    settling: Option<Box<Settling>>,
 }
 
 enum Layout {
@@ -71,7 +73,7 @@ impl Volume {
             Refresh::Live => Layout::Live(None),
             Refresh::OnRestart | Refresh::Never => Layout::Replaced(Replaced::default()),
         };
-        Self { store, target, namespace, layout, state: State::Unexamined, covering: None }
+        Self { store, target, namespace, layout, state: State::Unexamined, covering: None, settling: None }
     }
 
     /// Whether the last `install` or `tend` found the target mounted, or mounted it.
@@ -99,9 +101,30 @@ impl Volume {
     /// `install`, with all that can be said of where the snapshot goes.
     pub(crate) fn place(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome> {
         self.examine()?;
+        let Some(wanted) = &placement.variables else { return self.place_files(snapshot, placement, false) };
+        let is_first = !self.is_mounted();
+        let Some(change) = variables::prepare(&self.target, wanted, &placement.imprints, is_first)? else {
+            return self.place_files(snapshot, placement, false);
+        };
+        // A mounted target lets containers start, whatever becomes of the driver. So the first variables come before it.
+        if is_first {
+            change.commit(&wanted.volume)?;
+            return self.place_files(snapshot, placement, false);
+        }
+        // Later ones come after the files, which are the likelier to fail, so that a blocked volume keeps both.
+        let outcome = self.place_files(snapshot, placement, true)?;
+        if outcome == Outcome::Installed {
+            self.settling = change.commit(&wanted.volume)?.map(Box::new);
+        }
+        Ok(outcome)
+    }
+
+    /// `is_new` makes this a new snapshot even if it has the same files as the last, as when only variables differ.
+    fn place_files(&mut self, snapshot: Snapshot, placement: &Placement, is_new: bool) -> Result<Outcome> {
         let offered = Whole { fingerprint: snapshot.tree.fingerprint(), meta: Arc::new(snapshot.meta.clone()) };
         let before = self.whole().cloned();
-        let has = |whole: &Whole| before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
+        let has =
+            |whole: &Whole| !is_new && before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
         let after = match &mut self.layout {
             Layout::Replaced(replaced) if has(&offered) => {
                 if replaced.is_ready()
@@ -116,7 +139,7 @@ impl Volume {
                 Some(offered)
             }
             Layout::Replaced(_) => None,
-            Layout::Live(_) => self.place_live(&snapshot, offered, placement)?,
+            Layout::Live(_) => self.place_live(&snapshot, offered, placement, is_new)?,
         };
         let Some(after) = after else { return Ok(Outcome::Deferred) };
         let outcome = if has(&after) { Outcome::Unchanged } else { Outcome::Installed };
@@ -126,7 +149,13 @@ impl Volume {
     }
 
     /// Gives what the volume now has, which another member of its group may have written. `None` defers it.
-    fn place_live(&mut self, snapshot: &Snapshot, offered: Whole, placement: &Placement) -> Result<Option<Whole>> {
+    fn place_live(
+        &mut self,
+        snapshot: &Snapshot,
+        offered: Whole,
+        placement: &Placement,
+        is_new: bool,
+    ) -> Result<Option<Whole>> {
         let store = self.store.clone();
         let key = placement.group.map(|group| group.key);
         let group = match &self.layout {
@@ -144,7 +173,7 @@ impl Volume {
         }
         let is_late = live.whole.is_some() && placement.group.is_some_and(|group| group.order < live.order);
         if !is_late {
-            if live.whole.as_ref().is_none_or(|whole| whole.fingerprint != offered.fingerprint) {
+            if is_new || live.whole.as_ref().is_none_or(|whole| whole.fingerprint != offered.fingerprint) {
                 if !live.install(&store.workspace.lifetimes, &self.namespace, snapshot, placement)? {
                     return Ok(None);
                 }
@@ -182,6 +211,15 @@ impl Volume {
     /// Does what an install or an earlier run left to do. Gives the time at which there will be more.
     pub fn tend(&mut self) -> Result<Option<Instant>> {
         self.examine()?;
+        let settled = self.settling.take_if(|settling| settling.due <= Instant::now());
+        if let Some(Err(error)) = settled.map(|settling| settling.record()) {
+            tracing::debug!(%error, "the holders of the last variables may be unknown");
+        }
+        let next = self.tend_files()?;
+        Ok(next.into_iter().chain(self.settling.as_ref().map(|settling| settling.due)).min())
+    }
+
+    fn tend_files(&mut self) -> Result<Option<Instant>> {
         match &mut self.layout {
             Layout::Replaced(replaced) => replaced.tend(&self.target),
             Layout::Live(Some(group)) => {

@@ -7,7 +7,7 @@ use crate::cluster::Failure;
 use crate::request::PodIdentity;
 use crate::snapshot::Problem;
 use crate::source::{Chain, Kind, ObjectName};
-use crate::store;
+use crate::store::{self, EnvVolumeFault};
 
 /// The kind of thing that blocks a volume, as `inspect` and the metrics name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,16 +59,20 @@ pub enum Cause {
     Memory,
     /// A container's own mount keeps the old snapshot from being unmounted.
     MountInside,
+    /// Kubelet sets up the `envVolume` at the same time as it publishes this volume, and has not finished.
+    EnvVolumeAwaited,
+    /// The `envVolume` is full, or has something in the file's way.
+    EnvVolumeUnwritable,
     Mount,
 }
 
 impl Cause {
     pub fn reason(self) -> Reason {
         match self {
-            Self::Missing | Self::TopMissing => Reason::Missing,
+            Self::Missing | Self::TopMissing | Self::EnvVolumeAwaited => Reason::Missing,
             Self::TopForbidden | Self::ObjectForbidden => Reason::Forbidden,
             Self::Unmatched => Reason::Unmatched,
-            Self::Invalid | Self::MountInside => Reason::Invalid,
+            Self::Invalid | Self::MountInside | Self::EnvVolumeUnwritable => Reason::Invalid,
             Self::ObjectUnread | Self::TokenRefused | Self::PodUnread | Self::NodeUnread | Self::OwnersUnread => {
                 Reason::Api
             }
@@ -118,6 +122,15 @@ impl Blocked {
     pub fn no_token_for_built_in() -> Self {
         let message = "kubelet sent no token for the pod, and the driver needs one to read the objects of a built-in \
                        volume (from): ask the administrator to set the chart's nodeIdentity, or its podTokens";
+        Self::new(Cause::Invalid, message)
+    }
+
+    /// An older kubelet would start the containers with each variable empty.
+    pub fn kubelet_too_old(minor: u32) -> Self {
+        let message = format!(
+            "env needs Kubernetes 1.35 or later, and this node's kubelet is 1.{minor}: upgrade it, or write the \
+             variables to a file with the attribute files, and have a shell source that"
+        );
         Self::new(Cause::Invalid, message)
     }
 
@@ -175,10 +188,13 @@ impl Blocked {
 
 impl From<store::Error> for Blocked {
     fn from(error: store::Error) -> Self {
-        match error {
-            store::Error::Limit(_) => Self::new(Cause::Memory, error),
-            _ if error.is_mount_inside() => Self::new(Cause::MountInside, error),
-            store::Error::Layout(_) | store::Error::Io { .. } => Self::new(Cause::Mount, error),
-        }
+        let cause = match (&error, error.env_volume_fault()) {
+            (store::Error::Limit(_), _) => Cause::Memory,
+            (_, Some(EnvVolumeFault::Awaited(_))) => Cause::EnvVolumeAwaited,
+            (_, Some(EnvVolumeFault::Unwritable(..))) => Cause::EnvVolumeUnwritable,
+            _ if error.is_mount_inside() => Cause::MountInside,
+            (store::Error::Layout(_) | store::Error::Io { .. }, None) => Cause::Mount,
+        };
+        Self::new(cause, error)
     }
 }

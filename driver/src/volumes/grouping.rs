@@ -25,7 +25,7 @@ pub fn key(
     mounts: &Mounts,
     tree: &Tree,
 ) -> Option<Digest> {
-    if spec.refresh != Refresh::Live || !spec.is_shared() || spec.needs_pod() {
+    if spec.refresh != Refresh::Live || !spec.is_shared() || spec.needs_pod() || spec.env_volume().is_some() {
         return None;
     }
     let mut key = Digester::default();

@@ -22,6 +22,9 @@ use crate::source::{Chain, Digest, Digester, ObjectName};
 /// once for all volumes.
 pub const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 
+/// Kubelet reads a `fileKeyRef` by default from this minor version on.
+const FIRST_WITH_ENV_FILES: u32 = 35;
+
 /// One version of each source.
 pub struct Gathered {
     /// The volume's spec, with its built-in sources looked up in the pod.
@@ -211,6 +214,9 @@ impl Inputs {
             true => Arc::new(self.spec.with_volumes(&pod.volumes).map_err(|why| Blocked::new(Cause::Invalid, why))?),
             false => self.spec.clone(),
         };
+        if let Some(name) = spec.env_volume() {
+            pod.empty_dirs.check(name).map_err(|why| Blocked::new(Cause::Invalid, why))?;
+        }
         let for_built_in = cluster.identity_for_built_in(&self.identity);
         let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD + spec.built_in_bytes();
         if !self.is_first_publish {
@@ -230,7 +236,7 @@ impl Inputs {
                 identity.add_to(&mut readers);
             }
         }
-        self.node_watch = spec.needs_node().then(|| cluster.node.watch());
+        self.node_watch = (spec.needs_node() || spec.env_volume().is_some()).then(|| cluster.node.watch());
         self.spec = spec;
         Ok(readers.finish())
     }
@@ -245,7 +251,13 @@ impl Inputs {
             }
             other => other,
         };
-        node.map(Some).map_err(|failure| Blocked::unread(Cause::NodeUnread, "the pod's Node", &failure))
+        let node = node.map_err(|failure| Blocked::unread(Cause::NodeUnread, "the pod's Node", &failure))?;
+        match node.kubelet_minor {
+            Some(minor @ ..FIRST_WITH_ENV_FILES) if self.spec.env_volume().is_some() => {
+                Err(Blocked::kubelet_too_old(minor))
+            }
+            _ => Ok(Some(node)),
+        }
     }
 
     /// The objects that exist, and when the newest change among them was noticed.

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::blocked::{Blocked, Reason};
+use super::blocked::{Blocked, Cause, Reason};
 use super::context::Context;
 use crate::backoff::{Backoff, POLL, RateLimit};
 use crate::cluster::{Event, Failure};
@@ -159,7 +159,7 @@ impl Task {
         match wanted {
             Notice::Blocked { blocked, mounted } if self.logged.as_ref() != Some(wanted) => {
                 let reason = blocked.cause.reason();
-                if *mounted || reason == Reason::Api {
+                if *mounted || reason == Reason::Api || blocked.cause == Cause::EnvVolumeAwaited {
                     sleep(GRACE).await;
                 }
                 tracing::warn!(?reason, cause = blocked.message, mounted, "blocked");

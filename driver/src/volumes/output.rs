@@ -16,9 +16,9 @@ use crate::budget::{Charge, Holder};
 use crate::cluster::Identity;
 use crate::limits::{Exceeded, Limits};
 use crate::request::{PodIdentity, Refresh, Spec, Target};
-use crate::snapshot::{self, Details, Imprints, Meta, Sources};
+use crate::snapshot::{self, Details, Imprints, Meta, Rendered, Sources};
 use crate::source::{Amounts, Chain, Digest, Version, is_earlier};
-use crate::store::{self, Group, Outcome, Placement};
+use crate::store::{self, Group, Outcome, Placement, VARIABLES_COST, Variables};
 
 /// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
 const VOLUME_OVERHEAD: u64 = 8 << 10;
@@ -81,7 +81,9 @@ impl Output {
     /// spec, which YAML aliases can make hundreds of times as large as the attributes.
     pub fn new(context: Arc<Context>, plan: Plan, mounted: bool) -> Result<Box<Self>, Exceeded> {
         let mut charge = context.budget.charge(&plan.pod.namespace, Holder::Cache);
-        let bytes = VOLUME_OVERHEAD + plan.spec.objects().len() as u64 * SUBSCRIPTION_OVERHEAD + plan.spec.held_bytes();
+        let subscriptions = plan.spec.objects().len() as u64 * SUBSCRIPTION_OVERHEAD;
+        let variables = plan.spec.env_volume().map_or(0, |_| VARIABLES_COST);
+        let bytes = VOLUME_OVERHEAD + subscriptions + variables + plan.spec.held_bytes();
         if mounted {
             charge.set(bytes)
         } else {
@@ -110,7 +112,7 @@ impl Output {
         let limits = self.context.policy.limits;
         let before = self.meta.clone();
         let is_mounted = self.is_mounted;
-        let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.has_partial_mount(plan.target.volume());
+        let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.keeps_part_of(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
         let (installed, tended) = self
             .then_tend(move |files| {
@@ -227,8 +229,9 @@ fn install(
     let no_amounts = Amounts::new();
     let allocatable = gathered.node.as_ref().map_or(&no_amounts, |node| &node.allocatable);
     let details = Details { pod: &gathered.pod.details, allocatable };
-    let snapshot = snapshot::render_with(spec, &sources, details, limits, jiff::Timestamp::now());
-    let mut snapshot = snapshot.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
+    let rendered = snapshot::render_with(spec, &sources, details, limits, jiff::Timestamp::now());
+    let Rendered { mut snapshot, variables } =
+        rendered.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
 
     let sub_paths = if spec.has_from() { gathered.pod.sub_paths(volume) } else { Vec::new() };
     let is_directory = |path: &str| files.is_directory(path);
@@ -245,7 +248,8 @@ fn install(
     let meta = snapshot.meta.clone();
     let objects = spec.all_objects().map(|name| (name, sources.objects.get(name).map(|object| &**object)));
     let imprints = Imprints::of(spec, gathered.pod.views(volume), objects);
-    let placement = Placement { pool, mount_points, has_meta_file: spec.has_meta(), group, imprints };
+    let variables = spec.env_volume().zip(variables).map(|(name, file)| Variables { volume: name.to_owned(), file });
+    let placement = Placement { pool, mount_points, has_meta_file: spec.has_meta(), group, imprints, variables };
     let outcome = files.install(snapshot, &placement)?;
     Ok(Offered { outcome, meta, hidden })
 }

@@ -74,7 +74,7 @@ pub struct VolumeReport {
     pub sources: Vec<SourceVersion>,
     /// Why the volume waits or cannot refresh.
     pub blocked: Option<BlockedReport>,
-    /// The running containers that mount the volume.
+    /// The running containers that mount the volume, or take variables from it.
     pub containers: Vec<ContainerReport>,
 }
 
@@ -140,12 +140,18 @@ impl Status {
 
     pub fn describe(self, target: &Target, facts: Option<Arc<PodFacts>>) -> VolumeReport {
         let mut containers = Vec::<ContainerReport>::new();
-        for mount in facts.iter().flat_map(|facts| facts.mounts(target.volume())) {
-            let Some(started_at) = mount.status.started_at else { continue };
-            let snapshot = currency(&self, mount.sub_path, started_at);
-            match containers.iter_mut().find(|container| container.name == mount.container) {
+        let mounts = facts.iter().flat_map(|facts| facts.mounts(target.volume()));
+        let mounts = mounts.map(|mount| (&mount.container, &mount.status, mount.sub_path));
+        // Variables stay as they were at the container's start, as a `subPath` does.
+        let readers = facts.iter().flat_map(|facts| facts.readers(target.volume()));
+        for (name, status, sub_path) in
+            mounts.chain(readers.map(|reader| (&reader.container, &reader.status, reader.is_pinned)))
+        {
+            let Some(started_at) = status.started_at else { continue };
+            let snapshot = currency(&self, sub_path, started_at);
+            match containers.iter_mut().find(|container| container.name == *name) {
                 Some(container) => container.snapshot = container.snapshot.max(snapshot),
-                None => containers.push(ContainerReport { name: mount.container.clone(), started_at, snapshot }),
+                None => containers.push(ContainerReport { name: name.clone(), started_at, snapshot }),
             }
         }
         let Self { state, pod, refresh, meta, blocked, .. } = self;

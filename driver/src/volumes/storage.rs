@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
 use crate::snapshot::{Imprints, Meta, Snapshot};
-use crate::store::{self, Error, Generations, Outcome, Placement, Records, Store, Usage};
+use crate::store::{self, Edition, Error, Generations, Outcome, Placement, Records, Store, Usage};
 
 /// As [`Store`].
 pub trait Storage: Send + Sync {
@@ -18,6 +18,7 @@ pub trait Storage: Send + Sync {
     fn signalled(&self, target: &Target) -> Option<String>;
     fn set_signalled(&self, target: &Target, generation: &str);
     fn records(&self, target: &Target) -> Result<Option<Records>, Error>;
+    fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>>;
     fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error>;
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
@@ -65,6 +66,10 @@ impl Storage for Store {
 
     fn records(&self, target: &Target) -> Result<Option<Records>, Error> {
         self.records(target)
+    }
+
+    fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>> {
+        self.editions(target, empty_dir)
     }
 
     fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error> {

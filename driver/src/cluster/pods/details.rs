@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::wire;
 use crate::cluster::api::{Failure, parse};
-use crate::request::PodVolumes;
+use crate::request::{ENV_ANNOTATION_PREFIX, EmptyDirs, PodVolumes};
 use crate::source::{Content, PodDetails, Quantity, Resources};
 
 type Texts = BTreeMap<String, String>;
@@ -33,6 +34,7 @@ struct Metadata {
 struct Spec {
     /// Left as text, since they never change and so are read only once.
     volumes: Option<Box<RawValue>>,
+    service_account_name: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
 }
@@ -52,10 +54,19 @@ struct ResourceLists {
 }
 
 impl DetailedPod {
-    pub fn volumes(&self) -> Result<PodVolumes, Failure> {
+    /// `spec` is the same pod's.
+    pub fn volumes(&self, spec: &wire::Spec) -> Result<(PodVolumes, EmptyDirs), Failure> {
         let volumes: Vec<Value> = parse(self.spec.volumes.as_ref().map_or("[]", |json| json.get()).as_bytes())?;
         let containers: Vec<_> = self.containers().map(|container| container.name.as_str()).collect();
-        Ok(PodVolumes::new(&volumes, &containers))
+        let mounts = spec.init_containers.iter().chain(&spec.containers).flat_map(|container| &container.volume_mounts);
+        let empty_dirs = EmptyDirs::new(&volumes, mounts.map(|mount| (mount.name.as_str(), mount.read_only)));
+        Ok((PodVolumes::new(&volumes, &containers), empty_dirs))
+    }
+
+    /// Whether an annotation of this pod asks for a variable.
+    pub fn asks_for_variables(json: &RawValue) -> bool {
+        let has_key = |pod: Self| pod.metadata.annotations.keys().any(|key| key.starts_with(ENV_ANNOTATION_PREFIX));
+        json.get().contains(ENV_ANNOTATION_PREFIX) && parse(json.get().as_bytes()).is_ok_and(has_key)
     }
 
     pub fn details(self) -> PodDetails {
@@ -67,7 +78,13 @@ impl DetailedPod {
         let resources = resources.collect();
         let contents = |texts: Texts| texts.into_iter().map(|(key, value)| (key, Content::new(value))).collect();
         let Metadata { namespace, labels, annotations } = self.metadata;
-        PodDetails { namespace, labels: contents(labels), annotations: contents(annotations), resources }
+        PodDetails {
+            namespace,
+            service_account: self.spec.service_account_name,
+            labels: contents(labels),
+            annotations: contents(annotations),
+            resources,
+        }
     }
 
     fn containers(&self) -> impl Iterator<Item = &Container> {

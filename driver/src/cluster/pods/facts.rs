@@ -9,10 +9,11 @@ use tokio::time::Instant;
 
 use super::details::DetailedPod;
 use super::nesting;
+use super::readers::Reader;
 use super::status::ContainerStatus;
 use super::wire::{Pod, Volume};
 use crate::cluster::api::{Failure, parse};
-use crate::request::{PodIdentity, PodVolumes, layout};
+use crate::request::{EmptyDirs, PodIdentity, PodVolumes, layout};
 use crate::source::{self, MountPoint, PodDetails, SubPath};
 
 /// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
@@ -20,9 +21,10 @@ const NO_SUB_PATH: &str = "CreateContainerConfigError";
 
 pub struct PodFacts {
     pub source: source::Pod,
-    /// These two are empty unless the pod has a volume of this driver.
+    /// These three are empty unless the pod has a volume of this driver.
     pub details: PodDetails,
     pub volumes: Arc<PodVolumes>,
+    pub empty_dirs: Arc<EmptyDirs>,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
@@ -31,6 +33,7 @@ pub struct PodFacts {
     pub references_seen: Instant,
     uses_driver: bool,
     mounts: Vec<Mount>,
+    readers: Vec<Reader>,
     mount_points: Arc<MountPoints>,
 }
 
@@ -69,9 +72,9 @@ impl PodFacts {
         let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
         // A pod's volumes, and the mounts of its lasting containers, never change.
         let earlier = previous.filter(|previous| previous.uses_driver);
-        let volumes = match earlier {
-            Some(previous) => previous.volumes.clone(),
-            None => Arc::new(detailed.volumes()?),
+        let (volumes, empty_dirs) = match earlier {
+            Some(previous) => (previous.volumes.clone(), previous.empty_dirs.clone()),
+            None => detailed.volumes(&spec).map(|(volumes, empty_dirs)| (Arc::new(volumes), Arc::new(empty_dirs)))?,
         };
         let statuses =
             [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
@@ -80,9 +83,11 @@ impl PodFacts {
             spec.volumes.iter().filter(|volume| volume.is_ours()).map(|volume| &volume.name).collect();
         let lasting = spec.init_containers.iter().chain(&spec.containers).map(|container| (container, false));
         let mut mounts = Vec::new();
+        let mut readers = Vec::new();
         for (container, ephemeral) in lasting.chain(spec.ephemeral_containers.iter().map(|container| (container, true)))
         {
             let status = statuses.get(&container.name);
+            readers.extend(Reader::all_of(container, status.copied(), &empty_dirs));
             let waiting = status.and_then(|status| status.state.waiting.as_ref());
             let is_awaited = waiting.is_some_and(|waiting| waiting.reason == NO_SUB_PATH);
             mounts.extend(container.volume_mounts.iter().filter(|mount| ours.contains(&mount.name)).map(|mount| {
@@ -110,6 +115,8 @@ impl PodFacts {
         Ok(Self {
             details: detailed.details(),
             volumes,
+            empty_dirs,
+            readers,
             uses_driver,
             references_seen: unchanged.map_or_else(Instant::now, |previous| previous.references_seen),
             source: source::Pod {
@@ -128,6 +135,11 @@ impl PodFacts {
 
     pub fn mounts(&self, volume: &str) -> impl Iterator<Item = &Mount> {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
+    }
+
+    /// The containers that take variables from `volume`.
+    pub fn readers(&self, volume: &str) -> impl Iterator<Item = &Reader> {
+        self.readers.iter().filter(move |reader| reader.volume == volume)
     }
 
     pub fn identity(&self) -> PodIdentity {
@@ -159,8 +171,9 @@ impl PodFacts {
         self.mounts.iter().filter(move |mount| mount.container == container && mount.is_live && !mount.sub_path)
     }
 
-    pub fn has_partial_mount(&self, volume: &str) -> bool {
-        self.mounts(volume).any(|mount| mount.sub_path)
+    /// Whether some container keeps a part of even a `live` volume for as long as it runs: a `subPath`, or variables.
+    pub fn keeps_part_of(&self, volume: &str) -> bool {
+        self.mounts(volume).any(|mount| mount.sub_path) || self.readers(volume).next().is_some()
     }
 
     /// The paths of `sub_paths`.

@@ -4,7 +4,9 @@ mod details;
 mod facts;
 mod inline;
 mod nesting;
+mod readers;
 mod status;
+mod unexpanded;
 mod wire;
 
 use std::collections::{HashMap, HashSet};
@@ -19,9 +21,11 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::facts::{Mount, PodFacts};
 pub use self::inline::InlineVolume;
+pub use self::readers::Reader;
 pub use self::status::ContainerStatus;
 use self::wire::Pod;
 use super::api::{Api, Failure, NodeIdentity, Query, Verb, collection, escape, parse};
+use super::events::Events;
 use super::feed::{Feed, Sink};
 use super::wire::{List, Versioned};
 use crate::request::PodIdentity;
@@ -38,6 +42,7 @@ pub struct Pods {
 
 struct Mirror {
     api: Arc<Api>,
+    events: Arc<Events>,
     node: String,
     /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
     pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
@@ -91,12 +96,13 @@ pub enum PodProblem {
 }
 
 impl Pods {
-    pub fn start(api: Arc<Api>, node: &str) -> Self {
+    pub fn start(api: Arc<Api>, events: Arc<Events>, node: &str) -> Self {
         let feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", node);
         let (relist, relists) = watch::channel(String::new());
         let (sender, first_list) = oneshot::channel();
         let mirror = Arc::new(Mirror {
             api,
+            events,
             node: node.to_owned(),
             pods: Mutex::default(),
             relist,
@@ -225,7 +231,12 @@ impl Mirror {
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
         let facts = parse::<Pod>(json.get().as_bytes()).and_then(|pod| {
             let previous = self.pods.lock().get(&pod.metadata.uid).and_then(|entry| entry.borrow().facts());
-            PodFacts::new(pod, json, previous.as_deref())
+            let facts = PodFacts::new(pod, json, previous.as_deref())?;
+            // A restarted driver does not repeat the warning to the pods of its first list.
+            if previous.is_none() && self.first_list.lock().is_none() {
+                unexpanded::warn(&self.events, &facts, json);
+            }
+            Ok(facts)
         });
         let (uid, seen) = match facts {
             Ok(facts) => (facts.source.version.uid.clone(), Seen::Known(Arc::new(facts))),

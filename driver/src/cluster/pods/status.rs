@@ -13,12 +13,16 @@ pub struct ContainerStatus {
     pub started_at: Option<Timestamp>,
     /// Whether it runs, and has passed its `postStart` hook and its startup probe.
     pub is_started: bool,
+    /// When the last run that is known to be over ended, rounded down to the second.
+    pub finished_at: Option<Timestamp>,
 }
 
 impl From<&wire::ContainerStatus> for ContainerStatus {
     fn from(status: &wire::ContainerStatus) -> Self {
         let running = status.state.running.as_ref();
+        let ends = [&status.state, &status.last_state].map(|state| state.terminated.as_ref()?.finished_at);
         Self {
+            finished_at: ends.into_iter().flatten().max(),
             id: status.container_id.split_once("://").map(|(_, id)| id.to_owned()),
             is_running: running.is_some(),
             started_at: running.and_then(|running| running.started_at),

@@ -111,6 +111,26 @@ pub struct Container {
     pub name: String,
     pub security_context: SecurityContext,
     pub volume_mounts: Vec<VolumeMount>,
+    pub env: Vec<Variable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Variable {
+    pub value_from: ValueFrom,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ValueFrom {
+    pub file_key_ref: Option<FileKeyRef>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FileKeyRef {
+    pub volume_name: String,
+    pub key: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -120,6 +140,7 @@ pub struct VolumeMount {
     pub mount_path: String,
     pub sub_path: String,
     pub sub_path_expr: String,
+    pub read_only: bool,
 }
 
 impl VolumeMount {
@@ -138,10 +159,11 @@ pub struct Status {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ContainerStatus {
     pub name: String,
     pub state: State,
+    pub last_state: State,
     /// The runtime's name, `://` and the ID.
     #[serde(rename = "containerID")]
     pub container_id: String,
@@ -152,6 +174,13 @@ pub struct ContainerStatus {
 pub struct State {
     pub running: Option<Running>,
     pub waiting: Option<Waiting>,
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terminated {
+    pub finished_at: Option<Timestamp>,
 }
 
 #[derive(Default, Deserialize)]

@@ -94,7 +94,7 @@ fn each_bad_reference_is_refused_with_its_cause() {
         ("${secret:ns/db/key}", "is not a key of a Secret"),
         ("${secret:db/..data}", "is not a key of a Secret"),
         ("${configMap:../key}", "is not the name of a ConfigMap"),
-        ("${pod:namespace}", "is not one of name, kind, uid, apiVersion"),
+        ("${node:namespace}", "is not one of name, kind, uid, apiVersion"),
     ];
     for (content, words) in rows {
         assert_cause(content, parse(&[("files", &json!([{"path": "a", "content": content}]).to_string())]), words);

@@ -4,6 +4,8 @@ mod imprints;
 mod layout;
 mod problems;
 mod properties;
+mod templates;
+mod variables;
 mod world;
 
 use world::World;
@@ -12,7 +14,7 @@ use super::{Problem, Snapshot};
 
 impl World {
     fn render(&self, attributes: &[(&str, &str)]) -> Result<Snapshot, Problem> {
-        self.render_spec(&self.parse(attributes).unwrap())
+        self.render_spec(&self.parse(attributes).unwrap()).map(|rendered| rendered.snapshot)
     }
 
     /// The bytes of a file with this content.

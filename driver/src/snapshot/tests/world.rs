@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::request::{LabelPolicy, PodVolumes, Policy, Refusal, Spec};
-use crate::snapshot::{Details, Problem, Snapshot, Sources, render_with};
+use crate::snapshot::{Details, File, Problem, Rendered, Sources, render_with};
 use crate::source::{
     Amounts, Chain, Content, Digest, Kind, Node, Object, ObjectName, Owner, OwnerReference, Pod, PodDetails, Quantity,
     Resources, Version,
@@ -47,6 +47,7 @@ fn details() -> PodDetails {
     let resources = Resources { requests: amounts(&[("cpu", "250m")]), limits: amounts(&[("memory", "64Mi")]) };
     PodDetails {
         namespace: "shop".into(),
+        service_account: "web".into(),
         labels: [("app".to_owned(), Content::new("web"))].into(),
         annotations: [("note".to_owned(), Content::new(MARKER))].into(),
         resources: [("main".to_owned(), resources)].into(),
@@ -68,6 +69,24 @@ fn volumes() -> Vec<Value> {
         json!({"name": "alias", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": {"from": "mixed"}}}),
         json!({"name": "tmp", "emptyDir": {}}),
     ]
+}
+
+/// The variables in a file, by the rules of kubelet's parser. Panics where that would fail or take a name twice.
+pub fn as_kubelet_reads(file: &[u8]) -> BTreeMap<String, String> {
+    assert!(file.len() <= 64 << 10 && !file.contains(&0));
+    let mut lines = str::from_utf8(file).expect("UTF-8").lines();
+    let mut variables = BTreeMap::new();
+    while let Some(line) = lines.next() {
+        let (name, first) = line.split_once("='").expect("NAME='");
+        let mut value = first.to_owned();
+        while !value.contains('\'') {
+            value = format!("{value}\n{}", lines.next().expect("a closing quote"));
+        }
+        let (value, after) = value.split_once('\'').expect("a closing quote");
+        assert!(after.is_empty() && !name.contains(['=', '#', ' ', '\t']), "{line:?}");
+        assert_eq!(variables.insert(name.to_owned(), value.to_owned()), None);
+    }
+    variables
 }
 
 impl World {
@@ -119,7 +138,7 @@ impl World {
         Spec::parse(attributes.iter().copied(), &self.policy)?.with_volumes(&PodVolumes::new(&self.volumes, &["main"]))
     }
 
-    pub fn render_spec(&self, spec: &Spec) -> Result<Snapshot, Problem> {
+    pub fn render_spec(&self, spec: &Spec) -> Result<Rendered, Problem> {
         let details = Details { pod: &self.details, allocatable: &self.allocatable };
         render_with(
             spec,
@@ -132,11 +151,10 @@ impl World {
 
     /// Panics unless the attributes get a safe message or a safe tree. Says whether they made a snapshot.
     pub fn assert_sound(&self, attributes: &[(&str, &str)]) -> bool {
+        let is_typed = attributes.iter().any(|(a, b)| [a, b].iter().any(|t| t.contains("7f3a")));
         let assert_safe = |message: String| {
             assert!(!message.is_empty() && !message.contains(char::is_control), "{message:?}");
-            assert!(
-                !message.contains(MARKER) || attributes.iter().any(|(a, b)| [a, b].iter().any(|t| t.contains("7f3a")))
-            );
+            assert!(!message.contains(MARKER) || is_typed);
             false
         };
         let spec = match self.parse(attributes) {
@@ -147,10 +165,16 @@ impl World {
             let safe = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
             assert!(object.name.chars().all(safe) && object.name.starts_with(char::is_alphanumeric), "{object}");
         }
-        let tree = match self.render_spec(&spec) {
-            Ok(snapshot) => snapshot.tree,
+        let (tree, variables) = match self.render_spec(&spec) {
+            Ok(Rendered { snapshot, variables }) => (snapshot.tree, variables),
             Err(problem) => return assert_safe(problem.to_string()),
         };
+        for name in variables.iter().flat_map(|file| as_kubelet_reads(file.content.bytes()).into_keys()) {
+            assert!(spec.variables().any(|own| own == name), "a value has set the variable {name:?}");
+        }
+        let has_marker = |file: &File| file.content.bytes().windows(MARKER.len()).any(|it| it == MARKER.as_bytes());
+        let may_have_marker = spec.all_objects().any(|object| object.kind == Kind::Secret) || spec.needs_pod();
+        assert!(may_have_marker || is_typed || !tree.files.values().any(has_marker), "a Secret that is not named");
         let max_path = if spec.has_built_in_sources() { 3072 } else { 1024 };
         for path in tree.files.keys().chain(&tree.directories) {
             let parts: Vec<_> = Path::new(path).components().collect();
@@ -176,7 +200,7 @@ impl World {
             allocatable: if spec.needs_node() { &self.allocatable } else { &no_amounts },
         };
         let again = render_with(&spec, &least, details, &self.policy.limits, Timestamp::UNIX_EPOCH);
-        assert_eq!(again.map(|again| again.tree), Ok(tree));
+        assert_eq!(again.map(|again| (again.snapshot.tree, again.variables)), Ok((tree, variables)));
         true
     }
 }

@@ -88,7 +88,7 @@ impl Laggards {
 fn can_be_behind(volume: &Volume) -> bool {
     let pins = match volume.refresh() {
         Some(Refresh::OnRestart) => true,
-        Some(Refresh::Live) => volume.pod.has_partial_mount(volume.target.volume()),
+        Some(Refresh::Live) => volume.pod.keeps_part_of(volume.target.volume()),
         Some(Refresh::Never) | None => false,
     };
     pins && !volume.status.is_first_snapshot

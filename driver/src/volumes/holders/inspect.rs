@@ -9,8 +9,10 @@ use tokio::time::timeout;
 
 use super::holding::{self, Holding};
 use super::reading;
-use super::volume::{Volume, records_of};
+use super::variables::{self, Verdict};
+use super::volume::{Volume, editions_of, records_of};
 use crate::request::Refresh;
+use crate::store::Edition;
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 use crate::volumes::report::{Currency, Report, VolumeReport};
@@ -47,13 +49,22 @@ pub async fn by_processes(context: &Context, volumes: &[Volume]) -> Vec<VolumeRe
     }
     let look = context.looks.fresh(&context.threads).await;
     let Ok(census) = &*look else { return reports };
-    for ((volume, report), records) in volumes.iter().zip(&mut reports).zip(records_of(context, volumes).await) {
+    let written = records_of(context, volumes).await.into_iter().zip(editions_of(context, volumes).await);
+    for ((volume, report), (records, editions)) in volumes.iter().zip(&mut reports).zip(written) {
         let Some(records) = records else { continue };
         for container in &mut report.containers {
-            if let Holding::Running(parts) = holding::find(census, volume, &records, &container.name) {
-                let is_current = parts.iter().all(|part| part.is_newest);
-                container.snapshot = if is_current { Currency::Current } else { Currency::Old };
-            }
+            let files = match holding::find(census, volume, &records, &container.name) {
+                Holding::Running(parts) => currency(Some(parts.iter().all(|part| part.is_newest))),
+                _ if volume.is_mounted_by(&container.name) => continue,
+                _ => Currency::Current,
+            };
+            let is_newest = |edition: &Edition| Some(edition.last_read.is_none());
+            let verdict = |reader| variables::ask(Some(census), volume, reader, &editions, is_newest);
+            container.snapshot = files.max(match volume.reader(&container.name).map(verdict) {
+                None => Currency::Current,
+                Some(Verdict::All(is_newest)) => currency(Some(is_newest)),
+                Some(Verdict::Mixed | Verdict::Unrecorded) => Currency::Unsure,
+            });
         }
     }
     reports
@@ -69,19 +80,29 @@ async fn by_objects(context: &Context, volume: &Volume) -> VolumeReport {
     }
     let names = names.unwrap_or_default();
     let known = volume.records(context).await.zip(reading::read(context, volume, names.clone()).await.ok());
+    let editions = volume.editions(context).await;
     for container in &mut report.containers {
         let worst = known.as_ref().and_then(|(records, now)| {
-            let currency = |part, name| match reading::is_current(records, part, name, now) {
-                Some(true) => Currency::Current,
-                Some(false) => Currency::Old,
-                None => Currency::Unsure,
-            };
             let parts = holding::newest(volume, records, &container.name);
-            parts.iter().flat_map(|part| names.iter().map(move |name| currency(part, name))).max()
+            let reader = volume.reader(&container.name);
+            let of_object = |name| {
+                let files = parts.iter().map(move |part| reading::is_current(records, part, name, now));
+                let own = editions.last().and_then(|edition| edition.imprints.as_ref());
+                files.chain(reader.map(|reader| own?.give_the_same_variables(now, name, &reader.variables)))
+            };
+            names.iter().flat_map(of_object).map(currency).max()
         });
         container.snapshot = worst.unwrap_or(Currency::Unsure);
     }
     report
+}
+
+fn currency(is_current: Option<bool>) -> Currency {
+    match is_current {
+        Some(true) => Currency::Current,
+        Some(false) => Currency::Old,
+        None => Currency::Unsure,
+    }
 }
 
 fn in_doubt(volume: &Volume) -> VolumeReport {

@@ -9,13 +9,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::holding::{self, Holding, Part};
 use super::reading;
-use super::volume::{Volume, records_of};
+use super::variables::{self, Verdict};
+use super::volume::{Volume, editions_of, records_of};
 use super::wire::{self, HoldersAnswer, HoldersQuery, State};
 use crate::containers::{Blind, Census};
 use crate::request::Refresh;
 use crate::snapshot::Imprints;
 use crate::source::{ObjectName, Version};
-use crate::store::Records;
+use crate::store::{Edition, Records};
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 
@@ -32,6 +33,7 @@ const UNSEEN: &str = "the driver finds no process of the container that has the 
 const UNRECORDED: &str = "the container has a snapshot of which the driver has no record, as after an upgrade of the \
                           driver: replace the pod";
 const PREPARED: &str = "the container has no process, and gets the old value if it is starting just now";
+const MIXED: &str = "the container has started, or is starting, just as its variables changed: restart it to be sure";
 
 /// What a volume would take from the version of the object that is asked about, or why that is not known.
 type Now = Result<Imprints, String>;
@@ -100,10 +102,11 @@ async fn look(context: &Context, volumes: &[Volume], now: &[Now], name: &ObjectN
     // census counts only if the newest is the same before and after it.
     let before = records_of(context, volumes).await;
     let census = context.looks.fresh(&context.threads).await;
+    let editions = editions_of(context, volumes).await;
     let after = records_of(context, volumes).await;
 
     let mut pods = BTreeMap::<&str, Vec<_>>::new();
-    for (((volume, now), before), after) in volumes.iter().zip(now).zip(before).zip(after) {
+    for ((((volume, now), before), after), editions) in volumes.iter().zip(now).zip(before).zip(after).zip(editions) {
         // The pod's status may have caught up with its processes since the last look.
         let pod = context.cluster.pods.get(volume.target.pod_uid()).unwrap_or_else(|| volume.pod.clone());
         let latest = Volume { pod, target: volume.target.clone(), status: volume.status.clone() };
@@ -111,7 +114,10 @@ async fn look(context: &Context, volumes: &[Volume], now: &[Now], name: &ObjectN
         let state = |container| match (now, &steady) {
             (Err(cause), _) => State::Unknown(cause.clone()),
             (_, None) => State::Unknown(CHANGING.to_owned()),
-            (Ok(now), Some((records, _))) => judge(&census, &latest, records, container, (name, now)),
+            (Ok(now), Some((records, _))) => {
+                let files = judge_files(&census, &latest, records, container, (name, now));
+                files.max(judge_variables(&census, &latest, &editions, container, (name, now)))
+            }
         };
         let containers = latest.containers().into_iter();
         pods.entry(volume.target.pod_uid()).or_default().push(wire::Volume {
@@ -124,13 +130,35 @@ async fn look(context: &Context, volumes: &[Volume], now: &[Now], name: &ObjectN
     pods.into_iter().map(|(uid, volumes)| wire::Pod { uid: uid.to_owned(), volumes }).collect()
 }
 
-fn judge(
+fn judge_variables(
+    census: &Result<Census, Blind>,
+    volume: &Volume,
+    editions: &[Edition],
+    container: &str,
+    (name, now): (&ObjectName, &Imprints),
+) -> State {
+    let Some(reader) = volume.reader(container) else { return State::Current };
+    let is_current =
+        |edition: &Edition| edition.imprints.as_ref()?.give_the_same_variables(now, name, &reader.variables);
+    match (variables::ask(census.as_ref().ok(), volume, reader, editions, is_current), census) {
+        (Verdict::All(true), _) => State::Current,
+        (Verdict::All(false), _) => State::Old,
+        (Verdict::Mixed, Err(blind)) => State::Unknown(blind.to_string()),
+        (Verdict::Mixed, Ok(_)) => State::Unknown(MIXED.to_owned()),
+        (Verdict::Unrecorded, _) => State::Unknown(UNRECORDED.to_owned()),
+    }
+}
+
+fn judge_files(
     census: &Result<Census, Blind>,
     volume: &Volume,
     records: &Records,
     container: &str,
     (name, now): (&ObjectName, &Imprints),
 ) -> State {
+    if !volume.is_mounted_by(container) {
+        return State::Current;
+    }
     let worst = |parts: Vec<Part>| {
         let state = |part| match reading::is_current(records, part, name, now) {
             Some(true) => State::Current,
@@ -158,6 +186,7 @@ fn judge(
 /// Whether another look may well clear a doubt.
 fn is_unsettled(pods: &[wire::Pod]) -> bool {
     let mut containers = pods.iter().flat_map(|pod| &pod.volumes).flat_map(|volume| &volume.containers);
-    containers
-        .any(|container| matches!(&container.state, State::Unknown(cause) if cause == CHANGING || cause == UNSEEN))
+    containers.any(
+        |container| matches!(&container.state, State::Unknown(cause) if [CHANGING, UNSEEN, MIXED].contains(&&**cause)),
+    )
 }

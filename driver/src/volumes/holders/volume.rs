@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::future::join_all;
 use parking_lot::Mutex;
 
-use crate::cluster::PodFacts;
+use crate::cluster::{PodFacts, Reader};
 use crate::request::{Refresh, Target};
-use crate::store::Records;
+use crate::store::{Edition, Records};
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 use crate::volumes::report::Status;
@@ -34,11 +34,35 @@ impl Volume {
         self.status.refresh.or(self.status.meta.as_ref().map(|meta| meta.refresh))
     }
 
-    /// The names of the containers that mount the volume, each once.
+    /// The names of the containers that mount the volume or take variables from it, each once.
     pub fn containers(&self) -> Vec<&str> {
-        let mut names: Vec<_> = self.pod.mounts(self.target.volume()).map(|mount| mount.container.as_str()).collect();
+        let name = self.target.volume();
+        let mut names: Vec<_> = self.pod.mounts(name).map(|mount| mount.container.as_str()).collect();
         names.dedup();
+        let others =
+            self.pod.readers(name).map(|reader| reader.container.as_str()).filter(|it| !self.is_mounted_by(it));
+        names.extend(others);
         names
+    }
+
+    pub fn is_mounted_by(&self, container: &str) -> bool {
+        self.pod.mounts(self.target.volume()).any(|mount| mount.container == container)
+    }
+
+    /// How the container takes variables from the volume, if it does.
+    pub fn reader(&self, container: &str) -> Option<&Reader> {
+        self.pod.readers(self.target.volume()).find(|reader| reader.container == container)
+    }
+
+    /// Of the volume's variables. There are none if no container reads them, or if their record is lost.
+    pub async fn editions(&self, context: &Context) -> Vec<Edition> {
+        let Some(reader) = self.pod.readers(self.target.volume()).next() else { return Vec::new() };
+        let (storage, target, empty_dir) = (context.storage.clone(), self.target.clone(), reader.empty_dir.clone());
+        context
+            .threads
+            .run(&self.pod.namespace, move || storage.editions(&target, &empty_dir))
+            .await
+            .unwrap_or_default()
     }
 
     /// `None` if the volume is not mounted, or cannot be read.
@@ -51,4 +75,9 @@ impl Volume {
 
 pub async fn records_of(context: &Context, volumes: &[Volume]) -> Vec<Option<Records>> {
     join_all(volumes.iter().map(|volume| volume.records(context))).await
+}
+
+/// Call this after a census, so that it has every edition that a process in that census can have.
+pub async fn editions_of(context: &Context, volumes: &[Volume]) -> Vec<Vec<Edition>> {
+    join_all(volumes.iter().map(|volume| volume.editions(context))).await
 }

@@ -60,7 +60,7 @@ impl Node {
     }
 
     /// The container's state, with its cause if it has one.
-    async fn verdict(&self) -> String {
+    pub(super) async fn verdict(&self) -> String {
         let metadata = self.world.lock().current(&db()).unwrap().object["metadata"].clone();
         let query = json!({"kind": "Secret", "namespace": "shop", "name": "db", "pods": "web",
             "uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]});

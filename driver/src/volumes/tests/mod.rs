@@ -7,3 +7,4 @@ mod node;
 mod phases;
 mod staleness;
 mod store;
+mod variables;

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::request::{Refresh, Target};
-use crate::snapshot::{Imprints, Meta, Snapshot};
+use crate::snapshot::{File, Imprints, Meta, Snapshot};
 use crate::source::Digest;
-use crate::store::{Error, Generations, Outcome, Place, Placement, Records, Usage};
+use crate::store::{Edition, Error, Generations, Outcome, Place, Placement, Records, Usage};
 use crate::volumes::storage::{Files, Storage};
 
 #[derive(Default)]
@@ -22,6 +22,8 @@ pub struct State {
     pub placed: HashMap<Target, (Digest, Option<Digest>)>,
     /// Each snapshot is in a pool of its own, and the device number of the Nth is `0:N`.
     pub records: HashMap<Target, Records>,
+    pub editions: Vec<Edition>,
+    variables: HashMap<Target, Option<File>>,
     pools: u32,
     warned: HashSet<Target>,
     pub installs: usize,
@@ -73,6 +75,10 @@ impl Storage for Memory {
         Ok(self.0.lock().records.get(target).cloned())
     }
 
+    fn editions(&self, _: &Target, _: &str) -> Option<Vec<Edition>> {
+        Some(self.0.lock().editions.clone())
+    }
+
     fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error> {
         self.0.lock().records.get_mut(target).unwrap().last_read = Some(imprints.clone());
         Ok(())
@@ -107,7 +113,9 @@ impl Files for Volume {
         if let Some(fault) = state.install_fault {
             return Err(fault());
         }
-        if state.mounted.get(&self.target).is_some_and(|mounted| mounted.tree == snapshot.tree) {
+        let variables = placement.variables.as_ref().map(|variables| variables.file.clone());
+        let has_variables = state.variables.insert(self.target.clone(), variables.clone()) == Some(variables);
+        if has_variables && state.mounted.get(&self.target).is_some_and(|mounted| mounted.tree == snapshot.tree) {
             return Ok(Outcome::Unchanged);
         }
         state.pools += 1;

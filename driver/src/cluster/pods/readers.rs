@@ -1,0 +1,48 @@
+//! Which containers take variables from this driver's volumes.
+
+use std::collections::BTreeMap;
+
+use super::status::ContainerStatus;
+use super::wire;
+use crate::request::EmptyDirs;
+
+/// One container's use of the variables of one volume.
+pub struct Reader {
+    pub volume: String,
+    /// The volume's `envVolume`.
+    pub empty_dir: String,
+    pub container: String,
+    /// The `key` of each of its `fileKeyRef`s. With none, it only mounts the `envVolume`, and so sees them all.
+    pub variables: Vec<String>,
+    /// Whether it keeps what it got at its start. If not, it sees whichever file is in place.
+    pub is_pinned: bool,
+    pub status: ContainerStatus,
+}
+
+impl Reader {
+    pub fn all_of(
+        container: &wire::Container,
+        status: Option<&wire::ContainerStatus>,
+        empty_dirs: &EmptyDirs,
+    ) -> Vec<Self> {
+        let mut by_empty_dir = BTreeMap::<&str, Vec<_>>::new();
+        for reference in container.env.iter().filter_map(|variable| variable.value_from.file_key_ref.as_ref()) {
+            by_empty_dir.entry(&reference.volume_name).or_default().push(reference.key.clone());
+        }
+        for mount in container.volume_mounts.iter().filter(|mount| !empty_dirs.writers(&mount.name).is_empty()) {
+            by_empty_dir.entry(&mount.name).or_default();
+        }
+        let has_sub_path = |name| container.volume_mounts.iter().any(|mount| mount.name == name && mount.is_partial());
+        let reader = |(empty_dir, variables): (_, Vec<_>)| {
+            Some(Self {
+                is_pinned: !variables.is_empty() || has_sub_path(empty_dir),
+                volume: empty_dirs.writers(empty_dir).first()?.clone(),
+                empty_dir: empty_dir.to_owned(),
+                container: container.name.clone(),
+                variables,
+                status: status.map(ContainerStatus::from).unwrap_or_default(),
+            })
+        };
+        by_empty_dir.into_iter().filter_map(reader).collect()
+    }
+}
