@@ -1,4 +1,4 @@
-//! Warns of a name in the attributes that a tool such as kustomize has changed everywhere else.
+//! Checks a volume against the Secrets and ConfigMaps that the input itself defines.
 
 use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::source::{Kind, ObjectName};
@@ -12,9 +12,15 @@ use super::volume::ValidVolume;
 const HASH_CHARACTERS: &str = "2456789bcdfghkmt";
 const HASH_LENGTH: usize = 10;
 
-/// The Secrets and ConfigMaps that the input defines, each with its namespace if it has one.
+/// The Secrets and ConfigMaps that the input defines.
 #[derive(Default)]
-pub struct DefinedObjects<'a>(Vec<(Option<&'a str>, ObjectName)>);
+pub struct DefinedObjects<'a>(Vec<Defined<'a>>);
+
+struct Defined<'a> {
+    namespace: Option<&'a str>,
+    name: ObjectName,
+    root: &'a Yaml,
+}
 
 impl<'a> DefinedObjects<'a> {
     pub fn of(inputs: &'a [Input]) -> Self {
@@ -32,15 +38,28 @@ impl<'a> DefinedObjects<'a> {
             _ => return,
         };
         let metadata = |field| node.get("metadata")?.get(field)?.text();
-        self.0.extend(metadata("name").map(|name| (metadata("namespace"), ObjectName { kind, name: name.to_owned() })));
+        let Some(name) = metadata("name").map(|name| ObjectName { kind, name: name.to_owned() }) else { return };
+        self.0.push(Defined { namespace: metadata("namespace"), name, root: node });
     }
 
-    /// Warns of each object that the attributes name, and that the input has only under a name made from that one.
-    pub fn warn_about(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
-        let in_namespace = || {
-            let may_meet = |namespace: &Option<_>| namespace.zip(workload.object.namespace).is_none_or(|(a, b)| a == b);
-            self.0.iter().filter(move |(namespace, _)| may_meet(namespace)).map(|(_, object)| object)
+    /// Those that may end up in the workload's namespace.
+    fn beside(&self, workload: &Workload) -> impl DoubleEndedIterator<Item = &Defined<'a>> {
+        self.0.iter().filter(move |object| object.namespace.zip(workload.object.namespace).is_none_or(|(a, b)| a == b))
+    }
+
+    /// Notes an error for each `template` entry whose text is in the input, and which the driver would refuse.
+    pub fn check_templates(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
+        let value = |name: &ObjectName, key: &str| {
+            let field = if name.kind == Kind::Secret { "stringData" } else { "data" };
+            self.beside(workload).rfind(|object| object.name == *name)?.root.get(field)?.get(key)?.text()
         };
+        volume.spec.check_templates(value).iter().for_each(|fault| findings.error(&volume.place, fault));
+    }
+
+    /// Warns of each object that the attributes name, and that the input has only under a name made from that one, as
+    /// when kustomize has changed the name everywhere else.
+    pub fn warn_about(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
+        let in_namespace = || self.beside(workload).map(|object| &object.name);
         let named = volume.spec.objects();
         for wanted in named.iter().filter(|wanted| in_namespace().all(|object| object != *wanted)) {
             let mut others = in_namespace().filter(|object| object.kind == wanted.kind && !named.contains(object));

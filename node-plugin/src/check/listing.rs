@@ -7,7 +7,7 @@ use super::pod::PodSpec;
 use super::rbac::Roles;
 use super::volume::{ValidVolume, path_pattern};
 
-/// A heading that names the volume, and then a line for each entry with its mode, owner and path.
+/// A heading that names the volume, and then a line for each entry with its mode, owner and path, and for each variable.
 pub fn of(volume: &ValidVolume, pod: &PodSpec, roles: &Roles) -> String {
     let row = |listed: &Listed| {
         let (mode, (uid, gid)) = match listed.shape {
@@ -32,5 +32,6 @@ pub fn of(volume: &ValidVolume, pod: &PodSpec, roles: &Roles) -> String {
     let width = rows.iter().map(|(_, _, owner, _)| owner.len()).max().unwrap_or(0);
     let rows = rows.iter().map(|(path, mode, owner, notes)| format!("  {mode:04o}  {owner:width$}  {path}{notes}\n"));
     let role = roles.advice(&volume.spec).map(|advice| format!("  {advice}\n")).unwrap_or_default();
-    format!("{}, refresh: {}\n{}{role}", volume.place, volume.spec.refresh, String::from_iter(rows))
+    let variables = volume.spec.variables().map(|name| format!("  variable {name}\n"));
+    format!("{}, refresh: {}\n{}{role}", volume.place, volume.spec.refresh, String::from_iter(rows.chain(variables)))
 }

@@ -24,3 +24,8 @@ pub fn field<'a>(map: &'a Yaml, key: &str) -> Option<(usize, &'a Yaml)> {
     let (position, (_, value)) = map.pairs().iter().enumerate().rfind(|(_, (name, _))| **name == *key)?;
     Some((position, value))
 }
+
+/// The init containers of a pod spec, and then its ordinary ones.
+pub fn containers(spec: &Yaml) -> impl Iterator<Item = &Yaml> {
+    list(spec, "initContainers").iter().chain(list(spec, "containers")).map(|container| &**container)
+}

@@ -28,7 +28,7 @@ pub const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
 /// The fix for an object's name that Kubernetes would refuse.
 pub const NAME_RULE: &str = "use lower-case letters, digits, '-' and '.'";
 
-/// A pod spec with at least one volume of the driver.
+/// A pod spec that uses the driver.
 pub struct Workload<'a> {
     /// The object that holds the pod spec.
     pub object: ManifestObject<'a>,
@@ -99,8 +99,10 @@ fn is_ours(csi: &Yaml) -> bool {
     driver.len() < 32 && strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), DRIVER_NAME) <= 2
 }
 
-fn has_our_csi(node: &Yaml) -> bool {
-    in_any_case(node, "csi").is_some_and(is_ours)
+/// The items of a list that are volumes of this driver.
+pub fn our_volumes(list: Option<&Yaml>) -> Vec<&Yaml> {
+    let items = list.into_iter().flat_map(Yaml::items).map(|item| &**item);
+    items.filter(|item| in_any_case(item, "csi").is_some_and(is_ours)).collect()
 }
 
 /// Finds the pod specs that have a volume of the driver. `namespace` is for the objects that name none.
@@ -191,7 +193,7 @@ impl<'a> Finder<'a, '_> {
         let is_root = path.is_empty();
         for (key, value) in node.pairs().iter().filter(|(key, _)| !is_root || **key != *"status") {
             path.push(key);
-            let volumes: Vec<_> = value.items().iter().map(|item| &**item).filter(|item| has_our_csi(item)).collect();
+            let volumes = our_volumes(Some(value));
             if !volumes.is_empty() {
                 if let Some(expected) = expected.filter(|expected| *expected != path.join(".")) {
                     let fault = format!("the volumes are at {:?}: move them to {expected}", path.join("."));

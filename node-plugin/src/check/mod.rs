@@ -1,12 +1,16 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
+pub mod annotations;
+mod defined;
+mod file_key_refs;
 pub mod findings;
 pub mod input;
 mod listing;
+pub mod lookup;
 pub mod manifest;
 pub mod pod;
+pub mod pod_specs;
 pub mod rbac;
-mod renames;
 pub mod scalars;
 pub mod sources;
 pub mod volume;
@@ -17,13 +21,18 @@ use std::process::ExitCode;
 
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limits;
-use downward_csi_driver::request::is_subdomain;
+use downward_csi_driver::request::yaml::Yaml;
+use downward_csi_driver::request::{Policy, is_subdomain};
 
 use crate::policy::PolicyArgs;
+use annotations::Annotated;
+use defined::DefinedObjects;
 use findings::Findings;
+use manifest::Workload;
 use pod::PodSpec;
+use pod_specs::FoundSpec;
 use rbac::Roles;
-use renames::DefinedObjects;
+use volume::ValidVolume;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -61,23 +70,26 @@ pub fn run(args: Args) -> ExitCode {
     };
 
     let mut findings = Findings::default();
-    let mut listings = Vec::new();
-    let mut roles = Roles::new(args.node_identity);
     let inputs = input::read(&args.files, &mut findings);
-    let defined = DefinedObjects::of(&inputs);
+    let (defined, roles) = (DefinedObjects::of(&inputs), Roles::new(args.node_identity));
+    let mut run = Run { args: &args, policy, defined, findings, listings: Vec::new(), roles, has_variables: false };
     for input in &inputs {
-        for workload in manifest::workloads(input, args.namespace.as_deref(), &mut findings) {
-            let pod = PodSpec::read(&workload, &mut findings).or_account(args.service_account.as_deref());
-            for node in &workload.volumes {
-                let Some(volume) = volume::check(node, &workload, &policy, &mut findings) else { continue };
-                pod.warn_about(&volume, &mut findings);
-                defined.warn_about(&workload, &volume, &mut findings);
-                listings.push(listing::of(&volume, &pod, &roles));
-                if args.rbac {
-                    roles.add(&workload, &pod.account, &volume.spec, &mut findings);
-                }
-            }
+        for workload in manifest::workloads(input, args.namespace.as_deref(), &mut run.findings) {
+            run.volumes(&workload);
         }
+        let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
+            annotations::has_any(metadata) || file_key_refs::references(spec).next().is_some()
+        };
+        for document in &input.documents {
+            // The search for volumes has reported what is wrong with the objects themselves.
+            let ignored = &mut Findings::default();
+            let found = pod_specs::find(&input.name, document, args.namespace.as_deref(), is_wanted, ignored);
+            found.iter().for_each(|pod| run.variables(pod));
+        }
+    }
+    let Run { mut findings, listings, roles, has_variables, .. } = run;
+    if has_variables && !findings.has_errors() {
+        eprint!("{}", annotations::VERSION_NOTE);
     }
     if listings.is_empty() && !findings.has_errors() {
         eprintln!("note: the input has no {DRIVER_NAME} volume");
@@ -98,4 +110,63 @@ pub fn run(args: Args) -> ExitCode {
     // There is nowhere left to report a failure of standard error.
     let _ = write!(io::stderr(), "{findings}");
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+/// What the inputs so far have come to.
+struct Run<'a> {
+    args: &'a Args,
+    policy: Policy,
+    defined: DefinedObjects<'a>,
+    findings: Findings,
+    listings: Vec<String>,
+    roles: Roles,
+    has_variables: bool,
+}
+
+impl Run<'_> {
+    /// Checks a pod spec's volumes of this driver.
+    fn volumes(&mut self, workload: &Workload) {
+        let pod = self.pod(workload);
+        for node in &workload.volumes {
+            let Some(volume) = volume::check(node, workload, &self.policy, &mut self.findings) else { continue };
+            pod.warn_about(&volume, &mut self.findings);
+            self.defined.check_templates(workload, &volume, &mut self.findings);
+            self.add(workload, &pod, &volume);
+        }
+    }
+
+    /// Checks a pod's annotations and its `fileKeyRef`s.
+    fn variables(&mut self, found: &FoundSpec) {
+        let volumes: Vec<_> = manifest::our_volumes(found.spec.get("volumes"));
+        let workload = Workload { object: found.object, spec: found.spec, volumes };
+        // `volumes` has reported the faults of these.
+        let check = |node| volume::check(node, &workload, &self.policy, &mut Findings::default());
+        let own: Vec<_> = workload.volumes.iter().copied().filter_map(check).collect();
+        let is_expanded = own.iter().any(|volume| volume.name == annotations::DRIVER_VOLUME);
+        let mut specs: Vec<_> = own.into_iter().map(|volume| volume.spec).collect();
+
+        if let Some(annotated) = Annotated::read(found, &mut self.findings)
+            && let Some(spec) = annotated.parse(found, &self.policy, &mut self.findings)
+            && !is_expanded
+        {
+            let volume = ValidVolume { name: annotations::DRIVER_VOLUME, place: annotated.place, spec };
+            let pod = self.pod(&workload);
+            self.add(&workload, &pod, &volume);
+            specs.push(volume.spec);
+        }
+        file_key_refs::warn_about(&workload, &specs, &mut self.findings);
+    }
+
+    fn pod<'w>(&mut self, workload: &Workload<'w>) -> PodSpec<'w> {
+        PodSpec::read(workload, &mut self.findings).or_account(self.args.service_account.as_deref())
+    }
+
+    fn add(&mut self, workload: &Workload, pod: &PodSpec, volume: &ValidVolume) {
+        self.has_variables |= volume.spec.env_volume().is_some();
+        self.defined.warn_about(workload, volume, &mut self.findings);
+        self.listings.push(listing::of(volume, pod, &self.roles));
+        if self.args.rbac {
+            self.roles.add(workload, &pod.account, &volume.spec, &mut self.findings);
+        }
+    }
 }

@@ -1,13 +1,17 @@
-//! Finds the pod specs that have built-in volumes: where each built-in kind has one, and anywhere in a custom resource.
+//! Finds pod specs together with their metadata: where each built-in kind has one, and anywhere in a custom resource.
 
 use downward_csi_driver::request::yaml::{Value, Yaml};
 
-use super::built_in::is_built_in;
-use super::lookup::field;
-use crate::check::findings::Findings;
-use crate::check::manifest::{BUILT_IN, BUILT_IN_GROUPS, ManifestObject};
+use super::findings::Findings;
+use super::lookup::{field, text};
+use super::manifest::{BUILT_IN, BUILT_IN_GROUPS, ManifestObject};
 
-/// A pod spec with at least one built-in volume.
+/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
+const DRIVER_NAMESPACE: &str = "downward-csi";
+
+/// Says whether to find a map, given the `metadata` that stands beside it.
+pub type IsWanted = fn(&Yaml, Option<&Yaml>) -> bool;
+
 pub struct FoundSpec<'a> {
     /// The object that holds the pod spec, for messages.
     pub object: ManifestObject<'a>,
@@ -19,8 +23,25 @@ pub struct FoundSpec<'a> {
     pub metadata: Option<&'a Yaml>,
     /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
-    /// The way from the document to that list: the position of the child to take at each level.
-    pub volumes_at: Vec<usize>,
+    /// The way from the document to the pod spec: the position of the child to take at each level.
+    pub spec_at: Vec<usize>,
+}
+
+impl FoundSpec<'_> {
+    /// Why the admission policies leave this pod alone, whatever it asks for.
+    pub fn never_adopted(&self) -> Option<&'static str> {
+        let annotations = self.metadata.and_then(|metadata| metadata.get("annotations"));
+        let says_windows = |map, key| self.spec.get(map).is_some_and(|map| text(map, key) == "windows");
+        if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
+            Some("this is the mirror of a static pod")
+        } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
+            Some("the driver does not run on Windows")
+        } else if self.object.namespace == Some(DRIVER_NAMESPACE) {
+            Some("the pod is in the driver's own namespace")
+        } else {
+            None
+        }
+    }
 }
 
 /// Searches one document. `namespace` is for the objects that name none.
@@ -28,9 +49,10 @@ pub fn find<'a>(
     file: &'a str,
     document: &'a Yaml,
     namespace: Option<&'a str>,
+    is_wanted: IsWanted,
     findings: &mut Findings,
 ) -> Vec<FoundSpec<'a>> {
-    let mut finder = Finder { file, namespace, positions: Vec::new(), found: Vec::new(), findings };
+    let mut finder = Finder { file, namespace, is_wanted, positions: Vec::new(), found: Vec::new(), findings };
     finder.object(document, None);
     finder.found
 }
@@ -39,6 +61,7 @@ pub fn find<'a>(
 struct Finder<'a, 'r> {
     file: &'a str,
     namespace: Option<&'a str>,
+    is_wanted: IsWanted,
     /// The way from the document to the node that is being visited.
     positions: Vec<usize>,
     found: Vec<FoundSpec<'a>>,
@@ -94,15 +117,14 @@ impl<'a> Finder<'a, '_> {
     /// Searches `node`. `path` has the keys that lead to it, each with a dot after it, and `metadata` stands beside it.
     fn search(&mut self, within: Within<'a>, node: &'a Yaml, metadata: Option<&'a Yaml>, path: &str) {
         let Within { object, root, expected } = within;
-        let volumes = field(node, "volumes").filter(|(_, volumes)| volumes.items().iter().any(|it| is_built_in(it)));
-        if let Some((position, volumes)) = volumes {
-            if let Some(expected) = expected.filter(|expected| *expected != format!("{path}volumes")) {
+        if (self.is_wanted)(node, metadata) {
+            let misplaced = expected.filter(|expected| *expected != format!("{path}volumes"));
+            if let Some((expected, volumes)) = misplaced.zip(node.get("volumes")) {
                 let fault = format!("the volumes are at \"{path}volumes\": move them to {expected}");
                 self.findings.error(object.place(volumes), fault);
             }
             let is_pod = expected.is_some() && object.kind == "Pod";
-            let volumes_at = [&self.positions[..], &[position]].concat();
-            self.found.push(FoundSpec { object, root, is_pod, metadata, spec: node, volumes_at });
+            self.found.push(FoundSpec { object, root, is_pod, metadata, spec: node, spec_at: self.positions.clone() });
         }
         for (position, item) in node.items().iter().enumerate() {
             self.below(&[position], |finder| finder.search(within, item, None, path));

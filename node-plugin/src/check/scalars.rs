@@ -26,3 +26,8 @@ pub fn number(text: &str) -> Option<Value> {
     // kubectl writes `420.0` as `420`, which a field for whole numbers accepts.
     Some(if number as i64 as f64 == number { (number as i64).into() } else { number.into() })
 }
+
+/// Whether the text is a boolean or a number, where Kubernetes may want a string.
+pub fn is_typed(text: &str) -> bool {
+    boolean(text).is_some() || number(text).is_some()
+}

@@ -1,18 +1,31 @@
 //! Reads a pod's volumes as kubectl would send them, so that the driver's own code can take built-in ones as sources.
 
-use downward_csi_driver::request::PodVolumes;
 use downward_csi_driver::request::yaml::{Value, Yaml};
+use downward_csi_driver::request::{EmptyDirs, PodVolumes};
 use serde_json::Value as Json;
 
+use super::lookup::{containers, list, text};
 use super::scalars;
 
 /// The volumes of a pod spec.
 pub fn of(spec: &Yaml) -> PodVolumes {
-    let items = |list| spec.get(list).map(Yaml::items).unwrap_or_default();
-    let volumes: Vec<_> = items("volumes").iter().map(|volume| json(volume)).collect();
-    let containers = items("containers").iter().chain(items("initContainers"));
-    let names: Vec<_> = containers.filter_map(|container| container.get("name")?.text()).collect();
-    PodVolumes::new(&volumes, &names)
+    let names: Vec<_> = containers(spec).filter_map(|container| container.get("name")?.text()).collect();
+    PodVolumes::new(&volumes(spec), &names)
+}
+
+/// Its `emptyDir` volumes.
+pub fn empty_dirs(spec: &Yaml) -> EmptyDirs {
+    EmptyDirs::new(&volumes(spec), mounts(spec))
+}
+
+/// The volume's name and `readOnly` for each of its `volumeMounts`.
+pub fn mounts(spec: &Yaml) -> impl Iterator<Item = (&str, bool)> {
+    let mounts = containers(spec).flat_map(|container| list(container, "volumeMounts"));
+    mounts.map(|mount| (text(mount, "name"), mount.get("readOnly").is_some_and(|flag| json(flag) == true)))
+}
+
+fn volumes(spec: &Yaml) -> Vec<Json> {
+    list(spec, "volumes").iter().map(|volume| json(volume)).collect()
 }
 
 fn json(node: &Yaml) -> Json {

@@ -80,6 +80,14 @@ pub fn check<'a>(
     if let Some(Err(over)) = spec.as_ref().map(|spec| policy.limits.check(Limit::Files, least_files(spec))) {
         faults.push(over.to_string());
     }
+    if let Some(empty_dir) = spec.as_ref().and_then(Spec::env_volume) {
+        faults.extend(sources::empty_dirs(workload.spec).check(empty_dir).err().map(|refusal| refusal.to_string()));
+        if !sources::mounts(workload.spec).any(|(mounted, _)| mounted == name) {
+            faults.push(
+                "no container mounts it, so kubelet will not ask for its variables: add a volumeMount".to_owned(),
+            );
+        }
+    }
 
     faults.iter().for_each(|fault| findings.error(&place, fault));
     spec.filter(|_| faults.is_empty()).map(|spec| ValidVolume { name, place, spec })
@@ -111,12 +119,12 @@ fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, 
             _ if node.is_null() => Some("has no value: give it one, or remove it".to_owned()),
             Value::Scalar { text, plain } => {
                 pairs.push((&**key, &**text));
-                (*plain && (scalars::boolean(text).is_some() || scalars::number(text).is_some()))
-                    .then(|| format!("is not a string: write {text:?}, in quotes"))
+                (*plain && scalars::is_typed(text)).then(|| format!("is not a string: write {text:?}, in quotes"))
             }
             _ if key.eq_ignore_ascii_case("files") => {
                 Some("is not a string: write \"files: |\" above the list".to_owned())
             }
+            _ if key.eq_ignore_ascii_case("env") => Some("is not a string: write \"env: |\" above the map".to_owned()),
             _ => Some("is not a string: put it in quotes".to_owned()),
         };
         faults.extend(fault.map(|fault| format!("the attribute {key:?} {fault}")));

@@ -2,7 +2,7 @@
 
 use downward_csi_driver::request::yaml::Yaml;
 
-use super::lookup::{fields, list};
+use crate::check::lookup::{fields, list};
 
 /// The kinds of volume and of projection that the driver can serve, and the fields of theirs that it knows.
 const KINDS: [&str; 3] = ["secret", "configMap", "downwardAPI"];

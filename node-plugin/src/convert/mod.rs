@@ -1,16 +1,15 @@
-//! `downward-csi convert`: makes the admission policy's change to manifests, for clusters that have no policy.
+//! `downward-csi convert`: makes the admission policies' changes to manifests, for clusters that have no policy.
 //!
-//! It finds each pod spec (`pod_specs`), decides which volumes to adopt (`rules`), changes a copy of the document
-//! (`node`), and writes that out (`write`).
+//! It finds each pod spec, decides which volumes to adopt (`rules`), changes a copy of the document (`node`), adds what
+//! its annotations ask for (`variables`), and writes that out (`write`).
 
 mod built_in;
-mod lookup;
 mod merges;
 mod node;
-mod pod_specs;
 mod roles;
 mod rules;
 mod typing;
+mod variables;
 mod write;
 
 use std::io::{self, Write};
@@ -19,10 +18,12 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use downward_csi_driver::limits::Limits;
+use downward_csi_driver::request::Policy;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 
+use crate::check::annotations::{self, Annotated};
 use crate::check::findings::Findings;
-use crate::check::{account_name, input};
+use crate::check::{account_name, input, lookup, pod_specs};
 use crate::policy::PolicyArgs;
 use merges::Contested;
 use node::Node;
@@ -60,11 +61,12 @@ pub fn run(args: &Args) -> ExitCode {
         }
     };
 
-    let mut conversion = Conversion { args, findings: Findings::default(), output: String::new(), adopted: 0 };
+    let mut conversion =
+        Conversion { args, findings: Findings::default(), output: String::new(), adopted: 0, has_variables: false };
     for path in input::paths(&args.files, &mut conversion.findings) {
         conversion.add_file(&path);
     }
-    let Conversion { mut findings, mut output, adopted, .. } = conversion;
+    let Conversion { mut findings, mut output, adopted, has_variables, .. } = conversion;
     if args.rbac && !findings.has_errors() {
         output += &roles::needed_by(
             &output,
@@ -81,7 +83,11 @@ pub fn run(args: &Args) -> ExitCode {
     {
         findings.error("standard output", error);
     }
-    let note = if adopted == 0 && !findings.has_errors() { "note: no volume was converted\n" } else { "" };
+    let note = match (findings.has_errors(), has_variables, adopted) {
+        (false, true, _) => annotations::VERSION_NOTE,
+        (false, false, 0) => "note: no volume was converted\n",
+        _ => "",
+    };
     // There is nowhere left to report a failure of standard error.
     let _ = write!(io::stderr(), "{findings}{note}");
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
@@ -95,6 +101,8 @@ struct Conversion<'a> {
     output: String,
     /// How many volumes were moved onto the driver.
     adopted: usize,
+    /// Whether any pod's annotations ask for variables.
+    has_variables: bool,
 }
 
 impl Conversion<'_> {
@@ -121,13 +129,23 @@ impl Conversion<'_> {
         self.output += &write::documents(&converted, &typing.comments);
     }
 
-    /// A copy of one document, with its volumes adopted.
+    /// A copy of one document, with its volumes adopted and its variables added.
     fn convert(&mut self, file: &str, root: &Yaml, typing: &Typing) -> Node {
         let mut copy = Node::copy(root, typing);
-        for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), &mut self.findings) {
+        let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
+            lookup::list(spec, "volumes").iter().any(|it| built_in::is_built_in(it)) || annotations::has_any(metadata)
+        };
+        for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), is_wanted, &mut self.findings) {
+            let Some(spec) = copy.at(&pod.spec_at) else { continue };
             let adoptions = rules::adoptions(&pod, self.args.refresh, &mut self.findings);
             self.adopted += adoptions.len();
-            copy.adopt(&pod.volumes_at, &adoptions);
+            spec.adopt(&adoptions);
+            if let Some(annotated) = Annotated::read(&pod, &mut self.findings) {
+                self.has_variables = true;
+                // The cluster's own settings are not known here, so this finds only what no cluster would accept.
+                annotated.parse(&pod, &Policy::lenient(), &mut self.findings);
+                variables::expand(spec, &annotated, rules::refresh_of_variables(&pod, self.args.refresh));
+            }
         }
         copy
     }

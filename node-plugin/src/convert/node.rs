@@ -1,4 +1,4 @@
-//! A copy of a document that can be changed, and the one change that `convert` makes.
+//! A copy of a document that can be changed, and the change that adoption makes to it.
 //!
 //! In the parsed tree an alias shares its anchor's node. Here each has its own, so a change touches one place only.
 
@@ -62,24 +62,28 @@ impl Node {
         Self { line: yaml.line, content }
     }
 
-    /// Renames each adopted volume, and puts a volume of the driver with its old name right after it.
-    ///
-    /// `volumes_at` leads from this node to the list of volumes, by the position of the child to take at each level.
-    pub fn adopt(&mut self, volumes_at: &[usize], adoptions: &[Adoption]) {
-        let list = volumes_at.iter().try_fold(self, |node, position| node.child(*position));
-        let Some(Content::List(volumes)) = list.map(|list| &mut list.content) else { return };
+    /// The node at this way from here, which has the position of the child to take at each level.
+    pub fn at(&mut self, positions: &[usize]) -> Option<&mut Self> {
+        positions.iter().try_fold(self, |node, position| node.child(*position))
+    }
+
+    /// Renames each adopted volume of this pod spec, and puts a volume of the driver with its old name right after it.
+    pub fn adopt(&mut self, adoptions: &[Adoption]) {
+        let Some(Content::List(volumes)) = self.field("volumes").map(|list| &mut list.content) else { return };
         // From the last to the first, so that an insertion moves no volume that is yet to be renamed.
         for Adoption { index, source, refresh } in adoptions.iter().rev() {
             let Some(name) = volumes.get_mut(*index).and_then(|volume| volume.field("name")) else { continue };
             let old_name = Self::new(std::mem::replace(&mut name.content, Self::plain(source).content));
             let attributes = Self::map([("from", Self::plain(source)), ("refresh", Self::plain(&refresh.to_string()))]);
-            let csi = Self::map([
-                ("driver", Self::plain(DRIVER_NAME)),
-                ("readOnly", Self::plain("true")),
-                ("volumeAttributes", attributes),
-            ]);
-            volumes.insert(index + 1, Self::map([("name", old_name), ("csi", csi)]));
+            volumes.insert(index + 1, Self::driver_volume(old_name, attributes));
         }
+    }
+
+    /// An item of `volumes` for this driver.
+    pub fn driver_volume(name: Self, attributes: Self) -> Self {
+        let csi =
+            [("driver", Self::plain(DRIVER_NAME)), ("readOnly", Self::plain("true")), ("volumeAttributes", attributes)];
+        Self::map([("name", name), ("csi", Self::map(csi))])
     }
 
     fn child(&mut self, position: usize) -> Option<&mut Self> {
@@ -91,21 +95,53 @@ impl Node {
     }
 
     /// The value under a key. Of a repeated key, the last one counts.
-    fn field(&mut self, key: &str) -> Option<&mut Self> {
+    pub fn field(&mut self, key: &str) -> Option<&mut Self> {
         let Content::Map(pairs) = &mut self.content else { return None };
         pairs.iter_mut().rfind(|pair| *pair.key.text == *key).map(|pair| &mut pair.value)
+    }
+
+    /// Whether this is a map with this text under the key.
+    pub fn has(&self, key: &str, text: &str) -> bool {
+        let Content::Map(pairs) = &self.content else { return false };
+        let value = pairs.iter().rfind(|pair| *pair.key.text == *key).map(|pair| &pair.value.content);
+        matches!(value, Some(Content::Scalar(scalar)) if *scalar.text == *text)
+    }
+
+    /// The items under a key of this map. A list is made there if the key is absent or null.
+    pub fn list(&mut self, key: &str) -> Option<&mut Vec<Self>> {
+        if self.field(key).is_none()
+            && let Content::Map(pairs) = &mut self.content
+        {
+            pairs.push(Pair::new(key, Self::plain("")));
+        }
+        let content = &mut self.field(key)?.content;
+        if matches!(content, Content::Scalar(_)) {
+            *content = Content::List(Vec::new());
+        }
+        if let Content::List(items) = content { Some(items) } else { None }
     }
 
     fn new(content: Content) -> Self {
         Self { line: 0, content }
     }
 
-    fn plain(text: &str) -> Self {
+    /// A value with no quotes, which may stand for a boolean.
+    pub fn plain(text: &str) -> Self {
         Self::new(Content::Scalar(Scalar { text: text.into(), plain: true }))
     }
 
-    fn map<const N: usize>(pairs: [(&str, Self); N]) -> Self {
-        let pairs = pairs.map(|(key, value)| Pair { line: 0, key: Scalar { text: key.into(), plain: true }, value });
-        Self::new(Content::Map(pairs.into()))
+    /// A value that stays a string, whatever it looks like.
+    pub fn string(text: &str) -> Self {
+        Self::new(Content::Scalar(Scalar { text: text.into(), plain: false }))
+    }
+
+    pub fn map<const N: usize>(pairs: [(&str, Self); N]) -> Self {
+        Self::new(Content::Map(pairs.map(|(key, value)| Pair::new(key, value)).into()))
+    }
+}
+
+impl Pair {
+    fn new(key: &str, value: Node) -> Self {
+        Self { line: 0, key: Scalar { text: key.into(), plain: true }, value }
     }
 }

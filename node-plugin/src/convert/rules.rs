@@ -11,16 +11,14 @@ use downward_csi_driver::request::Refresh;
 use downward_csi_driver::request::yaml::Yaml;
 
 use super::built_in::{is_built_in, unknown_field};
-use super::lookup::{fields, list, text};
-use super::pod_specs::FoundSpec;
 use crate::check::findings::Findings;
+use crate::check::lookup::{containers, fields, list, text};
+use crate::check::pod_specs::FoundSpec;
 use crate::check::volume::is_true;
 
 const LABEL: &str = "downward.csi/adopt";
 const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
 const SOURCE_PREFIX: &str = "downward-source-";
-/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
-const DRIVER_NAMESPACE: &str = "downward-csi";
 
 /// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
 #[derive(Clone, Copy, Debug)]
@@ -87,6 +85,15 @@ pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> V
     adoptions
 }
 
+/// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
+pub fn refresh_of_variables(pod: &FoundSpec, default: Choice) -> Refresh {
+    // `adoptions` reports a bad label.
+    match Choices::read(pod, &mut Findings::default()).label.unwrap_or(default) {
+        Choice(Some(Refresh::Never)) => Refresh::Never,
+        _ => Refresh::OnRestart,
+    }
+}
+
 /// What the pod's own label and annotations ask for.
 struct Choices<'a> {
     label: Option<Choice>,
@@ -122,18 +129,12 @@ impl<'a> Choices<'a> {
 /// Why none of the pod's volumes can be adopted.
 fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let FoundSpec { spec, metadata, .. } = *pod;
-    let annotations = metadata.and_then(|metadata| metadata.get("annotations"));
-    let says_windows = |map, key| spec.get(map).is_some_and(|map| text(map, key) == "windows");
     let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
     let has_controller = !pod.is_pod || owners.iter().any(|owner| owner.get("controller").is_some_and(is_true));
     let ask = |cause| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
 
-    if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
-        Some("this is the mirror of a static pod".to_owned())
-    } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
-        Some("the driver does not run on Windows".to_owned())
-    } else if pod.object.namespace == Some(DRIVER_NAMESPACE) {
-        Some("the pod is in the driver's own namespace".to_owned())
+    if let Some(reason) = pod.never_adopted() {
+        Some(reason.to_owned())
     } else if has_own_label {
         None
     } else if spec.get("hostNetwork").is_some_and(is_true) {
@@ -171,7 +172,7 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
 /// The `volumeMounts` of all containers, by the name of their volume.
 fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
     let mut mounts: HashMap<_, Vec<_>> = HashMap::new();
-    for container in list(spec, "initContainers").iter().chain(list(spec, "containers")) {
+    for container in containers(spec) {
         for mount in list(container, "volumeMounts") {
             mounts.entry(text(mount, "name")).or_default().push(&**mount);
         }

@@ -74,6 +74,13 @@ pub struct References {
     pub secret_ref: Named,
     #[serde(alias = "configMapKeyRef")]
     pub config_map_ref: Named,
+    pub file_key_ref: FileKeyRef,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct FileKeyRef {
+    pub volume_name: String,
 }
 
 /// A reference by name. The name is empty where there is no reference.

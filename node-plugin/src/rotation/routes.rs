@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use downward_csi_driver::DRIVER_NAME;
-use downward_csi_driver::request::{PodVolumes, Policy, Refresh, Spec};
+use downward_csi_driver::request::{EmptyDirs, PodVolumes, Policy, Refresh, Spec};
 use downward_csi_driver::source::{Kind, ObjectName};
 use serde_json::Value;
 
@@ -12,8 +12,8 @@ use super::pod::{Container, Pod, References};
 /// One way by which the object reaches a container. Each `volume` is a name in the pod's spec.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Route {
-    /// A volume of this driver. `refresh` is `None` if this binary cannot read the volume's attributes, as when the
-    /// driver is newer. The volume may then use any object.
+    /// A volume of this driver, by its files or its variables. `refresh` is `None` if this binary cannot read the
+    /// volume's attributes, as when the driver is newer. The volume may then use any object.
     Driver {
         volume: String,
         refresh: Option<Refresh>,
@@ -55,6 +55,7 @@ pub fn of_pod<'a>(pod: &'a Pod, object: &ObjectName) -> Vec<(&'a Container, Rout
         Some((name, route?))
     };
     let volumes: BTreeMap<_, _> = pod.spec.volumes.iter().filter_map(through_volume).collect();
+    let empty_dirs = EmptyDirs::new(&pod.spec.volumes, []);
     let pulls_images =
         object.kind == Kind::Secret && pod.spec.image_pull_secrets.iter().any(|secret| secret.name == object.name);
 
@@ -67,6 +68,11 @@ pub fn of_pod<'a>(pod: &'a Pod, object: &ObjectName) -> Vec<(&'a Container, Rout
                 route => route,
             }));
         }
+        // A container that mounts the `envVolume` may read the file there itself.
+        let by_kubelet = container.env.iter().map(|variable| &variable.value_from.file_key_ref.volume_name);
+        let read = by_kubelet.chain(container.volume_mounts.iter().map(|mount| &mount.name));
+        let writers = read.flat_map(|empty_dir| empty_dirs.writers(empty_dir));
+        routes.extend(writers.filter_map(|writer| volumes.get(writer.as_str())).cloned());
         if container.env.iter().any(|variable| refers_to(&variable.value_from, object)) {
             routes.insert(Route::Env);
         }

@@ -6,6 +6,7 @@ mod errors;
 mod input;
 mod output;
 mod rbac;
+mod variables;
 mod warnings;
 
 use std::io::Write;
@@ -96,6 +97,6 @@ fn it_prints_the_files_that_a_volume_will_have() {
 
 #[test]
 fn the_examples_have_no_error_and_no_warning() {
-    assert_eq!(clean(&["deploy/examples"], "").matches(", volume ").count(), 5);
-    assert_eq!(clean(&["--rbac", "deploy/examples"], "").matches("\nkind: Role\n").count(), 2);
+    assert_eq!(variables::noted(&["deploy/examples"], "").matches(", volume ").count(), 7);
+    assert_eq!(variables::noted(&["--rbac", "deploy/examples"], "").matches("\nkind: Role\n").count(), 3);
 }

@@ -6,6 +6,7 @@ mod input;
 mod left_alone;
 mod output;
 mod rbac;
+mod variables;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
