@@ -2,7 +2,7 @@
 # namespaces that already use the driver first.
 #
 #   downward.csi/access=full        any volume
-#   downward.csi/access=no-owners   topology, Secrets and ConfigMaps only
+#   downward.csi/access=no-owners   any that reads neither the pod's owners nor its Node's name and UID
 #   no label                        no volume of this driver
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -20,22 +20,30 @@ spec:
   variables:
     - name: access
       expression: namespaceObject.metadata.?labels[?'downward.csi/access'].orValue('')
-    # The attribute names of each volume of the driver, which takes them in any letter case.
+    # The attributes of each volume of the driver. Annotations for variables have become one of them by now.
     - name: volumes
       expression: >-
         object.spec.?volumes.orValue([])
           .filter(v, has(v.csi) && v.csi.driver.lowerAscii() == 'downward.csi')
-          .map(v, v.csi.?volumeAttributes.orValue({}).map(name, name.lowerAscii()))
+          .map(v, v.csi.?volumeAttributes.orValue({}))
+    # What asks for owners in `files` and `env`: a reference, `uses: owners`, or a YAML escape that could spell either.
+    - name: asksForOwners
+      expression: >-
+        r'(?i)\$\{([^a-z]|\\.)*(controller|top|node|ownerReferences)|owners|\\[xu\r\n]'
   validations:
     - expression: size(variables.volumes) == 0 || variables.access in ['full', 'no-owners']
       message: this namespace may not use downward.csi volumes; ask for the label downward.csi/access
-    # A volume that names nothing gets owners, and `files` can name them too, so this lists what is allowed.
+    # A volume that names nothing gets owners, so this lists what is allowed. The driver takes names in any letter case.
     - expression: >-
-        variables.access != 'no-owners' || variables.volumes.all(names,
-          names.exists(name, name in ['topology', 'secrets', 'configmaps']) &&
-          names.all(name,
-            name in ['topology', 'secrets', 'configmaps', 'refresh', 'mode', 'uid', 'gid', 'matchannotation']))
-      message: this namespace may not read owners; set topology, secrets or configMaps, and neither owners nor files
+        variables.access != 'no-owners' || variables.volumes.all(attributes,
+          attributes.exists(name, name.lowerAscii() in ['topology', 'secrets', 'configmaps', 'from', 'files', 'env']) &&
+          attributes.all(name, name.lowerAscii() in ['files', 'env']
+            ? !attributes[name].matches(variables.asksForOwners)
+            : name.lowerAscii() in ['topology', 'secrets', 'configmaps', 'from', 'refresh', 'mode', 'uid', 'gid',
+                                    'matchannotation', 'meta', 'shared', 'envvolume']))
+      message: >-
+        this namespace may not read owners: name what the volume holds, and leave out the word owners, references to
+        controller, top, node and ownerReferences, and YAML's \x, \u and line-end escapes
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

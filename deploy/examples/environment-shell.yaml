@@ -1,17 +1,17 @@
-# Owners and topology as environment variables. A volume cannot set those, so the container's shell sources a file and
-# then runs the program. `|shell` quotes each value, so that none can run as a command.
+# Owners and topology as environment variables, before Kubernetes 1.35. The container's shell sources a file and then
+# runs the program. `|shell` quotes each value, so that none can run as a command.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: environment
+  name: environment-shell
 spec:
   selector:
     matchLabels:
-      app: environment
+      app: environment-shell
   template:
     metadata:
       labels:
-        app: environment
+        app: environment-shell
     spec:
       automountServiceAccountToken: false
       containers:

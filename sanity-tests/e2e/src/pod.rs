@@ -1,5 +1,6 @@
 //! A pod that exists, and its containers.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use nix::sys::signal::Signal;
@@ -35,6 +36,17 @@ impl std::ops::Deref for Container {
 }
 
 impl Container {
+    /// The environment that its first process started with.
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        // Until the runtime has run the container's program, the process is the runtime's own.
+        eventually("the container's program runs", || {
+            let text = std::fs::read_to_string(format!("/proc/{}/environ", self.pid)).ok()?;
+            let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
+            let variables: BTreeMap<_, _> = pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            variables.contains_key("HOSTNAME").then_some(variables)
+        })
+    }
+
     /// Sends SIGKILL, and waits for the exit.
     pub fn kill(&self) {
         node::signal(self.pid, Signal::SIGKILL);
@@ -152,6 +164,11 @@ impl Pod {
     /// The volume on the node, which is what a container would get if it started now.
     pub fn target(&self, volume: &str) -> Files {
         Files::new(self.directory().join(format!("volumes/kubernetes.io~csi/{volume}/mount")))
+    }
+
+    /// One of the pod's `emptyDir` volumes, on the node.
+    pub fn empty_dir(&self, volume: &str) -> Files {
+        Files::new(self.directory().join("volumes/kubernetes.io~empty-dir").join(volume))
     }
 
     /// The node's mounts in the pod's directory.

@@ -37,6 +37,22 @@ impl PodSpec {
         )
     }
 
+    /// Adds a volume of the driver with these variables and attributes, and the `emptyDir` `<name>-env`. The last
+    /// container gets each variable that is not empty.
+    pub fn variables(mut self, name: &str, variables: &[(&str, &str)], attributes: &[(&str, &str)]) -> Self {
+        let empty_dir = format!("{name}-env");
+        push(&mut self.0["spec"]["volumes"], json!({"name": empty_dir, "emptyDir": {"medium": "Memory"}}));
+        let mut env = self.last_container()["env"].as_array().cloned().unwrap_or_default();
+        env.extend(variables.iter().map(|(key, _)| {
+            let reference = json!({"volumeName": empty_dir, "path": "env", "key": key, "optional": true});
+            json!({"name": key, "valueFrom": {"fileKeyRef": reference}})
+        }));
+        let text = Value::from_iter(variables.iter().copied()).to_string();
+        self.with_container(json!({"env": env}))
+            .mount(json!({"name": empty_dir, "mountPath": format!("/{empty_dir}"), "readOnly": true}))
+            .volume(name, &[&[("env", &*text), ("envVolume", &*empty_dir)], attributes].concat())
+    }
+
     /// Adds a volume of any type, mounted at `/<name>`.
     pub fn any_volume(mut self, name: &str, mut source: Value) -> Self {
         source["name"] = name.into();
@@ -120,6 +136,9 @@ impl PodSpec {
     pub fn workload(&self, kind: &str) -> Value {
         let (name, labels) = (&self.0["metadata"]["name"], &self.0["metadata"]["labels"]);
         let mut template = json!({"metadata": {"labels": labels}, "spec": self.0["spec"]});
+        if let Some(annotations) = self.0["metadata"].get("annotations") {
+            template["metadata"]["annotations"] = annotations.clone();
+        }
         if kind.ends_with("Job") {
             template["spec"]["restartPolicy"] = "OnFailure".into();
         }

@@ -32,6 +32,11 @@ impl RigPod {
         api::token(&self.namespace, &self.account, Some((&self.name, &self.uid)))
     }
 
+    /// A path in kubelet's directory for the pod, as the rig's host sees it.
+    pub fn on_host(&self, path: &str) -> Files {
+        self.host_root.dir(&format!("{}/pods/{}/{path}", self.kubelet_dir.display(), self.uid))
+    }
+
     /// The same as `volume`, with the attributes that the pod's spec gives it.
     pub fn own_volume(&self, name: &str) -> Volume {
         let pod = self.object();

@@ -63,3 +63,21 @@ fn without_host_pid_no_container_is_current_and_inspect_falls_back_on_start_time
     assert_eq!(container["state"], "unknown");
     assert!(api::text(&container["cause"]).contains("hostPID"), "{container}");
 }
+
+#[test]
+fn a_restarted_driver_knows_again_which_variables_each_container_has_needs_kubernetes_1_35() {
+    let _alone = alone();
+    let ns = Namespace::with_objects("query-variables", &["db", "fixed"]);
+    let variables = [("DB", "${secret:db/key}"), ("FIXED", "${secret:fixed/key}")];
+    // The container `main` has only the variables, and `files` only their file.
+    let mut spec = PodSpec::new("web").variables("v", &variables, &[("refresh", "live")]).container("files");
+    spec.0["spec"]["containers"][0]["volumeMounts"] = json!([]);
+    let pod = ns.run(&spec.with_container(json!({"env": []})));
+    pod.container("files");
+    ns.put(SECRET, "db", &[("key", "v2")]);
+    pod.container("files").dir("v-env").wait_for("env", "DB='v2'\nFIXED='v1'\n");
+
+    driver::crash();
+    eventually_eq("the driver knows the pod", ["files v current", "main v old"], || holders(&pod, "db"));
+    assert_eq!(holders(&pod, "fixed"), ["files v current", "main v current"]);
+}

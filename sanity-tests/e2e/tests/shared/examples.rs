@@ -20,10 +20,13 @@ macro_rules! test_each_example {
 test_each_example!(
     "admission-policy.yaml" => the_admission_policy_limits_the_driver_and_owners_by_namespace_needs_kubernetes_1_30,
     "daemonset-owner.yaml" => a_daemon_set_pod_creates_an_object_that_goes_with_the_daemon_set,
-    "environment.yaml" => a_program_gets_owners_and_topology_in_its_environment,
+    "environment.yaml" => a_program_with_no_shell_gets_owners_and_topology_needs_kubernetes_1_35,
+    "environment-shell.yaml" => a_program_gets_owners_and_topology_in_its_environment,
     "matched-pair.yaml" => a_key_and_its_certificate_change_together,
     "postgresql.yaml" => postgresql_starts_with_tls_as_a_non_root_user,
     "rack-aware.yaml" => a_database_gets_its_rack_and_locality,
+    "template.yaml" => a_spring_file_is_filled_in_and_keeps_its_own_placeholders,
+    "zone-aware-values.yaml" => a_charts_pod_annotations_give_the_zone_needs_kubernetes_1_35,
 );
 
 /// The example as written, but for what the test cluster lacks: public images, and DNS outside the node's own network.
@@ -117,15 +120,51 @@ fn a_database_gets_its_rack_and_locality(manifest: &str) {
     wait_for_logs(&run(&ns, "rack-aware", manifest), &["broker.rack=z1", "region=r1,zone=z1"]);
 }
 
+fn a_program_with_no_shell_gets_owners_and_topology_needs_kubernetes_1_35(manifest: &str) {
+    prints_owners_and_topology("environment", manifest);
+}
+
 fn a_program_gets_owners_and_topology_in_its_environment(manifest: &str) {
+    prints_owners_and_topology("environment-shell", manifest);
+}
+
+fn prints_owners_and_topology(app: &str, manifest: &str) {
     let ns = Namespace::new("example-env");
-    let pod = run(&ns, "environment", manifest);
-    let uid = api::text(&api::get(&ns.path("apps/v1", "deployments/environment"))["metadata"]["uid"]);
-    let uid = format!("OWNER_UID={uid}");
-    wait_for_logs(
-        &pod,
-        &["OWNER_KIND=Deployment", "OWNER_NAME=environment", &uid, "NODE_NAME=node-1", "ZONE=z1", "REGION=r1"],
-    );
+    let pod = run(&ns, app, manifest);
+    let uid = api::text(&api::get(&ns.path("apps/v1", &format!("deployments/{app}")))["metadata"]["uid"]);
+    let [uid, name] = [format!("OWNER_UID={uid}"), format!("OWNER_NAME={app}")];
+    wait_for_logs(&pod, &["OWNER_KIND=Deployment", &name, &uid, "NODE_NAME=node-1", "ZONE=z1", "REGION=r1"]);
+}
+
+fn a_charts_pod_annotations_give_the_zone_needs_kubernetes_1_35(values: &str) {
+    let ns = Namespace::new("example-zone");
+    let chart = tempfile::tempdir().unwrap();
+    let mut workload = PodSpec::new("kafka").workload("StatefulSet");
+    workload["spec"]["template"]["metadata"]["annotations"] = "HERE".into();
+    let template = workload.to_string().replace(r#""HERE""#, " {{ toJson .Values.podAnnotations }} ");
+    std::fs::create_dir(chart.path().join("templates")).unwrap();
+    std::fs::write(chart.path().join("templates/kafka.yaml"), template).unwrap();
+    std::fs::write(chart.path().join("Chart.yaml"), "{apiVersion: v2, name: kafka, version: 1.0.0}").unwrap();
+
+    let rendered =
+        node::try_run(&["helm", "template", "kafka", chart.path().to_str().unwrap(), "-f-"], values).unwrap();
+    let converted =
+        node::try_run(&[Rig::binary().to_str().unwrap(), "convert", "--refresh", "none"], &rendered).unwrap();
+    assert_eq!(run(&ns, "kafka", &converted).main().variables()["KAFKA_BROKER_RACK"], "z1");
+}
+
+fn a_spring_file_is_filled_in_and_keeps_its_own_placeholders(manifest: &str) {
+    let ns = Namespace::new("example-template");
+    let expected = r#"server:
+  port: ${PORT:8080}
+spring:
+  application.name: shop
+  datasource:
+    url: jdbc:postgresql://db.z1.example.com/${spring.application.name}
+    password: "placeholder"
+management.metrics.tags.pod: template
+"#;
+    assert_eq!(run(&ns, "template", manifest).main().text("/config/application.yml"), expected);
 }
 
 fn postgresql_starts_with_tls_as_a_non_root_user(manifest: &str) {
@@ -179,7 +218,7 @@ fn removing_any_name_from_a_role_stops_its_pod() {
             cases.push((app.to_owned(), manifest.clone(), without, name.to_owned()));
         }
     }
-    assert_eq!(cases.len(), 4);
+    assert_eq!(cases.len(), 6);
     in_parallel(cases, |(app, manifest, roles, name)| {
         let ns = Namespace::new("example-role");
         for (name, key) in [("pg-tls", "tls.key"), ("pg-password", "password")] {
@@ -219,9 +258,22 @@ fn the_admission_policy_limits_the_driver_and_owners_by_namespace_needs_kubernet
         (with(&[("refresh", "live")]), [false, false]),
         (with(&[("secrets", "s"), ("OWNERS", "chain")]), [false, false]),
         (with(&[("secrets", "s"), (" owners", "chain")]), [false, false]),
-        (with(&[("secrets", "s"), ("files", "[{path: a, content: '${top:uid}'}]")]), [false, false]),
+        (with(&[("from", "tls"), ("meta", "true")]), [false, true]),
     ];
-    for (pod, [without, no_owners]) in rows {
+    let texts = [
+        ("files", "[{path: a, content: '${secret:node/top} ${pod:name}'}]", true),
+        ("Files", "[{path: a, template: '${configMap:app/a}', uses: 'pod, secret:s'}]", true),
+        ("env", r#""A": "${label:zone}\n\"b\"""#, true),
+        ("files", "[{path: a, content: '${top:uid}'}]", false),
+        ("FILES", "[{path: a, content: '${ Controller :name}'}]", false),
+        ("files", "[{path: a, template: '${configMap:app/a}', uses: 'pod, Owners'}]", false),
+        ("files", r#"[{path: a, content: "$\x7btop:uid}"}]"#, false),
+        ("files", "[{path: a, content: \"${t\\\n  op:uid}\"}]", false),
+        ("env", r#"A: "${\tnode:uid}""#, false),
+        ("env", "A: ${ownerReferences}", false),
+    ];
+    let texts = texts.map(|(name, text, is_allowed)| (with(&[(name, text)]), [false, is_allowed]));
+    for (pod, [without, no_owners]) in rows.into_iter().chain(texts) {
         assert_eq!([&unlabelled, &limited, &full].map(|ns| admits(ns, &pod)), [without, no_owners, true], "{}", pod.0);
     }
     kubectl(&full, &["delete", "-f", "-"], &policy);

@@ -29,6 +29,8 @@ mod refresh;
 mod sharing;
 mod signals;
 mod socket;
+mod templates;
 mod tokens;
+mod variables;
 mod waiting;
 mod watches;

@@ -6,4 +6,5 @@ mod random;
 mod rotation;
 mod settings;
 mod values;
+mod variables;
 mod workloads;

@@ -11,7 +11,9 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
     let pods: Vec<_> = pods.iter().map(|pod| pod.clone().account("")).collect();
     eventually("the account exists", || api::find(&ns.path("v1", "serviceaccounts/default")));
     let converted = convert(&["--refresh", label], &Value::from_iter(pods.iter().map(|pod| pod.0.clone())).to_string());
-    // The API server fills in defaults, such as modes. The policy leaves the driver's namespace alone.
+    // The API server fills in defaults, such as modes. The policy leaves the driver's namespace alone, and with another
+    // prefix the annotations for variables are not refused there.
+    let converted = converted.replace("env.downward.csi/", "env.example.com/");
     let defaulted = kubectl(driver::NAMESPACE, &["create", "--dry-run=server", "-o=json", "-f-"], &converted);
     let defaulted: Vec<Value> =
         serde_json::Deserializer::from_str(&defaulted).into_iter().map(Result::unwrap).collect();
@@ -20,7 +22,9 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
     let admitted: Vec<_> = pods.iter().map(|pod| admit(ns, pod)).collect();
     for ((pod, admitted), converted) in pods.iter().zip(&admitted).zip(&defaulted) {
         assert_eq!(volumes(admitted), volumes(converted), "the policy and convert differ on {}", pod.0);
-        assert_eq!(admitted["spec"]["containers"], converted["spec"]["containers"]);
+        for list in ["containers", "initContainers"] {
+            assert_eq!(admitted["spec"][list], converted["spec"][list]);
+        }
     }
     admitted
 }

@@ -60,7 +60,9 @@ fn container(rng: &mut Rng, name: &str, volumes: &[String]) -> Value {
         merge(&mut mount, json!({"name": volume, "mountPath": format!("/{volume}")}));
         mounts.push(mount);
     }
-    json!({"name": name, "image": "a", "volumeMounts": mounts, "securityContext": {"privileged": true}})
+    let env =
+        pick(rng, [Value::Null, json!([]), json!([{"name": "X", "value": "$(A)"}, {"name": "no", "value": "own"}])]);
+    json!({"name": name, "image": "a", "env": env, "volumeMounts": mounts, "securityContext": {"privileged": true}})
 }
 
 fn pod(seed: u64, runtime_class: &str) -> PodSpec {
@@ -91,6 +93,13 @@ fn pod(seed: u64, runtime_class: &str) -> PodSpec {
     }));
     if rng.u8(..3) == 0 {
         pod = with_label(pod, rng.choice(VALUES).unwrap());
+    }
+    let is_linux = pod.0["spec"]["nodeSelector"]["kubernetes.io/os"] == "linux";
+    for name in ["A", "no", "7", "b.c-d"].into_iter().filter(|_| is_linux) {
+        if rng.u8(..6) == 0 {
+            let values = ["${label:zone}", "", "true", "a\"\\\n\"B\": \"c\t# \u{e9}\r", " ${top:uid:-none} "];
+            pod = pod.annotation(&format!("env.downward.csi/{name}"), rng.choice(values).unwrap());
+        }
     }
     if rng.u8(..8) == 0 { pod } else { controlled(pod) }
 }

@@ -1,0 +1,60 @@
+# A configuration file that is filled in with no init container. Before, the pod would have had this, and an emptyDir:
+#
+#   initContainers:
+#     - command: [sh, -c, "envsubst < /template/application.yml > /config/application.yml"]
+#
+# The text stays in its ConfigMap. It can name the node's topology, and otherwise only what `uses` lists. Spring's own
+# placeholders are left for Spring.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: shop
+data:
+  application.yml: |
+    server:
+      port: ${PORT:8080}
+    spring:
+      application.name: shop
+      datasource:
+        url: jdbc:postgresql://db.${label:zone}.example.com/${spring.application.name}
+        password: ${secret:shop-db/password|json}
+    management.metrics.tags.pod: ${pod:name}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: shop-db
+stringData:
+  password: placeholder
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: shop
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Pod
+metadata:
+  name: template
+  labels:
+    app: template
+spec:
+  serviceAccountName: shop
+  containers:
+    - name: main
+      image: busybox:1.37
+      command: [sh, -ec, "trap exit TERM; sleep 2147483647 & wait"]
+      volumeMounts:
+        - name: config
+          mountPath: /config
+  volumes:
+    - name: config
+      csi:
+        driver: downward.csi
+        readOnly: true
+        volumeAttributes:
+          files: |
+            - path: application.yml
+              template: ${configMap:shop/application.yml}
+              uses: secret:shop-db/password, pod
