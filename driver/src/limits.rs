@@ -77,14 +77,35 @@ impl std::fmt::Display for Exceeded {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         const SPLIT: &str = "split the volume";
         const FREE: &str = "restart containers that hold old snapshots, remove pods";
-        let (unit, fix, flag) = match self.limit {
-            Limit::AttributeBytes => ("bytes of attributes per volume", SPLIT, "max-attribute-bytes"),
-            Limit::Objects => ("objects per volume", SPLIT, "max-objects"),
-            Limit::Files => ("files per volume", SPLIT, "max-files"),
-            Limit::VolumeBytes => ("bytes per volume", SPLIT, "max-volume-bytes"),
-            Limit::NamespaceBytes => ("bytes per namespace on a node", FREE, "max-namespace-bytes"),
-            Limit::NodeBytes => ("bytes per node", FREE, "max-node-bytes"),
+        let (unit, fix, value, flag) = match self.limit {
+            Limit::AttributeBytes => ("bytes of attributes per volume", SPLIT, "attributeBytes", "max-attribute-bytes"),
+            Limit::Objects => ("objects per volume", SPLIT, "objectsPerVolume", "max-objects"),
+            Limit::Files => ("files per volume", SPLIT, "filesPerVolume", "max-files"),
+            Limit::VolumeBytes => ("bytes per volume", SPLIT, "volumeBytes", "max-volume-bytes"),
+            Limit::NamespaceBytes => ("bytes per namespace on a node", FREE, "namespaceBytes", "max-namespace-bytes"),
+            Limit::NodeBytes => ("bytes per node", FREE, "nodeBytes", "max-node-bytes"),
         };
-        write!(f, "over the limit of {} {unit}: {fix}, or ask the administrator to raise --{flag}", self.max)
+        let max = self.max;
+        write!(
+            f,
+            "over the limit of {max} {unit}: {fix}, or ask the administrator to raise the chart's limits.{value} (--{flag})"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_refusal_names_the_charts_value_for_its_limit() {
+        use Limit::*;
+        for limit in [AttributeBytes, Objects, Files, VolumeBytes, NamespaceBytes, NodeBytes] {
+            let exceeded = Limits::DEFAULT.check(limit, u64::MAX).unwrap_err();
+            let message = exceeded.to_string();
+            let (value, _) = message.split_once("limits.").unwrap().1.split_once(' ').unwrap();
+            let line = format!("\n  {value}: {}\n", exceeded.max);
+            assert!(include_str!("../../deploy/chart/values.yaml").contains(&line), "{message}");
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::entry::{Entry, Source};
 use super::files::Inherited;
 use super::labels::STANDARD;
-use super::layout::{self, TakenPaths};
+use super::layout::{Collision, TakenPaths};
 use super::refusal::Causes;
 use super::spec::{EnvVolume, Settings};
 use super::template::Template;
@@ -127,19 +127,19 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
 fn find_collisions(entries: &[Entry], causes: &mut Causes) {
     let mut taken = TakenPaths::default();
     let mut directories = BTreeMap::new();
-    for Entry { path, source, origin, .. } in entries {
+    for entry @ Entry { path, source, .. } in entries {
         let added = if source.is_directory() {
             // Different objects and volumes may fill one directory, so only the same one twice is a collision.
             let object = if let Source::Object(name) = source { Some(name) } else { None };
             let volume = if let Source::Volume { name, .. } = source { Some(name) } else { None };
-            match directories.insert((path, object, volume), *origin) {
-                Some(first) => Err(layout::twice(path, first, *origin)),
-                None => taken.add_directory(path, *origin),
+            match directories.insert((path, object, volume), entry) {
+                Some(first) => Err(Collision::twice(path, first, entry)),
+                None => taken.add_directory(path, entry),
             }
         } else {
-            taken.add_file(path, *origin)
+            taken.add_file(path, entry)
         };
-        added.unwrap_or_else(|cause| causes.add(cause));
+        added.unwrap_or_else(|collision| causes.add(collision.message(None)));
     }
 }
 

@@ -3,7 +3,7 @@
 //! Every type here refuses a field that it does not know. A later Kubernetes may add one that changes the files, and
 //! files that differ from kubelet's in silence are worse than a pod that says why it does not start.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -181,6 +181,15 @@ impl BuiltInVolume {
             Source::Object(object) => Some((object, path)),
             item => key_of_item(item).filter(|_| entry.path == path),
         })
+    }
+
+    /// The Secrets and ConfigMaps that it names.
+    pub(crate) fn objects(&self) -> BTreeSet<&ObjectName> {
+        let objects = self.entries.iter().filter_map(|entry| match &entry.source {
+            Source::Object(object) => Some(object),
+            item => key_of_item(item).map(|(object, _)| object),
+        });
+        objects.collect()
     }
 
     /// Whether every file is a key of a ConfigMap.

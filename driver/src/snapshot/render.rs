@@ -12,7 +12,7 @@ use super::resolve::{Resolver, Value};
 use super::{Details, FORMAT, File, Meta, Problem, Rendered, Snapshot, SourceVersion, Sources, Tree, json};
 use crate::limits::{Limit, Limits};
 use crate::request::entry::{Entry, Source};
-use crate::request::layout::{self, TakenPaths};
+use crate::request::layout::{self, Collision, TakenPaths};
 use crate::request::template::{Part, Subject, Template};
 use crate::request::{Access, Labels, Origin, OwnersFile, Spec, Whose, names, quote};
 use crate::source::{self, Amounts, Chain, ChainBreak, Content, Node, ObjectName, Owner, PodDetails, Version};
@@ -118,7 +118,7 @@ struct Builder<'a> {
     spec: &'a Spec,
     resolver: &'a Resolver<'a>,
     limits: &'a Limits,
-    layout: TakenPaths,
+    layout: TakenPaths<'a>,
     files: BTreeMap<String, File>,
     /// The paths of the `content` entries, which win over the files of whole objects and of built-in volumes.
     replaced: BTreeSet<&'a str>,
@@ -128,10 +128,10 @@ struct Builder<'a> {
     built_in_cost: u64,
 }
 
-impl Builder<'_> {
-    fn add(&mut self, entry: &Entry) -> Result<(), Problem> {
+impl<'a> Builder<'a> {
+    fn add(&mut self, entry: &'a Entry) -> Result<(), Problem> {
         if entry.source.is_directory() {
-            self.layout.add_directory(&entry.path, entry.origin).map_err(Problem::Invalid)?;
+            self.layout.add_directory(&entry.path, entry).map_err(|it| self.collided(&it))?;
             if !matches!(entry.source, Source::Volume { .. }) {
                 self.check_counts()?;
             }
@@ -157,20 +157,24 @@ impl Builder<'_> {
         self.add_file(entry, entry.path.clone(), content)
     }
 
-    fn add_file(&mut self, entry: &Entry, path: String, content: Content) -> Result<(), Problem> {
+    fn add_file(&mut self, entry: &'a Entry, path: String, content: Content) -> Result<(), Problem> {
         self.bytes += content.bytes().len() as u64;
-        self.place(path, content, entry.access, entry.origin)?;
+        self.place(path, content, entry.access, entry)?;
         self.limits.check(Limit::VolumeBytes, self.bytes)?;
         self.check_counts()
     }
 
-    fn place(&mut self, path: String, content: Content, access: Access, origin: Origin) -> Result<(), Problem> {
-        self.layout.add_file(&path, origin).map_err(Problem::Invalid)?;
+    fn place(&mut self, path: String, content: Content, access: Access, entry: &'a Entry) -> Result<(), Problem> {
+        self.layout.add_file(&path, entry).map_err(|it| self.collided(&it))?;
         self.files.insert(path, file(content, access, &self.resolver.sources));
         Ok(())
     }
 
-    fn add_built_in(&mut self, entry: &Entry, name: &str) -> Result<(), Problem> {
+    fn collided(&self, collision: &Collision) -> Problem {
+        Problem::Invalid(collision.message(Some(self.spec)))
+    }
+
+    fn add_built_in(&mut self, entry: &'a Entry, name: &str) -> Result<(), Problem> {
         // An item that gives no file counts too, or one long list of them, named many times, would take minutes.
         self.built_in_cost += NAME_BYTES * self.spec.built_in(name).map_or(0, |volume| volume.entries.len()) as u64;
         self.limits.check(Limit::NamespaceBytes, self.built_in_cost)?;
@@ -183,7 +187,7 @@ impl Builder<'_> {
             let cost_of_name = NAME_BYTES + 2 * path.len() as u64;
             let directories = self.layout.directories.len();
             let access = entry.access_of_built_in(mode, self.resolver.sources.fs_group);
-            self.place(path, content, access, entry.origin)?;
+            self.place(path, content, access, entry)?;
             // The store charges for the files, but only once the tree is whole. A short list of entries can stand for
             // more names than the driver has memory for, so the tree itself must stay within the namespace's limit.
             self.built_in_cost += cost_of_name * (1 + self.layout.directories.len() - directories) as u64;
@@ -197,7 +201,7 @@ impl Builder<'_> {
         Ok(self.limits.check(Limit::Files, self.files.len().max(self.layout.directories.len()) as u64)?)
     }
 
-    fn add_keys(&mut self, entry: &Entry, name: &ObjectName) -> Result<(), Problem> {
+    fn add_keys(&mut self, entry: &'a Entry, name: &ObjectName) -> Result<(), Problem> {
         for (key, content) in self.resolver.sources.objects.get(name).iter().flat_map(|object| &object.data) {
             // The API server has checked the key, but a privileged process does not write paths on trust.
             if !names::is_data_key(key) {
@@ -214,15 +218,16 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn add_labels(&mut self, entry: &Entry) -> Result<(), Problem> {
+    fn add_labels(&mut self, entry: &'a Entry) -> Result<(), Problem> {
         // A node can have both `a` and `a/b`, and that must not stop its pods. In reverse order `a/b` comes first, and
         // `a` is then only in labels.json. A label that the volume names has its path already, and keeps it.
         for (key, value) in self.resolver.node.labels.iter().rev().filter(|(key, _)| names::is_label_key(key)) {
             let path = format!("{}/{key}", entry.path);
-            let is_label = |path: &str| self.layout.files.get(path) == Some(&entry.origin);
+            let is_topology = |taker: &&Entry| taker.origin == entry.origin;
+            let is_label = |path: &str| self.layout.files.get(path).is_some_and(is_topology);
             let taken = is_label(&path)
                 || path.rsplit_once('/').is_some_and(|(parent, _)| is_label(parent))
-                || self.layout.directories.get(&path) == Some(&entry.origin);
+                || self.layout.directories.get(&path).is_some_and(is_topology);
             if !taken {
                 self.add_file(entry, path, Content::new(value.clone()))?;
             }

@@ -35,7 +35,10 @@ fn each_bad_entry_is_refused_with_its_cause() {
         ("- {path: ./, directory: true}", "only a whole secret"),
         ("- {path: a/, content: x}", "cannot end in"),
         ("[{path: a, content: x}, {path: ./a, content: y}]", "both files entry 1 and files entry 2"),
-        ("[{path: ., secret: s}, {path: ., secret: s}]", "\".\" comes from both files entry 1 and files entry 2"),
+        (
+            "[{path: ., secret: s}, {path: ., secret: s}]",
+            "\".\" comes from both files entry 1 (Secret \"s\") and files entry 2",
+        ),
         (
             "[{path: a, content: x}, {path: a/b/c, content: y}]",
             "a file for files entry 1 but a directory for files entry 2",

@@ -73,15 +73,19 @@ fn keys_that_collide_name_both_sources() {
     let rows = [
         (
             "[{path: ., configMap: app}, {path: ., secret: twin}]",
-            "\"a\" comes from both files entry 1 and files entry 2",
+            "\"a\" comes from both files entry 1 (ConfigMap \"app\") and files entry 2 (Secret \"twin\")",
+        ),
+        (
+            "[{path: ., secret: twin}, {path: ., volume: mixed}]",
+            "files entry 2 (the volume \"mixed\", Secret \"raw\", ConfigMap \"app\")",
         ),
         (
             "[{path: ., configMap: app}, {path: a/b, content: x}]",
-            "a file for files entry 1 but a directory for files entry 2",
+            "a file for files entry 1 (ConfigMap \"app\") but a directory for files entry 2",
         ),
         (
             "[{path: ., configMap: app}, {path: b, directory: true}]",
-            "a file for files entry 1 but a directory for files entry 2",
+            "a file for files entry 1 (ConfigMap \"app\") but a directory for files entry 2",
         ),
         ("[{path: secrets/db/password, content: x}]", "both files entry 1 and the secrets attribute"),
         ("[{path: topology/labels/example.com/rack, content: x}]", "both files entry 1 and the topology attribute"),
