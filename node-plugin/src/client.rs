@@ -50,8 +50,3 @@ pub async fn admin_get(paths: &Paths, route: &str) -> anyhow::Result<Vec<u8>> {
     };
     timeout(DEADLINE, get).await.context("the driver does not answer")?
 }
-
-/// Runs the one request of a short command.
-pub fn run<T>(request: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(request)
-}

@@ -7,7 +7,7 @@ use downward_csi_driver::volumes::{Currency, Report, State, VolumeReport};
 
 use crate::paths::Paths;
 use crate::table::align;
-use crate::{client, print, word};
+use crate::{block_on, client, print, word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,10 +32,10 @@ enum Output {
 /// Asks the driver on this node for its volumes, and prints them.
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if let Some(query) = &args.query {
-        let answer = client::run(client::admin_get(&args.paths, &format!("/holders?{query}")))?;
+        let answer = block_on(client::admin_get(&args.paths, &format!("/holders?{query}")))?;
         return Ok(print(&format!("{}\n", String::from_utf8_lossy(&answer)))?);
     }
-    let body = client::run(client::admin_get(&args.paths, "/inspect"))?;
+    let body = block_on(client::admin_get(&args.paths, "/inspect"))?;
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
     if args.stale {

@@ -1,11 +1,11 @@
 //! `downward-csi probe`: the exec form of `/healthz` and `/readyz`, which needs no network.
 
-use crate::client;
 use crate::paths::Paths;
+use crate::{block_on, client};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also require that kubelet has registered the driver
+    /// Also require that kubelet has registered the driver, and that it has reached the API server
     #[arg(long)]
     ready: bool,
     #[command(flatten)]
@@ -14,7 +14,7 @@ pub struct Args {
 
 pub fn run(Args { ready, paths }: &Args) -> anyhow::Result<()> {
     match ready {
-        true => client::run(client::admin_get(paths, "/readyz")).map(drop),
-        false => client::run(client::probe_csi(paths)),
+        true => block_on(client::admin_get(paths, "/readyz")).map(drop),
+        false => block_on(client::probe_csi(paths)),
     }
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{BoxStream, TryStreamExt};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RETRY_AFTER, USER_AGENT};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -119,6 +119,8 @@ pub enum Verb {
     List,
     Watch,
     Create,
+    /// With a JSON patch.
+    Patch,
 }
 
 impl Verb {
@@ -129,6 +131,7 @@ impl Verb {
             Self::List => "list",
             Self::Watch => "watch",
             Self::Create => "create",
+            Self::Patch => "patch",
         }
     }
 }
@@ -168,6 +171,7 @@ impl Query {
         };
         let request = match self.verb {
             Verb::Create => Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json"),
+            Verb::Patch => Request::builder().method(Method::PATCH).header(CONTENT_TYPE, "application/json-patch+json"),
             Verb::Get | Verb::List | Verb::Watch => Request::builder(),
         };
         acting_as
@@ -190,6 +194,11 @@ pub fn escape(text: &str) -> impl std::fmt::Display {
 /// The path of a core resource in a namespace.
 pub fn collection(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
+}
+
+/// The URL of a request's path and query on this server, whose own URL may have a path too.
+pub fn absolute(server: &Uri, request: &Uri) -> io::Result<Uri> {
+    Uri::try_from(format!("{}{request}", server.to_string().trim_end_matches('/'))).map_err(io::Error::other)
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {

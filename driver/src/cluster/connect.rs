@@ -2,20 +2,39 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use http::Uri;
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::ClientConfig;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tower::ServiceExt;
 
 use super::config_error::ConfigError;
 use super::http2::Dial;
 use super::proxy::{self, Proxy};
+
+const HTTP_1: &[u8] = b"http/1.1";
+const HTTP_2: &[u8] = b"h2";
+/// HTTP/1.1 has no pings, so only the kernel can tell a quiet watch from a dead one. It takes 45 s, as pings do.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
+const KEEPALIVE_PROBES: u32 = 3;
+/// The variable for the certificates, in PEM, of further authorities that may vouch for an `https://` proxy.
+const PROXY_CA: &str = "DOWNWARD_CSI_PROXY_CA";
+
+/// A connection to the API server or to the proxy. Only that to an `https://` proxy has TLS of its own.
+pub type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub type Socket = TlsStream<TokioIo<Hop>>;
 
 /// Reaches the API server over TCP and TLS.
 pub struct TlsDialer {
@@ -23,12 +42,13 @@ pub struct TlsDialer {
     address: Uri,
     /// The name that the server's certificate must have.
     name: ServerName<'static>,
-    tls: TlsConnector,
-    proxy: Option<Proxy>,
+    tls: ClientConfig,
+    proxy: Option<(Proxy, ClientConfig)>,
+    lacks_http2: AtomicBool,
 }
 
 impl TlsDialer {
-    /// Checks the server's address, chooses the proxy and loads the cluster's CA certificate. Connects to nothing.
+    /// Checks the server's address, chooses the proxy and loads the CA certificates. Connects to nothing.
     pub fn new(config: &kube::Config) -> Result<Self, ConfigError> {
         let server = &config.cluster_url;
         let unusable = || ConfigError(format!("the API server's address {server} must be https://HOST[:PORT]"));
@@ -38,42 +58,79 @@ impl TlsDialer {
         let port = server.port_u16().unwrap_or(443);
         let address = format!("https://{authority}:{port}").parse().map_err(|_| unusable())?;
         let name = config.tls_server_name.as_deref().unwrap_or(host).to_owned().try_into().map_err(|_| unusable())?;
-        let proxy = proxy::choose(host, port, |name| std::env::var(name).ok())?;
-
-        let mut tls = (config.rustls_client_config())
+        let tls = (config.rustls_client_config())
             .map_err(|error| ConfigError(format!("cannot load the cluster's CA certificate: {error}")))?;
-        tls.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { address, name, tls: Arc::new(tls).into(), proxy })
+        let proxy = proxy::choose(host, port, |name| std::env::var(name).ok())?;
+        let proxy = proxy.map(|proxy| Ok((proxy, proxy_tls(config)?))).transpose()?;
+        Ok(Self { address, name, tls, proxy, lacks_http2: AtomicBool::new(false) })
     }
-}
 
-impl Dial for TlsDialer {
-    type Socket = TlsStream<TcpStream>;
+    /// Whether the server has ever answered an offer of HTTP/2 with anything else.
+    pub fn lacks_http2(&self) -> bool {
+        self.lacks_http2.load(Ordering::Relaxed)
+    }
 
-    async fn dial(&self) -> io::Result<Self::Socket> {
+    pub async fn dial_http1(&self) -> io::Result<Socket> {
+        self.dial_offering(&[HTTP_1]).await
+    }
+
+    async fn dial_offering(&self, protocols: &[&[u8]]) -> io::Result<Socket> {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let stream = match &self.proxy {
-            None => tcp.oneshot(self.address.clone()).await.map_err(|error| root_cause("", &error))?,
-            Some(Proxy { address, authorization }) => {
-                let mut tunnel = Tunnel::new(address.clone(), tcp);
+        tcp.set_keepalive(Some(KEEPALIVE_IDLE));
+        tcp.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
+        tcp.set_keepalive_retries(Some(KEEPALIVE_PROBES));
+        let hop = match &self.proxy {
+            None => tcp.oneshot(self.address.clone()).await.map_err(|error| root_cause("", &error))?.into(),
+            Some((Proxy { address, authorization }, tls)) => {
+                let mut tunnel = Tunnel::new(address.clone(), HttpsConnector::from((tcp, tls.clone())));
                 if let Some(authorization) = authorization {
                     tunnel = tunnel.with_auth(authorization.clone());
                 }
                 tunnel.oneshot(self.address.clone()).await.map_err(|error| root_cause("proxy: ", &error))?
             }
         };
-        let stream = self.tls.connect(self.name.clone(), stream.into_inner()).await?;
-        match stream.get_ref().1.alpn_protocol() {
-            Some(b"h2") => Ok(stream),
-            _ => Err(io::Error::other("it does not offer HTTP/2, which the driver needs")),
-        }
+        let mut tls = self.tls.clone();
+        tls.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+        TlsConnector::from(Arc::new(tls)).connect(self.name.clone(), TokioIo::new(hop)).await
     }
 }
 
+impl Dial for Arc<TlsDialer> {
+    type Socket = Socket;
+
+    /// It offers HTTP/1.1 too, since a server that knows none of the offers only breaks off with an alert.
+    async fn dial(&self) -> io::Result<Socket> {
+        let stream = self.dial_offering(&[HTTP_2, HTTP_1]).await?;
+        if stream.get_ref().1.alpn_protocol() == Some(HTTP_2) {
+            return Ok(stream);
+        }
+        if !self.lacks_http2.swap(true, Ordering::Relaxed) {
+            tracing::info!("the API server does not offer HTTP/2, so each watch takes a connection of its own");
+        }
+        Err(io::Error::other("it does not offer HTTP/2"))
+    }
+}
+
+/// Trusts for the proxy what Kubernetes' own components do, the cluster's CA, and also the system's authorities and
+/// those in [`PROXY_CA`]. None of the last two can vouch for the API server, whose TLS runs inside the tunnel.
+fn proxy_tls(config: &kube::Config) -> Result<ClientConfig, ConfigError> {
+    let unreadable = || ConfigError(format!("{PROXY_CA} must hold certificates in PEM: give their text, not a path"));
+    let given = std::env::var(PROXY_CA).unwrap_or_default();
+    let mut authorities: Vec<_> =
+        CertificateDer::pem_slice_iter(given.as_bytes()).collect::<Result<_, _>>().map_err(|_| unreadable())?;
+    if authorities.is_empty() && !given.trim().is_empty() {
+        return Err(unreadable());
+    }
+    authorities.extend(rustls_native_certs::load_native_certs().certs);
+    let mut config = config.clone();
+    config.root_cert.get_or_insert_default().extend(authorities.iter().map(|certificate| certificate.to_vec()));
+    config.rustls_client_config().map_err(|error| ConfigError(format!("cannot load the proxy's CA: {error}")))
+}
+
 /// Keeps the innermost error, such as "Connection refused". The ones around it only say that connecting failed.
-fn root_cause(prefix: &str, error: &(dyn std::error::Error + 'static)) -> io::Error {
+pub fn root_cause(prefix: &str, error: &(dyn std::error::Error + 'static)) -> io::Error {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     io::Error::other(format!("{prefix}{cause}"))
 }

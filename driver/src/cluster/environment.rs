@@ -10,7 +10,7 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use super::api::{Endpoint, OwnToken};
 use super::config_error::ConfigError;
 use super::connect::TlsDialer;
-use super::http2::Http2;
+use super::http1::Negotiated;
 
 impl Endpoint {
     /// Uses `KUBECONFIG` if that is set, and otherwise the pod's service account. Sends nothing yet.
@@ -32,7 +32,7 @@ impl Endpoint {
             _ => return Err(ConfigError("the user in KUBECONFIG has no token: give it `token` or `tokenFile`".into())),
         };
         let dialer = TlsDialer::new(&config)?;
-        Ok(Self { transport: Arc::new(Http2::new(config.cluster_url, dialer)), token })
+        Ok(Self { transport: Arc::new(Negotiated::new(config.cluster_url, dialer)), token })
     }
 }
 

@@ -8,14 +8,19 @@ mod environment;
 mod events;
 mod feed;
 mod holds;
+mod http1;
 mod http2;
 mod node;
 mod owners;
 mod pods;
 mod proxy;
+mod taint;
 mod wire;
 
+use std::convert::Infallible;
 use std::sync::Arc;
+
+use tokio::sync::watch;
 
 pub use self::api::{Body, Endpoint, Failure, NodeIdentity, OwnToken, Transport};
 pub(crate) use self::cache::{Answer, Cached, Identity, Subscription};
@@ -37,6 +42,7 @@ pub(crate) struct Cluster {
     pub owners: Owners,
     pub events: Arc<Events>,
     pub node_identity: NodeIdentity,
+    api: Arc<Api>,
 }
 
 impl Cluster {
@@ -55,10 +61,16 @@ impl Cluster {
             cache: Cache::new(api.clone(), budget, metrics.clone()),
             node: NodeMirror::start(api.clone(), node, labels),
             pods: Pods::start(api.clone(), events.clone(), node),
-            owners: Owners::new(api),
+            owners: Owners::new(api.clone()),
             events,
             node_identity: identity,
+            api,
         }
+    }
+
+    /// Keeps the taint with this key off the driver's Node for as long as `registered` is true.
+    pub async fn keep_untainted(&self, key: &str, registered: watch::Receiver<bool>) -> Infallible {
+        taint::keep_off(&self.api, self.node.watch(), key, registered).await
     }
 
     /// Who reads the objects that only a built-in volume of the pod names. `own` is the pod's own identity, and the

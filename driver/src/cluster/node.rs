@@ -1,4 +1,4 @@
-//! Mirrors the driver's own Node, keeping only the labels that may leave it, what it can allocate and kubelet's version.
+//! Mirrors the few fields that the driver needs of its own Node. Of the labels, it keeps those that may leave the node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,13 +20,28 @@ pub struct NodeFacts {
     pub allocatable: Amounts,
     /// The N of kubelet's version 1.N, if the Node's status has it.
     pub kubelet_minor: Option<u32>,
+    /// The key of each of its taints, in order.
+    pub taints: Vec<String>,
 }
 
 #[derive(Deserialize)]
 struct WireNode {
     metadata: Metadata,
     #[serde(default)]
+    spec: WireSpec,
+    #[serde(default)]
     status: WireStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WireSpec {
+    taints: Vec<Taint>,
+}
+
+#[derive(Deserialize)]
+struct Taint {
+    key: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -79,12 +94,13 @@ struct NodeSink {
 
 impl NodeSink {
     fn set(&self, found: Option<WireNode>) {
-        let node = found.ok_or(Failure::NotFound).map(|WireNode { mut metadata, status }| {
+        let node = found.ok_or(Failure::NotFound).map(|WireNode { mut metadata, spec, status }| {
             metadata.labels.retain(|key, _| self.labels.allows(key));
             let source = Node { version: metadata.version(), name: metadata.name, labels: metadata.labels };
             let after_major = status.node_info.kubelet_version.strip_prefix("v1.");
             let kubelet_minor = after_major.and_then(|rest| rest.split('.').next()?.parse().ok());
-            Arc::new(NodeFacts { source, allocatable: Quantity::amounts(&status.allocatable), kubelet_minor })
+            let taints = spec.taints.into_iter().map(|taint| taint.key).collect();
+            Arc::new(NodeFacts { source, allocatable: Quantity::amounts(&status.allocatable), kubelet_minor, taints })
         });
         drop(self.state.send_replace(NodeState { node, is_current: true }));
     }

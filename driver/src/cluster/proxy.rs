@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::config_error::ConfigError;
 
-/// An HTTP proxy, through which the driver tunnels with `CONNECT`.
+/// An HTTP or HTTPS proxy, through which the driver tunnels with `CONNECT`.
 pub struct Proxy {
     /// The proxy's URL without the user and password, so that it can be logged.
     pub address: Uri,
@@ -45,7 +45,7 @@ pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Re
     }
     let proxy = Proxy::parse(proxy.trim()).ok_or_else(|| {
         ConfigError(format!(
-            "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST[:PORT]: correct it, or add {host} to NO_PROXY"
+            "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST[:PORT], or the same with https: correct it, or add {host} to NO_PROXY"
         ))
     })?;
     tracing::warn!(proxy = %proxy.address, "the API server is reached through a proxy; to go direct, add {host} to NO_PROXY");
@@ -56,7 +56,8 @@ impl Proxy {
     fn parse(url: &str) -> Option<Self> {
         let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
         let (user, host) = rest.rsplit_once('@').map_or((None, rest), |(user, host)| (Some(user), host));
-        let address = format!("http://{host}").parse().ok().filter(|_| scheme.eq_ignore_ascii_case("http"))?;
+        let scheme = ["http", "https"].into_iter().find(|known| known.eq_ignore_ascii_case(scheme))?;
+        let address = format!("{scheme}://{host}").parse().ok()?;
         let Some(user) = user else { return Some(Self { address, authorization: None }) };
 
         let pair = if user.contains(':') { user.to_owned() } else { format!("{user}:") };

@@ -27,12 +27,13 @@ mod tests;
 mod worker;
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -212,7 +213,12 @@ impl Volumes {
 
     /// Why the driver cannot serve pods although it runs, if it cannot.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        self.context.cluster.pods.node_identity_fault()
+        self.context.cluster.pods.unreadiness()
+    }
+
+    /// Takes each taint with this key off the driver's Node, whenever it has one while `registered` is true.
+    pub async fn keep_untainted(&self, key: &str, registered: watch::Receiver<bool>) -> Infallible {
+        self.context.cluster.keep_untainted(key, registered).await
     }
 
     /// The counters that the volumes and their sources keep.

@@ -14,7 +14,7 @@ use super::object::{self, short_name};
 use super::rows::Verdict;
 use super::survey::{Question, Survey};
 use super::{kubeconfig, output};
-use crate::{client, print};
+use crate::{block_on, print};
 
 pub const DEFAULT_TIMEOUT: &str = "5m";
 /// The exit status when the question could not be asked. clap gives the same for a bad flag.
@@ -68,7 +68,7 @@ fn given(flag: &Option<String>) -> Option<&str> {
 impl Common {
     /// Runs a command on the question that the arguments ask, and turns its verdict or its error into the exit status.
     pub fn run(&self, command: impl AsyncFnOnce(&Question) -> anyhow::Result<Verdict>) -> ExitCode {
-        match client::run(async { command(&self.question().await?).await }) {
+        match block_on(async { command(&self.question().await?).await }) {
             Ok(verdict) => verdict.exit_status(self.allow_untracked).into(),
             Err(error) => {
                 eprintln!("error: {error:#}");

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use downward_csi_driver::cluster::NodeIdentity;
 use downward_csi_driver::limits::Limits;
+use downward_csi_driver::request::is_label_key;
 use downward_csi_driver::store::{self, SwapMethod};
 use downward_csi_driver::volumes::Config;
 
@@ -30,6 +31,9 @@ pub struct Args {
     #[arg(long, env = "DOWNWARD_CSI_NODE_IDENTITY", default_value = "false", ignore_case = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     node_identity: AsNode,
+    /// The key of a taint to take off this node once kubelet has registered the driver
+    #[arg(long, env = "DOWNWARD_CSI_STARTUP_TAINT", value_name = "KEY", value_parser = taint_key)]
+    pub startup_taint: Option<String>,
     /// How a snapshot's mount is replaced
     #[arg(long, env = "DOWNWARD_CSI_SWAP", default_value = "auto", ignore_case = true)]
     swap: Swap,
@@ -71,6 +75,11 @@ enum AsNode {
     Transition,
     /// As the node
     True,
+}
+
+fn taint_key(text: &str) -> Result<String, &'static str> {
+    let key = Some(text.to_owned()).filter(|key| is_label_key(key));
+    key.ok_or("give only the taint's key, such as downward.csi/not-ready, with no value or effect")
 }
 
 impl Args {

@@ -4,7 +4,6 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -20,6 +19,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::{Domain, Type};
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 
 use super::metrics::{self, Exporter};
 use super::sockets::Socket;
@@ -36,7 +36,7 @@ pub struct Routes {
     pub paths: Paths,
     pub volumes: Arc<Volumes>,
     pub exporter: Arc<Exporter>,
-    pub registered: Arc<AtomicBool>,
+    pub registered: watch::Receiver<bool>,
 }
 
 impl Routes {
@@ -126,7 +126,7 @@ async fn readyz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
     if let Some(cause) = routes.volumes.unreadiness() {
         return (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n"));
     }
-    if routes.registered.load(Ordering::Relaxed) {
+    if *routes.registered.borrow() {
         return healthz(State(routes)).await;
     }
     let cause = "kubelet has not registered the driver: check that the chart's kubeletDir is kubelet's --root-dir\n";

@@ -1,7 +1,6 @@
 //! The Prometheus metrics. No label holds the name of a pod or an object.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use downward_csi_driver::budget::Holder;
@@ -13,6 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use tokio::sync::watch;
 use tonic::Code;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -21,7 +21,7 @@ type CallLabels = [(&'static str, String); 2];
 
 pub struct Exporter {
     volumes: Arc<Volumes>,
-    registered: Arc<AtomicBool>,
+    registered: watch::Receiver<bool>,
     node_limit: u64,
     calls: Family<CallLabels, Counter>,
     call_duration: Family<CallLabels, Histogram>,
@@ -45,7 +45,7 @@ impl Drop for OpenCall<'_> {
 }
 
 impl Exporter {
-    pub fn new(volumes: Arc<Volumes>, registered: Arc<AtomicBool>, node_limit: u64) -> Self {
+    pub fn new(volumes: Arc<Volumes>, registered: watch::Receiver<bool>, node_limit: u64) -> Self {
         let call_duration = Family::new_with_constructor(latency_histogram as fn() -> Histogram);
         Self { volumes, registered, node_limit, calls: Family::default(), call_duration }
     }
@@ -123,7 +123,7 @@ impl Exporter {
         registry.register("held_bytes_limit", "The node's limit on that memory", single(self.node_limit));
         let api_up = self.volumes.is_api_up().into();
         registry.register("api_up", "1 if the API server answers the driver's own account", single(api_up));
-        let registered = self.registered.load(Ordering::Relaxed).into();
+        let registered = (*self.registered.borrow()).into();
         registry.register("registered", "1 if kubelet has accepted the driver", single(registered));
     }
 }

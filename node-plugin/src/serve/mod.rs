@@ -9,7 +9,6 @@ mod registration;
 mod sockets;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -17,6 +16,7 @@ use downward_csi_driver::cluster::Endpoint;
 use downward_csi_driver::volumes::Volumes;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
@@ -67,7 +67,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
         () = &mut signalled => return Ok(()),
     };
     let volumes = Volumes::start_as(config, endpoint, args.node_identity()).await?;
-    let registered = Arc::new(AtomicBool::new(false));
+    let (registration, registered) = watch::channel(false);
     let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.max_node_bytes));
 
     let (csi_socket, listener) = Socket::bind(args.paths.csi_socket())?;
@@ -80,7 +80,8 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
         () = signalled => {}
         ended = &mut csi => ended?.context("the CSI server failed")?,
         ended = routes.serve(args.http_port, args.query_port) => ended?,
-        ended = registration::keep_registered(&args.paths, registered) => ended?,
+        ended = registration::keep_registered(&args.paths, registration) => ended?,
+        Some(never) = async { Some(volumes.keep_untainted(args.startup_taint.as_ref()?, registered).await) } => match never {},
     }
 
     tracing::info!("stopping; every volume stays mounted");

@@ -1,14 +1,13 @@
 //! Registers the driver with kubelet, which needs no sidecar: kubelet calls each socket in its registry directory.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
 use downward_csi_driver::DRIVER_NAME;
 use downward_csi_proto::registration::registration_server::{Registration, RegistrationServer};
 use downward_csi_proto::registration::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status};
@@ -20,7 +19,7 @@ use crate::paths::Paths;
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Creates the socket again, which registers again, whenever it vanishes or kubelet reports a failure.
-pub async fn keep_registered(paths: &Paths, registered: Arc<AtomicBool>) -> anyhow::Result<()> {
+pub async fn keep_registered(paths: &Paths, registered: watch::Sender<bool>) -> anyhow::Result<()> {
     let endpoint = paths.csi_socket().to_string_lossy().into_owned();
     loop {
         let (socket, listener) = Socket::bind(paths.registration_socket())?;
@@ -43,13 +42,13 @@ pub async fn keep_registered(paths: &Paths, registered: Arc<AtomicBool>) -> anyh
             () = vanished => {}
             () = refused => {}
         }
-        registered.store(false, Ordering::Relaxed);
+        registered.send_replace(false);
     }
 }
 
 struct Registrar {
     endpoint: String,
-    registered: Arc<AtomicBool>,
+    registered: watch::Sender<bool>,
     failed: Notify,
 }
 
@@ -69,7 +68,7 @@ impl Registration for Registrar {
         request: Request<RegistrationStatus>,
     ) -> Result<Response<RegistrationStatusResponse>, Status> {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
-        self.registered.store(plugin_registered, Ordering::Relaxed);
+        self.registered.send_replace(plugin_registered);
         if plugin_registered {
             tracing::info!("registered with kubelet");
         } else {

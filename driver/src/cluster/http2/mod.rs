@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{Body, Transport};
+use super::api::{Body, Transport, absolute};
 
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -142,10 +142,8 @@ impl<D: Dial> Http2<D> {
 
     /// The request without its body, and with the server's URL before its path.
     fn head(&self, request: &Request<Bytes>) -> io::Result<Request<()>> {
-        let server = self.server.to_string();
         let mut head = Request::new(());
-        *head.uri_mut() =
-            Uri::try_from(format!("{}{}", server.trim_end_matches('/'), request.uri())).map_err(io::Error::other)?;
+        *head.uri_mut() = absolute(&self.server, request.uri())?;
         *head.method_mut() = request.method().clone();
         *head.headers_mut() = request.headers().clone();
         Ok(head)

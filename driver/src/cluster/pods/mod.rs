@@ -60,10 +60,11 @@ enum Link {
     Up,
     /// It has failed since it was up.
     Down,
-    /// It has answered 403, and has not been up since.
+    /// It has answered 403 to a driver that must act as its node, and has not been up since.
     Refused,
 }
 
+const NEVER_UP: &str = "the driver has not yet been able to watch its node's pods at the API server: its log says why";
 const NOT_THE_NODE: &str = "the API server does not let the driver act as its node: nodeIdentity needs Kubernetes 1.36 \
                             with the feature ConstrainedImpersonation, and the chart's ClusterRole";
 
@@ -123,11 +124,10 @@ impl Pods {
         *self.mirror.link.lock() == Link::Up
     }
 
-    /// Why a driver that must act as its node is not ready. An outage after it has worked is no such cause.
-    pub fn node_identity_fault(&self) -> Option<&'static str> {
+    /// Why the driver is not ready. An outage after it has worked is no such cause: a rollout must not stall on one.
+    pub fn unreadiness(&self) -> Option<&'static str> {
         match *self.mirror.link.lock() {
-            _ if self.mirror.api.node_identity != NodeIdentity::On => None,
-            Link::NeverUp => Some("the API server has not yet let the driver act as its node"),
+            Link::NeverUp => Some(NEVER_UP),
             Link::Refused => Some(NOT_THE_NODE),
             Link::Up | Link::Down => None,
         }
@@ -287,8 +287,8 @@ impl Sink for &Mirror {
 
     fn failed(&mut self, failure: &Failure) {
         let mut link = self.link.lock();
-        if *failure == Failure::Forbidden {
-            if *link != Link::Refused && self.api.node_identity == NodeIdentity::On {
+        if *failure == Failure::Forbidden && self.api.node_identity == NodeIdentity::On {
+            if *link != Link::Refused {
                 tracing::error!("{NOT_THE_NODE}");
             }
             *link = Link::Refused;

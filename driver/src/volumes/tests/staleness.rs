@@ -184,3 +184,16 @@ async fn only_a_driver_that_must_act_as_its_node_is_unready_when_it_may_not() {
         assert_eq!((node.volumes.unreadiness(), node.volumes.is_api_up()), (None, false));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_driver_is_not_ready_until_it_has_once_reached_the_api_server() {
+    for identity in [NodeIdentity::Off, NodeIdentity::Transition, NodeIdentity::On] {
+        let node = Node::with(Policy::default(), identity);
+        node.world.lock().down = true;
+        seconds(600).await;
+        assert!(node.volumes.unreadiness().is_some_and(|why| why.contains("API server")), "{identity:?}");
+        node.world.lock().down = false;
+        seconds(20).await;
+        assert_eq!(node.volumes.unreadiness(), None);
+    }
+}

@@ -1,0 +1,51 @@
+//! Takes the startup taint off the driver's own Node, so that pods arrive only after the driver has.
+
+use std::convert::Infallible;
+
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::api::{Api, Failure, Query, Verb, escape};
+use super::node::{NodeFacts, NodeState};
+use crate::backoff::{Backoff, OUTAGE};
+
+/// Removes each taint with this key, whenever the Node has one while `registered` is true.
+pub async fn keep_off(
+    api: &Api,
+    mut node: watch::Receiver<NodeState>,
+    key: &str,
+    mut registered: watch::Receiver<bool>,
+) -> Infallible {
+    let mut backoff = Backoff::default();
+    loop {
+        let is_registered = *registered.borrow_and_update();
+        let facts = node.borrow_and_update().node.clone().ok().filter(|_| is_registered);
+        if let Some((facts, index)) =
+            facts.and_then(|it| Some((it.clone(), it.taints.iter().position(|own| own == key)?)))
+        {
+            if let Err(failure) = remove(api, &facts, index).await {
+                tracing::warn!(key, %failure, "cannot take the startup taint off the node; trying again");
+                sleep(backoff.next(OUTAGE)).await;
+                continue;
+            }
+            tracing::info!(key, "took the startup taint off the node");
+            backoff = Backoff::default();
+        }
+        tokio::select! {
+            Ok(()) = node.changed() => {}
+            Ok(()) = registered.changed() => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+async fn remove(api: &Api, node: &NodeFacts, index: usize) -> Result<(), Failure> {
+    // Others change a new node's taints at the same time. The test keeps this from removing one that has moved here.
+    let patch = json!([
+        {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": node.taints[index]},
+        {"op": "remove", "path": format!("/spec/taints/{index}")},
+    ]);
+    let query = Query::new(Verb::Patch, "nodes", format!("/api/v1/nodes/{}", escape(&node.source.name)));
+    api.fetch_own(&Query { body: patch.to_string().into(), ..query }).await.map(drop)
+}
