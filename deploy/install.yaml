@@ -7,6 +7,24 @@ metadata:
     # The driver's pod is privileged.
     pod-security.kubernetes.io/enforce: privileged
 ---
+# Source: downward-csi/templates/quota.yaml
+# GKE admits a pod of this priority class only in a namespace that has a quota for the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: downward-csi
+  namespace: downward-csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: ["system-node-critical"]}
+---
 # Source: downward-csi/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -16,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
 # There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
@@ -27,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
   - apiGroups: [""]
@@ -60,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -80,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -100,7 +118,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -116,7 +134,9 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
+      annotations:
+        cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
@@ -130,7 +150,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:dev"
+          image: "localhost/downward-csi:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -221,7 +241,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:

@@ -1,7 +1,8 @@
 image:
-  # What `make image` writes. Push it to your registry and name that here.
+  # What `make image` and `make dist` write. Push it to your registry and name that here.
   repository: localhost/downward-csi
-  tag: dev
+  # Left empty, the chart's own version.
+  tag: ""
   # sha256:...; when set, it is used instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
@@ -76,6 +77,20 @@ queryPort: 9809
 # `inspect` judges by timestamps, and no signal is sent.
 hostPID: true
 
+# Runs the driver on the node's network, so that a network plugin can itself use the volume. httpPort is then a port of
+# the node, there is no query port, and `downward-csi holders` needs `exec`.
+hostNetwork: false
+
+# Where the driver finds the API server, for a node on which the `kubernetes` Service does not work yet. The host must
+# be in the server's certificate. Left empty, the Service.
+apiServer:
+  host: ""
+  port: 443
+
+# The key of a taint that your nodes start with, such as downward.csi/not-ready. The driver takes it off its own node
+# once it is registered there. It needs Kubernetes 1.30.
+startupTaint: ""
+
 probes:
   # http, or exec where a network policy keeps kubelet from reaching the pod.
   mode: http
@@ -92,6 +107,8 @@ resources:
 
 # No pod that uses the driver can start on a node without it, so it runs on every Linux node and is evicted last.
 priorityClassName: system-node-critical
+# GKE admits a system priority class outside kube-system only under a ResourceQuota for it. The chart's limits nothing.
+priorityClassQuota: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations:

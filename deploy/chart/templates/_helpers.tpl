@@ -35,10 +35,14 @@ value, it is absent, which means false.
 {{- $value -}}
 {{- end }}
 
-{{/* The query port, or nothing if it is off. It is absent after `--reuse-values` from a chart that had none. */}}
+{{/*
+The query port, or nothing if it is off. It is absent after `--reuse-values` from a chart that had none. With hostNetwork
+the loopback address is the node's: the port would be open to every such pod, and the viewer's Role to every port there.
+*/}}
 {{- define "downward-csi.queryPort" -}}
 {{- $port := hasKey .Values "queryPort" | ternary .Values.queryPort 9809 | int64 -}}
-{{- if eq $port (int64 .Values.httpPort) -}}
+{{- if .Values.hostNetwork }}{{ $port = 0 }}{{ end -}}
+{{- if eq (int64 $port) (int64 .Values.httpPort) -}}
 {{- fail (printf "httpPort and queryPort are both %d: change one of them" $port) -}}
 {{- end -}}
 {{- if $port }}{{ $port }}{{ end -}}

@@ -19,6 +19,10 @@ spec:
   tokenRequests:
     - audience: ""
       expirationSeconds: {{ int64 .Values.tokenExpirationSeconds }}
+  {{- if semverCompare ">=1.35.0-0" .Capabilities.KubeVersion.Version }}
+  # Kubelet sends the token in a field that is never logged. The driver takes it in either place.
+  serviceAccountTokenInSecrets: true
+  {{- end }}
   {{- end }}
   # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
   fsGroupPolicy: None

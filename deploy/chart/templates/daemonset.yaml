@@ -23,10 +23,10 @@ spec:
     metadata:
       labels:
         {{- merge (include "downward-csi.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- /* A pod cannot be removed without the driver, so a scale-down must not evict the driver first. */}}
+        {{- $annotations := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
+        {{- merge (dict) .Values.podAnnotations $annotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
@@ -35,7 +35,14 @@ spec:
       # To see what each container has mounted, and to signal those that ask for it.
       hostPID: true
       {{- end }}
-      {{- with pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- $placement := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
+      {{- with .Values.startupTaint }}
+      {{- $_ := set $placement "tolerations" (append ($placement.tolerations | default list) (dict "key" . "operator" "Exists")) }}
+      {{- end }}
+      {{- with $placement }}
       {{- range $field, $value := . }}
       {{- if $value }}
       {{- dict $field $value | toYaml | nindent 6 }}
@@ -45,7 +52,7 @@ spec:
       containers:
         - name: driver
           {{- with .Values.image }}
-          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else if kindIs "string" .tag }}:{{ .tag }}{{ else }}:{{ int64 .tag }}{{ end }}"
+          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else if kindIs "string" .tag }}:{{ .tag | default $.Chart.AppVersion }}{{ else }}:{{ int64 .tag }}{{ end }}"
           imagePullPolicy: {{ .pullPolicy }}
           {{- end }}
           args:
@@ -60,6 +67,9 @@ spec:
             - --publish-wait-seconds={{ int64 .Values.publishWaitSeconds }}
             {{- if ne $nodeIdentity "false" }}
             - --node-identity={{ $nodeIdentity }}
+            {{- end }}
+            {{- with .Values.startupTaint }}
+            - --startup-taint={{ . }}
             {{- end }}
             {{- with .Values.limits }}
             - --max-attribute-bytes={{ int64 .attributeBytes }}
@@ -85,6 +95,12 @@ spec:
               value: {{ quote $kubeletDir }}
             - name: DOWNWARD_CSI_WORK_DIR
               value: {{ $workDir }}
+            {{- with (.Values.apiServer | default dict).host }}
+            - name: KUBERNETES_SERVICE_HOST
+              value: {{ quote . }}
+            - name: KUBERNETES_SERVICE_PORT
+              value: {{ $.Values.apiServer.port | default 443 | int64 | quote }}
+            {{- end }}
             {{- if kindIs "map" .Values.env }}
             {{- range $name, $value := .Values.env }}
             - name: {{ quote $name }}

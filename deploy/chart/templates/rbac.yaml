@@ -44,6 +44,12 @@ rules:
     resources: [pods]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if .Values.startupTaint }}
+  # To take the startup taint off its own Node. The policy downward-csi-startup-taint refuses any other change.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [patch]
+  {{- end }}
   # To say on a pod why its volume waits.
   - apiGroups: [""]
     resources: [events]

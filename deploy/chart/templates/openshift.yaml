@@ -1,0 +1,31 @@
+{{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+# OpenShift admits a privileged pod only if its account may use these constraints. A Role keeps that to this namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: downward-csi-scc
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [security.openshift.io]
+    resources: [securitycontextconstraints]
+    resourceNames: [privileged]
+    verbs: [use]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: downward-csi-scc
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: downward-csi-scc
+subjects:
+  - kind: ServiceAccount
+    name: downward-csi
+    namespace: {{ .Release.Namespace }}
+{{- end }}

@@ -1,0 +1,18 @@
+{{- $class := .Values.priorityClassName | default "" -}}
+{{- /* After `helm upgrade --reuse-values` from a chart that had no priorityClassQuota, the value is absent, which means true. */ -}}
+{{- if and (ne (toString .Values.priorityClassQuota) "false") (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") -}}
+# GKE admits a pod of this priority class only in a namespace that has a quota for the class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: downward-csi
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ quote $class }}]}
+{{- end }}

@@ -1,0 +1,58 @@
+{{- with .Values.startupTaint -}}
+{{- $version := $.Capabilities.KubeVersion.Version -}}
+{{- if semverCompare "<1.30.0-0" $version -}}
+{{- fail (printf "startupTaint needs Kubernetes 1.30 or later, and this is %s: leave it empty, or give `helm template` your --kube-version" $version) -}}
+{{- end -}}
+{{- if regexMatch "^([a-z0-9-]+\\.)*(kubernetes|k8s)\\.io/" . -}}
+{{- fail "startupTaint names one of Kubernetes' own taints: choose a key of your own, such as downward.csi/not-ready" -}}
+{{- end -}}
+# RBAC can only let the driver patch every Node. This holds it to taking one taint off its own.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: downward-csi-startup-taint
+  labels:
+    {{- include "downward-csi.labels" $ | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [nodes]
+  matchConditions:
+    - name: is-the-driver
+      expression: request.userInfo.username == 'system:serviceaccount:{{ $.Release.Namespace }}:downward-csi'
+  variables:
+    - name: taints
+      expression: "[dyn(oldObject), dyn(object)].map(node, node.spec.?taints.orValue([]))"
+    # The server keeps managedFields itself, and a patch of a Node cannot change its status.
+    - name: mayChange
+      expression: "{'metadata': 'managedFields', 'spec': 'taints'}"
+  validations:
+    # A pod's token names its node.
+    - expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
+      message: the driver may change only the Node that it runs on
+      reason: Forbidden
+    - expression: >-
+        variables.taints[1].all(taint, taint in variables.taints[0]) &&
+        variables.taints[0].all(taint, taint.key == '{{ . }}' || taint in variables.taints[1]) &&
+        variables.mayChange.all(part,
+          [[dyn(oldObject)[part], dyn(object)[part]], [dyn(object)[part], dyn(oldObject)[part]]].all(pair,
+            pair[0].all(field,
+              field == variables.mayChange[part] || (field in pair[1] && pair[0][field] == pair[1][field]))))
+      message: the driver may only remove the taint {{ . }}
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: downward-csi-startup-taint
+  labels:
+    {{- include "downward-csi.labels" $ | nindent 4 }}
+spec:
+  policyName: downward-csi-startup-taint
+  validationActions: [Deny]
+{{- end }}
