@@ -9,6 +9,8 @@ use crate::node::{self, Outage};
 use crate::{Container, Kind, Metrics, NODE_1, Node, Pod, SECRET, api, eventually};
 
 pub const NAMESPACE: &str = "downward-csi";
+/// The image that the chart names by default.
+pub const IMAGE: &str = concat!("localhost/downward-csi:", env!("CARGO_PKG_VERSION"));
 
 fn pods(node: Node) -> Vec<Value> {
     api::list(&format!(

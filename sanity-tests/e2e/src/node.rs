@@ -108,6 +108,17 @@ pub fn hold(service: &'static str) -> Outage {
     Outage::until_dropped(move || drop(cluster(&["start", service])))
 }
 
+/// Restarts the API server with these further flags. Dropping the result restarts it without them.
+pub fn with_api_server_flags(flags: &[&str]) -> Outage {
+    let set = |flags: String| {
+        std::fs::write(state().join("apiserver.flags"), flags).expect("write the flags");
+        drop(hold("apiserver"));
+    };
+    let restore = Outage::until_dropped(move || set(String::new()));
+    set(flags.join("\n"));
+    restore
+}
+
 /// The status and body of a plain HTTP request.
 pub fn http_get(address: &str, path: &str) -> std::io::Result<(u16, String)> {
     let mut stream = std::net::TcpStream::connect(address)?;

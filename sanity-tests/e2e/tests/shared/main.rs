@@ -13,6 +13,7 @@ mod files;
 mod freeing;
 mod from;
 mod full;
+mod gitops;
 mod kernel_memory;
 mod kills;
 mod leaks;

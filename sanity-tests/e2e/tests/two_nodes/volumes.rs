@@ -4,6 +4,7 @@ use sanity_tests::*;
 
 #[test]
 fn each_pod_gets_the_zone_of_its_own_node() {
+    let _alone = alone();
     let ns = Namespace::new("zones");
     let pods = [NODE_1, NODE_2].map(|node| ns.start(&PodSpec::new(node.name).volume("v", &[]).on(node)));
     for (pod, (node, zone)) in pods.iter().zip([("node-1", "z1"), ("node-2", "z2")]) {
@@ -16,6 +17,7 @@ fn each_pod_gets_the_zone_of_its_own_node() {
 
 #[test]
 fn a_rotation_reaches_both_nodes() {
+    let _alone = alone();
     let ns = Namespace::with_objects("both", &["db"]);
     let pods = [NODE_1, NODE_2].map(|node| ns.start(&PodSpec::new(node.name).cells("db", &[]).on(node)));
     for (pod, other_node) in pods.iter().zip([NODE_2, NODE_1]) {
@@ -26,12 +28,12 @@ fn a_rotation_reaches_both_nodes() {
     }
     eventually_eq("each node has a watch of its own", [2, 2], || KINDS.map(|kind| ns.open_watches(kind)));
 
+    let snapshots = |pod: &Pod| driver::metrics_on(pod.node()).count("snapshots_total", &[]);
+    let pods = pods.map(|pod| (snapshots(&pod), pod));
     ns.put_both("db", "v2");
-    in_parallel(&pods, |pod| {
+    in_parallel(&pods, |(before, pod)| {
         pod.targets().wait_for("db", "v2");
-        eventually("the node's driver counts the new snapshots", || {
-            driver::metrics_on(pod.node()).count("snapshots_total", &[]) >= 6 + 4
-        });
+        eventually("the node's driver counts the new snapshots", || snapshots(pod) >= before + 4);
         assert_eq!(pod.main().cells().values("db"), by_mode("v1", "v2", "v1"));
         assert_eq!(pod.restart().cells().values("db"), by_mode("v2", "v2", "v1"));
 

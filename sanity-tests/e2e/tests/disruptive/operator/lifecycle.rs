@@ -94,3 +94,45 @@ fn uninstalling_the_chart_or_the_plain_manifests_leaves_nothing() {
     driver::wait_until_ready();
     assert_removal_leaves_nothing(&["kubectl", "delete", "-f", &manifests]);
 }
+
+#[test]
+fn kustomize_installs_the_manifests_with_node_identity_and_another_image_needs_kubernetes_1_36() {
+    let _alone = alone();
+    let _restore = Outage::until_dropped(|| drop(node::cluster(&["install"])));
+    node::run(&["helm", "uninstall", "downward-csi", "-n", driver::NAMESPACE, "--wait"]);
+    let image = driver::IMAGE.replace("localhost", "example.com");
+    node::run(&["ctr", "-n", "k8s.io", "images", "tag", "--force", driver::IMAGE, &image]);
+    let (deploy, directory) = (Files::new(node::repository().join("deploy")), tempfile::tempdir().unwrap());
+    let edited = deploy.text("kustomization.yaml").replace("- install.yaml", "- install-node-identity.yaml");
+    std::fs::write(
+        directory.path().join("kustomization.yaml"),
+        edited.replace("newName: localhost", "newName: example.com"),
+    )
+    .unwrap();
+    std::fs::copy(deploy.path("install-node-identity.yaml"), directory.path().join("install-node-identity.yaml"))
+        .unwrap();
+    let kubectl =
+        |verb: &str| Ran::of(std::process::Command::new("kubectl").args([verb, "-k"]).arg(directory.path())).exits(0);
+
+    let applied = kubectl("apply");
+    let _remove = Outage::until_dropped({
+        let manifests = deploy.path("install-node-identity.yaml").display().to_string();
+        move || drop(node::run(&["kubectl", "delete", "-f", &manifests]))
+    });
+    // The one warning is of the namespace, which Helm had made.
+    assert!(applied.err.lines().all(|line| line.contains("namespaces/downward-csi is missing")), "{applied:?}");
+    driver::wait_until_ready();
+    assert_eq!(driver::pod().object()["spec"]["containers"][0]["image"], image);
+
+    let ns = Namespace::new("kustomized");
+    ns.put(SECRET, "db", &[("key", "v1")]);
+    let mut spec = PodSpec::new("web").any_volume("db", json!({"secret": {"secretName": "db"}}));
+    spec.0["metadata"]["labels"]["downward.csi/adopt"] = "live".into();
+    eventually("the policy applies", || {
+        api::create(&ns.path("v1", "pods?dryRun=All"), &spec.0).to_string().contains("downward-source")
+    });
+    let pod = ns.run(&spec);
+    assert_eq!(pod.target("db").text("key"), "v1");
+    pod.delete();
+    pod.wait_until_gone();
+}

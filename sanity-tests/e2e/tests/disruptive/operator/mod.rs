@@ -1,6 +1,7 @@
 //! What an operator does to the driver: other values, upgrades and removal.
 
 mod lifecycle;
+mod platforms;
 mod probes;
 mod proxy;
 

@@ -94,3 +94,45 @@ fn the_installed_driver_uses_the_proxy_in_its_env() {
     let logs = driver::logs();
     assert!(matches!(warnings(&logs)[..], [line] if line.contains("10.201.0.1")), "{logs}");
 }
+
+#[test]
+fn an_https_proxy_is_used_if_a_trusted_authority_vouches_for_it() {
+    let _alone = alone();
+    let (proxy, ns, mut rig) = (Proxy::start(), Namespace::with_objects("tls-proxy", &["db"]), Rig::new(&[]));
+    let [key, certificate] = ["proxy.key", "proxy.crt"].map(|name| rig.file(name).display().to_string());
+    let [cluster_key, cluster_certificate] =
+        ["key", "crt"].map(|end| format!("{}/pki/api.{end}", node::state().display()));
+    let request = format!(
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=proxy -addext basicConstraints=CA:FALSE \
+         -addext subjectAltName=IP:{IPV4} -keyout {key} -out {certificate}"
+    );
+    node::run(&["sh", "-c", &request]);
+    let own = TlsFront::start(&certificate, &key, proxy.0.port);
+    let of_cluster = TlsFront::start(&cluster_certificate, &cluster_key, proxy.0.port);
+    rig.use_server(&format!("https://{IPV4}:443"));
+    let pod = rig.pod(&ns, "web");
+
+    let pem = std::fs::read_to_string(&certificate).unwrap();
+    for (front, trust, is_trusted) in [
+        (&of_cluster, None, true),
+        (&own, Some(("DOWNWARD_CSI_PROXY_CA", pem)), true),
+        (&own, Some(("SSL_CERT_FILE", certificate)), true),
+        (&own, None, false),
+    ] {
+        let url = format!("HTTPS://driver:{PASSWORD}@{IPV4}:{}", front.port);
+        rig.env = trust.into_iter().chain([("HTTPS_PROXY", url)]).map(|(name, value)| (name.into(), value)).collect();
+        let tunnels = proxy.tunnels_to(IPV4);
+        rig.serve();
+        if is_trusted {
+            let volume = pod.volume("v", &[("secrets", "db")]);
+            rig.publish(&volume);
+            assert_eq!(volume.text("secrets/db/key"), "v1");
+            rig.unpublish(&volume);
+        } else {
+            eventually("the log names the cause", || rig.logs().contains("proxy: invalid peer certificate"));
+        }
+        rig.kill();
+        assert_eq!(proxy.tunnels_to(IPV4) > tunnels, is_trusted, "{:?}", rig.env);
+    }
+    assert!(!rig.logs().contains(PASSWORD));
+}

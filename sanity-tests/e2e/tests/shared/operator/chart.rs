@@ -29,6 +29,10 @@ fn bad_values_are_refused_by_name() {
         ("hostPID=no", "hostPID"),
         ("queryPort=9808", "httpPort"),
         ("podTokens=off", "podTokens"),
+        ("apiServer.host=https://api.example.com", "host"),
+        ("apiServer.host=10.0.0.1:6443", "host"),
+        ("startupTaint=downward.csi/not-ready:NoSchedule", "startupTaint"),
+        ("startupTaint=node.kubernetes.io/not-ready", "a key of your own"),
         ("adoption.enable=true", "enable"),
         ("resources.limits.memory=1Gi", "limits"),
         ("topology.extraLabels={*}", "extraLabels"),
@@ -70,7 +74,9 @@ fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
 /// `helm upgrade --reuse-values` from a chart that lacked these values does not give them their defaults.
 #[test]
 fn absent_values_mean_what_the_first_release_did() {
-    assert_eq!(render(&["nodeIdentity=null,podTokens=null,adoption=null"]).unwrap(), render(&[]).unwrap());
+    let newer =
+        ["nodeIdentity", "podTokens", "adoption", "hostNetwork", "apiServer", "startupTaint", "priorityClassQuota"];
+    assert_eq!(render(&[&newer.map(|name| format!("{name}=null")).join(",")]).unwrap(), render(&[]).unwrap());
     assert!(render_for_1_36(&["nodeIdentity=true,adoption=null"]).unwrap().contains("MutatingAdmissionPolicy"));
 }
 
@@ -87,6 +93,35 @@ fn host_pid_and_the_query_port_are_on_unless_they_are_turned_off() {
 fn pod_tokens_can_be_turned_off() {
     assert!(render(&["podTokens=true"]).unwrap().contains("tokenRequests"));
     assert!(!render(&["podTokens=false"]).unwrap().contains("tokenRequests"));
+}
+
+#[test]
+fn each_platform_gets_only_what_it_needs() {
+    let has = |flags: &[&str], value: &str, part: &str| render_with(flags, &[value]).unwrap().contains(part);
+    let usual = "log.level=info";
+    let scc = "resources: [securitycontextconstraints]\n    resourceNames: [privileged]\n    verbs: [use]";
+    assert!(has(&["--api-versions", "security.openshift.io/v1"], usual, scc) && !has(&[], usual, scc));
+
+    let quota = "kind: ResourceQuota";
+    assert!(has(&[], usual, quota) && !has(&["--namespace", "kube-system"], usual, quota));
+    assert!(!has(&[], "priorityClassName=mine", quota) && !has(&[], "priorityClassName=", quota));
+
+    let (from_1_35, field) = (["--kube-version", "1.35.0-eks-1"], "serviceAccountTokenInSecrets: true");
+    assert!(has(&from_1_35, usual, field) && !has(&from_1_35, "podTokens=false", field) && !has(&[], usual, field));
+
+    assert!(!has(&[], usual, "verbs: [patch]"));
+    assert!(render_with(&["--kube-version", "1.29.4"], &["startupTaint=a"]).unwrap_err().contains("1.30 or later"));
+}
+
+#[test]
+fn the_installed_driver_has_this_version_and_opts_out_of_the_autoscalers_eviction() {
+    let (pod, version) = (driver::pod(), env!("CARGO_PKG_VERSION"));
+    let object = pod.object();
+    assert_eq!(object["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/enable-ds-eviction"], "false");
+    assert_eq!(object["spec"]["containers"][0]["image"], driver::IMAGE);
+    assert_eq!(object["metadata"]["labels"]["app.kubernetes.io/version"], version);
+    assert_eq!(pod.exec_in("driver", &["downward-csi", "--version"]).unwrap(), format!("downward-csi {version}\n"));
+    assert!(node::run(&["helm", "list", "-n", driver::NAMESPACE]).contains(&format!("downward-csi-{version}")));
 }
 
 #[test]
