@@ -9,29 +9,38 @@ ARCHIVE := $(TARGET)/image/downward-csi$(if $(filter release,$(PROFILE)),,-$(PRO
 # The tests and the demo use an unoptimised build, which is quicker to make and checks more.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
 TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx strace
+# Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
+BUILD = cargo rustc --locked -p downward-csi --bin downward-csi --profile $(1) $(2) -- -C target-feature=+crt-static
+ARM := aarch64-unknown-linux-gnu
+export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER ?= aarch64-linux-gnu-gcc
+RENDER := $(TOOLS) run deploy/render
+NODE_IDENTITY := --kube-version 1.36.0 --set nodeIdentity=true
 
 .NOTPARALLEL:
-.PHONY: help demo test lint unit mounts e2e compat soak bench qemu image install.yaml root
+.PHONY: help demo test lint unit mounts e2e tutorial compat soak bench qemu image dist dist-test install.yaml root
 
 help:
 	@echo 'make demo          show the main job on a throwaway cluster; KUBERNETES=1.37 adds adoption (root)'
-	@echo 'make test          lint, unit, mounts, e2e and demo (root)'
+	@echo 'make test          lint, unit, mounts, e2e, demo and tutorial (root)'
 	@echo 'make lint          rustfmt, clippy, shellcheck, the chart and its alert rules'
 	@echo 'make unit          the tests that need no root'
 	@echo 'make mounts        the mount tests and the model test (root)'
 	@echo 'make e2e           csi-sanity and the end-to-end tests; FILTER=word picks some (root)'
+	@echo 'make tutorial      the commands of docs/tutorial.md, on a throwaway cluster (root)'
 	@echo 'make compat        older Kubernetes, crun and the upgrade; PARTS=upgrade picks one (root)'
 	@echo 'make soak          the long runs (root)'
 	@echo 'make bench         the benchmark; PARTS=churn runs half an hour of churn instead (root)'
 	@echo "make qemu          the mount tests and the demo on Debian's kernel with cgroup v2 (root)"
 	@echo 'make image         write $(TARGET)/image/downward-csi.tar; PROFILE=dev is quicker, and writes downward-csi-dev.tar'
-	@echo 'make install.yaml  render deploy/install.yaml from the chart'
+	@echo 'make dist          write the files of a release to $(TARGET)/dist; IMAGE= and URL= say where they will be published'
+	@echo 'make dist-test     make dist, and test its files, the workflow and the build for macOS (root)'
+	@echo 'make install.yaml  render the two plain manifests in deploy from the chart'
 
 demo: root
 	@$(DEV_IMAGE)
 	@sanity-tests/lab/demo
 
-test: root lint unit mounts e2e demo
+test: root lint unit mounts e2e demo tutorial
 
 lint:
 	@$(TOOLS) lint prometheus
@@ -41,8 +50,8 @@ lint:
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.36.0 --set nodeIdentity=true deploy/chart
 	$(TOOLS) run promtool test rules sanity-tests/alerts.yaml
-	@$(TOOLS) run deploy/render | diff -u deploy/install.yaml - || \
-		{ echo 'deploy/install.yaml is out of date: run make install.yaml' >&2; exit 1; }
+	@{ $(RENDER) | diff -u deploy/install.yaml - && $(RENDER) $(NODE_IDENTITY) | diff -u deploy/install-node-identity.yaml -; } || \
+		{ echo 'the plain manifests are out of date: run make install.yaml' >&2; exit 1; }
 
 unit:
 	@$(TOOLS) rust python
@@ -57,6 +66,12 @@ e2e compat soak: root
 	@$(DEV_IMAGE)
 	sanity-tests/lab/run $@ $(FILTER)
 
+tutorial: root
+	@$(TOOLS) helm
+	@$(DEV_IMAGE)
+	@IMAGE= $(TOOLS) run deploy/dist $(TARGET)/dist-dev linux-amd64=$(TARGET)/debug/downward-csi
+	@sanity-tests/lab/tutorial $(TARGET)/dist-dev
+
 bench: root
 	@$(MAKE) --no-print-directory image PROFILE=release
 	cargo build --locked --release --workspace --bin bench
@@ -67,15 +82,27 @@ qemu: root
 	@$(DEV_IMAGE)
 	sanity-tests/lab/run qemu
 
-# Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
 image:
 	@$(TOOLS) rust
-	cargo rustc --locked -p downward-csi --bin downward-csi --profile $(PROFILE) -- -C target-feature=+crt-static
+	$(call BUILD,$(PROFILE))
 	@deploy/image/build $(ARCHIVE) $(TARGET)/$(PROFILE:dev=debug)/downward-csi
 
+# On x86-64 Linux. MORE adds binaries that were built elsewhere, such as darwin-arm64=PATH.
+dist:
+	@$(TOOLS) rust helm arm
+	$(call BUILD,release)
+	$(call BUILD,release,--target $(ARM))
+	@$(TOOLS) run deploy/dist $(TARGET)/dist \
+		linux-amd64=$(TARGET)/release/downward-csi linux-arm64=$(TARGET)/$(ARM)/release/downward-csi $(MORE)
+
+dist-test: root dist
+	@$(TOOLS) dist-test
+	sanity-tests/lab/dist-test $(TARGET)/dist
+
 install.yaml:
-	@$(TOOLS) lint
-	manifests=$$($(TOOLS) run deploy/render) && printf '%s\n' "$$manifests" >deploy/install.yaml
+	@$(TOOLS) helm
+	manifests=$$($(RENDER)) && printf '%s\n' "$$manifests" >deploy/install.yaml
+	manifests=$$($(RENDER) $(NODE_IDENTITY)) && printf '%s\n' "$$manifests" >deploy/install-node-identity.yaml
 
 # Said before the build, rather than after it.
 root:
