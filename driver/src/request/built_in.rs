@@ -29,7 +29,11 @@ pub struct BuiltInVolume {
 
 /// The volumes of one pod, by name, as sources for this driver's volumes.
 #[derive(Debug, Default)]
-pub struct PodVolumes(BTreeMap<String, PodVolume>);
+pub struct PodVolumes {
+    by_name: BTreeMap<String, PodVolume>,
+    /// The names of this driver's volumes that ask for `refresh: live`, whatever else is wrong with them.
+    live: BTreeSet<String>,
+}
 
 #[derive(Debug)]
 enum PodVolume {
@@ -51,20 +55,26 @@ impl PodVolumes {
             };
             Some((volume["name"].as_str()?.to_owned(), read))
         };
-        Self(volumes.iter().filter_map(read).collect())
+        let is_live = |volume: &&Value| attribute(volume, "refresh").is_some_and(|it| it.eq_ignore_ascii_case("live"));
+        let live = volumes.iter().filter(is_live).filter_map(|volume| Some(volume["name"].as_str()?.to_owned()));
+        Self { by_name: volumes.iter().filter_map(read).collect(), live: live.collect() }
+    }
+
+    pub(crate) fn is_live(&self, name: &str) -> bool {
+        self.live.contains(name)
     }
 
     /// Whether this names a volume of this driver that has `from`.
     pub(crate) fn has_from(&self, name: &str) -> bool {
-        matches!(self.0.get(name), Some(PodVolume::From(_)))
+        matches!(self.by_name.get(name), Some(PodVolume::From(_)))
     }
 
     /// The built-in volume that a name stands for. The error says why there is none, and what to do.
     pub(crate) fn source(&self, name: &str) -> Result<Arc<BuiltInVolume>, String> {
         let mut current = name;
         // A way that is longer than the list of volumes has come round in a circle.
-        for _ in 0..=self.0.len() {
-            match self.0.get(current) {
+        for _ in 0..=self.by_name.len() {
+            match self.by_name.get(current) {
                 Some(PodVolume::BuiltIn(volume)) => return Ok(volume.clone()),
                 Some(PodVolume::From(next)) => current = next,
                 Some(PodVolume::Unusable(cause)) => {

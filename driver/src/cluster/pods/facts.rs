@@ -97,7 +97,7 @@ impl PodFacts {
                     sub_path: mount.is_partial(),
                     path: Path::new("/").join(&mount.mount_path),
                     status: status.copied().map(ContainerStatus::from).unwrap_or_default(),
-                    is_live: spec.volumes.iter().any(|volume| volume.name == mount.name && volume.is_live()),
+                    is_live: volumes.is_live(&mount.name),
                     run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
                     ephemeral,
                     part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
@@ -222,6 +222,19 @@ mod tests {
             facts(&json!({"metadata": {"annotations": {"a": "b"}}, "spec": spec})).details.annotations.len()
         };
         assert_eq!([annotations(DRIVER_NAME), annotations("other")], [1, 0]);
+    }
+
+    #[test]
+    fn a_volume_is_live_however_its_attribute_is_spelt() {
+        for (name, value, expected) in [("refresh", "live", 1), (" Refresh", "LIVE\n", 1), ("refresh", "never", 0)] {
+            let volume = json!({"name": "v", "csi": {"driver": DRIVER_NAME, "volumeAttributes": {name: value}}});
+            let spec = json!({"volumes": [volume], "containers": [{"name": "c", "volumeMounts": [{"name": "v"}]}]});
+            assert_eq!(
+                facts(&json!({"metadata": {}, "spec": spec})).whole_live_mounts("c").count(),
+                expected,
+                "{name}"
+            );
+        }
     }
 
     #[test]

@@ -45,11 +45,6 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// Whether the attributes ask for `refresh: live`, whatever else is wrong with them.
-    pub fn is_live(&self) -> bool {
-        self.csi.as_ref().is_some_and(|csi| csi.attributes.refresh.trim().eq_ignore_ascii_case("live"))
-    }
-
     pub fn is_ours(&self) -> bool {
         self.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER_NAME)
     }
@@ -95,14 +90,6 @@ struct Item {
 #[derive(Deserialize)]
 struct Csi {
     driver: String,
-    #[serde(default, rename = "volumeAttributes")]
-    attributes: Attributes,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Attributes {
-    refresh: String,
 }
 
 #[derive(Default, Deserialize)]
