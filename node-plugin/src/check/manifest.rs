@@ -6,6 +6,7 @@ use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{is_dns_label, is_subdomain};
 
+use super::annotations;
 use super::findings::Findings;
 use super::input::Input;
 
@@ -107,7 +108,7 @@ pub fn our_volumes(list: Option<&Yaml>) -> Vec<&Yaml> {
 
 /// Finds the pod specs that have a volume of the driver. `namespace` is for the objects that name none.
 pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, findings: &mut Findings) -> Vec<Workload<'a>> {
-    let mut finder = Finder { file: &input.name, namespace, found: Vec::new(), findings };
+    let mut finder = Finder { file: &input.name, namespace, found: Vec::new(), is_annotated: false, findings };
     finder.list(&input.documents, None);
     finder.found
 }
@@ -117,6 +118,8 @@ struct Finder<'a, 'r> {
     file: &'a str,
     namespace: Option<&'a str>,
     found: Vec<Workload<'a>>,
+    /// Whether a pod of the current object asks for variables by annotation, and so uses the driver too.
+    is_annotated: bool,
     findings: &'r mut Findings,
 }
 
@@ -157,7 +160,7 @@ impl<'a> Finder<'a, '_> {
 
         let before = self.found.len();
         self.search(object, root, &mut Vec::new(), built_in.map(|(_, path)| *path));
-        if self.found.len() == before {
+        if !std::mem::take(&mut self.is_annotated) && self.found.len() == before {
             return;
         }
         object.field(root, "apiVersion", self.findings);
@@ -190,6 +193,8 @@ impl<'a> Finder<'a, '_> {
         for item in node.items() {
             self.search(object, item, path, expected);
         }
+        let is_pod = node.get("spec").is_some_and(|spec| spec.get("containers").is_some());
+        self.is_annotated |= is_pod && annotations::has_any(node.get("metadata"));
         let is_root = path.is_empty();
         for (key, value) in node.pairs().iter().filter(|(key, _)| !is_root || **key != *"status") {
             path.push(key);

@@ -56,6 +56,7 @@ fn a_bad_annotation_is_an_error() {
         ("${label:zone}", "${volume:tls/key}", "the pod has no volume \"tls\""),
         ("${label:zone}", "8080", "is not a string"),
         ("${label:zone}", "", "has no value"),
+        ("{name: web}", "{}", "there is no metadata.name"),
         ("/ZONE", "/_ZONE", "a key that Kubernetes refuses"),
         ("serviceAccountName: app", "os: {name: windows}", "does not run on Windows"),
     ];
