@@ -26,7 +26,7 @@ spec:
       annotations:
         {{- /* A pod cannot be removed without the driver, so a scale-down must not evict the driver first. */}}
         {{- $annotations := dict "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
-        {{- merge (dict) .Values.podAnnotations $annotations | toYaml | nindent 8 }}
+        {{- merge (dict) (.Values.podAnnotations | default dict) $annotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.

@@ -77,6 +77,7 @@ fn absent_values_mean_what_the_first_release_did() {
     let newer =
         ["nodeIdentity", "podTokens", "adoption", "hostNetwork", "apiServer", "startupTaint", "priorityClassQuota"];
     assert_eq!(render(&[&newer.map(|name| format!("{name}=null")).join(",")]).unwrap(), render(&[]).unwrap());
+    assert_eq!(render(&["podAnnotations=null"]).unwrap(), render(&[]).unwrap());
     assert!(render_for_1_36(&["nodeIdentity=true,adoption=null"]).unwrap().contains("MutatingAdmissionPolicy"));
 }
 
