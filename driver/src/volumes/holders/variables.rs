@@ -41,8 +41,9 @@ pub fn ask(
 
     // A container with no process may yet be one that the census cannot see, and so may be of any age.
     let is_hidden = starts.is_empty() && (reader.status.is_running || census.is_none() || volume.pod.has_runtime_class);
-    let first_start =
-        if is_hidden { reader.status.started_at } else { starts.into_iter().min().unwrap_or(Some(Timestamp::now())) };
+    let by_processes = starts.into_iter().min().unwrap_or((!is_hidden).then(Timestamp::now));
+    // A process's start is reckoned back from now, so it seems later than it was once the clock has been set forward.
+    let first_start = by_processes.into_iter().chain(reader.status.started_at).min();
     // Kubelet reads the variables for a run only after the run before it has ended.
     let earliest = first_start.map(|start| start - LONGEST_START).max(reader.status.finished_at);
 

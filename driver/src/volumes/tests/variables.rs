@@ -8,8 +8,9 @@ use crate::containers::tests::proc::{Fake, UPTIME, id};
 use crate::store::{Edition, Place};
 
 /// The state of a container that began this long ago, and whose run before that ended then. The Secret changed 1,000
-/// seconds ago, and kubelet last read the old value 10 seconds before that.
-async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: bool) -> String {
+/// seconds ago, and kubelet last read the old value 10 seconds before that. `step` is how far the clock has been set
+/// forward since.
+async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: bool, step: u64) -> String {
     let ago = |seconds| Timestamp::now() - SignedDuration::from_secs(seconds);
     let node = Node::new();
     let attributes = [("env", "KEY: ${secret:db/a}"), ("envVolume", "e")];
@@ -43,7 +44,10 @@ async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: 
         ];
     }
     if let Some(started) = started {
-        node.proc.start(&Fake { started: UPTIME - started.cast_unsigned(), ..node.proc.container(10, "web", "main") });
+        node.proc.start(&Fake {
+            started: UPTIME + step - started.cast_unsigned(),
+            ..node.proc.container(10, "web", "main")
+        });
     }
     node.verdict().await
 }
@@ -60,8 +64,9 @@ async fn a_container_is_current_only_if_it_cannot_have_read_the_old_value() {
         (Some(3000), None, "unknown"),
         (None, Some(1005), "current"),
     ] {
-        let verdict = verdict(started, finished, true).await;
+        let verdict = verdict(started, finished, true, 0).await;
         assert!(verdict.starts_with(expected), "started {started:?}, finished {finished:?}: {verdict}");
     }
-    assert!(verdict(Some(1005), None, false).await.contains("no record"));
+    assert!(verdict(Some(1005), None, false, 0).await.contains("no record"));
+    assert!(verdict(Some(1005), None, true, 900).await.starts_with("unknown"));
 }
