@@ -93,7 +93,7 @@ fn from_combines_with_the_other_attributes() {
     assert_eq!(snapshot.text("a"), "own");
 
     let problem = world.render(&[FROM, ("files", "[{path: ., configMap: app}]")]).unwrap_err();
-    assert!(problem.to_string().contains("both files entry 1 and the from attribute"), "{problem}");
+    assert!(problem.to_string().contains("entry 1 (ConfigMap \"app\") and the from attribute"), "{problem}");
 
     let app = world.objects.get_mut(&ObjectName { kind: Kind::ConfigMap, name: "app".into() }).unwrap();
     std::sync::Arc::make_mut(app).annotations.insert("v".into(), Digest::of(b"2"));
