@@ -195,19 +195,20 @@ impl BuiltInVolume {
 
     /// The Secrets and ConfigMaps that it names.
     pub(crate) fn objects(&self) -> BTreeSet<&ObjectName> {
-        let objects = self.entries.iter().filter_map(|entry| match &entry.source {
-            Source::Object(object) => Some(object),
-            item => key_of_item(item).map(|(object, _)| object),
-        });
-        objects.collect()
+        self.entries.iter().filter_map(object_of).collect()
     }
 
     /// Whether every file is a key of a ConfigMap.
     pub(crate) fn has_only_config_maps(&self) -> bool {
-        self.entries.iter().all(|entry| match &entry.source {
-            Source::Object(object) => object.kind == Kind::ConfigMap,
-            item => key_of_item(item).is_some_and(|(object, _)| object.kind == Kind::ConfigMap),
-        })
+        self.entries.iter().all(|entry| object_of(entry).is_some_and(|object| object.kind == Kind::ConfigMap))
+    }
+}
+
+/// The object that an entry takes its files from. `None` for an item of the downward API.
+fn object_of(entry: &Entry) -> Option<&ObjectName> {
+    match &entry.source {
+        Source::Object(object) => Some(object),
+        item => key_of_item(item).map(|(object, _)| object),
     }
 }
 
