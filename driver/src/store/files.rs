@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nix::fcntl::OFlag;
 
-use super::cost;
+use super::{cost, users};
 use crate::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Tree};
 use crate::source::{Content, Digest};
 
@@ -62,16 +62,16 @@ pub fn read_whole(root: &Path, meta: Option<Meta>) -> Option<(Tree, Whole)> {
 }
 
 /// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
-/// snapshots that link to it.
+/// snapshots that link to it, and the whole among the volumes that use the snapshot.
 pub fn share_of_pool(root: &Path) -> io::Result<u64> {
     let mut bytes = cost::INODE;
     walk(root, "", &mut |path, found| {
         // One link of each file is the pool's own.
-        let users = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
-        bytes += cost::INODE / users + cost::long_name(path);
+        let snapshots = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
+        bytes += cost::INODE / snapshots + cost::long_name(path);
         Ok(())
     })?;
-    Ok(bytes)
+    Ok(bytes / users::count(root)?.max(1))
 }
 
 fn read_tree(root: &Path) -> io::Result<Tree> {

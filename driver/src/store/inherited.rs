@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::OFlag;
 use parking_lot::Mutex;
 
-use super::{cost, files};
+use super::{cost, files, users};
 
 pub struct Leftovers {
     /// The targets whose snapshot is a directory in a pool of the earlier run.
@@ -35,13 +35,17 @@ impl Leftovers {
         self.pooled.lock().remove(target)
     }
 
-    /// Deletes what is below `root`, a writable mount of such a snapshot whose pod has ended. Gives the bytes freed.
+    /// Deletes what is below `root`, a writable mount of such a snapshot whose pod has ended, unless another volume
+    /// uses it too. Gives the bytes freed.
     ///
     /// Each file in a pool has one more link, at the pool's top, which no mount of this run reaches. So a file that is
     /// down to that link and this one is truncated, which frees its pages.
     pub fn empty(&self, root: &Path) -> io::Result<u64> {
         let _one_at_a_time = self.emptying.lock();
-        empty(root)
+        match users::count(root)? {
+            users @ 2.. => users::set(root, users - 1).map(|()| 0),
+            _ => empty(root),
+        }
     }
 }
 

@@ -40,7 +40,7 @@ const HELD_POLL: Duration = Duration::from_secs(20);
 pub struct Live {
     pub tmpfs: Tmpfs,
     pub device: u64,
-    /// The `Group::key` and the `Group::order` of the newest snapshot that a member has offered.
+    /// The `Placement::group` and the order of the newest snapshot that a member has offered.
     pub key: Option<Digest>,
     pub order: u64,
     /// The current generation, if there is one and it could be read.

@@ -20,6 +20,7 @@ mod replaced;
 mod swap;
 mod table;
 mod tmpfs;
+mod users;
 mod variables;
 mod volume;
 
@@ -34,7 +35,7 @@ pub(crate) use self::error::EnvVolumeFault;
 pub use self::error::Error;
 use self::error::{During, Result};
 pub use self::files::Usage;
-pub(crate) use self::placement::{Group, Placement};
+pub(crate) use self::placement::Placement;
 pub(crate) use self::records::{Place, Records};
 pub use self::swap::SwapMethod;
 pub(crate) use self::variables::{Edition, MAX_COST as VARIABLES_COST, Variables};

@@ -1,7 +1,8 @@
 //! A pool is one tmpfs for one namespace and one set of objects with fixed data. Each snapshot in it is a directory of
-//! hard links, so pods hold equal files once.
+//! hard links, so pods hold equal files once. Volumes that are alike mount the very same directory.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -10,9 +11,10 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 
 use super::error::{During, Result};
+use super::placement::Placement;
 use super::records::Attributes;
 use super::tmpfs::{Private, Tmpfs, Workspace};
-use super::{cost, files, meta};
+use super::{cost, files, meta, users};
 use crate::budget::Room;
 use crate::metrics::{Metrics, Share};
 use crate::snapshot::{File, Snapshot};
@@ -45,7 +47,8 @@ impl Pools {
         let tmpfs = workspace.tmpfs(namespace)?;
         let view = workspace.read_only_view(&tmpfs)?;
         let contents = Contents { blobs: HashMap::new(), next: 0, saved: Share::new(&self.saved, 0) };
-        let pool = Arc::new(Pool { key, index: self.index.clone(), view, tmpfs, contents: Mutex::new(contents) });
+        let (shared, contents) = (Mutex::default(), Mutex::new(contents));
+        let pool = Arc::new(Pool { key, index: self.index.clone(), view, tmpfs, shared, contents });
         index.insert(key, Arc::downgrade(&pool));
         Ok(pool)
     }
@@ -58,7 +61,15 @@ pub struct Pool {
     index: Arc<Index>,
     view: Private,
     tmpfs: Tmpfs,
+    /// Locked before `contents`, and for as long as one of these is written, so that its second user waits for it.
+    shared: Mutex<HashMap<Digest, Shared>>,
     contents: Mutex<Contents>,
+}
+
+/// A directory that further volumes may use.
+struct Shared {
+    directory: Arc<Directory>,
+    users: u64,
 }
 
 struct Contents {
@@ -86,7 +97,11 @@ struct Blob {
 /// One snapshot's directory in a pool.
 pub struct Directory {
     name: u64,
+    /// In `Pool::shared`.
+    key: Option<Digest>,
     blobs: Vec<BlobKey>,
+    /// Of the pages of its files.
+    bytes: u64,
     /// What its directories, links and records cost.
     structure: u64,
 }
@@ -103,17 +118,52 @@ impl Pool {
         self.tmpfs.meter.lock().bytes()
     }
 
-    pub fn add(&self, snapshot: &Snapshot, has_meta_file: bool, records: &Attributes, room: Room) -> Result<Directory> {
+    /// A directory with the snapshot, which other volumes may have too. Each call is undone by one of `remove`.
+    pub fn add(
+        &self,
+        snapshot: &Snapshot,
+        placement: &Placement,
+        records: &Attributes,
+        room: Room,
+    ) -> Result<Arc<Directory>> {
+        let write = |key| self.write(key, snapshot, placement.has_meta_file, records, room).map(Arc::new);
+        let Some(key) = placement.directory.map(|key| records.qualify(&key)) else { return write(None) };
+        match self.shared.lock().entry(key) {
+            Entry::Vacant(entry) => {
+                Ok(entry.insert(Shared { directory: write(Some(key))?, users: 1 }).directory.clone())
+            }
+            Entry::Occupied(mut entry) => {
+                let Shared { directory, users } = entry.get_mut();
+                // On a tmpfs that has no extended attributes, a later run would take the directory for one pod's.
+                if users::set(&self.path(directory.name), *users + 1).is_err() {
+                    return write(None);
+                }
+                *users += 1;
+                self.contents.lock().saved.add(directory.bytes.cast_signed());
+                Ok(directory.clone())
+            }
+        }
+    }
+
+    fn write(
+        &self,
+        key: Option<Digest>,
+        snapshot: &Snapshot,
+        has_meta_file: bool,
+        records: &Attributes,
+        room: Room,
+    ) -> Result<Directory> {
         let structure = cost::structure(&snapshot.tree) + records.cost();
         self.tmpfs.meter.lock().grow_within(structure, room)?;
-        let mut directory = Directory { name: self.contents.lock().next_name(), blobs: Vec::new(), structure };
+        let name = self.contents.lock().next_name();
+        let mut directory = Directory { name, key, blobs: Vec::new(), bytes: 0, structure };
         match self.fill(&mut directory, snapshot, has_meta_file, room) {
             Ok(()) => {
                 records.write(&self.path(directory.name));
                 Ok(directory)
             }
             Err(error) => {
-                self.remove(directory);
+                self.delete(&directory);
                 Err(error)
             }
         }
@@ -132,6 +182,7 @@ impl Pool {
             let key = BlobKey { content: *file.content.digest(), mode: file.mode, uid: file.uid, gid: file.gid };
             let blob = self.retain(key, file, room)?;
             directory.blobs.push(key);
+            directory.bytes += cost::pages(file.content.bytes().len());
             fs::hard_link(self.path(blob), root.join(path)).during("link a file")?;
         }
         Ok(())
@@ -157,20 +208,36 @@ impl Pool {
         Ok(name)
     }
 
-    /// Deletes a directory that no container can be reading.
-    pub fn remove(&self, directory: Directory) {
+    /// Ends one volume's use of a directory, which none of its containers can be reading. The last use deletes it.
+    pub fn remove(&self, directory: &Directory) {
+        if let Some(key) = directory.key
+            && let Entry::Occupied(mut entry) = self.shared.lock().entry(key)
+        {
+            let users = &mut entry.get_mut().users;
+            *users -= 1;
+            if *users > 0 {
+                self.contents.lock().saved.add(-directory.bytes.cast_signed());
+                // A count that stays too high only keeps a later run from emptying the directory.
+                return drop(users::set(&self.path(directory.name), *users));
+            }
+            entry.remove();
+        }
+        self.delete(directory);
+    }
+
+    fn delete(&self, directory: &Directory) {
         let mut removed = files::ignore_missing(fs::remove_dir_all(self.path(directory.name)));
         let mut freed = directory.structure;
         let contents = &mut *self.contents.lock();
-        for key in directory.blobs {
-            let Some(blob) = contents.blobs.get_mut(&key) else { continue };
+        for key in &directory.blobs {
+            let Some(blob) = contents.blobs.get_mut(key) else { continue };
             blob.links -= 1;
             if blob.links > 0 {
                 contents.saved.add(-blob.bytes.cast_signed());
             } else {
                 removed = removed.and(fs::remove_file(self.path(blob.name)));
                 freed += blob.cost();
-                contents.blobs.remove(&key);
+                contents.blobs.remove(key);
             }
         }
         match removed {

@@ -16,6 +16,7 @@ use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, fsetxattr};
 use super::links::DATA;
 use super::{files, meta};
 use crate::snapshot::{Imprints, META_DIRECTORY, Meta};
+use crate::source::{Digest, Digester};
 
 const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.
@@ -79,6 +80,16 @@ impl Attributes {
     pub fn cost(&self) -> u64 {
         let costs = || self.0.iter().map(|(_, value)| (value.len() as u64 + OVERHEAD).next_power_of_two());
         costs().sum::<u64>().max(3 * costs().next().unwrap_or(0))
+    }
+
+    /// `key`, made different for each set of attributes.
+    pub fn qualify(&self, key: &Digest) -> Digest {
+        let mut digester = Digester::default();
+        digester.digest(key);
+        for (name, value) in &self.0 {
+            digester.field(name).field(value);
+        }
+        digester.finish()
     }
 
     /// A volume works without them, and its holders are then unknown. So a failure is only logged.

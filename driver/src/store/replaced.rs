@@ -24,7 +24,7 @@ pub struct Replaced {
     /// In place of `pool`, while the snapshot is one that an earlier run mounted.
     inherited: Option<Meter>,
     /// The volume's directories, current and replaced, in pools that the driver can still write to.
-    directories: Vec<(Weak<Pool>, Directory)>,
+    directories: Vec<(Weak<Pool>, Arc<Directory>)>,
     /// Since when the old snapshot has covered the new one.
     covered: Option<Instant>,
     /// The old snapshot's pool. Letting go of it takes time, so that waits until the swap is over.
@@ -71,7 +71,7 @@ impl Replaced {
             false => Store::bind_target(&source, target),
         };
         if mounted.is_err() {
-            pool.remove(directory);
+            pool.remove(&directory);
             return mounted;
         }
         store.leftovers.take_pooled(target.path());
@@ -89,10 +89,10 @@ impl Replaced {
         snapshot: &Snapshot,
         placement: &Placement,
         records: &Attributes,
-    ) -> Result<(Arc<Pool>, Directory)> {
+    ) -> Result<(Arc<Pool>, Arc<Directory>)> {
         let uses = |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count();
         let pool = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > MAX_REPLACED)?;
-        let error = match pool.add(snapshot, placement.has_meta_file, records, Room::Limit) {
+        let error = match pool.add(snapshot, placement, records, Room::Limit) {
             Ok(directory) => return Ok((pool, directory)),
             Err(error) => error,
         };
@@ -105,7 +105,7 @@ impl Replaced {
             return Err(error);
         }
         let other = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > 0)?;
-        let directory = other.add(snapshot, placement.has_meta_file, records, Room::Overdraft(leaving))?;
+        let directory = other.add(snapshot, placement, records, Room::Overdraft(leaving))?;
         Ok((other, directory))
     }
 
@@ -121,11 +121,11 @@ impl Replaced {
         Ok(None)
     }
 
-    /// Deletes the volume's directories, once its pod has ended.
+    /// Gives up the volume's directories, once its pod has ended.
     pub fn discard(&mut self) {
         for (pool, directory) in self.directories.drain(..) {
             if let Some(pool) = pool.upgrade() {
-                pool.remove(directory);
+                pool.remove(&directory);
             }
         }
     }

@@ -95,24 +95,27 @@ impl Volume {
 
     /// Makes `snapshot` the volume's newest. Volumes with the same `pool` share their files. `tend` must follow.
     pub fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome> {
-        self.place(snapshot, &Placement::in_pool(pool))
+        self.place(&snapshot, &Placement::in_pool(pool, &snapshot.tree), 0)
     }
 
     /// `install`, with all that can be said of where the snapshot goes.
-    pub(crate) fn place(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome> {
+    ///
+    /// `order` is from `Context::in_order`, taken together with the sources. Each member of a `live` group offers its
+    /// snapshot, and one that is late must not undo a newer one.
+    pub(crate) fn place(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome> {
         self.examine()?;
-        let Some(wanted) = &placement.variables else { return self.place_files(snapshot, placement, false) };
+        let Some(wanted) = &placement.variables else { return self.place_files(snapshot, placement, order, false) };
         let is_first = !self.is_mounted();
         let Some(change) = variables::prepare(&self.target, wanted, &placement.imprints, is_first)? else {
-            return self.place_files(snapshot, placement, false);
+            return self.place_files(snapshot, placement, order, false);
         };
         // A mounted target lets containers start, whatever becomes of the driver. So the first variables come before it.
         if is_first {
             change.commit(&wanted.volume)?;
-            return self.place_files(snapshot, placement, false);
+            return self.place_files(snapshot, placement, order, false);
         }
         // Later ones come after the files, which are the likelier to fail, so that a blocked volume keeps both.
-        let outcome = self.place_files(snapshot, placement, true)?;
+        let outcome = self.place_files(snapshot, placement, order, true)?;
         if outcome == Outcome::Installed {
             self.settling = change.commit(&wanted.volume)?.map(Box::new);
         }
@@ -120,8 +123,8 @@ impl Volume {
     }
 
     /// `is_new` makes this a new snapshot even if it has the same files as the last, as when only variables differ.
-    fn place_files(&mut self, snapshot: Snapshot, placement: &Placement, is_new: bool) -> Result<Outcome> {
-        let offered = Whole { fingerprint: snapshot.tree.fingerprint(), meta: Arc::new(snapshot.meta.clone()) };
+    fn place_files(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64, is_new: bool) -> Result<Outcome> {
+        let offered = Whole { fingerprint: placement.fingerprint, meta: Arc::new(snapshot.meta.clone()) };
         let before = self.whole().cloned();
         let has =
             |whole: &Whole| !is_new && before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
@@ -135,11 +138,11 @@ impl Volume {
                 return Ok(Outcome::Unchanged);
             }
             Layout::Replaced(replaced) if replaced.is_ready() => {
-                replaced.install(&self.store, &self.target, &self.namespace, &snapshot, placement)?;
+                replaced.install(&self.store, &self.target, &self.namespace, snapshot, placement)?;
                 Some(offered)
             }
             Layout::Replaced(_) => None,
-            Layout::Live(_) => self.place_live(&snapshot, offered, placement, is_new)?,
+            Layout::Live(_) => self.place_live(snapshot, offered, placement, order, is_new)?,
         };
         let Some(after) = after else { return Ok(Outcome::Deferred) };
         let outcome = if has(&after) { Outcome::Unchanged } else { Outcome::Installed };
@@ -154,10 +157,11 @@ impl Volume {
         snapshot: &Snapshot,
         offered: Whole,
         placement: &Placement,
+        order: u64,
         is_new: bool,
     ) -> Result<Option<Whole>> {
         let store = self.store.clone();
-        let key = placement.group.map(|group| group.key);
+        let key = placement.group;
         let group = match &self.layout {
             Layout::Live(Some(group)) if self.is_mounted() => group.clone(),
             _ => {
@@ -171,7 +175,7 @@ impl Volume {
         if !self.is_mounted() && live.key != key {
             return Ok(None);
         }
-        let is_late = live.whole.is_some() && placement.group.is_some_and(|group| group.order < live.order);
+        let is_late = live.whole.is_some() && key.is_some() && order < live.order;
         if !is_late {
             if is_new || live.whole.as_ref().is_none_or(|whole| whole.fingerprint != offered.fingerprint) {
                 if !live.install(&store.workspace.lifetimes, &self.namespace, snapshot, placement)? {
@@ -182,9 +186,9 @@ impl Volume {
                 let current = live.tmpfs.path().join(DATA);
                 records::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
             }
-            if let Some(newest) = placement.group {
-                live.order = newest.order;
-                store.groups.rekey(&group, live, newest.key);
+            if let Some(key) = key {
+                live.order = order;
+                store.groups.rekey(&group, live, key);
             }
         }
         if !self.is_mounted() {

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::census::Looks;
+use super::rounds::Rounds;
 use super::storage::Storage;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
@@ -28,6 +29,7 @@ pub struct Context {
     pub metrics: Metrics,
     /// How many times `in_order` has run.
     pub gathers: Mutex<u64>,
+    pub rounds: Rounds,
     pub looks: Looks,
     /// Tells `holders::behind` that a volume has replaced a snapshot which a container may keep.
     pub snapshot_replaced: Notify,

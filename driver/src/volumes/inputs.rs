@@ -38,7 +38,7 @@ pub struct Gathered {
     pub objects: Objects,
     /// When the driver first had word of the change.
     pub noticed: Instant,
-    /// For `Group::order`.
+    /// From `Context::in_order`.
     pub order: u64,
 }
 

@@ -9,16 +9,18 @@ mod census;
 mod chain;
 mod context;
 mod error;
-mod grouping;
 mod holders;
 mod inputs;
+mod likeness;
 mod notifier;
 mod output;
 mod phase;
 mod pooling;
 mod registry;
+mod rendering;
 mod report;
 mod resume;
+mod rounds;
 mod signal_requests;
 mod signals;
 mod storage;
@@ -45,6 +47,7 @@ pub use self::error::Error;
 pub use self::holders::wire::{HoldersAnswer, HoldersQuery};
 use self::registry::Registry;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
+use self::rounds::Rounds;
 use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity};
@@ -105,6 +108,7 @@ impl Volumes {
             budget,
             metrics,
             gathers: Mutex::new(0),
+            rounds: Rounds::default(),
             looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
             snapshot_replaced: Notify::new(),
             containers_behind: AtomicUsize::new(0),

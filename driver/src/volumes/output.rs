@@ -8,17 +8,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::blocked::Blocked;
 use super::context::Context;
-use super::grouping::{self, Mounts};
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
+use super::likeness::Likeness;
+use super::rendering::{Basis, Rendering};
+use super::signals;
 use super::storage::Files;
-use super::{pooling, signals};
 use crate::budget::{Charge, Holder};
 use crate::cluster::Identity;
-use crate::limits::{Exceeded, Limits};
+use crate::limits::Exceeded;
 use crate::request::{PodIdentity, Refresh, Spec, Target};
-use crate::snapshot::{self, Details, Imprints, Meta, Rendered, Sources};
-use crate::source::{Amounts, Chain, Digest, Version, is_earlier};
-use crate::store::{self, Group, Outcome, Placement, VARIABLES_COST, Variables};
+use crate::snapshot::{self, Meta};
+use crate::source::{Chain, Digest, Version, is_earlier};
+use crate::store::{self, Outcome, VARIABLES_COST};
 
 /// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
 const VOLUME_OVERHEAD: u64 = 8 << 10;
@@ -53,6 +54,8 @@ pub struct Output {
     is_mounted: bool,
     /// The files that the last snapshot left out for a directory at a `subPath`.
     hidden: Vec<String>,
+    /// Known from the first rendering on.
+    likeness: Option<Likeness>,
     /// There from when the volume is mounted.
     signals: Option<AbortOnDropHandle<()>>,
     _charge: Charge,
@@ -74,6 +77,7 @@ struct Offered {
     outcome: Outcome,
     meta: Meta,
     hidden: Vec<String>,
+    likeness: Option<Likeness>,
 }
 
 impl Output {
@@ -101,6 +105,7 @@ impl Output {
             installed: Vec::new(),
             is_mounted: mounted,
             hidden: Vec::new(),
+            likeness: None,
             signals: None,
             _charge: charge,
         }))
@@ -114,12 +119,21 @@ impl Output {
         let is_mounted = self.is_mounted;
         let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.keeps_part_of(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
+        let round = self.likeness.map(|likeness| self.context.rounds.join(likeness));
         let (installed, tended) = self
             .then_tend(move |files| {
                 // Tending first can free memory for the install. An error here recurs in the tending after the
                 // install, and is reported from there.
                 drop(files.tend());
-                install(files, &plan, &gathered, &limits, is_mounted)
+                let basis = Basis::of(&plan, &gathered, is_mounted.then_some(&*files));
+                let render = |basis| Rendering::new(&plan, &gathered, basis, &limits);
+                let rendering = match &round {
+                    Some(round) => round.rendering(basis, render)?,
+                    None => Arc::new(render(basis)?),
+                };
+                let Rendering { snapshot, placement, hidden, likeness, .. } = &*rendering;
+                let outcome = files.install(snapshot, placement, gathered.order)?;
+                Ok(Offered { outcome, meta: snapshot.meta.clone(), hidden: hidden.clone(), likeness: *likeness })
             })
             .await;
         let went_back = match &installed {
@@ -137,13 +151,14 @@ impl Output {
             Ok(Offered { outcome: Outcome::Deferred, .. }) | Err(_) => false,
         };
         let mut newly_hidden = None;
-        let installed = installed.map(|Offered { outcome, hidden, .. }| {
+        let installed = installed.map(|Offered { outcome, hidden, likeness, .. }| {
             if is_mounted && can_be_kept && outcome == Outcome::Installed {
                 self.context.snapshot_replaced.notify_one();
             }
             self.is_mounted |= outcome != Outcome::Deferred;
             newly_hidden = hidden.iter().find(|path| !self.hidden.contains(path)).cloned();
             self.hidden = hidden;
+            self.likeness = likeness;
             outcome
         });
         Refreshed { installed, tended, went_back, newly_hidden }
@@ -206,52 +221,6 @@ impl Output {
         let files = Arc::into_inner(self.files).expect("the worker awaits all work on the files").into_inner();
         self.context.threads.run(&self.plan.pod.namespace, move || files.remove()).await
     }
-}
-
-fn install(
-    files: &mut dyn Files,
-    plan: &Plan,
-    gathered: &Gathered,
-    limits: &Limits,
-    is_mounted: bool,
-) -> Result<Offered, Blocked> {
-    let spec = &gathered.spec;
-    let volume = plan.target.volume();
-    let objects = gathered.objects.iter().map(|(name, cached)| (name.clone(), cached.object.clone())).collect();
-    let sources = Sources {
-        pod: &gathered.pod.source,
-        node: gathered.node.as_ref().map(|node| &node.source),
-        chain: gathered.chain.as_deref(),
-        objects: &objects,
-        run_as_user: gathered.pod.run_as_user(volume),
-        fs_group: plan.fs_group,
-    };
-    let no_amounts = Amounts::new();
-    let allocatable = gathered.node.as_ref().map_or(&no_amounts, |node| &node.allocatable);
-    let details = Details { pod: &gathered.pod.details, allocatable };
-    let rendered = snapshot::render_with(spec, &sources, details, limits, jiff::Timestamp::now());
-    let Rendered { mut snapshot, variables } =
-        rendered.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
-
-    let sub_paths = if spec.has_from() { gathered.pod.sub_paths(volume) } else { Vec::new() };
-    let is_directory = |path: &str| files.is_directory(path);
-    let hidden = snapshot::add_sub_paths(&mut snapshot.tree, &sub_paths, is_mounted.then_some(&is_directory));
-    let mounts = Mounts { points: gathered.pod.mount_points(volume), sub_paths: &sub_paths };
-    let mount_points = snapshot::add_mount_points(&mut snapshot.tree, mounts.points);
-
-    let namespace = &plan.pod.namespace;
-    let objects = gathered.objects.iter().map(|(name, cached)| (name, &*cached.object, &cached.digest));
-    let pool = pooling::key(namespace, &plan.target, objects, &snapshot.tree);
-    let pool = if spec.is_shared() { pool } else { pooling::unshared(&pool, &plan.target) };
-    let group = grouping::key(namespace, spec, &sources, &gathered.readers, &mounts, &snapshot.tree);
-    let group = group.map(|key| Group { key, order: gathered.order });
-    let meta = snapshot.meta.clone();
-    let objects = spec.all_objects().map(|name| (name, sources.objects.get(name).map(|object| &**object)));
-    let imprints = Imprints::of(spec, gathered.pod.views(volume), objects);
-    let variables = spec.env_volume().zip(variables).map(|(name, file)| Variables { volume: name.to_owned(), file });
-    let placement = Placement { pool, mount_points, has_meta_file: spec.has_meta(), group, imprints, variables };
-    let outcome = files.install(snapshot, &placement)?;
-    Ok(Offered { outcome, meta, hidden })
 }
 
 fn has_older_source(new: &Meta, old: &Meta) -> bool {

@@ -19,14 +19,19 @@ const DIRECTORY: usize = 1 << 10;
 /// A file's mode, user and group.
 type Permissions = [u32; 3];
 
-/// Equal for snapshots of one namespace whose objects hold the same data, and whose bulk is the same. Each object
-/// comes with the digest of its data.
-pub fn key<'a>(
+pub struct Pooling {
+    /// Equal for snapshots of one namespace whose objects hold the same data, and whose bulk of files is the same.
+    pub key: Digest,
+    /// Whether the snapshot has a bulk of directories, which no hard link can share.
+    pub is_apart: bool,
+}
+
+/// Each object comes with the digest of its data.
+pub fn of<'a>(
     namespace: &str,
-    target: &Target,
     objects: impl Iterator<Item = (&'a ObjectName, &'a Object, &'a Digest)>,
     tree: &Tree,
-) -> Digest {
+) -> Pooling {
     let mut key = Digester::default();
     key.field(namespace);
     let mut values = BTreeSet::<&Digest>::new();
@@ -59,15 +64,11 @@ pub fn key<'a>(
             key.digest(digest).field(permissions.map(u32::to_le_bytes).as_flattened());
         }
     }
-    // Directories are never shared.
-    if tree.directories.len() * DIRECTORY > slack {
-        key.field(target.pod_uid()).field(target.volume());
-    }
-    key.finish()
+    Pooling { key: key.finish(), is_apart: tree.directories.len() * DIRECTORY > slack }
 }
 
-/// The key of a pool that no other volume has, for a volume whose pod must share no inode.
-pub fn unshared(key: &Digest, target: &Target) -> Digest {
+/// The key of a pool that no other volume has.
+pub fn apart(key: &Digest, target: &Target) -> Digest {
     let mut own = Digester::default();
     own.digest(key).field(target.pod_uid()).field(target.volume());
     own.finish()
@@ -93,7 +94,8 @@ mod tests {
         let name = ObjectName { kind: Kind::Secret, name: "db".to_owned() };
         let target = format!("/k/pods/{pod}/volumes/kubernetes.io~csi/v/mount");
         let target = Target::parse(Path::new("/k"), &target).unwrap();
-        key("shop", &target, [(&name, &object, value.digest())].into_iter(), &tree)
+        let Pooling { key, is_apart } = of("shop", [(&name, &object, value.digest())].into_iter(), &tree);
+        if is_apart { apart(&key, &target) } else { key }
     }
 
     #[test]

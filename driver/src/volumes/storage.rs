@@ -30,7 +30,7 @@ pub trait Files: Send {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     /// Whether the mounted snapshot has a directory at `path`. A volume that is not mounted has none.
     fn is_directory(&self, path: &str) -> bool;
-    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error>;
+    fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome, Error>;
     fn tend(&mut self) -> Result<Option<Instant>, Error>;
     fn remove(self: Box<Self>) -> Result<(), Error>;
 }
@@ -98,8 +98,8 @@ impl Files for store::Volume {
         self.is_directory(path)
     }
 
-    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error> {
-        self.place(snapshot, placement)
+    fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome, Error> {
+        self.place(snapshot, placement, order)
     }
 
     fn tend(&mut self) -> Result<Option<Instant>, Error> {

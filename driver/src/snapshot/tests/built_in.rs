@@ -172,9 +172,9 @@ fn a_sub_path_that_has_been_a_directory_stays_one() {
     // Gives the files, the directories and the hidden files. `was_directory` is `None` for the first snapshot.
     let after = |path: &str, is_awaited, was_directory: Option<bool>| {
         let mut tree = world.render(&[FROM]).unwrap().tree;
-        let is_directory = |_: &str| was_directory == Some(true);
+        let directories = was_directory.map(|was| was.then(|| path.to_owned()).into_iter().collect());
         let sub_paths = [SubPath { path: path.to_owned(), is_awaited }];
-        let hidden = add_sub_paths(&mut tree, &sub_paths, was_directory.map(|_| &is_directory as _));
+        let hidden = add_sub_paths(&mut tree, &sub_paths, directories.as_ref());
         [Vec::from_iter(tree.files.into_keys()), Vec::from_iter(tree.directories), hidden].map(|paths| paths.join(" "))
     };
     assert_eq!(after("a", false, None), ["a b", "", ""]);

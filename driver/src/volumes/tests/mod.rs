@@ -5,6 +5,7 @@ mod holders;
 mod neighbours;
 mod node;
 mod phases;
+mod rounds;
 mod staleness;
 mod store;
 mod variables;

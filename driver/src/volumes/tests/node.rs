@@ -91,6 +91,7 @@ impl Node {
             budget,
             metrics,
             gathers: Mutex::new(0),
+            rounds: Default::default(),
             looks: Looks::new(proc.processes()),
             snapshot_replaced: Default::default(),
             containers_behind: Default::default(),

@@ -106,10 +106,10 @@ impl Files for Volume {
         self.store.0.lock().mounted.get(&self.target).is_some_and(|mounted| mounted.tree.directories.contains(path))
     }
 
-    fn install(&mut self, snapshot: Snapshot, placement: &Placement) -> Result<Outcome, Error> {
+    fn install(&mut self, snapshot: &Snapshot, placement: &Placement, _: u64) -> Result<Outcome, Error> {
         let mut state = self.store.0.lock();
         state.installs += 1;
-        state.placed.insert(self.target.clone(), (placement.pool, placement.group.map(|group| group.key)));
+        state.placed.insert(self.target.clone(), (placement.pool, placement.group));
         if let Some(fault) = state.install_fault {
             return Err(fault());
         }
@@ -125,7 +125,7 @@ impl Files for Volume {
         let meta = Some(snapshot.meta.clone());
         let records = Records { device, newest: Place::Pool(device), meta, snapshots, last_read: None };
         state.records.insert(self.target.clone(), records);
-        state.mounted.insert(self.target.clone(), snapshot);
+        state.mounted.insert(self.target.clone(), snapshot.clone());
         Ok(Outcome::Installed)
     }
 

@@ -30,14 +30,15 @@ fn soak_deep_directories_are_refused_at_the_namespaces_limit() {
     assert_eq!(rig.mount(&neighbour, "pod", &[("secrets", "db")]).text("secrets/db/key"), "v1");
 }
 
-/// Mounts volumes with the attribute in each layout, and compares the counts. A restarted driver, which has only the
+/// Mounts volumes with the attributes in each layout, and compares the counts. A restarted driver, which has only the
 /// mounts to go by, must come to the same count.
-fn assert_held_bytes_match(ns: &Namespace, volumes: usize, attribute: (&str, &str)) {
+fn assert_held_bytes_match(ns: &Namespace, volumes: usize, attributes: &[(&str, &str)]) {
     for mode in ["onRestart", "live"] {
         let rig = Rig::start(&[]);
         let cgroup = MemoryCgroup::around(rig.pid());
         let pods = (0..volumes).map(|n| format!("{}-{n}", mode.to_lowercase()));
-        let volumes: Vec<_> = pods.map(|pod| rig.mount(ns, &pod, &[attribute, ("refresh", mode)])).collect();
+        let volumes: Vec<_> =
+            pods.map(|pod| rig.mount(ns, &pod, &[attributes, &[("refresh", mode)]].concat())).collect();
         let held = || rig.metrics().count("held_bytes", &[("holder", "tmpfs")]);
         let first = held();
         // The kernel brings its figures up to date only every few seconds.
@@ -49,6 +50,8 @@ fn assert_held_bytes_match(ns: &Namespace, volumes: usize, attribute: (&str, &st
 
         rig.restart();
         volumes.iter().for_each(|volume| rig.publish(volume));
+        // The count rises with each volume, and could pass through the right figure on its way to a wrong one.
+        eventually("every volume is taken back", || rig.inspect().iter().all(|volume| volume["state"] == "mounted"));
         eventually(&format!("a restarted driver counts about {first} bytes too"), || {
             let held = held();
             if held.abs_diff(first) <= first / 50 { Ok(()) } else { Err(held) }
@@ -61,12 +64,21 @@ fn soak_held_bytes_match_the_kernel_for_many_empty_files() {
     let ns = Namespace::with_objects("empty-files", &["keys"]);
     let keys: Vec<_> = (0..2000).map(|n| format!("key-{n}")).collect();
     ns.put(CONFIG_MAP, "keys", &keys.iter().map(|key| (key.as_str(), "")).collect::<Vec<_>>());
-    assert_held_bytes_match(&ns, count(12, 100), ("configMaps", "keys"));
+    // With its owners, each volume has a directory to itself.
+    assert_held_bytes_match(&ns, count(12, 100), &[("configMaps", "keys"), ("owners", "direct")]);
+}
+
+#[test]
+fn held_bytes_match_the_kernel_for_volumes_that_share_a_directory() {
+    let ns = Namespace::with_objects("one-directory", &["keys"]);
+    let keys: Vec<_> = (0..2000).map(|n| format!("key-{n}")).collect();
+    ns.put(CONFIG_MAP, "keys", &keys.iter().map(|key| (key.as_str(), key)).collect::<Vec<_>>());
+    assert_held_bytes_match(&ns, 3, &[("configMaps", "keys")]);
 }
 
 #[test]
 fn soak_held_bytes_match_the_kernel_for_deep_directories() {
-    assert_held_bytes_match(&Namespace::new("directories"), count(3, 50), ("files", &deep_files()));
+    assert_held_bytes_match(&Namespace::new("directories"), count(3, 50), &[("files", &deep_files())]);
 }
 
 #[test]
@@ -75,5 +87,5 @@ fn soak_held_bytes_match_the_kernel_for_large_files() {
     ns.put(SECRET, "bulk", &[("key", "x".repeat(1_000_000))]);
     // Each file differs from every other, so that none is shared.
     let file = |n| json!({"path": format!("f{n}"), "content": format!("${{pod:name}} {n} ${{secret:bulk/key}}")});
-    assert_held_bytes_match(&ns, count(3, 40), ("files", &Value::from_iter((0..4).map(file)).to_string()));
+    assert_held_bytes_match(&ns, count(3, 40), &[("files", &Value::from_iter((0..4).map(file)).to_string())]);
 }

@@ -8,6 +8,7 @@ mod commands;
 mod contents;
 mod costs;
 mod csi_sanity;
+mod directories;
 mod examples;
 mod files;
 mod freeing;
