@@ -5,6 +5,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use rustix::fs::{AtFlags, Mode, OFlags, fstat, open, statat};
+use rustix::io::Errno;
 
 use crate::DRIVER_NAME;
 
@@ -40,6 +42,16 @@ pub fn unmount(path: &Path) -> nix::Result<()> {
 
 pub fn detach(path: &Path) -> nix::Result<()> {
     umount2(path, MntFlags::UMOUNT_NOFOLLOW | MntFlags::MNT_DETACH)
+}
+
+/// The root of what is mounted at `path`, if anything is. Unlike `is_mounted` and an `open`, this walks the path once.
+pub fn open_mounted(path: &Path) -> io::Result<Option<fs::File>> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let root = match open(path, flags, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(None),
+        opened => opened?,
+    };
+    Ok((fstat(&root)?.st_dev != statat(&root, "..", AtFlags::empty())?.st_dev).then(|| root.into()))
 }
 
 /// Each tmpfs has a device number of its own, which spares a read of the mount table.

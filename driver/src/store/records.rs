@@ -22,7 +22,7 @@ const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.
 const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
 const LAST_READ: &str = "trusted.downward.csi.last-read";
-/// The most that the kernel takes in one attribute, and gives in a list of them.
+/// The most that the kernel takes in one attribute.
 const MAX_BYTES: usize = 64 << 10;
 /// What an attribute takes besides its value: its name, and the kernel's header.
 const OVERHEAD: u64 = 128;
@@ -61,14 +61,13 @@ impl Attributes {
         Self(vec![(OWN.to_owned(), encode(imprints))])
     }
 
-    /// Adds the pooled snapshot that is mounted at `target` and its own predecessors, apart from the pools that
+    /// Adds the pooled snapshot in `directory` and its own predecessors, apart from the pools that
     /// `is_freed` names by their device numbers.
-    pub fn inherit(&mut self, target: &Path, is_freed: impl Fn(u64) -> bool) -> io::Result<()> {
-        let directory = File::open(target)?;
+    pub fn inherit(&mut self, directory: &File, is_freed: impl Fn(u64) -> bool) -> io::Result<()> {
         let device = directory.metadata()?.dev();
-        let earlier = predecessors(&directory).into_iter().filter(|(other, _)| *other != device && !is_freed(*other));
+        let earlier = predecessors(directory).into_iter().filter(|(other, _)| *other != device && !is_freed(*other));
         for (device, name) in [(device, OWN.to_owned())].into_iter().chain(earlier).take(MAX_PREDECESSORS) {
-            self.0.push((format!("{PREDECESSOR}{device}"), get(&directory, &name).unwrap_or_default()));
+            self.0.push((format!("{PREDECESSOR}{device}"), get(directory, &name).unwrap_or_default()));
         }
         Ok(())
     }
@@ -149,7 +148,9 @@ pub fn generation(root: &Path) -> Option<String> {
 
 /// The device number of each predecessor, with the name of its attribute.
 fn predecessors(directory: &File) -> Vec<(u64, String)> {
-    let mut names = vec![0; MAX_BYTES];
+    // The kernel allocates as much as it is offered, so the size is asked for first. A shared directory may gain its
+    // count of users and its last read in between.
+    let mut names = vec![0; flistxattr(directory, &mut [0u8; 0]).unwrap_or(0) + 2 * OVERHEAD as usize];
     let length = flistxattr(directory, &mut names[..]).unwrap_or(0);
     let names = names[..length].split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
     names.filter_map(|name| Some((name.strip_prefix(PREDECESSOR)?.parse().ok()?, name.to_owned()))).collect()

@@ -58,11 +58,12 @@ impl Replaced {
         snapshot: &Snapshot,
         placement: &Placement,
     ) -> Result<()> {
-        let stacked = mounts::is_mounted(target.path()).during("examine the target")?;
+        let old = mounts::open_mounted(target.path()).during("examine the target")?;
+        let stacked = old.is_some();
         let mut records = Attributes::of(&placement.imprints);
-        if stacked {
+        if let Some(old) = old {
             let is_freed = |device| store.workspace.lifetimes.is_freed(device);
-            records.inherit(target.path(), is_freed).during("examine the target")?;
+            records.inherit(&old, is_freed).during("examine the target")?;
         }
         let (pool, directory) = self.write(store, namespace, snapshot, placement, &records)?;
         let source = pool.source(&directory);
