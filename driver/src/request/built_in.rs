@@ -22,7 +22,7 @@ const KINDS: &str = "secret, configMap, downwardAPI or projected";
 #[derive(Debug, PartialEq, Eq)]
 pub struct BuiltInVolume {
     /// Each is a whole object at the top, or one file. Of two that give the same path, the later wins.
-    pub(crate) entries: Vec<Entry>,
+    pub(crate) entries: Box<[Entry]>,
     /// Of the volume's definition, without its name.
     pub(crate) digest: Digest,
 }
@@ -182,7 +182,7 @@ impl BuiltInVolume {
             }
             _ => builder.projection(kind, &definition)?,
         }
-        Ok(Self { entries: builder.entries, digest })
+        Ok(Self { entries: builder.entries.into(), digest })
     }
 
     /// The keys that can give the file at `path`, starting with the one that wins if it exists.

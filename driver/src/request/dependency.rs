@@ -32,7 +32,8 @@ enum Dependency {
 /// compile until it says what it depends on, and a new dependency until it says which changes matter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Dependencies {
-    all: BTreeSet<Dependency>,
+    /// Each once. Most volumes have one or two, for which a set would take ten times the room.
+    all: Box<[Dependency]>,
     /// The objects among `all` that the attributes name.
     objects: BTreeSet<ObjectName>,
     /// The others, which only a built-in volume names.
@@ -47,10 +48,10 @@ impl Dependencies {
                 .filter_map(|one| if let Dependency::Object(name) = one { Some(name.clone()) } else { None })
                 .collect()
         };
-        let mut all = entries.iter().flat_map(|entry| of_source(&entry.source)).collect();
+        let mut all: BTreeSet<_> = entries.iter().flat_map(|entry| of_source(&entry.source)).collect();
         let objects = objects_in(&all);
         all.extend(built_in.into_iter().flat_map(|entry| of_source(&entry.source)));
-        Self { built_in_objects: &objects_in(&all) - &objects, objects, all }
+        Self { built_in_objects: &objects_in(&all) - &objects, objects, all: all.into_iter().collect() }
     }
 
     pub fn objects(&self) -> &BTreeSet<ObjectName> {

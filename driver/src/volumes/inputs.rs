@@ -15,7 +15,7 @@ use crate::budget::{Charge, Holder};
 use crate::cluster::{
     Answer, Cached, Failure, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
 };
-use crate::request::{PodIdentity, Spec, Target, Token};
+use crate::request::{PodIdentity, Spec, Target};
 use crate::source::{Chain, Digest, Digester, ObjectName};
 
 /// About what a volume costs the driver's process for each object that it reads. The cache counts the object itself,
@@ -84,13 +84,13 @@ impl Inputs {
         pod: PodIdentity,
         target: Target,
         spec: Arc<Spec>,
-        token: Option<Token>,
+        identity: Identity,
         taken_back: Option<ChainInput>,
     ) -> Self {
         Self {
             pod_watch: context.cluster.pods.watch(&pod),
             node_watch: None,
-            identity: Identity::of_pod(&pod, token),
+            identity,
             readers: None,
             charge: context.budget.charge(&pod.namespace, Holder::Cache),
             context,
@@ -107,10 +107,9 @@ impl Inputs {
         }
     }
 
-    pub fn renew(&self, token: Token) {
-        if self.identity.renew(token) {
-            self.objects.iter().for_each(Subscription::token_renewed);
-        }
+    /// Call this when the identity has a new token.
+    pub fn token_renewed(&self) {
+        self.objects.iter().for_each(Subscription::token_renewed);
     }
 
     pub fn is_pod_deleting(&self) -> bool {
@@ -236,6 +235,7 @@ impl Inputs {
                 identity.add_to(&mut readers);
             }
         }
+        self.objects.shrink_to_fit();
         self.node_watch = (spec.needs_node() || spec.env_volume().is_some()).then(|| cluster.node.watch());
         self.spec = spec;
         Ok(readers.finish())

@@ -30,7 +30,7 @@ pub struct Plan {
     pub pod: PodIdentity,
     pub spec: Arc<Spec>,
     pub fs_group: Option<u32>,
-    /// The pod's own, for reading the objects when someone asks who holds them. A `never` volume needs it too.
+    /// The pod's own. Even a `never` volume keeps it, for reading the objects when someone asks who holds them.
     pub identity: Identity,
 }
 

@@ -21,7 +21,7 @@ use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
 use crate::cluster::Identity;
-use crate::request::{Publish, Refresh, Refusal, Target, Token, quote};
+use crate::request::{Publish, Refresh, Refusal, Target, quote};
 use crate::snapshot::Meta;
 use crate::store;
 
@@ -182,10 +182,10 @@ impl Worker {
     async fn begin(&mut self, Publish { pod, token, fs_group, spec }: Publish, reply: Reply, deadline: Instant) {
         let mut callers = self.close().await;
         callers.add(reply, deadline);
-        let identity = Identity::of_pod(&pod, token.clone());
+        let identity = Identity::of_pod(&pod, token);
         let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
         match Output::new(self.context.clone(), plan, false) {
-            Ok(output) => self.phase = Phase::Waiting { inputs: self.inputs(&output, token, None), output, callers },
+            Ok(output) => self.phase = Phase::Waiting { inputs: self.inputs(&output, None), output, callers },
             Err(exceeded) => {
                 tracing::warn!(error = %exceeded, "refused");
                 callers.answer(Err(Error::Limit(exceeded.to_string())));
@@ -197,13 +197,11 @@ impl Worker {
     async fn republish(&mut self, request: Box<Request>) {
         tracing::debug!("republished");
         self.identify(&request);
-        if let Some(output) = self.phase.output().filter(|output| request.pod.as_ref() == Some(&output.plan.pod)) {
-            request.token.iter().for_each(|token| _ = output.plan.identity.renew(token.clone()));
-        }
+        let own = self.phase.output().filter(|output| request.pod.as_ref() == Some(&output.plan.pod));
+        let is_renewed =
+            own.zip(request.token.clone()).is_some_and(|(output, token)| output.plan.identity.renew(token));
         match &self.phase {
-            Phase::Following { inputs, output } if request.pod.as_ref() == Some(&output.plan.pod) => {
-                request.token.into_iter().for_each(|token| inputs.renew(token));
-            }
+            Phase::Following { inputs, .. } if is_renewed => inputs.token_renewed(),
             Phase::Unclaimed { .. } => {
                 return match self.parse(request).await {
                     Ok(publish) => self.take_back(publish).await,
@@ -217,14 +215,14 @@ impl Worker {
 
     async fn take_back(&mut self, Publish { pod, token, fs_group, spec }: Publish) {
         tracing::info!("taking the volume back");
-        let identity = Identity::of_pod(&pod, token.clone());
+        let identity = Identity::of_pod(&pod, token);
         let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
         let Ok(mut output) = Output::new(self.context.clone(), plan, true) else { return };
         self.phase = match output.plan.spec.refresh {
             Refresh::Never => Phase::Frozen { output },
             Refresh::OnRestart | Refresh::Live => {
                 let chain = ChainInput::taken_back(output.mounted_chain().await);
-                Phase::Following { inputs: self.inputs(&output, token, Some(chain)), output }
+                Phase::Following { inputs: self.inputs(&output, Some(chain)), output }
             }
         };
         self.try_again().await;
@@ -244,9 +242,16 @@ impl Worker {
         self.run_blocking(move || request.parse(&target, &context.policy)).await
     }
 
-    fn inputs(&self, output: &Output, token: Option<Token>, taken_back: Option<ChainInput>) -> Box<Inputs> {
-        let Plan { pod, target, spec, .. } = &*output.plan;
-        Box::new(Inputs::new(self.context.clone(), pod.clone(), target.clone(), spec.clone(), token, taken_back))
+    fn inputs(&self, output: &Output, taken_back: Option<ChainInput>) -> Box<Inputs> {
+        let Plan { pod, target, spec, identity, .. } = &*output.plan;
+        Box::new(Inputs::new(
+            self.context.clone(),
+            pod.clone(),
+            target.clone(),
+            spec.clone(),
+            identity.clone(),
+            taken_back,
+        ))
     }
 
     async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -67,7 +67,7 @@ impl Mount {
 impl PodFacts {
     /// `json` is the text that `pod` was read from.
     pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>) -> Result<Self, Failure> {
-        let Pod { metadata, mut spec, status } = pod;
+        let Pod { mut metadata, mut spec, status } = pod;
         let uses_driver = spec.volumes.iter().any(Volume::is_ours);
         let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
         // A pod's volumes, and the mounts of its lasting containers, never change.
@@ -104,6 +104,9 @@ impl PodFacts {
                 }
             }));
         }
+        // These stay for as long as the pod does, and most have one item and room for four.
+        mounts.shrink_to_fit();
+        metadata.owner_references.shrink_to_fit();
         let service_account = std::mem::take(&mut spec.service_account_name);
         let has_runtime_class = spec.runtime_class_name.is_some();
         let mount_points = earlier.map(|earlier| earlier.mount_points.clone()).unwrap_or_else(|| {
