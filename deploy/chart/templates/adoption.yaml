@@ -1,12 +1,16 @@
 {{- if include "downward-csi.adopts" . -}}
+{{- /* One policy is for namespaces that have the label, and one for the rest. A pod that a policy merely looks at is
+encoded, patched and admitted twice, and only a selector can see a namespace's labels before that. */ -}}
+{{- range $name, $inLabelled := dict "downward-csi-adoption" true "downward-csi-adoption-by-pod" false }}
+---
 # Moves a new pod's built-in volumes onto the driver. Each is renamed to downward-source-N, which no container mounts,
 # and a volume of the driver takes its old name. `downward-csi convert` follows the same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
-  name: downward-csi-adoption
+  name: {{ $name }}
   labels:
-    {{- include "downward-csi.labels" . | nindent 4 }}
+    {{- include "downward-csi.labels" $ | nindent 4 }}
 spec:
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
@@ -19,11 +23,18 @@ spec:
         apiVersions: [v1]
         operations: [CREATE]
         resources: [pods]
-    # Nothing that the driver may need in order to start must wait for the driver.
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote .Release.Namespace }}]}
+        # Nothing that the driver may need in order to start must wait for the driver.
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote $.Release.Namespace }}]}
+        - {key: downward.csi/adopt, operator: {{ ternary "Exists" "DoesNotExist" $inLabelled }}}
   matchConditions:
+    {{- if not $inLabelled }}
+    - name: asks-for-adoption
+      expression: >-
+        object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
+        object.metadata.?annotations.orValue({}).exists(key, key.startsWith('adopt.downward.csi/'))
+    {{- end }}
     - name: has-volumes
       expression: has(object.spec.volumes)
     # Kubelet runs a static pod from its own file, whatever the pod's mirror in the API says.
@@ -136,9 +147,10 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
 metadata:
-  name: downward-csi-adoption
+  name: {{ $name }}
   labels:
-    {{- include "downward-csi.labels" . | nindent 4 }}
+    {{- include "downward-csi.labels" $ | nindent 4 }}
 spec:
-  policyName: downward-csi-adoption
+  policyName: {{ $name }}
+{{- end }}
 {{- end }}
