@@ -18,7 +18,7 @@ pub fn draw(table: &Table) -> String {
     for (index, row) in rows.iter().enumerate() {
         let top = 50 + index * ROW_HEIGHT;
         svg += &format!("<text x=\"12\" y=\"{top}\" font-weight=\"bold\">{}</text>\n", row.work.replace('`', ""));
-        let bars = [("this driver", "royalblue", Some(&row.first)), ("kubelet", "darkgray", row.second.as_ref())];
+        let bars = [("adopted", "royalblue", Some(&row.first)), ("not adopted", "darkgray", row.second.as_ref())];
         let longest = bars.iter().filter_map(|(.., figure)| *figure).map(|figure| figure.median()).fold(0.0, f64::max);
         for (place, (name, colour, figure)) in bars.into_iter().enumerate() {
             let Some(figure) = figure else { continue };

@@ -1,13 +1,14 @@
-//! Half an hour in which pods come and go while their Secrets rotate. It fails if anything that the driver holds grows.
+//! Half an hour in which adopted pods come and go while their Secrets rotate. It fails if anything that the driver holds grows.
 
 use std::collections::VecDeque;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use sanity_tests::{ACCOUNT, Namespace, Pod, PodSpec, SECRET, driver, eventually_eq, mounts};
+use sanity_tests::{ACCOUNT, Pod, PodSpec, SECRET, driver, eventually_eq, mounts};
 
 use crate::observe::{open_files, resident};
 use crate::rotation::{SMALL, Secret};
+use crate::site::{ADOPT, Route, Site, built_in};
 
 const MINUTES: u64 = 30;
 const PODS: usize = 20;
@@ -16,7 +17,8 @@ const MODES: [&str; 3] = ["onRestart", "live", "never"];
 const READINGS: [&str; 5] = ["resident KiB", "open files", "mounts", "watches", "held KiB"];
 
 pub fn run() {
-    let namespace = Namespace::new("churn");
+    // Each pod's own label wins over the namespace's.
+    let Site { namespace, .. } = Site::new(Route::Adopted("live"));
     namespace.allow(ACCOUNT, SECRET, &SECRETS);
     let mut secrets = SECRETS.map(|name| Secret::new(&namespace, name, SMALL));
     let (pid, start) = (driver::container().pid, Instant::now());
@@ -29,9 +31,13 @@ pub fn run() {
     let mut made = 0;
     while (samples.len() as u64) < MINUTES {
         let secret = &mut secrets[made % SECRETS.len()];
-        let attributes = [("secrets", &*secret.name), ("refresh", MODES[made % MODES.len()]), ("owners", "chain")];
-        let pod = namespace.run(&PodSpec::new(&format!("pod-{made}")).volume("v", &attributes));
-        secret.verify(&[secret.within(&pod.main().dir("v"))]);
+        let mode = MODES[made % MODES.len()];
+        let mut spec = PodSpec::new(&format!("pod-{made}")).any_volume("adopted", built_in(&secret.name));
+        spec.0["metadata"]["labels"][ADOPT] = mode.into();
+        // This one is read with the pod's token.
+        let pod =
+            namespace.run(&spec.volume("v", &[("secrets", &secret.name), ("refresh", mode), ("owners", "chain")]));
+        secret.verify(&[pod.main().dir("adopted"), pod.target("adopted"), secret.within(&pod.main().dir("v"))]);
         pods.push_back(pod);
         if pods.len() > PODS {
             pods.pop_front().inspect(Pod::delete);

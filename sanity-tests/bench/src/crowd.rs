@@ -1,163 +1,153 @@
-//! 100 pods of one ReplicaSet and one service account, on the real kubelet.
+//! 100 pods of one ReplicaSet and one service account, on the real kubelet, by each route in turn.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use sanity_tests::audit::{Mark, Request};
-use sanity_tests::{ACCOUNT, Files, Namespace, Pod, PodSpec, SECRET, api, driver, eventually};
+use sanity_tests::audit::Mark;
+use sanity_tests::{Files, Pod, api, driver, eventually};
 
-use crate::observe::{resident, tmpfs};
-use crate::rotation::{LARGE, PAUSE, SMALL, Secret, bare_watch, built_in};
-use crate::table::{Figure, Table};
+use crate::holders;
+use crate::idle::Idle;
+use crate::observe::{MountTableReader, kernel_memory, resident};
+use crate::requests::Requests;
+use crate::rotation::{LARGE, SMALL, Secret};
+use crate::site::{self, Route, Site};
+use crate::table::{Figure, Table, Tables};
 
 pub const PODS: usize = 100;
-const IDLE: Duration = Duration::from_secs(300);
+const IDLE_MINUTES: usize = 5;
 
-/// Kubelet's time and the floor, for one size of Secret.
-struct Baseline {
-    size: usize,
-    kubelet: Figure,
-    floor: Figure,
+struct Crowd<'a> {
+    site: &'a Site,
+    secret: Secret<'a>,
+    pods: Vec<Pod>,
+    directories: Vec<Files>,
+    /// Those that their start took.
+    requests: Requests,
+    /// With the 500 KiB that the Secret has at first.
+    memory: Figure,
 }
 
-/// The 100 pods.
-pub struct Crowd<'a> {
-    namespace: &'a Namespace,
-    name: &'static str,
-    pods: Vec<Pod>,
+/// The figures of the pods that kubelet serves.
+struct Baseline {
+    requests: Requests,
+    memory: Figure,
+    idle: Idle,
+    rotation: Figure,
+    small: Figure,
+    large: Figure,
 }
 
 impl<'a> Crowd<'a> {
-    pub fn start(namespace: &'a Namespace, name: &'static str, volumes: impl FnOnce(PodSpec) -> PodSpec) -> Self {
-        let mut set = volumes(PodSpec::new(name)).workload("ReplicaSet");
+    fn start(site: &'a Site) -> Self {
+        let (secret, mark) = (site.secret(LARGE), Mark::now());
+        let mut set = site.pod_with("web", &secret.name).workload("ReplicaSet");
         set["spec"]["replicas"] = PODS.into();
-        namespace.create(&set);
-        let pods = eventually("every pod exists", || {
-            Some(namespace.pods(&format!("app={name}"))).filter(|pods| pods.len() == PODS)
-        });
+        site.namespace.create(&set);
+        let pods =
+            eventually("every pod exists", || Some(site.namespace.pods("app=web")).filter(|pods| pods.len() == PODS));
         pods.iter().for_each(|pod| drop(pod.main()));
         // Kubelet syncs each pod again a few times just after it starts.
-        sleep(Duration::from_secs(15));
-        Self { namespace, name, pods }
+        sleep(Duration::from_secs(10));
+        let directories: Vec<_> = pods.iter().map(|pod| site.directory(pod, "v", &secret)).collect();
+        secret.verify(&directories);
+        let (requests, memory) = (Requests::since(mark, &site.namespace), kernel_memory(&directories));
+        Self { site, secret, pods, directories, requests, memory }
     }
 
-    fn each(&self, files: impl Fn(&Pod) -> Files) -> Vec<Files> {
-        self.pods.iter().map(files).collect()
+    /// The time until each pod has one update, and the requests that this takes.
+    fn rotate_once(&mut self, size: usize) -> (Figure, Figure) {
+        let mark = Mark::now();
+        let times = self.secret.time_each(&self.directories, size);
+        // A request is logged only after its answer.
+        sleep(Duration::from_secs(1));
+        (Figure::times(times), Requests::since(mark, &self.site.namespace).but_watches())
     }
 
-    pub fn stop(self) {
-        api::delete(&self.namespace.path("apps/v1", &format!("replicasets/{}", self.name)));
+    fn start_rows(&self, table: &mut Table, baseline: &Baseline, values: &str) {
+        let route = self.site.route;
+        let work = format!("API requests when 100 pods start, {route}");
+        table.row(work, self.requests.all()).beside(&baseline.requests.all());
+        let work = format!("kubelet's token requests then, {values}");
+        table.row(work, self.requests.tokens()).beside(&baseline.requests.tokens());
+        let work = format!("tmpfs and kernel memory for 100 pods and 500 KiB, {route}");
+        table.row(work, self.memory.clone()).beside(&baseline.memory).floor(&Figure::kib(LARGE as u64)).charted =
+            route == Route::Adopted("live");
+    }
+
+    fn rotation_rows(&mut self, table: &mut Table, baseline: &Baseline) {
+        let route = self.site.route;
+        table
+            .row(format!("API requests for one rotation, {route}"), self.rotate_once(SMALL).1)
+            .beside(&baseline.rotation);
+        for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 30, &baseline.large)] {
+            let [figure, floor] = self.secret.time_beside_a_watch(&self.directories, size, trials);
+            let work = format!("{} KiB update until all 100 pods have it, {route}", size >> 10);
+            table.row(work, figure).beside(kubelet).floor(&floor).charted = size == SMALL;
+        }
+    }
+
+    fn stop(self) {
+        api::delete(&self.site.namespace.path("apps/v1", "replicasets/web"));
         self.pods.iter().for_each(Pod::wait_until_gone);
     }
 }
 
-/// What the API server's audit log has since a mark.
-struct Requests {
-    /// With the driver's own account or with a pod's token.
-    driver: Vec<Request>,
-    kubelet: Vec<Request>,
-}
-
-impl Requests {
-    fn since(mark: Mark, namespace: &Namespace) -> Self {
-        let by = |user: &str| mark.since(&format!("\"user\":{{\"username\":\"system:{user}"));
-        let driver = [driver::NAMESPACE, &namespace.name].map(|namespace| by(&format!("serviceaccount:{namespace}:")));
-        Self { driver: driver.concat(), kubelet: by("node:") }
-    }
-
-    /// The driver's, and kubelet's for Secrets.
-    fn row(&self, table: &mut Table, work: &str, counts: impl Fn(&Request) -> bool) {
-        let theirs = self.kubelet.iter().filter(|request| request.resource == "secrets" && counts(request)).count();
-        table
-            .row(work, Figure::count(self.driver.iter().filter(|request| counts(request)).count()))
-            .beside(&Figure::count(theirs));
-    }
-
-    /// A pod with a built-in volume and no token of its own would cause none of these.
-    fn token_row(&self, table: &mut Table, work: &str) {
-        let tokens = self.kubelet.iter().filter(|request| request.resource == "serviceaccounts/token").count();
-        table.row(work, Figure::count(tokens));
+pub fn run(tables: &mut Tables) {
+    site::install(&["podTokens=false"]);
+    let baseline = not_adopted();
+    adopted_live(tables, &baseline);
+    site::install(&[]);
+    adopted_on_restart(tables, &baseline);
+    for mode in ["onRestart", "live"] {
+        let site = Site::new(Route::Token(mode));
+        let mut crowd = Crowd::start(&site);
+        crowd.start_rows(&mut tables.tokens, &baseline, &site.route.to_string());
+        crowd.rotation_rows(&mut tables.tokens, &baseline);
+        crowd.stop();
     }
 }
 
-pub fn run(table: &mut Table) {
-    let namespace = Namespace::new("crowd");
-    namespace.allow(ACCOUNT, SECRET, &["ours", "context"]);
-    let (mut ours, mut theirs) = (Secret::new(&namespace, "ours", LARGE), Secret::new(&namespace, "theirs", LARGE));
-    let one_copy = Figure::kib(LARGE as u64);
+fn not_adopted() -> Baseline {
+    let site = Site::new(Route::Kubelet);
+    let mut crowd = Crowd::start(&site);
+    let idle = Idle::measure(&site.namespace, IDLE_MINUTES);
+    let [(small, rotation), (large, _)] = [SMALL, LARGE].map(|size| crowd.rotate_once(size));
+    let (requests, memory) = (crowd.requests.clone(), crowd.memory.clone());
+    crowd.stop();
+    Baseline { requests, memory, idle, rotation, small, large }
+}
 
-    let mark = Mark::now();
-    let crowd = Crowd::start(&namespace, "both", |pod| {
-        pod.volume("v", &[("secrets", "ours")]).any_volume("k", built_in("theirs"))
-    });
-    let requests = Requests::since(mark, &namespace);
-    requests.row(table, "API requests when 100 pods start", |_| true);
-    requests.token_row(table, "kubelet's token requests for the driver, then");
-
-    let (targets, built_ins) = (crowd.each(|pod| ours.within(&pod.target("v"))), crowd.each(|pod| pod.main().dir("k")));
-    ours.verify(&targets);
-    theirs.verify(&built_ins);
-    let kubelet_tmpfs = tmpfs(&built_ins);
-    table
-        .row("tmpfs for 100 pods and a 500 KiB Secret, `onRestart`", tmpfs(&targets))
-        .beside(&kubelet_tmpfs)
-        .floor(&one_copy)
-        .chart();
+fn adopted_live(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Baseline) {
+    let site = Site::new(Route::Adopted("live"));
+    let mut crowd = Crowd::start(&site);
+    crowd.start_rows(adopted, baseline, "`podTokens: false`");
     let pid = driver::container().pid;
-    table.row("the driver's resident memory, 100 pods", Figure::kib(resident(pid)));
+    own.row("resident memory, 100 pods and 500 KiB", Figure::kib(resident(pid)));
 
-    // The driver is idle while kubelet's own Secret is rotated, which makes kubelet send nothing either.
-    let (mark, idle_from) = (Mark::now(), Instant::now());
-    let large = theirs.time_each(&built_ins, LARGE);
-    let small = [(); 2].map(|()| theirs.time_each(&built_ins, SMALL)).concat();
-    sleep(IDLE.saturating_sub(idle_from.elapsed()));
-    let requests = Requests::since(mark, &namespace);
-    requests.row(table, "API requests in 5 idle minutes, 100 pods: watch renewals", |request| {
-        request.verb == "watch" && request.open
-    });
-    requests.row(table, "API requests in 5 idle minutes: all others", |request| request.verb != "watch");
-    requests.token_row(table, "kubelet's token requests for the driver, then");
+    let (idle, theirs) = (Idle::measure(&site.namespace, IDLE_MINUTES), &baseline.idle);
+    adopted.row("CPU of kubelet and the driver, 100 idle pods", idle.both).beside(&theirs.kubelet);
+    adopted.row("of that, kubelet's", idle.kubelet).beside(&theirs.kubelet);
+    adopted.row("API requests in 5 idle minutes", idle.requests.but_watches()).beside(&theirs.requests.but_watches());
+    adopted.row("kubelet's token requests then", idle.requests.tokens()).beside(&theirs.requests.tokens());
+    own.row("CPU, with no volumes", theirs.driver.clone());
+    own.row("CPU, 100 idle pods", idle.driver);
 
-    let mark = Mark::now();
-    ours.time_all(&targets, SMALL, 1, PAUSE);
-    theirs.write(SMALL);
-    sleep(Duration::from_secs(2));
-    Requests::since(mark, &namespace).row(table, "API requests for one rotation", |request| request.verb != "watch");
-
-    let baselines = [(SMALL, small), (LARGE, large)].map(|(size, times)| Baseline {
-        size,
-        kubelet: Figure::times(times),
-        floor: bare_watch(&namespace, size, 30),
-    });
-    rotations(table, "onRestart", &mut ours, &targets, &baselines);
-    table.row("the driver's resident memory, 100 pods, after those updates", Figure::kib(resident(pid)));
-    crowd.stop();
-
-    let context = Secret::new(&namespace, "context", LARGE);
-    let crowd = Crowd::start(&namespace, "live", |pod| {
-        (pod.volume("v", &[("secrets", "ours"), ("refresh", "live")]))
-            .volume("c", &[("secrets", "context"), ("owners", "direct"), ("topology", "all")])
-    });
-    let (live, with_context) =
-        (crowd.each(|pod| ours.within(&pod.main().dir("v"))), crowd.each(|pod| context.within(&pod.target("c"))));
-    ours.verify(&live);
-    context.verify(&with_context);
-    for (work, volumes) in [("`onRestart`, with owners and topology", &with_context), ("`live`", &live)] {
-        table
-            .row(format!("tmpfs for 100 pods and a 500 KiB Secret, {work}"), tmpfs(volumes))
-            .beside(&kubelet_tmpfs)
-            .floor(&one_copy);
-    }
-    rotations(table, "live", &mut ours, &live, &baselines);
+    crowd.rotation_rows(adopted, baseline);
+    own.row("resident memory, 100 pods, after 130 updates", Figure::kib(resident(pid)));
     crowd.stop();
 }
 
-fn rotations(table: &mut Table, mode: &str, secret: &mut Secret, directories: &[Files], baselines: &[Baseline]) {
-    for Baseline { size, kubelet, floor } in baselines {
-        // 100 large live volumes would fill the namespace's limit with generations that are in their grace.
-        let (trials, pause) = if *size == SMALL { (100, PAUSE) } else { (30, PAUSE * 4) };
-        let figure = secret.time_all(directories, *size, trials, pause);
-        let row = table.row(format!("{} KiB update until all 100 pods have it, `{mode}`", size >> 10), figure);
-        row.beside(kubelet).floor(floor).charted = *size == SMALL;
-    }
+fn adopted_on_restart(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Baseline) {
+    let site = Site::new(Route::Adopted("onRestart"));
+    let mut crowd = Crowd::start(&site);
+    crowd.start_rows(adopted, baseline, "`podTokens: true`");
+    holders::run(own, &site.namespace, &mut crowd.secret);
+    crowd.rotation_rows(adopted, baseline);
+
+    let (reader, trials) = (MountTableReader::start(), 50);
+    let [figure, floor] = crowd.secret.time_beside_a_watch(&crowd.directories, SMALL, trials);
+    adopted.row("the 4 KiB update under `onRestart`, with a reader of the mount table", figure).floor(&floor);
+    adopted.row("that reader's CPU for each update", Figure::times([reader.stop()]).divided_by(trials));
+    crowd.stop();
 }

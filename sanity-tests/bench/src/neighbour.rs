@@ -34,7 +34,7 @@ pub fn run(table: &mut Table) {
     rig.publish(&volume);
     let directories = [secret.within(&volume)];
     let mut measure = || {
-        let rotations = secret.time_all(&directories, SMALL, TRIALS, PAUSE);
+        let rotations = secret.time_all(&directories, SMALL, TRIALS);
         let publishes = Figure::times((0..TRIALS).map(|_| {
             sleep(PAUSE);
             let (volume, start) = (pod.volume("new", &[("secrets", "db")]), Instant::now());

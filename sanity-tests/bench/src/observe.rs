@@ -4,8 +4,10 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use sanity_tests::{Files, api, driver};
+use sanity_tests::{Files, api, driver, node};
 
 use crate::table::{Figure, Table};
 
@@ -53,17 +55,50 @@ pub fn open_files(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).expect("list a process's files").count()
 }
 
-/// The bytes in use on every filesystem that holds one of `volumes`.
-pub fn tmpfs(volumes: &[Files]) -> Figure {
+/// The user and system time of all of the process's threads, those that have ended included.
+pub fn cpu_time(pid: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).expect("read a file in /proc");
+    // The fields after the command's name start with the third. The 14th and 15th count hundredths of a second.
+    let (_, fields) = stat.rsplit_once(") ").expect("a command's name");
+    let ticks: u64 = fields.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().expect("a number")).sum();
+    Duration::from_millis(ticks * 10)
+}
+
+pub fn kubelet_pid() -> u32 {
+    node::run(&["pgrep", "--exact", "kubelet"]).trim().parse().expect("one kubelet")
+}
+
+/// The pages of every filesystem that holds one of `volumes`, and about what its superblock and its inodes take.
+pub fn kernel_memory(volumes: &[Files]) -> Figure {
+    const TMPFS: u64 = 6 << 10;
+    const INODE: u64 = 1000;
     let used = volumes.iter().map(|volume| {
         let stats = nix::sys::statvfs::statvfs(&volume.path("")).expect("measure a volume");
-        (volume.metadata("").dev(), (stats.blocks() - stats.blocks_free()) * stats.fragment_size())
+        let pages = (stats.blocks() - stats.blocks_free()) * stats.fragment_size();
+        (volume.metadata("").dev(), TMPFS + pages + (stats.files() - stats.files_free()) * INODE)
     });
     Figure::kib(used.collect::<HashMap<_, _>>().values().sum())
+}
+
+/// A process that parses the node's mount table whenever it changes, with the library that systemd uses for that.
+pub struct MountTableReader(Child);
+
+impl MountTableReader {
+    pub fn start() -> Self {
+        Self(Command::new("findmnt").arg("--poll").stdout(Stdio::null()).spawn().expect("run findmnt"))
+    }
+
+    /// Gives the CPU time that it has spent.
+    pub fn stop(mut self) -> Duration {
+        assert_eq!(self.0.try_wait().expect("poll findmnt"), None, "findmnt has exited");
+        let spent = cpu_time(self.0.id());
+        self.0.kill().and_then(|()| self.0.wait()).expect("stop findmnt");
+        spent
+    }
 }
 
 pub fn idle_driver(table: &mut Table) {
     let image = release_image().metadata().expect("find the image");
     table.row("the image, uncompressed", Figure::kib(image.len()));
-    table.row("the driver's resident memory, idle", Figure::kib(resident(driver::container().pid)));
+    table.row("resident memory, with no volumes", Figure::kib(resident(driver::container().pid)));
 }

@@ -1,13 +1,15 @@
 //! Times a Secret's update, from just before the write until readers have the right bytes.
 
+use std::collections::HashSet;
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc;
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use sanity_tests::{ACCOUNT, Files, Namespace, PodSpec, SECRET, Value, api, json, patience};
+use sanity_tests::{Files, Namespace, SECRET, api, patience};
 
-use crate::table::{Figure, Table};
+use crate::table::Figure;
 
 pub const SMALL: usize = 4 << 10;
 pub const LARGE: usize = 500 << 10;
@@ -38,13 +40,13 @@ impl<'a> Secret<'a> {
         sent
     }
 
-    /// Its directory in a volume of the driver.
+    /// Its directory in a volume of the driver that names it.
     pub fn within(&self, volume: &Files) -> Files {
         volume.dir(&format!("secrets/{}", self.name))
     }
 
     /// Reads only the start of the file, so that looking costs little.
-    pub fn is_in(&self, directory: &Files) -> bool {
+    fn is_in(&self, directory: &Files) -> bool {
         let mut start = [0; 16];
         let read = std::fs::File::open(directory.path("key")).and_then(|mut file| file.read_exact(&mut start));
         read.is_ok() && self.value.starts_with(&start)
@@ -58,25 +60,48 @@ impl<'a> Secret<'a> {
 
     /// Waits until every directory has the value.
     pub fn arrival(&self, directories: &[Files]) -> Instant {
-        let start = Instant::now();
-        for directory in directories {
-            while !self.is_in(directory) {
-                assert!(start.elapsed() < patience(), "{:?} did not change", directory.path("key"));
-                sleep(Duration::from_micros(100).max(start.elapsed() / 50));
-            }
-        }
-        let arrived = Instant::now();
+        let arrived = wait_for_each(directories, |directory| self.is_in(directory));
         self.verify(directories);
         arrived
     }
 
-    /// The time until the last of `directories` has each new value.
-    pub fn time_all(&mut self, directories: &[Files], size: usize, trials: usize, pause: Duration) -> Figure {
+    /// The time until the last of `directories` has one new value.
+    fn time_one(&mut self, directories: &[Files], size: usize) -> Duration {
+        let watched = distinct(directories);
+        let sent = self.write(size);
+        let arrived = wait_for_each(watched, |directory| self.is_in(directory));
+        self.verify(directories);
+        arrived - sent
+    }
+
+    pub fn time_all(&mut self, directories: &[Files], size: usize, trials: usize) -> Figure {
         Figure::times((0..trials).map(|_| {
-            sleep(pause);
-            let sent = self.write(size);
-            self.arrival(directories) - sent
+            sleep(PAUSE);
+            self.time_one(directories, size)
         }))
+    }
+
+    /// `time_all`, and its floor: the time until a watch has delivered an update of a Secret that no pod has. The two
+    /// take turns, so that a change in the node's load falls on both alike.
+    pub fn time_beside_a_watch(&mut self, directories: &[Files], size: usize, trials: usize) -> [Figure; 2] {
+        let mut watched = Self::new(self.namespace, "watched", size);
+        let events = api::watch(&self.namespace.path("v1", "secrets"), &watched.name);
+        let (sender, arrivals) = mpsc::channel();
+        thread::spawn(move || events.take(trials).try_for_each(|event| sender.send((Instant::now(), event))));
+        // 100 large `live` volumes that share nothing would fill their namespace with generations in their grace.
+        let pause = if size == SMALL { PAUSE / 2 } else { PAUSE * 2 };
+        let trial = |_| {
+            sleep(pause);
+            let sent = watched.write(size);
+            let (arrived, event) = arrivals.recv_timeout(patience()).expect("a watch event");
+            assert!(
+                event["object"]["data"] == SECRET.object("", &[("key", &watched.value)])["data"],
+                "the wrong bytes"
+            );
+            sleep(pause);
+            (self.time_one(directories, size), arrived - sent)
+        };
+        <[Vec<_>; 2]>::from((0..trials).map(trial).unzip()).map(Figure::times)
     }
 
     /// The time until each of `directories` has one new value.
@@ -93,38 +118,25 @@ impl<'a> Secret<'a> {
     }
 }
 
-/// The floor: the time until a watch, with no other work on the node, has delivered the update.
-pub fn bare_watch(namespace: &Namespace, size: usize, trials: usize) -> Figure {
-    let mut secret = Secret::new(namespace, &format!("watched-{size}"), size);
-    let events = api::watch(&namespace.path("v1", "secrets"), &secret.name);
-    let (sender, arrivals) = mpsc::channel();
-    thread::spawn(move || events.take(trials).try_for_each(|event| sender.send((Instant::now(), event))));
-    Figure::times((0..trials).map(|_| {
-        sleep(PAUSE);
-        let sent = secret.write(size);
-        let (arrived, event) = arrivals.recv_timeout(patience()).expect("a watch event");
-        assert!(event["object"]["data"] == SECRET.object("", &[("key", &secret.value)])["data"], "the wrong bytes");
-        arrived - sent
-    }))
-}
-
-/// A built-in volume.
-pub fn built_in(secret: &str) -> Value {
-    json!({"secret": {"secretName": secret}})
-}
-
-pub fn one_pod(table: &mut Table) {
-    let namespace = Namespace::new("one");
-    namespace.allow(ACCOUNT, SECRET, &["db"]);
-    let mut secret = Secret::new(&namespace, "db", SMALL);
-    let floor = bare_watch(&namespace, SMALL, 100);
-    for mode in ["onRestart", "live"] {
-        let pod =
-            namespace.run(&PodSpec::new(&mode.to_lowercase()).volume("v", &[("secrets", "db"), ("refresh", mode)]));
-        let directory = secret.within(&if mode == "live" { pod.main().dir("v") } else { pod.target("v") });
-        let figure = secret.time_all(&[directory], SMALL, 100, PAUSE);
-        table.row(format!("4 KiB update until one pod has it, `{mode}`"), figure).floor(&floor);
-        pod.delete();
-        pod.wait_until_gone();
+/// Gives a time by which `has_arrived` was true of every item.
+pub fn wait_for_each<T>(items: impl IntoIterator<Item = T>, has_arrived: impl Fn(&T) -> bool) -> Instant {
+    let start = Instant::now();
+    for item in items {
+        while !has_arrived(&item) {
+            assert!(start.elapsed() < patience(), "a volume did not change");
+            sleep(Duration::from_micros(100).max(start.elapsed() / 50));
+        }
     }
+    Instant::now()
+}
+
+/// Gives one of `directories` for each that is there. Those of a shared `live` volume are one and the same for good, and
+/// looking at it through a hundred containers would take longer than its update does.
+fn distinct(directories: &[Files]) -> Vec<&Files> {
+    let mut seen = HashSet::new();
+    let is_new = |directory: &&Files| {
+        let found = directory.metadata("");
+        !directory.exists("..data") || seen.insert((found.dev(), found.ino()))
+    };
+    directories.iter().filter(is_new).collect()
 }

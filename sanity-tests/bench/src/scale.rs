@@ -1,22 +1,38 @@
-//! The real binary over its socket, against the real API server, with one volume for each of many pods.
+//! The real binary over its socket, against the real API server, with one adopted volume for each of many pods.
 
 use std::time::{Duration, Instant};
 
-use sanity_tests::{ACCOUNT, Files, Namespace, Rig, RigPod, SECRET, Volume, eventually_eq, in_parallel, mounts};
+use parking_lot::Mutex;
+use sanity_tests::{Files, Rig, TOKENS_KEY, Volume, eventually_eq, in_parallel, mounts};
 
-use crate::observe::{heap, open_files, resident};
-use crate::rotation::{PAUSE, SMALL, Secret};
+use crate::observe::{cpu_time, heap, open_files, resident};
+use crate::rotation::{SMALL, Secret};
+use crate::site::{Route, Site};
 use crate::table::{Figure, Table};
 
-/// Kubelet makes its calls side by side.
+/// How many requests the benchmark has under way when it makes or changes many objects.
 const CALLERS: usize = 8;
+const TRIALS: usize = 3;
 
-type Rows = Vec<(String, Figure)>;
+type Rows = Vec<(&'static str, Figure)>;
+
+/// A driver with `count` volumes under `onRestart`, and the figures taken of it so far.
+struct Load {
+    rig: Rig,
+    count: usize,
+    volumes: Vec<Volume>,
+    directories: Vec<Files>,
+    rows: Rows,
+}
 
 pub fn run(table: &mut Table) {
-    let [few, many] = [250, 2500].map(measure);
-    for ((work, few), (_, many)) in few.into_iter().zip(many) {
-        table.row(work, few).beside(&many);
+    for (kind, measure) in [("one Secret", one_secret as fn(&Site, usize) -> Rows), ("a Secret each", a_secret_each)] {
+        // Both stay until the end, since deleting their pods would keep the API server busy.
+        let sites = [(); 2].map(|()| Site::new(Route::Adopted("onRestart")));
+        let (few, many) = (measure(&sites[0], 250), measure(&sites[1], 2500));
+        for ((work, few), (_, many)) in few.into_iter().zip(many) {
+            table.row(format!("{kind}: {work}"), few).beside(&many);
+        }
     }
 }
 
@@ -31,69 +47,87 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-fn measure(count: usize) -> Rows {
-    eprintln!("    {count} volumes");
-    let (namespace, mut rig) = (Namespace::new("scale"), Rig::start(&[]));
-    let empty = heap(rig.pid());
-    let names: Vec<_> = (0..count).map(|n| format!("n{n}")).collect();
-    namespace.allow(ACCOUNT, SECRET, &names.iter().map(String::as_str).collect::<Vec<_>>()[..1]);
-    let pods = each(&names, |name| rig.pod(&namespace, name));
-    let mut secret = Secret::new(&namespace, &names[0], SMALL);
-    let volumes: Vec<_> = pods.iter().map(|pod| pod.volume("v", &[("secrets", &secret.name)])).collect();
-    let directories: Vec<_> = volumes.iter().map(|volume| secret.within(volume)).collect();
-
-    let mut rows = Rows::new();
-    let mut row = |work: &str, figure: Figure| {
-        eprintln!("    {work}: {figure}");
-        rows.push((work.to_owned(), figure));
-    };
-    row("a publish", Figure::times(volumes.iter().map(|volume| timed(|| rig.publish(volume)))));
-    secret.verify(&directories);
-    row("the driver's memory, per volume", Figure::kib(heap(rig.pid()) - empty).divided_by(count));
-    row("a rotation, per volume", secret.time_all(&directories, SMALL, 20, PAUSE).divided_by(count));
-    row("the driver's open files", Figure::count(open_files(rig.pid())));
-    row("mounts on the node", Figure::count(rig.mounts().len()));
-    let recoveries = (0..5).map(|_| recover(&rig, &volumes, &mut secret, &directories));
-    row("recovery, per volume", Figure::times(recoveries).divided_by(count));
-
-    rig.flags = vec!["--swap".to_owned(), "tuck".to_owned()];
-    recover(&rig, &volumes, &mut secret, &directories);
-    row("a rotation with `--swap tuck`, per volume", secret.time_all(&directories, SMALL, 10, PAUSE).divided_by(count));
-    row("an unpublish", Figure::times(volumes.iter().map(|volume| timed(|| rig.unpublish(volume)))));
-    rig.wait_until_empty();
-
-    rig.flags.clear();
-    rig.restart();
-    distinct_secrets(&rig, &namespace, &pods, row);
-    rows
-}
-
-/// From the driver's start until every volume has an update that was made while it was down.
-fn recover(rig: &Rig, volumes: &[Volume], secret: &mut Secret, directories: &[Files]) -> Duration {
-    rig.kill();
-    secret.write(SMALL);
-    let start = Instant::now();
-    rig.serve();
-    each(volumes, |volume| rig.publish(volume));
-    secret.arrival(directories) - start
-}
-
-fn distinct_secrets(rig: &Rig, namespace: &Namespace, pods: &[RigPod], mut row: impl FnMut(&str, Figure)) {
-    namespace.allow(ACCOUNT, SECRET, &pods.iter().map(|pod| pod.name.as_str()).collect::<Vec<_>>());
-    let secrets = each(pods, |pod| parking_lot::Mutex::new(Secret::new(namespace, &pod.name, SMALL)));
-    let volumes: Vec<_> = pods.iter().map(|pod| pod.volume("own", &[("secrets", &pod.name)])).collect();
-    row("a Secret each: a publish", Figure::times(volumes.iter().map(|volume| timed(|| rig.publish(volume)))));
-    eventually_eq("each Secret is watched", pods.len() as u64, || rig.metrics().count("watches", &[]));
-    row("a Secret each: the driver's resident memory", Figure::kib(resident(rig.pid())));
-    row("a Secret each: the driver's open files", Figure::count(open_files(rig.pid())));
-    row("a Secret each: the driver's private mounts", Figure::count(mounts(rig.pid(), &rig.work_dir).len()));
-
-    let start = Instant::now();
-    each(&secrets, |secret| secret.lock().write(SMALL));
-    for (secret, volume) in secrets.iter().map(|secret| secret.lock()).zip(&volumes) {
-        secret.arrival(&[secret.within(volume)]);
+impl Load {
+    /// Publishes a volume of a new pod for each of `secrets`.
+    fn start(site: &Site, secrets: &[String]) -> Self {
+        let (rig, count) = (Rig::start(&[]), secrets.len());
+        let empty = heap(rig.pid());
+        let pod = |secret| site.pod_with(&format!("pod-{}", fastrand::u64(..)), secret);
+        let numbers: Vec<_> = (0..count).collect();
+        let mut volumes = each(&numbers, |n| rig.pod_from(&site.namespace, pod(&secrets[*n])).own_volume("v"));
+        // As with `podTokens: false`.
+        volumes.iter_mut().for_each(|volume| drop(volume.request.volume_context.remove(TOKENS_KEY)));
+        let publishes = Figure::times(volumes.iter().map(|volume| timed(|| rig.publish(volume))));
+        let watched = secrets.iter().collect::<std::collections::HashSet<_>>().len() as u64;
+        eventually_eq("each Secret is watched", watched, || rig.metrics().count("watches", &[]));
+        let rows = vec![
+            ("a publish", publishes),
+            ("the driver's heap, per volume", Figure::kib(heap(rig.pid()) - empty).divided_by(count)),
+            ("the driver's resident memory, in all", Figure::kib(resident(rig.pid()))),
+            ("the driver's open files, in all", Figure::count(open_files(rig.pid()))),
+            ("the driver's private mounts, in all", Figure::count(mounts(rig.pid(), &rig.work_dir).len())),
+        ];
+        let directories = volumes.iter().map(|volume| Files::clone(volume)).collect();
+        Self { rig, count, volumes, directories, rows }
     }
-    row("a Secret each: updating all, per volume", Figure::times([start.elapsed()]).divided_by(pods.len()));
-    each(&volumes, |volume| rig.unpublish(volume));
-    rig.wait_until_empty();
+
+    /// Times from the driver's start until `arrival` has found the update that `write` made while it was down.
+    fn recover(&mut self, write: impl Fn(), arrival: impl Fn(&[Files]) -> Instant) {
+        let times = Figure::times((0..TRIALS).map(|_| {
+            self.rig.kill();
+            write();
+            let start = Instant::now();
+            self.rig.serve();
+            arrival(&self.directories) - start
+        }));
+        self.rows.push(("from a restart to a missed update, per volume", times.clone().divided_by(self.count)));
+        self.rows.push(("the same, in all", times));
+    }
+
+    fn end(mut self) -> Rows {
+        let unpublishes = self.volumes.iter().map(|volume| timed(|| self.rig.unpublish(volume)));
+        self.rows.push(("an unpublish", Figure::times(unpublishes)));
+        self.rig.wait_until_empty();
+        self.rows
+    }
+}
+
+fn one_secret(site: &Site, count: usize) -> Rows {
+    let secret = Mutex::new(site.secret(SMALL));
+    let mut load = Load::start(site, &vec!["db".to_owned(); count]);
+    secret.lock().verify(&load.directories);
+    let rotations = secret.lock().time_all(&load.directories, SMALL, 20);
+    load.rows.push(("a rotation, per volume", rotations.divided_by(count)));
+    load.recover(|| _ = secret.lock().write(SMALL), |directories| secret.lock().arrival(directories));
+
+    load.rig.flags = vec!["--swap=tuck".to_owned()];
+    load.rig.restart();
+    // The first is slower, because the driver is still taking its volumes back.
+    secret.lock().time_all(&load.directories, SMALL, 1);
+    let rotations = secret.lock().time_all(&load.directories, SMALL, 10);
+    load.rows.push(("a rotation with `--swap tuck`, per volume", rotations.divided_by(count)));
+    load.end()
+}
+
+fn a_secret_each(site: &Site, count: usize) -> Rows {
+    let names: Vec<_> = (0..count).map(|n| format!("db-{n}")).collect();
+    let secrets = each(&names, |name| Mutex::new(Secret::new(&site.namespace, name, SMALL)));
+    let mut load = Load::start(site, &names);
+    let write = || drop(each(&secrets, |secret| secret.lock().write(SMALL)));
+    let arrival = |directories: &[Files]| {
+        let arrivals = secrets.iter().zip(directories.chunks(1)).map(|(secret, own)| secret.lock().arrival(own));
+        arrivals.max().expect("a volume")
+    };
+    arrival(&load.directories);
+
+    let update_all = |_| {
+        let (start, spent) = (Instant::now(), cpu_time(load.rig.pid()));
+        write();
+        (arrival(&load.directories) - start, cpu_time(load.rig.pid()) - spent)
+    };
+    let (times, spent): (Vec<_>, Vec<_>) = (0..TRIALS).map(update_all).unzip();
+    load.rows.push(("updating all, per volume", Figure::times(times).divided_by(count)));
+    load.rows.push(("the driver's CPU for that, per volume", Figure::times(spent).divided_by(count)));
+    load.recover(write, arrival);
+    load.end()
 }

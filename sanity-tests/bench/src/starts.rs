@@ -5,13 +5,26 @@ use std::thread::{self, sleep};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use sanity_tests::{ACCOUNT, Files, Namespace, Pod, PodSpec, SECRET, eventually, in_parallel, meanwhile};
+use sanity_tests::{Pod, PodSpec, eventually, in_parallel, meanwhile};
 
-use crate::rotation::{SMALL, Secret, built_in};
-use crate::table::{Figure, Table};
+use crate::rotation::{SMALL, Secret};
+use crate::site::{Route, Site};
+use crate::table::{Figure, Table, Tables};
 
-fn spec(name: &str) -> PodSpec {
-    PodSpec::new(name).script("echo")
+const TRIALS: usize = 50;
+/// The routes of the 250 volumes take turns this often, so that a change in the node's load falls on all alike.
+const ROUNDS: usize = 2;
+
+pub fn run(tables: &mut Tables) {
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| in_parallel([120, 150, 180], wait_for_a_secret));
+        own_pods(tables);
+        for (seconds, [ours, theirs]) in waiting.join().expect("the waiting pods") {
+            let work = format!("pod start after its Secret, missing for {seconds} s, is created");
+            tables.adopted.row(work, ours).beside(&theirs);
+        }
+    });
+    other_pods(&mut tables.adopted);
 }
 
 /// The runtime stamps each line of a container's output, and the script's first instruction prints one.
@@ -24,89 +37,83 @@ fn started_since(pod: &Pod, since: Timestamp) -> Duration {
     started.duration_since(since).unsigned_abs()
 }
 
-fn time_start(namespace: &Namespace, spec: &PodSpec, verify: impl FnOnce(&Files)) -> Duration {
+/// Starts a pod with this Secret, or with no volume.
+fn time_start(site: &Site, secret: Option<&Secret>) -> Duration {
+    let name = format!("pod-{}", fastrand::u32(..));
+    let spec = secret.map_or_else(|| site.pod(&name), |secret| site.pod_with(&name, &secret.name)).script("echo");
     // Kubelet's loops tick every 100 ms, and the trials should not fall in step with them.
     sleep(Duration::from_millis(fastrand::u64(300..400)));
     let created = Timestamp::now();
-    let pod = namespace.start(spec);
+    let pod = site.namespace.start(&spec);
     let time = started_since(&pod, created);
-    verify(&pod.main().dir("v"));
+    secret.inspect(|secret| secret.verify(&[site.directory(&pod, "v", secret)]));
     pod.delete();
     time
 }
 
-/// The three kinds of pod take turns, so that a change in the node's load falls on all alike.
-pub fn own_pods(table: &mut Table) {
-    let namespace = Namespace::new("start");
-    namespace.allow(ACCOUNT, SECRET, &["db"]);
-    let secret = Secret::new(&namespace, "db", SMALL);
+/// The kinds of pod take turns.
+fn own_pods(tables: &mut Tables) {
+    let sites = [Route::Adopted("live"), Route::Token("onRestart"), Route::Kubelet].map(Site::new);
+    let secrets = sites.each_ref().map(|site| site.secret(SMALL));
+    let mut times: [Vec<Duration>; 4] = Default::default();
+    for _ in 0..TRIALS {
+        let kinds = sites.iter().zip(secrets.iter().map(Some)).chain([(&sites[2], None)]);
+        times.iter_mut().zip(kinds).for_each(|(times, (site, secret))| times.push(time_start(site, secret)));
+    }
+    let [adopted, token, theirs, bare] = times.map(Figure::times);
+    for (table, figure) in [(&mut tables.adopted, adopted), (&mut tables.tokens, token)] {
+        table.row("pod creation to first instruction", figure).beside(&theirs).floor(&bare).charted = true;
+    }
+}
+
+/// What 250 volumes, in ten pods, and two rotations a second cost a pod that has no volume.
+fn other_pods(table: &mut Table) {
+    let other = Site::new(Route::Kubelet);
+    let starts = || (0..TRIALS / ROUNDS).map(|_| time_start(&other, None)).collect::<Vec<_>>();
+    let sites = [Route::Adopted("live"), Route::Adopted("onRestart"), Route::Kubelet].map(Site::new);
     let mut times: [Vec<Duration>; 3] = Default::default();
-    for trial in 0..30 {
-        let ours = spec(&format!("driver-{trial}")).volume("v", &[("secrets", "db")]);
-        times[0].push(time_start(&namespace, &ours, |volume| secret.verify(&[secret.within(volume)])));
-        let theirs = spec(&format!("kubelet-{trial}")).any_volume("v", built_in("db"));
-        times[1].push(time_start(&namespace, &theirs, |volume| secret.verify(std::slice::from_ref(volume))));
-        times[2].push(time_start(&namespace, &spec(&format!("bare-{trial}")), |_| {}));
+    for _ in 0..ROUNDS {
+        times.iter_mut().zip(&sites).for_each(|(times, site)| times.extend(beside_volumes(site, starts)));
     }
-    let [ours, theirs, bare] = times.map(Figure::times);
-    table.row("pod creation to first instruction", ours).beside(&theirs).floor(&bare).chart();
-}
-
-/// What 250 volumes, in ten pods, cost a pod that has none.
-pub fn other_pods(table: &mut Table) {
-    let namespace = Namespace::new("others");
-    namespace.allow(ACCOUNT, SECRET, &["db"]);
-    let mut secret = Secret::new(&namespace, "db", SMALL);
-    let starts = || {
-        Figure::times((0..20).map(|_| time_start(&namespace, &spec(&format!("other-{}", fastrand::u32(..))), |_| {})))
-    };
-    let floor = starts();
-    let [ours, theirs] = [true, false].map(|ours| {
-        let add = |spec: PodSpec, n| match ours {
-            true => spec.volume(&format!("v{n}"), &[("secrets", "db")]),
-            false => spec.any_volume(&format!("v{n}"), built_in("db")),
-        };
-        let pods = in_parallel(0..10, |n| namespace.run(&(0..25).fold(PodSpec::new(&format!("holder-{n}")), add)));
-        // Kubelet publishes each volume again a few times just after its pod starts.
-        sleep(Duration::from_secs(5));
-        let still = starts();
-        let rotate = || {
-            secret.write(SMALL);
-            sleep(Duration::from_millis(500));
-        };
-        let rotating = meanwhile(rotate, starts);
-        if ours {
-            secret.arrival(&pods.iter().map(|pod| secret.within(&pod.target("v0"))).collect::<Vec<_>>());
-        }
-        pods.iter().for_each(Pod::delete);
-        pods.iter().for_each(Pod::wait_until_gone);
-        [still, rotating]
-    });
-    for ((state, ours), theirs) in ["", ", two rotations a second"].into_iter().zip(ours).zip(theirs) {
-        table.row(format!("start of another pod beside 250 volumes{state}"), ours).beside(&theirs).floor(&floor);
+    let [live, on_restart, theirs] = times.map(Figure::times);
+    for (site, figure) in sites.iter().zip([live, on_restart]) {
+        let work = format!("start of another pod beside 250 volumes and two rotations a second, {}", site.route);
+        table.row(work, figure).beside(&theirs);
     }
 }
 
-/// Runs `work` while pods wait minutes for their Secrets.
-pub fn with_waiting_pods(table: &mut Table, work: impl FnOnce(&mut Table)) {
-    let wait = |seconds: u64| {
-        let namespace = Namespace::new("wait");
-        namespace.allow(ACCOUNT, SECRET, &["late"]);
-        let ours = namespace.start(&spec("driver").volume("v", &[("secrets", "late")]));
-        let theirs = namespace.start(&spec("kubelet").any_volume("v", built_in("late")));
-        sleep(Duration::from_secs(seconds));
-        assert!(!ours.has_started() && !theirs.has_started(), "a pod started without its Secret");
-        let created = Timestamp::now();
-        let secret = Secret::new(&namespace, "late", SMALL);
-        let times = [&ours, &theirs].map(|pod| Figure::times([started_since(pod, created)]));
-        secret.verify(&[secret.within(&ours.main().dir("v")), theirs.main().dir("v")]);
-        (seconds, times)
+fn beside_volumes<T>(site: &Site, work: impl FnOnce() -> T) -> T {
+    let mut secret = site.secret(SMALL);
+    let add = |spec: PodSpec, n| site.add_volume(spec, &format!("v{n}"), "db");
+    let pods = in_parallel(0..10, |n| site.namespace.run(&(0..25).fold(site.pod(&format!("holder-{n}")), add)));
+    // Kubelet syncs each pod again a few times just after it starts.
+    sleep(Duration::from_secs(5));
+    let rotate = || {
+        secret.write(SMALL);
+        sleep(Duration::from_millis(500));
     };
-    thread::scope(|scope| {
-        let waiting = scope.spawn(|| in_parallel([150, 180, 210], wait));
-        work(table);
-        for (seconds, [ours, theirs]) in waiting.join().expect("the waiting pods") {
-            table.row(format!("pod start after its Secret, missing for {seconds} s, is created"), ours).beside(&theirs);
-        }
-    });
+    let result = meanwhile(rotate, work);
+    let directories: Vec<_> = pods.iter().map(|pod| site.directory(pod, "v24", &secret)).collect();
+    if site.route != Route::Kubelet {
+        secret.arrival(&directories);
+    }
+    pods.iter().for_each(Pod::delete);
+    pods.iter().for_each(Pod::wait_until_gone);
+    result
+}
+
+/// The start of an adopted pod and of another, once the Secret that they have waited this long for is there.
+fn wait_for_a_secret(seconds: u64) -> (u64, [Figure; 2]) {
+    let sites = [Route::Adopted("live"), Route::Kubelet].map(Site::new);
+    let pods = sites.each_ref().map(|site| site.namespace.start(&site.pod_with("late", "db").script("echo")));
+    sleep(Duration::from_secs(seconds));
+    assert!(!pods.iter().any(Pod::has_started), "a pod started without its Secret");
+    let created = Timestamp::now();
+    let secrets = sites.each_ref().map(|site| site.secret(SMALL));
+    let time = |n: usize| {
+        let time = started_since(&pods[n], created);
+        secrets[n].verify(&[sites[n].directory(&pods[n], "v", &secrets[n])]);
+        Figure::times([time])
+    };
+    (seconds, [0, 1].map(time))
 }

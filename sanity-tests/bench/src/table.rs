@@ -45,24 +45,31 @@ impl Figure {
 
     /// The median with its unit.
     pub fn short(&self) -> String {
-        self.show(self.median())
+        format!("{} {}", self.number(50), self.scale().1).trim_end().to_owned()
     }
 
-    fn show(&self, value: f64) -> String {
+    /// The divisor and the unit that suit the median.
+    fn scale(&self) -> (f64, &'static str) {
         match self.unit {
-            "" => format!("{value:.0}"),
-            "ms" if value >= 10_000.0 => format!("{} s", rounded(value / 1000.0)),
-            "KiB" if value >= 4096.0 => format!("{} MiB", rounded(value / 1024.0)),
-            unit => format!("{} {unit}", rounded(value)),
+            "ms" if self.median() >= 10_000.0 => (1000.0, "s"),
+            "KiB" if self.median() >= 4096.0 => (1024.0, "MiB"),
+            unit => (1.0, unit),
         }
+    }
+
+    fn number(&self, percent: usize) -> String {
+        let value = self.percentile(percent) / self.scale().0;
+        if self.unit.is_empty() { format!("{value:.0}") } else { rounded(value) }
     }
 }
 
+/// The median, then the quartiles, the 99th percentile and the number of trials.
 impl fmt::Display for Figure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [low, high, worst] = [25, 75, 99].map(|percent| self.number(percent));
         match self.sorted.len() {
             1 => f.write_str(&self.short()),
-            trials => write!(f, "{} (p99 {}, n={trials})", self.short(), self.show(self.percentile(99))),
+            trials => write!(f, "{} ({low}–{high}, p99 {worst}, n={trials})", self.short()),
         }
     }
 }
@@ -91,29 +98,18 @@ impl Row {
         self.floor = Some(floor.clone());
         self
     }
-
-    pub fn chart(&mut self) {
-        self.charted = true;
-    }
 }
 
-/// Each row has two figures, and the ratio of the second's median to the first's.
+/// Each row has two figures, the ratio of the second's median to the first's, a floor, and the first's ratio to that. A
+/// table shows as many of those as its head names.
 pub struct Table {
-    head: &'static [&'static str],
+    head: Vec<&'static str>,
     pub rows: Vec<Row>,
 }
 
 impl Table {
-    pub fn beside_kubelet() -> Self {
-        Self { head: &["work", "this driver", "kubelet's volume", "kubelet ÷ driver", "floor"], rows: Vec::new() }
-    }
-
-    pub fn by_scale() -> Self {
-        Self { head: &["work", "250 volumes", "2,500 volumes", "growth"], rows: Vec::new() }
-    }
-
-    pub fn by_load() -> Self {
-        Self { head: &["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"], rows: Vec::new() }
+    fn new(head: &[&'static str]) -> Self {
+        Self { head: head.to_vec(), rows: Vec::new() }
     }
 
     pub fn row(&mut self, work: impl Into<String>, first: Figure) -> &mut Row {
@@ -125,16 +121,59 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.rows.is_empty() {
-            writeln!(f, "| {} |\n|{}", self.head.join(" | "), "---|".repeat(self.head.len()))?;
-        }
+        writeln!(f, "| {} |\n|{}", self.head.join(" | "), "---|".repeat(self.head.len()))?;
         for Row { work, first, second, floor, .. } in &self.rows {
             let text = |figure: &Option<Figure>| figure.as_ref().map(Figure::to_string).unwrap_or_default();
-            let ratio = second.as_ref().map(|second| second.median() / first.median());
-            let ratio = ratio.filter(|ratio| ratio.is_normal()).map(rounded).unwrap_or_default();
-            let cells = [work.clone(), first.to_string(), text(second), ratio, text(floor)];
+            let ratio = |ratio: Option<f64>| ratio.filter(|ratio| ratio.is_normal()).map(rounded).unwrap_or_default();
+            let cells = [
+                work.clone(),
+                first.to_string(),
+                text(second),
+                ratio(second.as_ref().map(|second| second.median() / first.median())),
+                text(floor),
+                ratio(floor.as_ref().map(|floor| first.median() / floor.median())),
+            ];
             writeln!(f, "| {} |", cells[..self.head.len()].join(" | "))?;
         }
         Ok(())
+    }
+}
+
+pub struct Tables {
+    pub adopted: Table,
+    pub tokens: Table,
+    pub admission: Table,
+    pub driver: Table,
+    pub keys: Table,
+    pub scale: Table,
+    pub neighbour: Table,
+}
+
+impl Tables {
+    pub fn new() -> Self {
+        Self {
+            adopted: Table::new(&["work", "adopted", "not adopted", "not ÷ adopted", "floor", "adopted ÷ floor"]),
+            tokens: Table::new(&[
+                "work",
+                "with the token",
+                "kubelet's volume",
+                "kubelet ÷ token",
+                "floor",
+                "token ÷ floor",
+            ]),
+            admission: Table::new(&["admission of", "added by the policies", "without them"]),
+            driver: Table::new(&["the driver", "figure"]),
+            keys: Table::new(&["2,000 keys", "1 pod", "100 pods", "growth"]),
+            scale: Table::new(&["work", "250 volumes", "2,500 volumes", "growth"]),
+            neighbour: Table::new(&["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"]),
+        }
+    }
+}
+
+impl fmt::Display for Tables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { adopted, tokens, admission, driver, keys, scale, neighbour } = self;
+        let all = [adopted, tokens, admission, driver, keys, scale, neighbour];
+        all.iter().filter(|table| !table.rows.is_empty()).try_for_each(|table| writeln!(f, "{table}"))
     }
 }

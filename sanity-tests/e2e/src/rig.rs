@@ -2,6 +2,7 @@
 //!
 //! The rig's "host" is a private mount namespace with one shared mount, its kubelet directory. The real binary runs in
 //! a namespace below that, as it would in a container, against the real API server and with the chart's ClusterRole.
+//! It reads as its node if the installed driver does.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -91,7 +92,10 @@ impl Rig {
     /// A rig whose driver has not been started.
     pub fn new(flags: &[&str]) -> Self {
         let node = format!("rig-{:08x}", fastrand::u32(..));
-        let token = register(&node);
+        let installed = driver::daemon_set()["spec"]["template"]["spec"].take();
+        let as_node = installed["containers"][0]["args"].to_string().contains("--node-identity=true");
+        let token = register(&node, &installed["serviceAccountName"], as_node);
+        let env = Vec::from_iter(as_node.then(|| ("DOWNWARD_CSI_NODE_IDENTITY".to_owned(), "true".to_owned())));
         // Directly in /tmp, because a socket's path is at most 107 bytes.
         let directory = tempfile::Builder::new().prefix("rig").tempdir_in("/tmp").expect("make a directory");
         let [kubelet_dir, work_dir] = ["kubelet", "work"].map(|name| directory.path().join(name));
@@ -109,8 +113,7 @@ impl Rig {
         let said = BufReader::new(host.stdout.take().expect("a pipe")).lines().next();
         let channel = Mutex::new(connect(&kubelet_dir));
         let flags = flags.iter().map(ToString::to_string).collect();
-        let rig =
-            Self { node, kubelet_dir, work_dir, flags, env: vec![], host, driver: None.into(), channel, directory };
+        let rig = Self { node, kubelet_dir, work_dir, flags, env, host, driver: None.into(), channel, directory };
         assert!(said.is_some(), "cannot make the rig's mount namespace");
         rig.use_server("https://127.0.0.1:443");
         rig
@@ -324,10 +327,10 @@ impl Rig {
     }
 }
 
-/// Makes a Node that no kubelet serves, and an account with the installed driver's rights. Gives the account's token.
-fn register(name: &str) -> String {
-    let installed = driver::daemon_set()["spec"]["template"]["spec"]["serviceAccountName"].take();
-    let is_installed = |subject: &Value| subject["name"] == installed && subject["namespace"] == driver::NAMESPACE;
+/// Makes a Node that no kubelet serves, and an account with the installed driver's rights. Gives the account's token,
+/// which with `as_node` may act as that Node.
+fn register(name: &str, installed: &Value, as_node: bool) -> String {
+    let is_installed = |subject: &Value| subject["name"] == *installed && subject["namespace"] == driver::NAMESPACE;
     let labels = json!({
         "topology.kubernetes.io/region": "r1", "topology.kubernetes.io/zone": "z1", "kubernetes.io/hostname": name,
     });
@@ -344,9 +347,11 @@ fn register(name: &str) -> String {
         }
     }
     eventually("the chart's ClusterRole applies", || {
-        api::can("default", name, &json!({"verb": "watch", "resource": "pods"}))
+        api::can("default", name, &json!({"verb": "create", "resource": "events"}))
     });
-    api::token("default", name, None)
+    let request = json!({"spec": {"boundObjectRef": as_node.then(|| &owners[0])}});
+    let answer = api::create(&format!("/api/v1/namespaces/default/serviceaccounts/{name}/token"), &request);
+    api::text(&answer["status"]["token"])
 }
 
 impl Drop for Rig {

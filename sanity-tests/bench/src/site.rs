@@ -1,0 +1,119 @@
+//! A namespace whose pods all get their Secrets in one way, and the chart's values that go with it.
+
+use std::fmt;
+
+use sanity_tests::{ACCOUNT, CONFIG_MAP, Files, Namespace, Pod, PodSpec, SECRET, Value, api, eventually, json, node};
+
+use crate::rotation::Secret;
+
+pub const ADOPT: &str = "downward.csi/adopt";
+
+/// Installs the driver with `nodeIdentity`, these values, and the defaults for the rest.
+pub fn install(values: &[&str]) {
+    node::cluster(&["install", "--set", &[&["nodeIdentity=true"], values].concat().join(",")]);
+}
+
+/// How a Secret reaches a pod. The text is the mode.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    /// A built-in volume, in a namespace that has no label.
+    Kubelet,
+    /// The same pod, in a namespace that has the label.
+    Adopted(&'static str),
+    /// A volume of the driver that names the Secret, and a Role.
+    Token(&'static str),
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kubelet => f.write_str("not adopted"),
+            Self::Adopted(mode) | Self::Token(mode) => write!(f, "`{mode}`"),
+        }
+    }
+}
+
+pub struct Site {
+    pub namespace: Namespace,
+    pub route: Route,
+    /// A namespace's label adopts only pods that have a controller. This one does nothing to them.
+    controller: Value,
+}
+
+impl Site {
+    pub fn new(route: Route) -> Self {
+        let namespace = Namespace::new("bench");
+        let uid = namespace.put(CONFIG_MAP, "owner", &[("key", "")])["metadata"]["uid"].take();
+        let controller =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true});
+        let site = Self { namespace, route, controller };
+        if let Route::Adopted(mode) = route {
+            let path = format!("/api/v1/namespaces/{}", site.namespace.name);
+            api::patch(&path, &json!({"metadata": {"labels": {ADOPT: mode}}}));
+            eventually("the policy adopts the namespace's pods", || site.adopts());
+        }
+        site
+    }
+
+    /// Whether a pod with a built-in volume would now be adopted.
+    pub fn adopts(&self) -> bool {
+        is_adopted(&self.admit(&self.pod("trial").any_volume("v", built_in("db"))))
+    }
+
+    /// The pod as the API server would store it.
+    pub fn admit(&self, pod: &PodSpec) -> Value {
+        api::create(&self.namespace.path("v1", "pods?dryRun=All"), &pod.0)
+    }
+
+    /// A pod with a network of its own, a controller and no volume.
+    pub fn pod(&self, name: &str) -> PodSpec {
+        let mut pod = PodSpec::new(name).with_spec(json!({"hostNetwork": false}));
+        pod.0["metadata"]["ownerReferences"] = json!([self.controller]);
+        pod
+    }
+
+    /// Such a pod with this Secret in the volume `v`.
+    pub fn pod_with(&self, name: &str, secret: &str) -> PodSpec {
+        self.add_volume(self.pod(name), "v", secret)
+    }
+
+    pub fn add_volume(&self, pod: PodSpec, volume: &str, secret: &str) -> PodSpec {
+        match self.route {
+            Route::Kubelet | Route::Adopted(_) => pod.any_volume(volume, built_in(secret)),
+            Route::Token(mode) => pod.volume(volume, &[("secrets", secret), ("refresh", mode)]),
+        }
+    }
+
+    /// Lets the pods' account read the Secret, if the route needs that.
+    pub fn allow(&self, secret: &str) {
+        if let Route::Token(_) = self.route {
+            self.namespace.allow(ACCOUNT, SECRET, &[secret]);
+        }
+    }
+
+    /// Makes the Secret `db`.
+    pub fn secret(&self, size: usize) -> Secret<'_> {
+        self.allow("db");
+        Secret::new(&self.namespace, "db", size)
+    }
+
+    /// Where the newest value of a pod's Secret appears: in the running container, or under `onRestart` at the target,
+    /// which is what a restart would bind.
+    pub fn directory(&self, pod: &Pod, volume: &str, secret: &Secret) -> Files {
+        let is_kubelets = pod.directory().join("volumes/kubernetes.io~secret").join(volume).exists();
+        assert_eq!(is_kubelets, self.route == Route::Kubelet, "the wrong program serves {}", pod.name);
+        let files = match self.route {
+            Route::Kubelet | Route::Adopted("live") | Route::Token("live") => pod.main().dir(volume),
+            Route::Adopted(_) | Route::Token(_) => pod.target(volume),
+        };
+        if let Route::Token(_) = self.route { secret.within(&files) } else { files }
+    }
+}
+
+pub fn built_in(secret: &str) -> Value {
+    json!({"secret": {"secretName": secret}})
+}
+
+pub fn is_adopted(pod: &Value) -> bool {
+    pod["spec"]["volumes"].as_array().is_some_and(|volumes| volumes.iter().any(|volume| volume["csi"].is_object()))
+}
