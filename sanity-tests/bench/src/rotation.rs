@@ -88,7 +88,7 @@ impl<'a> Secret<'a> {
         let events = api::watch(&self.namespace.path("v1", "secrets"), &watched.name);
         let (sender, arrivals) = mpsc::channel();
         thread::spawn(move || events.take(trials).try_for_each(|event| sender.send((Instant::now(), event))));
-        // 100 large `live` volumes that share nothing would fill their namespace with generations in their grace.
+        // Large `live` volumes that share nothing fill their namespace with generations, and then wait for those to go.
         let pause = if size == SMALL { PAUSE / 2 } else { PAUSE * 2 };
         let trial = |_| {
             sleep(pause);
@@ -130,8 +130,8 @@ pub fn wait_for_each<T>(items: impl IntoIterator<Item = T>, has_arrived: impl Fn
     Instant::now()
 }
 
-/// Gives one of `directories` for each that is there. Those of a shared `live` volume are one and the same for good, and
-/// looking at it through a hundred containers would take longer than its update does.
+/// Leaves out the repeats of a shared `live` volume's directory. It is one and the same for good, and looking at it
+/// through a hundred containers would take longer than its update does.
 fn distinct(directories: &[Files]) -> Vec<&Files> {
     let mut seen = HashSet::new();
     let is_new = |directory: &&Files| {
