@@ -11,7 +11,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, fsetxattr};
+use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, flistxattr_query, fsetxattr};
 
 use super::links::DATA;
 use super::{files, meta};
@@ -150,7 +150,7 @@ pub fn generation(root: &Path) -> Option<String> {
 fn predecessors(directory: &File) -> Vec<(u64, String)> {
     // The kernel allocates as much as it is offered, so the size is asked for first. A shared directory may gain its
     // count of users and its last read in between.
-    let mut names = vec![0; flistxattr(directory, &mut [0u8; 0]).unwrap_or(0) + 2 * OVERHEAD as usize];
+    let mut names = vec![0; flistxattr_query(directory).unwrap_or(0) + 2 * OVERHEAD as usize];
     let length = flistxattr(directory, &mut names[..]).unwrap_or(0);
     let names = names[..length].split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
     names.filter_map(|name| Some((name.strip_prefix(PREDECESSOR)?.parse().ok()?, name.to_owned()))).collect()

@@ -81,3 +81,19 @@ fn a_container_keeps_a_directory_that_its_volume_has_left_when_the_last_volume_o
     rig.unpublish(&ending);
     assert_eq!(container.text(KEY), "v1");
 }
+
+#[test]
+fn a_directory_carries_a_record_of_each_of_many_snapshots_that_are_held() {
+    let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("many-held", &["db"]));
+    let volume = rig.mount(&ns, "pod", &[DB]);
+    let rotate = |version: usize| {
+        let container = rig.container(&volume);
+        ns.put(SECRET, "db", &[("key", version.to_string())]);
+        volume.wait_for(KEY, &version.to_string());
+        container
+    };
+    let held: Vec<_> = (0..20).map(rotate).collect();
+    let mut names = vec![0; 64 << 10];
+    let length = rustix::fs::listxattr(volume.path(""), &mut names[..]).unwrap();
+    assert_eq!(String::from_utf8_lossy(&names[..length]).matches("predecessor").count(), held.len());
+}
