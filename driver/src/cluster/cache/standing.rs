@@ -197,11 +197,21 @@ impl Standing {
     }
 
     pub fn best_consumer(&self) -> Option<(u64, Arc<Credential>)> {
-        best(&self.state.lock().consumers)
+        self.best(&self.state.lock().consumers)
     }
 
     pub fn best_follower(&self) -> Option<(u64, Arc<Credential>)> {
-        best(&self.state.lock().followers)
+        self.best(&self.state.lock().followers)
+    }
+
+    /// The newest with a good token, since a rollout removes the oldest first. Failing that, the one whose token has
+    /// gone longest without a try.
+    fn best(&self, volumes: &BTreeMap<u64, Arc<Credential>>) -> Option<(u64, Arc<Credential>)> {
+        let newest_first = || volumes.iter().rev();
+        // The node needs no token. A search for one would visit every volume at each publish.
+        let good = newest_first().find(|(_, credential)| self.principal == Principal::Node || credential.looks_good());
+        let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
+        Some((*best.0, best.1.clone()))
     }
 
     /// From when a watch may be tried with this account. `None` until it has a follower, and a `get` has shown that
@@ -233,13 +243,4 @@ impl Standing {
         let mut state = self.state.lock();
         state.watch_after = Instant::now() + state.watch_backoff.next(WATCH_RETRY);
     }
-}
-
-/// The newest with a good token, since a rollout removes the oldest first. Failing that, the one whose token has gone
-/// longest without a try.
-fn best(volumes: &BTreeMap<u64, Arc<Credential>>) -> Option<(u64, Arc<Credential>)> {
-    let newest_first = || volumes.iter().rev();
-    let good = newest_first().find(|(_, credential)| credential.looks_good());
-    let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
-    Some((*best.0, best.1.clone()))
 }
