@@ -3,9 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use sanity_tests::adoption::{admit, adopted};
 use sanity_tests::{PodSpec, eventually_eq, json};
 
-use crate::site::{self, Route, Site, is_adopted};
+use crate::site::{self, Route, Site};
 use crate::table::{Figure, Table};
 
 const ROUNDS: usize = 5;
@@ -28,9 +29,9 @@ pub fn run(table: &mut Table) {
         cases.each_ref().map(|(_, site, pod, is_taken)| {
             let time = |_| {
                 let start = Instant::now();
-                let admitted = site.admit(pod);
+                let admitted = admit(&site.namespace, pod);
                 let time = start.elapsed();
-                assert_eq!(is_adopted(&admitted), has_policies && *is_taken);
+                assert_eq!(!adopted(&admitted).is_empty(), has_policies && *is_taken);
                 time
             };
             Figure::times((0..TRIALS).map(time)).median()

@@ -4,11 +4,11 @@ use std::collections::VecDeque;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use sanity_tests::{ACCOUNT, Pod, PodSpec, SECRET, driver, eventually_eq, mounts};
+use sanity_tests::{ACCOUNT, Pod, PodSpec, SECRET, adoption, driver, eventually_eq, mounts};
 
 use crate::observe::{open_files, resident};
 use crate::rotation::{SMALL, Secret};
-use crate::site::{ADOPT, Route, Site, built_in};
+use crate::site::{Route, Site};
 
 const MINUTES: u64 = 30;
 const PODS: usize = 20;
@@ -32,8 +32,8 @@ pub fn run() {
     while (samples.len() as u64) < MINUTES {
         let secret = &mut secrets[made % SECRETS.len()];
         let mode = MODES[made % MODES.len()];
-        let mut spec = PodSpec::new(&format!("pod-{made}")).any_volume("adopted", built_in(&secret.name));
-        spec.0["metadata"]["labels"][ADOPT] = mode.into();
+        let mut spec = PodSpec::new(&format!("pod-{made}")).any_volume("adopted", adoption::secret(&secret.name));
+        spec.0["metadata"]["labels"][adoption::LABEL] = mode.into();
         // This one is read with the pod's token.
         let pod =
             namespace.run(&spec.volume("v", &[("secrets", &secret.name), ("refresh", mode), ("owners", "chain")]));

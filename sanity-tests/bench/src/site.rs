@@ -2,11 +2,10 @@
 
 use std::fmt;
 
-use sanity_tests::{ACCOUNT, CONFIG_MAP, Files, Namespace, Pod, PodSpec, SECRET, Value, api, eventually, json, node};
+use sanity_tests::adoption::{self, admit, adopted, label_namespace};
+use sanity_tests::{ACCOUNT, CONFIG_MAP, Files, Namespace, Pod, PodSpec, SECRET, Value, eventually, json, node};
 
 use crate::rotation::Secret;
-
-pub const ADOPT: &str = "downward.csi/adopt";
 
 /// Installs the driver with `nodeIdentity`, these values, and the defaults for the rest.
 pub fn install(values: &[&str]) {
@@ -48,8 +47,7 @@ impl Site {
             json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true});
         let site = Self { namespace, route, controller };
         if let Route::Adopted(mode) = route {
-            let path = format!("/api/v1/namespaces/{}", site.namespace.name);
-            api::patch(&path, &json!({"metadata": {"labels": {ADOPT: mode}}}));
+            label_namespace(&site.namespace, mode);
             eventually("the policy adopts the namespace's pods", || site.adopts());
         }
         site
@@ -57,12 +55,7 @@ impl Site {
 
     /// Whether a pod with a built-in volume would now be adopted.
     pub fn adopts(&self) -> bool {
-        is_adopted(&self.admit(&self.pod("trial").any_volume("v", built_in("db"))))
-    }
-
-    /// The pod as the API server would store it.
-    pub fn admit(&self, pod: &PodSpec) -> Value {
-        api::create(&self.namespace.path("v1", "pods?dryRun=All"), &pod.0)
+        !adopted(&admit(&self.namespace, &self.pod("trial").any_volume("v", adoption::secret("db")))).is_empty()
     }
 
     /// A pod with a network of its own, a controller and no volume.
@@ -79,7 +72,7 @@ impl Site {
 
     pub fn add_volume(&self, pod: PodSpec, volume: &str, secret: &str) -> PodSpec {
         match self.route {
-            Route::Kubelet | Route::Adopted(_) => pod.any_volume(volume, built_in(secret)),
+            Route::Kubelet | Route::Adopted(_) => pod.any_volume(volume, adoption::secret(secret)),
             Route::Token(mode) => pod.volume(volume, &[("secrets", secret), ("refresh", mode)]),
         }
     }
@@ -108,12 +101,4 @@ impl Site {
         };
         if let Route::Token(_) = self.route { secret.within(&files) } else { files }
     }
-}
-
-pub fn built_in(secret: &str) -> Value {
-    json!({"secret": {"secretName": secret}})
-}
-
-pub fn is_adopted(pod: &Value) -> bool {
-    pod["spec"]["volumes"].as_array().is_some_and(|volumes| volumes.iter().any(|volume| volume["csi"].is_object()))
 }

@@ -7,6 +7,7 @@
 //! [`driver`], or plays kubelet itself to a driver of its own, a [`Rig`].
 
 pub mod adapter;
+pub mod adoption;
 pub mod api;
 pub mod audit;
 mod cells;

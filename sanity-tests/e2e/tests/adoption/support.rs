@@ -1,9 +1,8 @@
 //! What the tests of this program share.
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+pub use sanity_tests::adoption::*;
 use sanity_tests::*;
-
-pub const LABEL: &str = "downward.csi/adopt";
 
 static CLUSTER: RwLock<()> = RwLock::new(());
 
@@ -25,10 +24,6 @@ pub fn ordinary(name: &str) -> PodSpec {
 /// The same on the host's network and with a label of its own, which needs no controller and is cheaper to run.
 pub fn labelled(name: &str, mode: &str) -> PodSpec {
     with_label(PodSpec::new(name).any_volume("db", secret("db")), mode)
-}
-
-pub fn secret(name: &str) -> Value {
-    json!({"secret": {"secretName": name}})
 }
 
 pub fn with_metadata(mut pod: PodSpec, metadata: Value) -> PodSpec {
@@ -56,7 +51,7 @@ pub fn namespace(prefix: &str) -> Namespace {
 /// The same with the label of adoption, once the policy acts on it.
 pub fn labelled_namespace(prefix: &str, value: &str) -> Namespace {
     let ns = namespace(prefix);
-    api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": {LABEL: value}}}));
+    label_namespace(&ns, value);
     wait_for_policy(&ns, true);
     ns
 }
@@ -64,25 +59,6 @@ pub fn labelled_namespace(prefix: &str, value: &str) -> Namespace {
 /// Waits until the policy does, or does not, adopt the pods of a labelled namespace.
 pub fn wait_for_policy(ns: &Namespace, adopts: bool) {
     eventually_eq("the policy is as expected", adopts, || !adopted(&admit(ns, &controlled(ordinary("a")))).is_empty());
-}
-
-/// The pod as the API server would store it.
-#[track_caller]
-pub fn admit(ns: &Namespace, pod: &PodSpec) -> Value {
-    api::create(&ns.path("v1", "pods?dryRun=All"), &pod.0)
-}
-
-pub fn volumes(pod: &Value) -> Vec<Value> {
-    pod["spec"]["volumes"].as_array().cloned().unwrap_or_default()
-}
-
-/// Each volume of the pod that has `from`, as "NAME SOURCE MODE".
-pub fn adopted(pod: &Value) -> Vec<String> {
-    let describe = |volume: &Value| {
-        let attributes = &volume["csi"]["volumeAttributes"];
-        Some([volume["name"].as_str()?, attributes["from"].as_str()?, attributes["refresh"].as_str()?].join(" "))
-    };
-    volumes(pod).iter().filter_map(describe).collect()
 }
 
 /// The output of `downward-csi convert`.

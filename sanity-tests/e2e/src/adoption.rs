@@ -1,0 +1,36 @@
+//! Asking for adoption, and seeing what the policy makes of a pod.
+
+use serde_json::{Value, json};
+
+use crate::{Namespace, PodSpec, api};
+
+pub const LABEL: &str = "downward.csi/adopt";
+
+/// The source of a built-in `secret` volume.
+pub fn secret(name: &str) -> Value {
+    json!({"secret": {"secretName": name}})
+}
+
+/// Gives the namespace the label. The policy acts on it a moment later.
+pub fn label_namespace(ns: &Namespace, value: &str) {
+    api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": {LABEL: value}}}));
+}
+
+/// The pod as the API server would store it.
+#[track_caller]
+pub fn admit(ns: &Namespace, pod: &PodSpec) -> Value {
+    api::create(&ns.path("v1", "pods?dryRun=All"), &pod.0)
+}
+
+pub fn volumes(pod: &Value) -> Vec<Value> {
+    pod["spec"]["volumes"].as_array().cloned().unwrap_or_default()
+}
+
+/// Each volume of the pod that has `from`, as "NAME SOURCE MODE".
+pub fn adopted(pod: &Value) -> Vec<String> {
+    let describe = |volume: &Value| {
+        let attributes = &volume["csi"]["volumeAttributes"];
+        Some([volume["name"].as_str()?, attributes["from"].as_str()?, attributes["refresh"].as_str()?].join(" "))
+    };
+    volumes(pod).iter().filter_map(describe).collect()
+}
