@@ -184,3 +184,24 @@ fn a_pod_on_which_the_policy_fails_is_created_as_it_was() {
     // This costs more than the API server allows one expression.
     assert_eq!(volumes(&admit(&ns, &with_many_volumes(1000))).len(), 1000);
 }
+
+/// A policy that runs makes the API server admit the pod twice, even when it changes nothing.
+#[test]
+fn no_policy_runs_on_a_pod_for_which_nothing_asks() {
+    const PODS: u64 = 20;
+    let _cluster = whole_cluster();
+    let ns = namespace("unasked");
+    let runs_so_far = || -> u64 {
+        let metrics = api::text(&api::get("/metrics"));
+        let series = metrics.lines().filter(|line| line.starts_with("apiserver_mutating_admission_policy_check_total"));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    };
+    let runs_for = |pod: &PodSpec| {
+        let before = runs_so_far();
+        (0..PODS).for_each(|_| drop(admit(&ns, pod)));
+        runs_so_far() - before
+    };
+    assert!(runs_for(&with_label(web(), "live")) >= PODS, "the metric does not count the policy's runs");
+    // Not zero, because a controller of an earlier test may still make a pod.
+    assert!(runs_for(&web()) < PODS);
+}
