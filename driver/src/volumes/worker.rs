@@ -45,6 +45,8 @@ pub struct Worker {
     /// The time that `phase::retry` has set, and the back-off that it draws on.
     retry_at: Option<Instant>,
     backoff: Backoff,
+    /// When the driver had word of the oldest change whose snapshot the store has deferred.
+    deferred_since: Option<Instant>,
     status: Arc<Mutex<Status>>,
 }
 
@@ -91,6 +93,7 @@ impl Worker {
             phase: inherited.map_or(Phase::Vacant, |meta| Phase::Unclaimed { meta }),
             retry_at: None,
             backoff: Backoff::default(),
+            deferred_since: None,
             notifier: None,
             status: Arc::default(),
         });
@@ -346,12 +349,15 @@ impl Worker {
 
     async fn refresh(&mut self, gathered: Gathered) {
         let is_first = self.phase.is_waiting();
-        let noticed = gathered.noticed;
+        let noticed = self.deferred_since.take().unwrap_or(gathered.noticed);
         let is_chain_in_doubt = gathered.is_chain_in_doubt;
         let Some(output) = self.phase.output() else { return };
         let Refreshed { installed, tended, went_back, newly_hidden } = output.refresh(gathered).await;
         let outcome = match installed {
-            Ok(store::Outcome::Deferred) => Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now)),
+            Ok(store::Outcome::Deferred) => {
+                self.deferred_since = Some(noticed);
+                Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now))
+            }
             _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
             _ => Outcome::UpToDate,
         };
@@ -418,6 +424,7 @@ impl Worker {
     }
 
     async fn block(&mut self, blocked: Blocked) {
+        self.deferred_since = None;
         let is_pod_ending = self.phase.inputs().is_some_and(|inputs| inputs.is_pod_deleting());
         let mounted = self.phase.is_mounted();
         if self.schedule(Outcome::Blocked(blocked.cause)) == Retry::Refuse {

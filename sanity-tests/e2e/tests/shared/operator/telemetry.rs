@@ -48,6 +48,35 @@ fn prometheus_scrapes_the_driver_and_finds_every_series_that_the_alerts_use() {
     }
 }
 
+/// The namespace is over half its limit, so the second update waits until the first generation has gone.
+#[test]
+fn the_time_of_a_refresh_includes_its_wait_for_room() {
+    let (ns, rig) = (namespace(), Rig::start(&["--max-namespace-bytes=500000"]));
+    let put = |letter: &str| ns.put(SECRET, "private-name", &[("key", letter.repeat(100 << 10))]);
+    put("a");
+    let volume = rig.pod(&ns, "web").volume("v", &[("secrets", "private-name"), ("refresh", "live")]);
+    let has = |letter| volume.text("secrets/private-name/key").starts_with(letter);
+    rig.publish(&volume);
+    put("b");
+    eventually("the first update arrives", || has("b"));
+
+    let reads = || rig.metrics().count("api_requests_total", &[("verb", "get"), ("resource", "secrets")]);
+    let before = reads();
+    put("c");
+    eventually("the driver has word of the second", || reads() > before);
+    // However slow the machine, the driver has waited for as long as the old value was still there.
+    let (told, mut waited) = (std::time::Instant::now(), 0.0);
+    eventually("the second update arrives", || {
+        let now = told.elapsed().as_secs_f64();
+        let is_there = has("c");
+        waited = if is_there { waited } else { now };
+        is_there
+    });
+    eventually_eq("both are timed", 2, || rig.metrics().count("refresh_duration_seconds_count", &[]));
+    let timed = rig.metrics().sum("refresh_duration_seconds_sum", &[]);
+    assert!(timed >= waited, "{timed} s for a wait of {waited} s");
+}
+
 #[test]
 fn json_logs_name_the_pod_and_the_volume_and_a_republish_adds_none() {
     let (ns, rig) = (namespace(), Rig::start(&["--log-format", "json"]));
