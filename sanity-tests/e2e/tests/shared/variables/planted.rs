@@ -54,6 +54,8 @@ fn what_is_planted_is_replaced_or_blocks_the_volume_and_is_never_followed() {
         // Opening what was planted could block this test.
         eventually("the file is a plain one", || empty_dir.path("env").symlink_metadata().is_ok_and(|it| it.is_file()));
         empty_dir.wait_for("env", &format!("KEY='{value}'\n"));
+        // The old snapshot covers the new one until the swap ends, which is after the variables are in place.
+        volume.wait_for("secrets/db/key", value);
     };
 
     for name in ["env", "..env.new"] {
