@@ -12,7 +12,7 @@ use crate::request::Target;
 /// There while the pod's last Event from the driver is a warning.
 const WARNED: &str = "trusted.downward.csi.warned";
 /// The name of the `live` generation for which no container is owed a signal any more.
-const SIGNALLED: &str = "trusted.downward.csi.signalled";
+pub(super) const SIGNALLED: &str = "trusted.downward.csi.signalled";
 
 pub fn was_warned(target: &Target) -> bool {
     lgetxattr(directory(target), WARNED, &mut [0u8; 1]).is_ok()

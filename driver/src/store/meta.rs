@@ -15,7 +15,7 @@ use crate::snapshot::{File, META_PATH, Meta};
 /// The most that the kernel takes in one attribute. Longer metadata goes on in the next.
 const PART: usize = 64 << 10;
 
-fn attribute(part: usize) -> String {
+pub(super) fn attribute(part: usize) -> String {
     format!("trusted.downward.csi.snapshot.{part}")
 }
 

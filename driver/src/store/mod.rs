@@ -16,6 +16,8 @@ mod placement;
 mod pool;
 mod prune;
 mod records;
+#[cfg(test)]
+mod released;
 mod replaced;
 mod swap;
 mod table;

@@ -18,10 +18,10 @@ use super::{files, meta};
 use crate::snapshot::{Imprints, META_DIRECTORY, Meta};
 use crate::source::{Digest, Digester};
 
-const OWN: &str = "trusted.downward.csi.imprints";
+pub(super) const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.
-const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
-const LAST_READ: &str = "trusted.downward.csi.last-read";
+pub(super) const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
+pub(super) const LAST_READ: &str = "trusted.downward.csi.last-read";
 /// The most that the kernel takes in one attribute.
 const MAX_BYTES: usize = 64 << 10;
 /// What an attribute takes besides its value: its name, and the kernel's header.

@@ -18,7 +18,7 @@ use crate::request::Target;
 use crate::request::variables::MAX_FILE_BYTES;
 use crate::snapshot::{File, Imprints};
 
-const RECORD: &str = "trusted.downward.csi.variables";
+pub(super) const RECORD: &str = "trusted.downward.csi.variables";
 const MAX_RECORD_BYTES: usize = 32 << 10;
 /// The most that a volume's variables take of the node's memory.
 pub const MAX_COST: u64 = (MAX_FILE_BYTES + MAX_RECORD_BYTES) as u64;
@@ -46,11 +46,11 @@ pub struct Edition {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+pub(super) struct Record {
     /// Of the file's bytes. Reading the file to compare it would count as a read.
     digest: u128,
     /// The oldest first. The last is the file's own.
-    editions: Vec<Edition>,
+    pub editions: Vec<Edition>,
 }
 
 /// Variables that differ from those in place, and are ready to replace them.
