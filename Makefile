@@ -8,7 +8,7 @@ SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci depl
 ARCHIVE := $(TARGET)/image/downward-csi$(if $(filter release,$(PROFILE)),,-$(PROFILE)).tar
 # The tests and the demo use an unoptimised build, which is quicker to make and checks more.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
-TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx strace
+TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx redis strace
 # Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
 BUILD = cargo rustc --locked -p downward-csi --bin downward-csi --profile $(1) $(2) -- -C target-feature=+crt-static
 ARM := aarch64-unknown-linux-gnu

@@ -141,7 +141,7 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
-      # To see what each container has mounted, and to signal those that ask for it.
+      # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
       hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
@@ -176,6 +176,8 @@ spec:
               value: "/var/lib/kubelet"
             - name: DOWNWARD_CSI_WORK_DIR
               value: /run/downward-csi
+            - name: DOWNWARD_CSI_HISTORY_DIR
+              value: /run/downward-csi-history
           ports:
             - name: http
               containerPort: 9808
@@ -224,6 +226,9 @@ spec:
             # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
             - name: work
               mountPath: /run/downward-csi
+            # What the driver has seen of each pod, for its successor. It is used only if the node's /run is a tmpfs.
+            - name: history
+              mountPath: /run/downward-csi-history
       volumes:
         - name: kubelet
           hostPath:
@@ -232,6 +237,10 @@ spec:
         - name: work
           emptyDir:
             medium: Memory
+        - name: history
+          hostPath:
+            path: /run/downward-csi-history
+            type: DirectoryOrCreate
 ---
 # Source: downward-csi/templates/csidriver.yaml
 apiVersion: storage.k8s.io/v1

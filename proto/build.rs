@@ -1,14 +1,14 @@
 //! Generates the messages and services with protox, so that the build needs no `protoc`.
 
-const FILES: [&str; 2] = ["csi.proto", "registration.proto"];
+const FILES: [&str; 3] = ["cri.proto", "csi.proto", "registration.proto"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     for file in FILES {
         println!("cargo::rerun-if-changed={file}");
     }
     tonic_prost_build::configure()
-        // A derived `Debug` would print the pod's token, so lib.rs has one that does not.
-        .skip_debug([".csi.v1.NodePublishVolumeRequest"])
+        // A derived `Debug` would print a pod's token or a container's variables, so lib.rs has ones that do not.
+        .skip_debug([".csi.v1.NodePublishVolumeRequest", ".runtime.v1.ContainerStatusResponse"])
         .compile_fds(protox::compile(FILES, ["."])?)?;
     Ok(())
 }

@@ -73,9 +73,13 @@ httpPort: 9808
 # which the Role downward-csi-viewer allows. With 0 there is no port and no Role, and the command needs `exec`.
 queryPort: 9809
 
-# Lets the driver see the node's processes, and so what each container has mounted. With false, `holders` says unknown,
-# `inspect` judges by timestamps, and no signal is sent.
+# Lets the driver see the node's processes, and so what each container has. With false, `holders` says unknown,
+# `inspect` says unsure, and no signal is sent.
 hostPID: true
+
+# The path on the node of the container runtime's socket, from which `holders` learns a container's variables. If this
+# is empty, the driver tries those of containerd, k3s, k0s, MicroK8s and CRI-O.
+runtimeSocket: ""
 
 # Runs the driver on the node's network, so that a network plugin can itself use the volume. httpPort is then a port of
 # the node, there is no query port, and `downward-csi holders` needs `exec`.

@@ -1,4 +1,4 @@
-//! The library behind `downward-csi`. It knows nothing of gRPC.
+//! The library behind `downward-csi`. It knows nothing of CSI's calls.
 //!
 //! Elsewhere than on Linux it has only the modules that do no I/O, which are all that a user's commands need.
 #![warn(missing_docs)]
@@ -25,6 +25,7 @@ pub mod limits;
 pub mod metrics;
 #[cfg(target_os = "linux")]
 mod mountinfo;
+pub mod protocol;
 pub mod request;
 pub mod snapshot;
 pub mod source;
@@ -32,6 +33,7 @@ pub mod source;
 pub mod store;
 #[cfg(target_os = "linux")]
 mod turns;
+pub mod uses;
 #[cfg(target_os = "linux")]
 pub mod volumes;
 

@@ -33,8 +33,8 @@ pub async fn probe_csi(paths: &Paths) -> anyhow::Result<()> {
     })
 }
 
-/// The body of `route` on the admin socket.
-pub async fn admin_get(paths: &Paths, route: &str) -> anyhow::Result<Vec<u8>> {
+/// The body of `route` on the admin socket. A request with a `body` is a POST.
+pub async fn admin(paths: &Paths, route: &str, body: Option<String>) -> anyhow::Result<Vec<u8>> {
     let path = paths.admin_socket();
     let get = async {
         let stream = UnixStream::connect(&path).await.with_context(|| {
@@ -42,7 +42,8 @@ pub async fn admin_get(paths: &Paths, route: &str) -> anyhow::Result<Vec<u8>> {
         })?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let request = http::Request::get(route).header(http::header::HOST, "localhost").body(String::new())?;
+        let request = if body.is_some() { http::Request::post(route) } else { http::Request::get(route) };
+        let request = request.header(http::header::HOST, "localhost").body(body.unwrap_or_default())?;
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         anyhow::ensure!(head.status.is_success(), "{}", String::from_utf8_lossy(&body).trim());

@@ -16,8 +16,8 @@ pub struct Args {
     /// Only the volumes with a container that is, or may be, on an old snapshot
     #[arg(long)]
     stale: bool,
-    /// Print the driver's answer to this query string of `downward-csi holders`, as JSON
-    #[arg(long, value_name = "QUERYSTRING", conflicts_with_all = ["output", "stale"])]
+    /// Print the driver's answer to this question of `downward-csi holders`. Both are JSON
+    #[arg(long, value_name = "JSON", conflicts_with_all = ["output", "stale"])]
     query: Option<String>,
     #[command(flatten)]
     paths: Paths,
@@ -32,10 +32,10 @@ enum Output {
 /// Asks the driver on this node for its volumes, and prints them.
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if let Some(query) = &args.query {
-        let answer = block_on(client::admin_get(&args.paths, &format!("/holders?{query}")))?;
+        let answer = block_on(client::admin(&args.paths, "/holders", Some(query.clone())))?;
         return Ok(print(&format!("{}\n", String::from_utf8_lossy(&answer)))?);
     }
-    let body = block_on(client::admin_get(&args.paths, "/inspect"))?;
+    let body = block_on(client::admin(&args.paths, "/inspect", None))?;
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
     if args.stale {
@@ -83,6 +83,7 @@ fn table(volumes: &[VolumeReport]) -> String {
 fn row(volume: &VolumeReport) -> [String; 8] {
     let stale = volume.containers.iter().filter_map(|container| match container.snapshot {
         Currency::Current => None,
+        Currency::Delivered => Some(format!("{}(delivered)", container.name)),
         Currency::Unsure => Some(format!("{}(unsure)", container.name)),
         Currency::Old => Some(container.name.clone()),
     });

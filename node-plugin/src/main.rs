@@ -34,10 +34,12 @@ enum Command {
     Check(check::Args),
     /// Move the built-in volumes in manifests onto the driver, as the label downward.csi/adopt does
     Convert(convert::Args),
-    /// List the containers that use a Secret or ConfigMap, and which of them still have its old value
+    /// List the containers that use Secrets or ConfigMaps, and which of them still have an old value
     Holders(rotation::holders::Args),
-    /// Roll the workloads that have the old value of a Secret or ConfigMap, and wait until no container has it
+    /// Roll the workloads that have an old value, one at a time, and wait until no container has it
     Restart(rotation::restart::Args),
+    /// List the pods' volumes that are on the driver, and why each built-in one is not
+    Volumes(rotation::volumes::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     #[cfg(target_os = "linux")]
     Inspect(inspect::Args),
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         Command::Convert(args) => return convert::run(&args),
         Command::Holders(args) => return rotation::holders::run(&args),
         Command::Restart(args) => return rotation::restart::run(&args),
+        Command::Volumes(args) => return rotation::volumes::run(&args),
         #[cfg(target_os = "linux")]
         Command::Inspect(args) => inspect::run(&args),
         #[cfg(target_os = "linux")]

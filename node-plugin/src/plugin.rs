@@ -25,6 +25,10 @@ pub fn arguments() -> Vec<OsString> {
 fn count_leading_flags(arguments: &[OsString]) -> usize {
     let mut count = 0;
     while let Some(argument) = arguments.get(count).and_then(|argument| argument.to_str()) {
+        if ["-A", "--all-namespaces"].contains(&argument) {
+            count += 1;
+            continue;
+        }
         match LEADING_FLAGS.iter().find_map(|flag| argument.strip_prefix(flag)) {
             Some("") => count += 2,
             Some(_attached_value) => count += 1,

@@ -14,7 +14,7 @@ pub struct Args {
 
 pub fn run(Args { ready, paths }: &Args) -> anyhow::Result<()> {
     match ready {
-        true => block_on(client::admin_get(paths, "/readyz")).map(drop),
+        true => block_on(client::admin(paths, "/readyz", None)).map(drop),
         false => block_on(client::probe_csi(paths)),
     }
 }

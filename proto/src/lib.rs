@@ -1,4 +1,16 @@
-//! The CSI and kubelet registration messages, with their clients and servers.
+//! The CRI, CSI and kubelet registration messages, with their clients and servers.
+
+/// The one call of the Container Runtime Interface that the driver makes, generated from `cri.proto`.
+pub mod cri {
+    tonic::include_proto!("runtime.v1");
+
+    /// Leaves out `info`, which has the container's variables.
+    impl std::fmt::Debug for ContainerStatusResponse {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.debug_struct("ContainerStatusResponse").field("status", &self.status).finish_non_exhaustive()
+        }
+    }
+}
 
 /// The Identity and Node services of the Container Storage Interface, generated from `csi.proto`.
 ///

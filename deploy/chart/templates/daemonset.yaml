@@ -1,6 +1,7 @@
 {{- $kubeletDir := clean .Values.kubeletDir -}}
 {{- $nodeIdentity := include "downward-csi.nodeIdentity" . -}}
 {{- $workDir := "/run/downward-csi" -}}
+{{- $historyDir := "/run/downward-csi-history" -}}
 {{- $queryPort := include "downward-csi.queryPort" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -32,7 +33,7 @@ spec:
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
       {{- if ne (toString .Values.hostPID) "false" }}
-      # To see what each container has mounted, and to signal those that ask for it.
+      # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
       hostPID: true
       {{- end }}
       {{- if .Values.hostNetwork }}
@@ -68,6 +69,9 @@ spec:
             {{- if ne $nodeIdentity "false" }}
             - --node-identity={{ $nodeIdentity }}
             {{- end }}
+            {{- with trim (.Values.runtimeSocket | default "") }}
+            - {{ printf "--runtime-socket=%s" . | quote }}
+            {{- end }}
             {{- with .Values.startupTaint }}
             - --startup-taint={{ . }}
             {{- end }}
@@ -95,6 +99,8 @@ spec:
               value: {{ quote $kubeletDir }}
             - name: DOWNWARD_CSI_WORK_DIR
               value: {{ $workDir }}
+            - name: DOWNWARD_CSI_HISTORY_DIR
+              value: {{ $historyDir }}
             {{- with (.Values.apiServer | default dict).host }}
             - name: KUBERNETES_SERVICE_HOST
               value: {{ quote . }}
@@ -141,6 +147,9 @@ spec:
             # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
             - name: work
               mountPath: {{ $workDir }}
+            # What the driver has seen of each pod, for its successor. It is used only if the node's /run is a tmpfs.
+            - name: history
+              mountPath: {{ $historyDir }}
       volumes:
         - name: kubelet
           hostPath:
@@ -149,3 +158,7 @@ spec:
         - name: work
           emptyDir:
             medium: Memory
+        - name: history
+          hostPath:
+            path: {{ $historyDir }}
+            type: DirectoryOrCreate

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 
 use super::process::{Process, uptime};
 use crate::mountinfo::Mount;
+use crate::protocol::Doubt;
 use crate::request::Target;
 
 /// A process that has called `chroot` shows none of its container's mounts, so the next few are tried too.
@@ -33,10 +34,19 @@ pub struct Processes {
 /// Why there is no census.
 #[derive(Debug, thiserror::Error)]
 pub enum Blind {
-    #[error("the driver cannot see the node's processes: ask the administrator to set the chart's hostPID")]
+    #[error("{}", Doubt::NoHostPid)]
     NoHostPid,
     #[error("the driver cannot read the node's processes: {0}")]
     Io(#[from] io::Error),
+}
+
+impl From<&Blind> for Doubt {
+    fn from(blind: &Blind) -> Self {
+        match blind {
+            Blind::NoHostPid => Self::NoHostPid,
+            Blind::Io(error) => Self::Unreadable { what: "the node's processes".to_owned(), error: error.to_string() },
+        }
+    }
 }
 
 pub struct Census {
@@ -49,7 +59,8 @@ pub struct Census {
 
 /// The processes of one container that are in one mount namespace.
 pub struct Container {
-    pub(super) ids: Vec<String>,
+    /// The runtime's ID of it. There are two where the node is itself a container.
+    pub ids: Vec<String>,
     pub(super) processes: Vec<Process>,
     /// `None` for a sandbox, for a container that is only half made, and for one whose mounts cannot be seen.
     pub name: Option<Name>,
@@ -57,6 +68,8 @@ pub struct Container {
     pub mounts: Vec<Mount>,
     /// The container existed by then, since its first process did. `None` if that has just exited.
     pub existed_by: Option<Timestamp>,
+    /// None of its processes is older than this. `None` if they have just exited.
+    pub began_after: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -133,9 +146,14 @@ impl Census {
         })
     }
 
+    /// Every container of a pod that has a process.
+    pub fn named(&self) -> impl Iterator<Item = (&Name, &Container)> {
+        self.containers.iter().filter_map(|found| Some((found.name.as_ref()?, found)))
+    }
+
     /// Whether any container of the pod has a process on the node. One in a virtual machine has none.
     pub fn has_pod(&self, pod_uid: &str) -> bool {
-        self.containers.iter().filter_map(|found| found.name.as_ref()).any(|name| name.pod_uid == pod_uid)
+        self.named().any(|(name, _)| name.pod_uid == pod_uid)
     }
 
     /// What the containers without a name have mounted for themselves. One that is being made has its volumes a moment
@@ -172,9 +190,12 @@ impl Census {
 
 impl Container {
     fn examine(ids: Vec<String>, processes: Vec<Process>, pods_root: &PodsRoot, boot: Timestamp) -> io::Result<Self> {
-        let first = processes.first().map(Process::stat).transpose()?.flatten();
-        let existed_by = first.map(|stat| boot + stat.started + TICK);
-        let mut container = Self { ids, processes, name: None, mounts: Vec::new(), existed_by };
+        // PIDs wrap around, so the lowest need not be the oldest.
+        let stats: Vec<_> = processes.iter().map(Process::stat).collect::<io::Result<_>>()?;
+        let first = stats.into_iter().flatten().map(|stat| boot + stat.started).min();
+        // The time since the boot is rounded down as well, which makes `boot` up to a tick late.
+        let (existed_by, began_after) = first.map(|first| (first + TICK, first - 2 * TICK)).unzip();
+        let mut container = Self { ids, processes, name: None, mounts: Vec::new(), existed_by, began_after };
         let tables = container.processes.iter().filter_map(|process| process.mounts().transpose());
         for table in tables.take(TRIES) {
             let table = table?;
@@ -189,7 +210,7 @@ impl Container {
         Ok(container)
     }
 
-    pub(super) fn has_id(&self, id: &str) -> bool {
+    pub fn has_id(&self, id: &str) -> bool {
         self.ids.iter().any(|own| own == id)
     }
 }

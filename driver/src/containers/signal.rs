@@ -9,17 +9,10 @@ use rustix::process::{self as kernel, Pid, PidfdFlags, pidfd_open, pidfd_send_si
 
 use super::census::{Census, Name, Processes};
 use super::process::{Process, Stat, uptime};
+use crate::uses::reload::Signal;
 
 /// A pod's status gives a container's start to the second, and from another clock than the kernel's.
 const START_SLACK: Duration = Duration::from_secs(2);
-
-/// A signal that programs take as a call to reload.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Hup,
-    Usr1,
-    Usr2,
-}
 
 /// A running container, as its pod's status describes it.
 pub struct Addressee {
@@ -39,18 +32,11 @@ pub enum Delivery {
     NoProcess,
 }
 
-impl Signal {
-    pub fn parse(name: &str) -> Option<Self> {
-        let known = [("SIGHUP", Self::Hup), ("SIGUSR1", Self::Usr1), ("SIGUSR2", Self::Usr2)];
-        known.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim())).map(|(_, signal)| signal)
-    }
-
-    fn number(self) -> kernel::Signal {
-        match self {
-            Self::Hup => kernel::Signal::HUP,
-            Self::Usr1 => kernel::Signal::USR1,
-            Self::Usr2 => kernel::Signal::USR2,
-        }
+fn number(signal: Signal) -> kernel::Signal {
+    match signal {
+        Signal::Hup => kernel::Signal::HUP,
+        Signal::Usr1 => kernel::Signal::USR1,
+        Signal::Usr2 => kernel::Signal::USR2,
     }
 }
 
@@ -71,7 +57,7 @@ impl Processes {
             if !is_same || !process.container_ids()?.contains(&to.id) {
                 return Err(Errno::SRCH.into());
             }
-            Ok(pidfd_send_signal(pidfd, signal.number())?)
+            Ok(pidfd_send_signal(pidfd, number(signal))?)
         });
         match sent {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::SRCH) => Ok(Delivery::NoProcess),

@@ -60,7 +60,8 @@ impl PodVolumes {
         Self { by_name: volumes.iter().filter_map(read).collect(), live: live.collect() }
     }
 
-    pub(crate) fn is_live(&self, name: &str) -> bool {
+    /// Whether this names a volume of this driver that asks for `refresh: live`.
+    pub fn is_live(&self, name: &str) -> bool {
         self.live.contains(name)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use crate::request::Spec;
 use crate::request::entry::{Entry, Source};
 use crate::request::kept_template::Use;
 use crate::request::template::Subject;
-use crate::source::{Digester, Object, ObjectName, Version};
+use crate::source::{Digester, Kind, Object, ObjectName, Version};
 
 /// The view of a container that mounts the whole volume. Any other view is a `subPath`, or one variable.
 const WHOLE: &str = "";
@@ -31,6 +32,15 @@ struct Imprint {
     version: Option<Version>,
     /// For each view that shows any of the object's keys, a digest of those keys and their values.
     views: BTreeMap<String, u128>,
+    /// The views that lack a file of the object, because a directory at a `subPath` has taken its place.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    left_out: BTreeSet<String>,
+}
+
+impl Imprint {
+    fn view(&self, view: &str) -> (Option<&u128>, bool) {
+        (self.views.get(view), self.left_out.contains(view))
+    }
 }
 
 impl Imprints {
@@ -60,15 +70,49 @@ impl Imprints {
         let imprint = |(name, object): (&ObjectName, Option<&Object>)| {
             let views = digesters.remove(name).unwrap_or_default().into_iter();
             let views = views.map(|(view, digester)| (view.to_owned(), digester.finish().shortened())).collect();
-            (key_of(name), Imprint { version: object.map(|object| object.version.clone()), views })
+            (
+                key_of(name),
+                Imprint { version: object.map(|object| object.version.clone()), views, left_out: BTreeSet::new() },
+            )
         };
         let objects = objects.iter().map(|(name, object)| (*name, *object)).map(imprint).collect();
         Self { sub_paths, objects }
     }
 
-    /// Whether the volume names the object.
-    pub fn has(&self, name: &ObjectName) -> bool {
-        self.objects.contains_key(&key_of(name))
+    /// Notes that the snapshot lacks the files at these paths. No view of one of them then equals that of the objects.
+    pub fn leave_out(&mut self, spec: &Spec, paths: &[String], objects: &BTreeMap<ObjectName, Arc<Object>>) {
+        for hidden in paths {
+            for_each_use(spec, &mut |path, name, key| {
+                let is_used = match (key, objects.get(name)) {
+                    (_, None) => false,
+                    (Some(key), Some(object)) => path == hidden && object.data.contains_key(key),
+                    (None, Some(object)) => object.data.keys().any(|key| join(path, key) == *hidden),
+                };
+                if let Some(imprint) = self.objects.get_mut(&key_of(name)).filter(|_| is_used) {
+                    let above = ancestors(hidden).filter(|view| *view == WHOLE || self.sub_paths.contains(*view));
+                    imprint.left_out.extend(above.map(str::to_owned));
+                }
+            });
+        }
+    }
+
+    /// The same as the objects themselves would give, with nothing left out.
+    pub fn whole(mut self) -> Self {
+        self.objects.values_mut().for_each(|imprint| imprint.left_out.clear());
+        self
+    }
+
+    /// The objects that the volume names.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectName> {
+        self.objects.keys().filter_map(|key| {
+            let (kind, name) = key.split_once('/')?;
+            Some(ObjectName { kind: Kind::parse(kind)?, name: name.to_owned() })
+        })
+    }
+
+    /// The version of the object that these were taken from, if it existed.
+    pub fn version(&self, name: &ObjectName) -> Option<&Version> {
+        self.objects.get(&key_of(name))?.version.as_ref()
     }
 
     /// Whether these were taken from that version of the object. `None` stands for an object that does not exist.
@@ -109,12 +153,12 @@ impl Imprints {
 
     fn have_the_same_view(&self, other: &Self, name: &ObjectName, view: &str) -> Option<bool> {
         let key = key_of(name);
-        Some(self.objects.get(&key)?.views.get(view) == other.objects.get(&key)?.views.get(view))
+        Some(self.objects.get(&key)?.view(view) == other.objects.get(&key)?.view(view))
     }
 
     /// Whether both have the same objects with the same used keys and values, whatever their versions.
     pub fn has_the_values_of(&self, other: &Self) -> bool {
-        let [own, other] = [self, other].map(|it| it.objects.iter().map(|(name, it)| (name, it.views.get(WHOLE))));
+        let [own, other] = [self, other].map(|it| it.objects.iter().map(|(name, it)| (name, it.view(WHOLE))));
         own.eq(other)
     }
 

@@ -2,7 +2,7 @@
 
 mod quantity;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bytes::Bytes;
@@ -21,6 +21,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Reads a `kind` as the API spells it.
+    pub fn parse(kind: &str) -> Option<Self> {
+        [Self::Secret, Self::ConfigMap].into_iter().find(|known| known.to_string() == kind)
+    }
+
     /// The plural that URLs and Roles use.
     pub fn resource(self) -> &'static str {
         match self {
@@ -41,7 +46,7 @@ impl fmt::Display for Kind {
 }
 
 /// A Secret or ConfigMap in the pod's namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectName {
     /// Whether it is a Secret or a ConfigMap.
     pub kind: Kind,
@@ -171,6 +176,8 @@ pub struct Object {
     pub annotations: BTreeMap<String, Digest>,
     /// The values of `data` and `binaryData` together, by key, with any base64 decoded.
     pub data: BTreeMap<String, Content>,
+    /// The keys of a ConfigMap's `binaryData`, of which kubelet makes no variables.
+    pub binary_keys: BTreeSet<String>,
 }
 
 /// The four fields that name an owner.

@@ -150,7 +150,7 @@ impl Live {
         let links = if previous.is_none() { (top_level.count() as u64 + OWN_ENTRIES) * self.per_entry } else { 0 };
         let contents =
             (tree.files.len() as u64 + 1) * cost::INODE + pages(tree) + cost::pages(meta.content.bytes().len());
-        let records = Attributes::of(&placement.imprints);
+        let records = Attributes::of_generation(root, &placement.imprints);
         self.tmpfs.meter.lock().grow_within(cost::structure(tree) + contents + links + records.cost(), room)?;
 
         // Named by the time, as kubelet's are. The end is random, so that a clock that is set back repeats no name.

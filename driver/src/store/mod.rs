@@ -1,10 +1,12 @@
 //! Pools, mounts and the live layout: the only code that touches the filesystem. Nearly every call here blocks.
 
+mod built_in;
 mod cost;
 mod empty_dir;
 mod error;
 mod files;
 mod groups;
+mod history;
 mod inherited;
 mod lifetimes;
 mod links;
@@ -26,6 +28,7 @@ mod users;
 mod variables;
 mod volume;
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,10 +36,12 @@ use std::{fs, io};
 
 use nix::sys::stat::{Mode, umask};
 
+pub(crate) use self::built_in::{BuiltInFiles, PodDirectories};
 pub(crate) use self::error::EnvVolumeFault;
 pub use self::error::Error;
 use self::error::{During, Result};
 pub use self::files::Usage;
+pub(crate) use self::history::{FileChanges, Histories, History, Run};
 pub(crate) use self::placement::Placement;
 pub(crate) use self::records::{Place, Records};
 pub use self::swap::SwapMethod;
@@ -202,6 +207,17 @@ impl Store {
     pub(crate) fn set_signalled(&self, target: &Target, generation: &str) {
         if self.require_prepared(target).is_ok() {
             marks::set_signalled(target, generation);
+        }
+    }
+
+    /// The containers that have had their signal for this generation, or have started after it.
+    pub(crate) fn sent(&self, target: &Target, generation: &str) -> BTreeSet<String> {
+        marks::sent(target, generation)
+    }
+
+    pub(crate) fn set_sent(&self, target: &Target, generation: String, containers: BTreeSet<String>) {
+        if self.require_prepared(target).is_ok() {
+            marks::set_sent(target, generation, containers);
         }
     }
 

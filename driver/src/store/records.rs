@@ -10,18 +10,26 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
+use jiff::Timestamp;
 use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, flistxattr_query, fsetxattr};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::links::DATA;
 use super::{files, meta};
 use crate::snapshot::{Imprints, META_DIRECTORY, Meta};
-use crate::source::{Digest, Digester};
+use crate::source::{Digest, Digester, ObjectName};
 
 pub(super) const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.
 pub(super) const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
 pub(super) const LAST_READ: &str = "trusted.downward.csi.last-read";
+/// On a `live` generation: a [`Steady`].
+const STEADY: &str = "trusted.downward.csi.steady";
+/// From the time on the link `..data`, whose clock is coarse, until every link of its generation is in place.
+const LINKING: Duration = Duration::from_millis(20);
 /// The most that the kernel takes in one attribute.
 const MAX_BYTES: usize = 64 << 10;
 /// What an attribute takes besides its value: its name, and the kernel's header.
@@ -50,6 +58,31 @@ pub struct Records {
     pub snapshots: HashMap<Place, Option<Imprints>>,
     /// Of the objects as they were when a question last made the driver read them.
     pub last_read: Option<Imprints>,
+    /// For a `live` volume, since when its files have been as they are.
+    pub changes: Option<Changes>,
+}
+
+/// When the files of a `live` volume last changed.
+#[derive(Clone, PartialEq)]
+pub struct Changes {
+    /// A time by which the newest generation was in place.
+    pub newest: Timestamp,
+    /// The objects whose files that generation has left as they were, with the time of their last change.
+    pub earlier: Vec<(ObjectName, Timestamp)>,
+}
+
+impl Changes {
+    /// A time by which the files of this object were as they are now.
+    pub fn last_of(&self, object: &ObjectName) -> Timestamp {
+        self.earlier.iter().find(|(own, _)| own == object).map_or(self.newest, |(_, time)| *time)
+    }
+}
+
+/// [`Changes::earlier`], as it is stored. Without it, every object counts as changed by the generation.
+#[derive(Serialize, Deserialize)]
+struct Steady {
+    format: u32,
+    objects: Vec<(ObjectName, Timestamp)>,
 }
 
 /// The attributes to write on a new snapshot's directory.
@@ -59,6 +92,25 @@ pub struct Attributes(Vec<(String, Vec<u8>)>);
 impl Attributes {
     pub fn of(imprints: &Imprints) -> Self {
         Self(vec![(OWN.to_owned(), encode(imprints))])
+    }
+
+    /// For the next generation of the `live` volume at `root`.
+    pub fn of_generation(root: &Path, imprints: &Imprints) -> Self {
+        let previous = File::open(root.join(DATA)).ok();
+        let before = previous.as_ref().and_then(|previous| decode::<Imprints>(previous, OWN)).zip(changes(root));
+        let steady_since = |object: ObjectName| match (&previous, &before) {
+            (None, _) => Some((object, Timestamp::UNIX_EPOCH)),
+            (_, Some((before, changes))) if before.shows_the_same(imprints, &object, "") == Some(true) => {
+                Some((object.clone(), changes.last_of(&object)))
+            }
+            _ => None,
+        };
+        let steady = Steady { format: 1, objects: imprints.objects().filter_map(steady_since).collect() };
+        let json =
+            serde_json::to_vec(&steady).ok().filter(|json| !steady.objects.is_empty() && json.len() <= MAX_BYTES);
+        let mut attributes = Self::of(imprints);
+        attributes.0.extend(json.map(|json| (STEADY.to_owned(), json)));
+        attributes
     }
 
     /// Adds the pooled snapshot in `directory` and its own predecessors, apart from the pools that
@@ -105,7 +157,7 @@ impl Attributes {
 /// The attributes that the snapshot in `directory` needs, given that objects with `imprints` make the very same files.
 /// It needs some if an earlier release wrote it, or if a key has changed that another source hides.
 pub fn correction(directory: &Path, imprints: &Imprints) -> Option<Attributes> {
-    let recorded = decode(&File::open(directory).ok()?, OWN);
+    let recorded: Option<Imprints> = decode(&File::open(directory).ok()?, OWN);
     recorded.is_none_or(|recorded| !recorded.has_the_values_of(imprints)).then(|| Attributes::of(imprints))
 }
 
@@ -127,7 +179,8 @@ pub fn read(target: &Path) -> io::Result<Records> {
         let all = earlier.chain([(Place::Pool(device), OWN.to_owned())]);
         let snapshots = all.map(|(place, name)| (place, decode(&opened, &name))).collect();
         let last_read = decode(&opened, LAST_READ);
-        return Ok(Records { device, newest: Place::Pool(device), meta: meta::read(root), snapshots, last_read });
+        let newest = Place::Pool(device);
+        return Ok(Records { device, newest, meta: meta::read(root), snapshots, last_read, changes: None });
     };
     let attribute = |generation: &str, name| decode(&File::open(root.join(generation)).ok()?, name);
     let is_generation = |name: &String| name.starts_with("..") && !name.starts_with(DATA) && name != META_DIRECTORY;
@@ -138,7 +191,16 @@ pub fn read(target: &Path) -> io::Result<Records> {
         snapshots: generations.map(|name| (Place::Generation(name.clone()), attribute(&name, OWN))).collect(),
         last_read: attribute(&current, LAST_READ),
         newest: Place::Generation(current),
+        changes: changes(root),
     })
+}
+
+fn changes(root: &Path) -> Option<Changes> {
+    let steady: Option<Steady> = decode(&File::open(root.join(DATA)).ok()?, STEADY);
+    // Read second, so that a generation which comes in between can only make the time later.
+    let link = fs::symlink_metadata(root.join(DATA)).ok()?;
+    let newest = Timestamp::new(link.ctime(), link.ctime_nsec().try_into().ok()?).ok()? + LINKING;
+    Some(Changes { newest, earlier: steady.filter(|it| it.format == 1).map(|it| it.objects).unwrap_or_default() })
 }
 
 /// The name of the current generation, if the volume at `root` is `live`.
@@ -163,7 +225,7 @@ fn get(directory: &File, name: &str) -> Option<Vec<u8>> {
     Some(value)
 }
 
-fn decode(directory: &File, name: &str) -> Option<Imprints> {
+fn decode<T: DeserializeOwned>(directory: &File, name: &str) -> Option<T> {
     serde_json::from_slice(&get(directory, name)?).ok()
 }
 

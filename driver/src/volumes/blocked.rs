@@ -1,39 +1,12 @@
 //! Why a volume cannot take a snapshot, in words that say what to do.
 
-use serde::{Deserialize, Serialize};
-
 use super::error::Error;
 use crate::cluster::Failure;
+use crate::protocol::Reason;
 use crate::request::PodIdentity;
 use crate::snapshot::Problem;
 use crate::source::{Chain, Kind, ObjectName};
 use crate::store::{self, EnvVolumeFault};
-
-/// The kind of thing that blocks a volume, as `inspect` and the metrics name it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Reason {
-    /// A required object, key, label or owner does not exist.
-    Missing,
-    /// The pod may not read an object, or the driver an owner.
-    Forbidden,
-    /// The objects differ in the volume's `matchAnnotation`.
-    Unmatched,
-    /// A request to the API server has failed.
-    Api,
-    /// The snapshot would pass a limit.
-    Limit,
-    /// The attributes do not fit the pod or the data.
-    Invalid,
-    /// A system call has failed.
-    Mount,
-}
-
-impl Reason {
-    /// Every reason, so that a metric can show a zero for each.
-    pub const ALL: [Self; 7] =
-        [Self::Missing, Self::Forbidden, Self::Unmatched, Self::Api, Self::Limit, Self::Invalid, Self::Mount];
-}
 
 /// What blocks a volume, in enough detail to decide when it tries again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,8 +11,10 @@ use super::rounds::Rounds;
 use super::storage::Storage;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
+use crate::containers::Runtime;
 use crate::metrics::Metrics;
 use crate::request::{Policy, Target};
+use crate::store::{Histories, PodDirectories};
 use crate::turns::{Places, Threads};
 
 /// Rendering and file calls. A namespace has two threads, so that one large render does not hold up even its own other
@@ -31,10 +33,15 @@ pub struct Context {
     pub gathers: Mutex<u64>,
     pub rounds: Rounds,
     pub looks: Looks,
+    pub runtime: Runtime,
+    pub pod_directories: PodDirectories,
+    pub histories: Arc<Histories>,
     /// Tells `holders::behind` that a volume has replaced a snapshot which a container may keep.
     pub snapshot_replaced: Notify,
     /// How many containers `holders::behind` last found on an old snapshot.
     pub containers_behind: AtomicUsize,
+    /// Of how many it could not tell.
+    pub containers_unsure: AtomicUsize,
 }
 
 impl Context {

@@ -3,6 +3,7 @@
 //! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other. Start with
 //! `phase.rs`, which has a worker's phases and the rule for when it tries again.
 
+mod annotations;
 mod blocked;
 mod calls;
 mod census;
@@ -39,22 +40,21 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::blocked::Reason;
 use self::calls::{Message, Reply, Request};
 use self::census::Looks;
 use self::context::{Context, FILE_WORK};
 pub use self::error::Error;
-pub use self::holders::wire::{HoldersAnswer, HoldersQuery};
 use self::registry::Registry;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
 use self::rounds::Rounds;
 use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity};
-use crate::containers::Processes;
+use crate::containers::{Processes, Runtime};
 use crate::metrics::Metrics;
+use crate::protocol::{Answer, Question};
 use crate::request::{Call, Policy, Target};
-use crate::store::{self, Inherited, Store, Usage};
+use crate::store::{self, Histories, Inherited, PodDirectories, Store, Usage};
 use crate::turns::Threads;
 
 /// What the administrator has chosen for one node's driver.
@@ -65,6 +65,10 @@ pub struct Config {
     pub policy: Policy,
     /// Where and how volumes are mounted.
     pub store: store::Config,
+    /// A directory on tmpfs that outlasts the driver, for what it has seen of each pod.
+    pub history_dir: Option<PathBuf>,
+    /// The path on the node of the container runtime's socket. With none, the usual ones are tried.
+    pub runtime_socket: Option<PathBuf>,
 }
 
 /// All the volumes of one node.
@@ -72,7 +76,7 @@ pub struct Volumes {
     kubelet_dir: PathBuf,
     context: Arc<Context>,
     registry: Arc<Mutex<Registry>>,
-    _tasks: [AbortOnDropHandle<()>; 3],
+    _tasks: [AbortOnDropHandle<()>; 5],
 }
 
 impl Volumes {
@@ -90,7 +94,7 @@ impl Volumes {
         endpoint: Endpoint,
         identity: NodeIdentity,
     ) -> Result<Arc<Self>, store::Error> {
-        let Config { node_name, policy, store: store_config } = config;
+        let Config { node_name, policy, store: store_config, history_dir, runtime_socket } = config;
         let budget = Budget::new(policy.limits);
         let metrics = Metrics::default();
         let kubelet_dir = store_config.kubelet_dir.clone();
@@ -99,6 +103,7 @@ impl Volumes {
         let threads = Threads::new(FILE_WORK);
         let (store, inherited) = threads.run("", move || Store::open(&store_config, counts.0, &counts.1)).await?;
         tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
+        let histories = threads.run("", move || Histories::open(history_dir.as_deref())).await;
 
         let context = Context {
             policy,
@@ -110,8 +115,12 @@ impl Volumes {
             gathers: Mutex::new(0),
             rounds: Rounds::default(),
             looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
+            runtime: Runtime::new("/proc".into(), runtime_socket.as_deref()),
+            pod_directories: PodDirectories::new(&kubelet_dir),
+            histories: Arc::new(histories),
             snapshot_replaced: Notify::new(),
             containers_behind: AtomicUsize::new(0),
+            containers_unsure: AtomicUsize::new(0),
         };
         let count_freed = async move {
             let Err(error) = store.count_freed().await;
@@ -133,6 +142,8 @@ impl Volumes {
             tokio::spawn(count_freed),
             tokio::spawn(resume::run(context.clone(), registry.clone())),
             tokio::spawn(holders::behind::run(context.clone(), registry.clone())),
+            tokio::spawn(holders::observer::run(context.clone(), registry.clone())),
+            tokio::spawn(annotations::run(context.clone())),
         ];
         Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
@@ -187,7 +198,7 @@ impl Volumes {
     }
 
     /// The state of each volume, in the order of namespace, pod and volume. It costs next to nothing, because it judges
-    /// containers by their start times alone.
+    /// no container.
     pub fn report(&self) -> Report {
         let statuses = self.registry.lock().statuses();
         let pods = &self.context.cluster.pods;
@@ -200,14 +211,19 @@ impl Volumes {
         holders::inspect::report(&self.context, &self.registry).await
     }
 
-    /// Which containers of the query's pods hold an old value of its object. The answer comes within 5 s.
-    pub async fn holders(&self, query: &HoldersQuery) -> HoldersAnswer {
-        holders::query::answer(&self.context, &self.registry, query).await
+    /// What the containers of the question's pods have of its objects. The answer comes within 5 s.
+    pub async fn holders(&self, question: &Question) -> Answer {
+        holders::query::answer(&self.context, &self.registry, question).await
     }
 
     /// How many running containers had an older snapshot than their volume, at most half a minute ago.
     pub fn containers_on_old_snapshot(&self) -> usize {
         self.context.containers_behind.load(Ordering::Relaxed)
+    }
+
+    /// Of how many running containers the driver could not tell that.
+    pub fn containers_unsure(&self) -> usize {
+        self.context.containers_unsure.load(Ordering::Relaxed)
     }
 
     /// Whether the API server answers the driver's own account. Unlike a volume's trouble, no tenant can cause `false`.

@@ -8,10 +8,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::blocked::{Blocked, Cause, Reason};
+use super::blocked::{Blocked, Cause};
 use super::context::Context;
 use crate::backoff::{Backoff, POLL, RateLimit};
 use crate::cluster::{Event, Failure};
+use crate::protocol::Reason;
 use crate::request::{PodIdentity, Target};
 
 /// A cause that passes within this time, such as the gap between two writes of a matched set, is not worth an Event.

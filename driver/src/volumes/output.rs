@@ -56,7 +56,7 @@ pub struct Output {
     hidden: Vec<String>,
     /// Known from the first rendering on.
     likeness: Option<Likeness>,
-    /// There from when the volume is mounted.
+    /// There from when a `live` volume is mounted.
     signals: Option<AbortOnDropHandle<()>>,
     _charge: Charge,
 }
@@ -201,7 +201,7 @@ impl Output {
         let (result, tended, meta, warned, generations) =
             self.context.threads.run(&self.plan.pod.namespace, work).await;
         self.warned_earlier = self.warned_earlier.or(warned);
-        if lacks_signals && meta.is_some() {
+        if let Some(generations) = generations.filter(|_| meta.is_some()) {
             let Plan { pod, target, .. } = &*self.plan;
             self.signals = Some(signals::spawn(self.context.clone(), pod.clone(), target.clone(), generations));
         }

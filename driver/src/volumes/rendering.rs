@@ -97,6 +97,8 @@ impl Rendering {
         let likeness = likeness.filter(|_| is_live || !is_apart);
         let fingerprint = tree.fingerprint();
         let named = spec.all_objects().map(|name| (name, objects.get(name).map(|object| &**object)));
+        let mut imprints = Imprints::of(spec, basis.views.clone(), named);
+        imprints.leave_out(spec, &hidden, &objects);
         let placement = Placement {
             fingerprint,
             pool: if is_apart { pooling::apart(&pool.key, &plan.target) } else { pool.key },
@@ -104,7 +106,7 @@ impl Rendering {
             mount_points,
             has_meta_file: spec.has_meta(),
             group: likeness.filter(|_| is_live).map(|likeness| likeness.group(mounts.sub_paths, tree)),
-            imprints: Imprints::of(spec, basis.views.clone(), named),
+            imprints,
             variables: spec.env_volume().zip(variables).map(|(name, file)| Variables { volume: name.to_owned(), file }),
         };
         Ok(Self { snapshot, placement, hidden, likeness, basis })

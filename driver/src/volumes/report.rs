@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::blocked::{Blocked, Reason};
+use super::blocked::Blocked;
 use super::output::Plan;
 use crate::cluster::PodFacts;
+use crate::protocol::{Reason, Verdict};
 use crate::request::{PodIdentity, Refresh, Target};
 use crate::snapshot::{Meta, SourceVersion};
-
-/// A container's start is known to the second, and its mounts are bound a little before it.
-const UNSURE: SignedDuration = SignedDuration::from_secs(2);
+use crate::source::{Kind, ObjectName};
 
 /// What a worker shows of itself.
 #[derive(Clone)]
@@ -119,10 +118,23 @@ pub struct ContainerReport {
 pub enum Currency {
     /// It has.
     Current,
+    /// Its files have changed while it ran, and nothing shows that its program has read them.
+    Delivered,
     /// The driver cannot tell.
     Unsure,
     /// It has an earlier one, or its `never` volume has a value that the API no longer has.
     Old,
+}
+
+impl From<Verdict> for Currency {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Current => Self::Current,
+            Verdict::SignalDue | Verdict::Delivered => Self::Delivered,
+            Verdict::Unknown(_) => Self::Unsure,
+            Verdict::FilesDue | Verdict::Old => Self::Old,
+        }
+    }
 }
 
 impl Report {
@@ -138,20 +150,22 @@ impl Status {
         Self { state: State::AwaitingRepublish, meta, ..Self::default() }
     }
 
+    /// The objects that the volume is known to use, without a look at its records.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectName> {
+        let sources = self.meta.iter().flat_map(|meta| &meta.sources);
+        let in_meta = sources.filter_map(|it| Some(ObjectName { kind: Kind::parse(&it.kind)?, name: it.name.clone() }));
+        in_meta.chain(self.plan.iter().flat_map(|plan| plan.spec.all_objects().cloned()))
+    }
+
+    /// Each container is `unsure` here. `holders::inspect` judges them.
     pub fn describe(self, target: &Target, facts: Option<Arc<PodFacts>>) -> VolumeReport {
         let mut containers = Vec::<ContainerReport>::new();
-        let mounts = facts.iter().flat_map(|facts| facts.mounts(target.volume()));
-        let mounts = mounts.map(|mount| (&mount.container, &mount.status, mount.sub_path));
-        // Variables stay as they were at the container's start, as a `subPath` does.
-        let readers = facts.iter().flat_map(|facts| facts.readers(target.volume()));
-        for (name, status, sub_path) in
-            mounts.chain(readers.map(|reader| (&reader.container, &reader.status, reader.is_pinned)))
-        {
-            let Some(started_at) = status.started_at else { continue };
-            let snapshot = currency(&self, sub_path, started_at);
-            match containers.iter_mut().find(|container| container.name == *name) {
-                Some(container) => container.snapshot = container.snapshot.max(snapshot),
-                None => containers.push(ContainerReport { name: name.clone(), started_at, snapshot }),
+        let mounts = facts.iter().flat_map(|facts| facts.mounts(target.volume())).map(|it| (&it.container, &it.status));
+        let readers =
+            facts.iter().flat_map(|facts| facts.readers(target.volume())).map(|it| (&it.container, &it.status));
+        for (name, status) in mounts.chain(readers) {
+            if let Some(started_at) = status.started_at.filter(|_| containers.iter().all(|known| known.name != *name)) {
+                containers.push(ContainerReport { name: name.clone(), started_at, snapshot: Currency::Unsure });
             }
         }
         let Self { state, pod, refresh, meta, blocked, .. } = self;
@@ -175,45 +189,6 @@ impl Status {
                 seconds: since.elapsed().as_secs(),
             }),
             containers,
-        }
-    }
-}
-
-/// What timestamps say. `holders::inspect` overrules it wherever it can see the container's processes.
-fn currency(status: &Status, sub_path: bool, started_at: Timestamp) -> Currency {
-    let Some(meta) = &status.meta else { return Currency::Unsure };
-    let lead = started_at.duration_since(meta.taken_at);
-    match meta.refresh {
-        Refresh::Never => Currency::Current,
-        Refresh::Live if !sub_path => Currency::Current,
-        _ if status.is_first_snapshot || lead >= UNSURE => Currency::Current,
-        _ if lead > -UNSURE => Currency::Unsure,
-        _ => Currency::Old,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_container_is_old_only_if_it_began_well_before_a_later_snapshot() {
-        use {Currency::*, Refresh::*};
-        let taken_at = Timestamp::from_second(1000).unwrap();
-        for (refresh, sub_path, is_first_snapshot, started, expected) in [
-            (OnRestart, false, false, 998, Old),
-            (OnRestart, false, false, 999, Unsure),
-            (OnRestart, false, false, 1001, Unsure),
-            (OnRestart, false, false, 1002, Current),
-            (OnRestart, false, true, 1000, Current),
-            (Live, false, false, 900, Current),
-            (Live, true, false, 900, Old),
-            (Never, true, false, 1000, Current),
-        ] {
-            let meta = Some(Arc::new(Meta { format: 1, refresh, taken_at, sources: Vec::new() }));
-            let status = Status { meta, is_first_snapshot, ..Status::default() };
-            let found = currency(&status, sub_path, Timestamp::from_second(started).unwrap());
-            assert_eq!(found, expected, "{refresh} {sub_path} {is_first_snapshot} {started}");
         }
     }
 }

@@ -1,9 +1,9 @@
-//! Signals the containers that ask for it when their `live` volume has changed. Each mounted volume has a task here.
+//! Signals the containers that ask for it when their `live` volume has changed. Each such volume has a task here.
 //!
 //! The task follows the volume's tmpfs rather than its worker, since any member of a shared one may write it. A mark
 //! names the last generation for which every signal was sent, so a driver that is killed in between sends them again.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,9 +29,6 @@ struct Signals {
     context: Arc<Context>,
     pod: PodIdentity,
     target: Target,
-    /// The faults in the pod's annotations that it was last told of.
-    faults: Vec<String>,
-    fault_event: Option<AbortOnDropHandle<()>>,
     /// There from when the pod is told that a signal fails, until all have got through.
     failure_event: Option<AbortOnDropHandle<()>>,
 }
@@ -42,7 +39,7 @@ struct Change {
     /// A time by which its files were in place, on the clock that the kernel's processes are compared with.
     noticed: std::time::Instant,
     /// The containers that are owed nothing more for it.
-    done: HashSet<String>,
+    done: BTreeSet<String>,
     failing_since: Option<Instant>,
     backoff: Backoff,
 }
@@ -54,50 +51,40 @@ enum Attempt {
     Failed(String),
 }
 
-/// `generations` is there for a `live` volume.
 pub fn spawn(
     context: Arc<Context>,
     pod: PodIdentity,
     target: Target,
-    generations: Option<Generations>,
+    generations: Generations,
 ) -> AbortOnDropHandle<()> {
-    let signals = Signals { context, pod, target, faults: Vec::new(), fault_event: None, failure_event: None };
+    let signals = Signals { context, pod, target, failure_event: None };
     AbortOnDropHandle::new(tokio::spawn(signals.run(generations).in_current_span()))
 }
 
 impl Signals {
-    async fn run(mut self, mut generations: Option<Generations>) {
+    async fn run(mut self, mut generations: Generations) {
         let mut pod_watch = self.context.cluster.pods.watch(&self.pod);
-        let mut seen = None;
-        if let Some(generations) = &generations {
-            let (storage, target) = (self.context.storage.clone(), self.target.clone());
-            let mark = self.context.threads.run(&self.pod.namespace, move || storage.signalled(&target)).await;
-            seen = mark.or_else(|| generations.visible.borrow().clone());
-        }
+        let (storage, target) = (self.context.storage.clone(), self.target.clone());
+        let mark = self.context.threads.run(&self.pod.namespace, move || storage.signalled(&target)).await;
+        let mut seen = mark.or_else(|| generations.visible.borrow().clone());
         let mut owed = None;
         loop {
-            if let Some(visible) = generations.as_mut().and_then(|it| it.visible.borrow_and_update().clone())
+            if let Some(visible) = generations.visible.borrow_and_update().clone()
                 && seen.replace(visible.clone()).as_ref() != Some(&visible)
             {
                 owed = Some(Change::new(visible));
             }
             let mut retry_at = None;
             if let Some(pod) = self.context.cluster.pods.get(&self.pod.uid) {
-                let (requests, faults) = signal_requests::of(&pod, self.target.volume());
+                let requests = signal_requests::of(&pod, self.target.volume());
                 // With no request the change stays owed, so that an annotation that comes later has its effect.
-                if let Some(generations) = generations.as_ref().filter(|_| !requests.is_empty()) {
+                if !requests.is_empty() {
                     retry_at = Box::pin(self.settle(&mut owed, &pod, &requests, generations.device)).await;
-                }
-                // The annotations are the whole pod's, so only one of its volumes speaks of them.
-                if pod.first_volume() == Some(self.target.volume()) {
-                    self.report(faults);
-                } else if generations.is_none() {
-                    return;
                 }
             }
             tokio::select! {
                 _ = pod_watch.changed() => {}
-                Some(()) = async { generations.as_mut()?.visible.changed().await.ok() } => {}
+                Ok(()) = generations.visible.changed() => {}
                 Some(()) = at(retry_at) => {}
             }
         }
@@ -114,13 +101,18 @@ impl Signals {
         let change = owed.as_mut()?;
         let open: Vec<_> = requests.iter().filter(|request| !change.done.contains(&request.container)).collect();
         let attempts = join_all(open.iter().map(|request| self.attempt(request, device, change.noticed))).await;
-        let mut failure = None;
+        let (mut failure, done_before) = (None, change.done.len());
         for (request, attempt) in open.into_iter().zip(attempts) {
             match attempt {
                 Attempt::Done => drop(change.done.insert(request.container.clone())),
                 Attempt::NotStarted => {}
                 Attempt::Failed(cause) => failure = Some((&request.container, cause)),
             }
+        }
+        if change.done.len() > done_before {
+            let (storage, target) = (self.context.storage.clone(), self.target.clone());
+            let (generation, done) = (change.generation.clone(), change.done.clone());
+            self.context.threads.run(&self.pod.namespace, move || storage.set_sent(&target, generation, done)).await;
         }
         if let Some((container, cause)) = failure {
             let has_lasted = change.failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
@@ -170,13 +162,6 @@ impl Signals {
         }
     }
 
-    fn report(&mut self, faults: Vec<String>) {
-        if faults != self.faults {
-            self.fault_event = (!faults.is_empty()).then(|| self.warn("SignalInvalid", faults.join("; ")));
-            self.faults = faults;
-        }
-    }
-
     fn warn(&self, reason: &'static str, message: String) -> AbortOnDropHandle<()> {
         tracing::warn!(reason, news = message, "announced");
         post_in_background(&self.context, self.pod.clone(), Event { warning: true, reason, message })
@@ -186,6 +171,6 @@ impl Signals {
 impl Change {
     fn new(generation: String) -> Self {
         let noticed = std::time::Instant::now();
-        Self { generation, noticed, done: HashSet::new(), failing_since: None, backoff: Backoff::default() }
+        Self { generation, noticed, done: BTreeSet::new(), failing_since: None, backoff: Backoff::default() }
     }
 }

@@ -1,5 +1,6 @@
 //! What a worker needs of the store. The unit tests put a store in memory behind it, and so need no root.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -17,6 +18,8 @@ pub trait Storage: Send + Sync {
     fn set_warned(&self, target: &Target, warned: bool) -> Result<(), Error>;
     fn signalled(&self, target: &Target) -> Option<String>;
     fn set_signalled(&self, target: &Target, generation: &str);
+    fn sent(&self, target: &Target, generation: &str) -> BTreeSet<String>;
+    fn set_sent(&self, target: &Target, generation: String, containers: BTreeSet<String>);
     fn records(&self, target: &Target) -> Result<Option<Records>, Error>;
     fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>>;
     fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error>;
@@ -62,6 +65,14 @@ impl Storage for Store {
 
     fn set_signalled(&self, target: &Target, generation: &str) {
         self.set_signalled(target, generation);
+    }
+
+    fn sent(&self, target: &Target, generation: &str) -> BTreeSet<String> {
+        self.sent(target, generation)
+    }
+
+    fn set_sent(&self, target: &Target, generation: String, containers: BTreeSet<String>) {
+        self.set_sent(target, generation, containers);
     }
 
     fn records(&self, target: &Target) -> Result<Option<Records>, Error> {

@@ -19,9 +19,10 @@ use std::time::Duration;
 use downward_csi_driver::budget::Holder;
 use downward_csi_driver::cluster::{Endpoint, NodeIdentity, OwnToken};
 use downward_csi_driver::limits::Limits;
+use downward_csi_driver::protocol::Reason;
 use downward_csi_driver::request::{Call, KUBELET_PREFIX, Policy, Refresh, Target};
 use downward_csi_driver::store::SwapMethod;
-use downward_csi_driver::volumes::{Config, Error, Reason, Volumes};
+use downward_csi_driver::volumes::{Config, Error, Volumes};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -134,7 +135,13 @@ impl Model {
         let swap = self.random.bool().then_some(SwapMethod::Tuck);
         let limits = if self.is_tight { Limits { namespace_bytes: TIGHT, ..Limits::DEFAULT } } else { Limits::DEFAULT };
         let policy = Policy { limits, labels: Default::default() };
-        let config = Config { node_name: NODE.to_owned(), policy, store: support::config(swap) };
+        let config = Config {
+            node_name: NODE.to_owned(),
+            policy,
+            store: support::config(swap),
+            history_dir: None,
+            runtime_socket: None,
+        };
         let endpoint =
             Endpoint { transport: Arc::new(Server(self.world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
         let volumes = Volumes::start_as(config, endpoint, self.identity).await.expect("start the driver");

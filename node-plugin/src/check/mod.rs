@@ -11,6 +11,7 @@ pub mod manifest;
 pub mod pod;
 pub mod pod_specs;
 pub mod rbac;
+mod reloading;
 pub mod scalars;
 pub mod sources;
 pub mod volume;
@@ -85,6 +86,10 @@ pub fn run(args: Args) -> ExitCode {
             let ignored = &mut Findings::default();
             let found = pod_specs::find(&input.name, document, args.namespace.as_deref(), is_wanted, ignored);
             found.iter().for_each(|pod| run.variables(pod));
+            let has_any = |_: &Yaml, metadata: Option<&Yaml>| reloading::annotations(metadata).next().is_some();
+            for pod in pod_specs::find(&input.name, document, args.namespace.as_deref(), has_any, ignored) {
+                reloading::check(&pod, &mut run.findings);
+            }
         }
     }
     let Run { mut findings, listings, roles, has_variables, .. } = run;

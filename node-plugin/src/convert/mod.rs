@@ -7,7 +7,7 @@ mod built_in;
 mod merges;
 mod node;
 mod roles;
-mod rules;
+pub mod rules;
 mod typing;
 mod variables;
 mod write;

@@ -16,13 +16,19 @@ use crate::check::lookup::{containers, fields, list, text};
 use crate::check::pod_specs::FoundSpec;
 use crate::check::volume::is_true;
 
-const LABEL: &str = "downward.csi/adopt";
+pub const LABEL: &str = "downward.csi/adopt";
 const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
 const SOURCE_PREFIX: &str = "downward-source-";
 
 /// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice(Option<Refresh>);
+
+impl Choice {
+    pub fn refresh(self) -> Option<Refresh> {
+        self.0
+    }
+}
 
 impl FromStr for Choice {
     type Err = &'static str;
@@ -51,38 +57,43 @@ pub struct Adoption {
 /// The volumes to adopt, in order. Notes a warning for each built-in volume that is left alone, and an error for a bad
 /// label or annotation. `default` stands for the namespace's label.
 pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
-    let choices = Choices::read(pod, findings);
-    let pod_exclusion = pod_exclusion(pod, choices.label.is_some());
-    let mounts = mounts(pod.spec);
-    let volumes = list(pod.spec, "volumes");
-    let mut last_number = highest_number(volumes);
-
+    let mut last_number = highest_number(list(pod.spec, "volumes"));
     let mut adoptions = Vec::new();
-    for (index, volume) in volumes.iter().enumerate().filter(|(_, volume)| is_built_in(volume)) {
-        let name = text(volume, "name");
-        let mounts = mounts.get(name).map(Vec::as_slice).unwrap_or_default();
-        if mounts.is_empty() && source_digits(name).is_some() {
-            // This is the source of a volume that was adopted before, and is not worth a warning.
-            continue;
-        }
-        let mut adopt = || {
-            if let Some(reason) = pod_exclusion.clone().or_else(|| volume_exclusion(pod, volume, mounts)) {
-                return Err(reason);
-            }
-            let refresh = choices.refresh(name, default)?;
+    for (index, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
+        let adoption = decision.and_then(|refresh| {
             last_number = last_number.and_then(|last| last.checked_add(1));
             let number = last_number.ok_or(format!("a {SOURCE_PREFIX}N has too high a number: rename it"))?;
             Ok(Adoption { index, source: format!("{SOURCE_PREFIX}{number}"), refresh })
-        };
-        match adopt() {
+        });
+        match adoption {
             Ok(adoption) => adoptions.push(adoption),
             Err(reason) => {
-                let place = format!("{}, volume {name:?}", pod.object.place(volume));
+                let place = format!("{}, volume {:?}", pod.object.place(volume), text(volume, "name"));
                 findings.warning(place, format!("left alone: {reason}"));
             }
         }
     }
     adoptions
+}
+
+/// Each built-in volume with its place in the list, and its mode or the reason why it stays with kubelet. `default` is
+/// the namespace's mode, or the reason why it has none.
+pub fn decisions<'a>(
+    pod: &FoundSpec<'a>,
+    default: Result<Refresh, &str>,
+    findings: &mut Findings,
+) -> Vec<(usize, &'a Yaml, Result<Refresh, String>)> {
+    let choices = Choices::read(pod, findings);
+    let pod_exclusion = pod_exclusion(pod, choices.label.is_some());
+    let mounts = mounts(pod.spec);
+    let decide = |(index, volume): (usize, &'a Rc<Yaml>)| {
+        let name = text(volume, "name");
+        let mounts = mounts.get(name).map(Vec::as_slice).unwrap_or_default();
+        let is_adopted_already = mounts.is_empty() && source_digits(name).is_some();
+        let exclusion = pod_exclusion.clone().or_else(|| volume_exclusion(pod, volume, mounts));
+        (!is_adopted_already).then(|| (index, &**volume, exclusion.map_or_else(|| choices.refresh(name, default), Err)))
+    };
+    list(pod.spec, "volumes").iter().enumerate().filter(|(_, volume)| is_built_in(volume)).filter_map(decide).collect()
 }
 
 /// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
@@ -117,11 +128,11 @@ impl<'a> Choices<'a> {
     }
 
     /// The mode of one volume, or else the setting that says `none`.
-    fn refresh(&self, volume: &str, default: Choice) -> Result<Refresh, String> {
+    fn refresh(&self, volume: &str, default: Result<Refresh, &str>) -> Result<Refresh, String> {
         match (self.by_volume.get(volume), self.label) {
             (Some(choice), _) => choice.0.ok_or(format!("the annotation {ANNOTATION_PREFIX}{volume} is none")),
             (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
-            (None, None) => default.0.ok_or("--refresh is none".to_owned()),
+            (None, None) => default.map_err(str::to_owned),
         }
     }
 }

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use downward_csi_driver::uses::Metadata;
 use kube::api::ListParams;
-use kube::client::AuthError;
+use kube::client::{AuthError, ClientBuilder, ConfigExt};
 use kube::core::Request;
 use kube::core::request::Error as BadRequest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use tower::buffer::BufferLayer;
 
 use super::permission::Permission;
-use super::pod::Metadata;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// How many objects one response may hold. This is kubectl's number.
@@ -38,15 +39,24 @@ struct List<T> {
     items: Option<Vec<T>>,
 }
 
+/// All the pages of a list.
+pub struct Listed<T> {
+    pub items: Vec<T>,
+    pub resource_version: String,
+}
+
 #[derive(Deserialize)]
 struct ListMetadata {
+    #[serde(rename = "resourceVersion", default)]
+    resource_version: String,
     #[serde(rename = "continue")]
     next_page: Option<String>,
 }
 
-/// The builder of requests for a namespace's objects of one kind. `api` is `api/v1` or `apis/apps/v1`.
-pub fn collection(api: &str, namespace: &str, resource: &str) -> Request {
-    Request::new(format!("/{api}/namespaces/{namespace}/{resource}"))
+/// The builder of requests for the objects of one kind. `api` is `api/v1` or `apis/apps/v1`. No namespace stands for all.
+pub fn collection<'a>(api: &str, namespace: impl Into<Option<&'a str>>, resource: &str) -> Request {
+    let namespace = namespace.into().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    Request::new(format!("/{api}{namespace}/{resource}"))
 }
 
 impl Api {
@@ -55,7 +65,7 @@ impl Api {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let server = format!("{}{port}", url.host().unwrap_or_default());
-        let client = kube::Client::try_from(config).map_err(|error| describe(&server, &error))?;
+        let client = client(config).map_err(|error| describe(&server, &error))?;
         Ok(Self { client, server })
     }
 
@@ -78,14 +88,14 @@ impl Api {
         collection: &Request,
         params: ListParams,
         needs: &Permission,
-    ) -> anyhow::Result<Vec<T>> {
+    ) -> anyhow::Result<Listed<T>> {
         self.pages(params, |params| collection.list(params), needs).await
     }
 
     /// The metadata of every object in the collection.
     pub async fn list_metadata(&self, collection: &Request, needs: &Permission) -> anyhow::Result<Vec<Metadata>> {
-        let items = self.pages(ListParams::default(), |params| collection.list_metadata(params), needs).await?;
-        Ok(items.into_iter().map(|item: Partial<Metadata>| item.metadata).collect())
+        let list = self.pages(ListParams::default(), |params| collection.list_metadata(params), needs).await?;
+        Ok(list.items.into_iter().map(|item: Partial<Metadata>| item.metadata).collect())
     }
 
     async fn pages<T: DeserializeOwned>(
@@ -93,7 +103,7 @@ impl Api {
         params: ListParams,
         request: impl Fn(&ListParams) -> Built,
         needs: &Permission,
-    ) -> anyhow::Result<Vec<T>> {
+    ) -> anyhow::Result<Listed<T>> {
         let mut params = params.limit(PAGE);
         let mut items = Vec::new();
         loop {
@@ -101,7 +111,7 @@ impl Api {
             items.extend(page.items.into_iter().flatten());
             match page.metadata.next_page.filter(|token| !token.is_empty()) {
                 Some(token) => params = params.continue_token(&token),
-                None => return Ok(items),
+                None => return Ok(Listed { items, resource_version: page.metadata.resource_version }),
             }
         }
     }
@@ -118,6 +128,15 @@ impl Api {
     }
 }
 
+/// Left to itself, kube runs a login command three times, to see whether it gives a token or a certificate.
+fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
+    let Some(with_token) = config.auth_layer()? else { return config.try_into() };
+    let user = &mut config.auth_info;
+    (user.exec, user.auth_provider, user.token, user.token_file, user.password) = Default::default();
+    // A token that is renewed needs a service that can be cloned, which the buffer gives.
+    Ok(ClientBuilder::try_from(config)?.with_layer(&BufferLayer::new(64)).with_layer(&with_token).build())
+}
+
 fn describe(server: &str, error: &kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => match (status.code, status.reason.as_str()) {
@@ -132,6 +151,11 @@ fn describe(server: &str, error: &kube::Error) -> anyhow::Error {
             anyhow!("the kubeconfig's login command failed: run `kubectl auth whoami` to see why")
         }
         kube::Error::Auth(error) => anyhow!("cannot use the kubeconfig's credentials: {error}"),
+        kube::Error::RustlsTls(error) if format!("{error:?}").contains("UnsupportedCertVersion") => anyhow!(
+            "the kubeconfig has an X.509 version 1 certificate, which this command cannot use: have it issued again as \
+             version 3, or use a token"
+        ),
+        kube::Error::RustlsTls(error) => anyhow!("cannot use the kubeconfig's certificates: {error}"),
         // This would quote the proxy's password.
         kube::Error::ProxyProtocolUnsupported { .. } => anyhow!("the proxy must be an http, https or socks5 URL"),
         _ => {

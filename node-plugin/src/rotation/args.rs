@@ -1,4 +1,4 @@
-//! The arguments that both commands take, and what they ask to be read and printed.
+//! The arguments that the commands share, and what they ask to be read and printed.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,24 +10,21 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::api::Api;
-use super::object::{self, short_name};
-use super::rows::Verdict;
-use super::survey::{Question, Survey};
-use super::{kubeconfig, output};
+use super::rows::{Allow, Verdict};
+use super::survey::{Scope, Survey};
+use super::{kubeconfig, object, output};
 use crate::{block_on, print};
 
 pub const DEFAULT_TIMEOUT: &str = "5m";
 /// The exit status when the question could not be asked. clap gives the same for a bad flag.
 const NOT_ASKED: u8 = 2;
 
+/// The cluster and the namespace to talk to.
 #[derive(clap::Args)]
 // As with kubectl, the last of a repeated flag wins, so that a shell alias can carry a namespace.
 #[command(args_override_self = true)]
-pub struct Common {
-    /// The Secret or ConfigMap, such as secret/db or cm/settings
-    #[arg(value_name = "KIND/NAME", required = true)]
-    object: Vec<String>,
-    /// The object's namespace [default: that of the kubeconfig's context]
+pub struct Place {
+    /// The namespace [default: that of the kubeconfig's context]
     #[arg(short, long)]
     namespace: Option<String>,
     /// The kubeconfig's context [default: its current one]
@@ -36,12 +33,18 @@ pub struct Common {
     /// The kubeconfig [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
+}
+
+/// What both `holders` and `restart` take.
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    place: Place,
     /// The namespace in which the driver is installed
     #[arg(long, value_name = "NAMESPACE", default_value = "downward-csi", env = "DOWNWARD_CSI_DRIVER_NAMESPACE")]
     driver_namespace: String,
-    /// Exit with 0 rather than 3 if the only doubt is about uses outside the driver
-    #[arg(long)]
-    allow_untracked: bool,
+    #[command(flatten)]
+    pub allow: Allow,
     /// The form of the result
     #[arg(short, long, default_value = "table", ignore_case = true)]
     pub output: Format,
@@ -65,49 +68,45 @@ fn given(flag: &Option<String>) -> Option<&str> {
     flag.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-impl Common {
-    /// Runs a command on the question that the arguments ask, and turns its verdict or its error into the exit status.
-    pub fn run(&self, command: impl AsyncFnOnce(&Question) -> anyhow::Result<Verdict>) -> ExitCode {
-        match block_on(async { command(&self.question().await?).await }) {
-            Ok(verdict) => verdict.exit_status(self.allow_untracked).into(),
-            Err(error) => {
-                eprintln!("error: {error:#}");
-                NOT_ASKED.into()
-            }
-        }
-    }
+fn checked(namespace: &str) -> anyhow::Result<String> {
+    ensure!(
+        is_dns_label(namespace),
+        "no namespace can be called {namespace:?}: use lower-case letters, digits and '-'"
+    );
+    Ok(namespace.to_owned())
+}
 
-    async fn question(&self) -> anyhow::Result<Question> {
-        let object = object::parse(&self.object)?;
+/// Runs a command, and turns its result into the exit status.
+pub fn exit_status(command: impl Future<Output = anyhow::Result<u8>>) -> ExitCode {
+    let status = block_on(command).inspect_err(|error| eprintln!("error: {error:#}"));
+    status.unwrap_or(NOT_ASKED).into()
+}
+
+impl Place {
+    /// Gives the namespace too, unless the user wants all.
+    pub async fn connect(&self, all_namespaces: bool) -> anyhow::Result<(Api, Option<String>)> {
         let file = given(&self.kubeconfig).map(PathBuf::from);
         let config = kubeconfig::load(file.as_deref(), given(&self.context)).await?;
         let of_context = Some(config.default_namespace.as_str()).filter(|name| !name.is_empty());
-        let namespace = given(&self.namespace).or(of_context).unwrap_or("default").to_owned();
-        let driver_namespace = self.driver_namespace.trim().to_owned();
-        for name in [&namespace, &driver_namespace] {
-            ensure!(is_dns_label(name), "no namespace can be called {name:?}: use lower-case letters, digits and '-'");
-        }
-        Ok(Question { api: Api::new(config)?, object, namespace, driver_namespace })
+        let namespace = checked(given(&self.namespace).or(of_context).unwrap_or("default"))?;
+        Ok((Api::new(config)?, (!all_namespaces).then_some(namespace)))
+    }
+}
+
+impl Common {
+    pub async fn scope(&self, objects: &[String], all_namespaces: bool) -> anyhow::Result<Scope> {
+        let (objects, driver_namespace) = (object::parse(objects)?, checked(self.driver_namespace.trim())?);
+        let (api, namespace) = self.place.connect(all_namespaces).await?;
+        Ok(Scope { api, objects, namespace, driver_namespace })
     }
 
     /// Prints the last survey, and gives its verdict. `json` is what to print for `-o json`.
-    pub fn report(&self, question: &Question, survey: &Survey, json: &Value) -> anyhow::Result<Verdict> {
-        let object = short_name(&question.object);
+    pub fn report(&self, scope: &Scope, survey: &Survey, json: &Value) -> anyhow::Result<Verdict> {
         print(&match self.output {
             Format::Json => serde_json::to_string_pretty(json)? + "\n",
-            Format::Table if survey.rows.is_empty() => {
-                format!("No container in the namespace {} uses {object}.\n", question.namespace)
-            }
-            Format::Table => output::table(&survey.rows),
+            Format::Table => output::table(scope, survey),
         })?;
-        if survey.version.is_none() {
-            eprintln!("{object} does not exist");
-        }
-        eprint!("{}", output::notes(&survey.rows));
-        let verdict = Verdict::of(&survey.rows);
-        if verdict == Verdict::Untracked && !self.allow_untracked {
-            eprintln!("An untracked container may have the old value. Replace its pod, or pass --allow-untracked.");
-        }
-        Ok(verdict)
+        eprint!("{}", output::notes(scope, survey, self.allow));
+        Ok(survey.verdict(self.allow))
     }
 }

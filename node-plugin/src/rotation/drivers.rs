@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use downward_csi_driver::protocol::{Answer, Question, VERSION};
+use downward_csi_driver::uses::Pod;
 use futures::{StreamExt, TryStreamExt, stream};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod as ApiPod;
 use kube::api::{AttachParams, ListParams};
+use serde::Deserialize;
 use tokio::io::{AsyncReadExt, DuplexStream};
 
-use super::answer::Answer;
 use super::api::{Api, collection};
 use super::permission::Permission;
-use super::pod::Pod;
-use super::rows::Answers;
 
 /// The time for one node. A driver takes up to 5 s, when it has to read the object first.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
@@ -25,7 +25,10 @@ const NODES_AT_ONCE: usize = 64;
 const SELECTOR: &str = "app.kubernetes.io/name=downward-csi";
 const CONTAINER: &str = "driver";
 const PORT: &str = "query";
-const UPGRADE: &str = "it may be too old to know this query: upgrade the driver";
+const OTHER_VERSION: &str = "it is of another version than this command: use the same release of both";
+
+/// By the name of a node, its driver's answer or why there is none.
+pub type Answers = BTreeMap<String, Result<Answer, String>>;
 
 /// The installed drivers, as the user reaches them.
 pub struct Drivers<'a> {
@@ -34,22 +37,39 @@ pub struct Drivers<'a> {
 }
 
 impl Drivers<'_> {
-    /// Sends each node its query string. Only a missing permission is an error: any other failure is that node's own.
-    pub async fn ask(&self, queries: BTreeMap<&str, String>) -> anyhow::Result<Answers> {
-        let ask = async |(node, query): (&str, String)| {
-            let answer = match tokio::time::timeout(TIME_LIMIT, self.ask_node(node, &query)).await {
-                Ok(Ok(body)) => Answer::parse(&body),
-                Ok(Err(error)) if error.is::<Permission>() => return Err(error),
-                Ok(Err(error)) => Err(format!("{error:#}")),
-                Err(_) => Err(format!("it gave no answer in {TIME_LIMIT:?}")),
-            };
-            Ok((node.to_owned(), answer))
+    /// Sends each node its question. Only a missing permission is an error: any other failure is that node's own.
+    pub async fn ask(&self, questions: BTreeMap<String, Question>) -> anyhow::Result<Answers> {
+        let ask = async |(node, question): (String, Question)| {
+            let answer = answer(async { self.ask_pod(self.list(Some(&node)).await?, &question).await }).await?;
+            Ok((node, answer))
         };
-        stream::iter(queries).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+        stream::iter(questions).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
     }
 
-    async fn ask_node(&self, node: &str, query: &str) -> anyhow::Result<Vec<u8>> {
-        let pod = self.pod_on(node).await?;
+    /// The same for every node that has a driver, and for which `question` gives one.
+    pub async fn ask_all(&self, question: impl Fn(&str) -> Option<Question>) -> anyhow::Result<Answers> {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for pod in self.list(None).await? {
+            if let Some(node) = pod.spec.node_name.clone() {
+                by_node.entry(node).or_default().push(pod);
+            }
+        }
+        let asked = by_node.into_iter().filter_map(|(node, pods)| Some((question(&node)?, node, pods)));
+        let ask = async |(question, node, pods)| Ok((node, answer(self.ask_pod(pods, &question)).await?));
+        stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+    }
+
+    /// `pods` are the driver's on one node.
+    async fn ask_pod(&self, pods: Vec<Pod>, question: &Question) -> anyhow::Result<Vec<u8>> {
+        ensure!(
+            !pods.is_empty(),
+            "it has no pod in the namespace {:?}. If it is installed in another, pass --driver-namespace",
+            self.namespace
+        );
+        let running = pods.into_iter().filter(|pod| pod.status.phase == "Running");
+        let pod =
+            running.min_by_key(|pod| pod.metadata.deletion_timestamp.is_some()).context("its pod is not running")?;
+        let query = &serde_json::to_string(question)?;
         let name = &pod.metadata.name;
         let mut ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
         match ports.find(|port| port.name == PORT) {
@@ -66,18 +86,13 @@ impl Drivers<'_> {
         }
     }
 
-    async fn pod_on(&self, node: &str) -> anyhow::Result<Pod> {
-        let namespace = self.namespace;
-        let needs = Permission::new("list", "pods", namespace).in_viewer_role();
+    /// The driver's pods on one node, or on all.
+    async fn list(&self, node: Option<&str>) -> anyhow::Result<Vec<Pod>> {
+        let needs = Permission::new("list", "pods", self.namespace).in_viewer_role();
         // The API server's cache is indexed by node. If it is behind, the worst outcome is `unknown`.
-        let params = ListParams::default().labels(SELECTOR).fields(&format!("spec.nodeName={node}")).match_any();
-        let pods: Vec<Pod> = self.api.list(&collection("api/v1", namespace, "pods"), params, &needs).await?;
-        ensure!(
-            !pods.is_empty(),
-            "it has no pod in the namespace {namespace:?}. If it is installed in another, pass --driver-namespace"
-        );
-        let running = pods.into_iter().filter(|pod| pod.status.phase == "Running");
-        running.min_by_key(|pod| pod.metadata.deletion_timestamp.is_some()).context("its pod is not running")
+        let mut params = ListParams::default().labels(SELECTOR).match_any();
+        params.field_selector = node.map(|node| format!("spec.nodeName={node}"));
+        Ok(self.api.list(&collection("api/v1", self.namespace, "pods"), params, &needs).await?.items)
     }
 
     fn pods(&self) -> kube::Api<ApiPod> {
@@ -91,7 +106,7 @@ impl Drivers<'_> {
         let stream = forwarder.take_stream(port).context("the port was not forwarded")?;
         let failure = forwarder.take_error(port).context("the port was not forwarded")?;
         tokio::select! {
-            body = get(stream, query) => body,
+            body = post(stream, query) => body,
             // The runtime's message is long, and says no more than this.
             Some(_) = failure => bail!("nothing answers on its port {port}"),
         }
@@ -106,22 +121,39 @@ impl Drivers<'_> {
         let mut body = Vec::new();
         process.stdout().context("the command has no output")?.read_to_end(&mut body).await?;
         let status = ended.await.context("the connection was lost")?;
-        if status.status.as_deref() == Some("Success") {
-            return Ok(body);
-        }
-        // An unknown flag ends the command with status 2.
-        let causes = status.details.and_then(|details| details.causes).unwrap_or_default();
-        let is_unknown_flag = causes.iter().any(|cause| cause.message.as_deref() == Some("2"));
-        bail!(if is_unknown_flag { UPGRADE } else { "`downward-csi inspect` fails in its pod" })
+        ensure!(
+            status.status.as_deref() == Some("Success"),
+            "`downward-csi inspect` fails in its pod, or {OTHER_VERSION}"
+        );
+        Ok(body)
     }
 }
 
+/// Reads a response's body. No error quotes it.
+async fn answer(body: impl Future<Output = anyhow::Result<Vec<u8>>>) -> anyhow::Result<Result<Answer, String>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let read = |body: &[u8]| {
+        let is_known = serde_json::from_slice::<Versioned>(body).is_ok_and(|answer| answer.version == VERSION);
+        serde_json::from_slice(body).ok().filter(|_| is_known).ok_or(OTHER_VERSION.to_owned())
+    };
+    Ok(match tokio::time::timeout(TIME_LIMIT, body).await {
+        Ok(Ok(body)) => read(&body),
+        Ok(Err(error)) if error.is::<Permission>() => return Err(error),
+        Ok(Err(error)) => Err(format!("{error:#}")),
+        Err(_) => Err(format!("it gave no answer in {TIME_LIMIT:?}")),
+    })
+}
+
 /// Makes the one HTTP request of a forwarded connection, and gives the response's body.
-async fn get(stream: DuplexStream, query: &str) -> anyhow::Result<Vec<u8>> {
+async fn post(stream: DuplexStream, query: &str) -> anyhow::Result<Vec<u8>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
-    let request = http::Request::get(format!("/holders?{query}")).header(http::header::HOST, "localhost");
-    let response = sender.send_request(request.body(String::new())?).await.context("it closed the connection")?;
+    let request = http::Request::post("/holders").header(http::header::HOST, "localhost");
+    let response = sender.send_request(request.body(query.to_owned())?).await.context("it closed the connection")?;
+    ensure!(response.status() != http::StatusCode::METHOD_NOT_ALLOWED, OTHER_VERSION);
     ensure!(response.status().is_success(), "it answered with status {}", response.status());
     Ok(response.into_body().collect().await?.to_bytes().into())
 }

@@ -1,26 +1,27 @@
-//! `downward-csi holders` and `downward-csi restart`, which run on the user's machine and talk to a cluster.
+//! The commands that run on the user's machine and talk to a cluster: `holders`, `restart` and `volumes`.
 //!
-//! A [`survey`] reads the object's metadata and the namespace's pods, and asks the drivers of the nodes concerned. The
-//! modules that decide from that do no I/O: [`routes`] finds how a container uses the object, [`rows`] gives each use
-//! its state, and [`plan`] chooses the workloads to roll.
+//! A [`survey`] reads the objects' metadata and the pods, and asks the drivers. [`rows`] gives each use its state from
+//! that. `restart` then has [`plan`] choose the workloads, [`preflight`] check that their new pods could start, and
+//! [`rollout`] roll each until its [`health`] is proved.
 
-mod answer;
 mod api;
 mod args;
 mod drivers;
+mod health;
 pub mod holders;
 mod kubeconfig;
 mod object;
 mod output;
 mod permission;
 mod plan;
-mod pod;
+mod preflight;
 pub mod restart;
 mod rollout;
-mod routes;
 mod rows;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod versions;
+pub mod volumes;
 mod wait;
 mod workload;

@@ -6,7 +6,7 @@ use std::fmt;
 const VIEWER_ROLE: &str = "downward-csi-viewer";
 
 /// What a request needs. As an error, it says that the user lacks this, and how to grant it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Permission {
     /// As `kubectl create role --verb` takes them.
     verbs: &'static str,
@@ -14,14 +14,15 @@ pub struct Permission {
     resource: String,
     /// The one object to which the Role can be limited.
     name: Option<String>,
-    namespace: String,
+    /// `None` for all.
+    namespace: Option<String>,
     is_in_viewer_role: bool,
 }
 
 impl Permission {
-    pub fn new(verbs: &'static str, resource: &str, namespace: &str) -> Self {
+    pub fn new<'a>(verbs: &'static str, resource: &str, namespace: impl Into<Option<&'a str>>) -> Self {
         let resource = resource.to_owned();
-        Self { verbs, resource, name: None, namespace: namespace.to_owned(), is_in_viewer_role: false }
+        Self { verbs, resource, name: None, namespace: namespace.into().map(str::to_owned), is_in_viewer_role: false }
     }
 
     pub fn for_name(self, name: &str) -> Self {
@@ -38,6 +39,12 @@ impl fmt::Display for Permission {
         let Self { verbs, resource, name, namespace, is_in_viewer_role } = self;
         let object = name.as_ref().map(|name| format!(" {name:?}")).unwrap_or_default();
         let actions = verbs.replace(',', " and ");
+        let Some(namespace) = namespace else {
+            let role = format!("downward-csi-{}", resource.trim_end_matches(".apps"));
+            writeln!(f, "you need permission to {actions} {resource} in every namespace. This ClusterRole grants it:")?;
+            writeln!(f, "  kubectl create clusterrole {role} --verb={verbs} --resource={resource}")?;
+            return write!(f, "  kubectl create clusterrolebinding {role}-USER --clusterrole={role} --user=USER");
+        };
         write!(f, "you need permission to {actions} {resource}{object} in the namespace {namespace:?}. ")?;
         let role = if *is_in_viewer_role {
             writeln!(f, "The Role {VIEWER_ROLE} grants it, in the driver's namespace (--driver-namespace):")?;

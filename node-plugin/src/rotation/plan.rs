@@ -1,80 +1,132 @@
-//! Chooses the workloads that `restart` rolls, and follows the replacement of their pods. No I/O.
+//! Chooses the workloads that `restart` rolls, and remembers those that it has rolled. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::object::Version;
-use super::rows::{Replacement, Row, State};
-use super::workload::Workload;
+use downward_csi_driver::source::Version;
+use downward_csi_driver::uses::Route;
 
-/// What to do about a workload that has an `old` or `untracked` holder.
+use super::object::short_name;
+use super::rows::{Allow, Replacement, Row, State};
+use super::versions::Key;
+use super::workload::Workload;
+use crate::word;
+
+/// An object that changes all the time must not roll a workload for ever.
+const MAX_ROLLOUTS: usize = 3;
+
+type Versions = BTreeMap<Key, Option<Version>>;
+
+/// What to do about a workload that is behind.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// Roll it. This is its plural in the group `apps`.
-    Roll(&'static str),
-    /// Do nothing, for this reason.
+    /// Roll it, if a successor of the pod with this UID could start. `resource` is its plural in the group `apps`.
+    Roll { resource: &'static str, like: String },
+    /// Do nothing for now, for this reason.
     LeaveAlone(String),
+    /// It has been rolled, and another rollout would not help, for this reason.
+    GiveUp(String),
 }
 
 /// The workloads that this run of `restart` has rolled.
-#[derive(Default)]
-pub struct Plan(BTreeMap<Workload, Rolled>);
+pub struct Plan {
+    allow: Allow,
+    rolled: BTreeMap<Workload, Rolled>,
+}
 
 struct Rolled {
-    /// The object when the workload was rolled.
-    version: Option<Version>,
-    /// The UIDs of the workload's holders at that time. They were listed after `version` was read, so any other pod of
-    /// the workload was created after that version was written.
+    count: usize,
+    /// The objects at its last rollout.
+    versions: Versions,
+    /// The UIDs of its holders at that time.
     pods: BTreeSet<String>,
 }
 
 impl Plan {
-    /// A step for each workload that needs one. `version` is `None` if the object does not exist.
-    pub fn steps(&self, rows: &[Row], version: Option<&Version>) -> Vec<(Workload, Step)> {
-        let mut by_workload: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        // A pod that is terminating goes without any help.
-        for row in rows.iter().filter(|row| !row.is_terminating) {
-            by_workload.entry(&row.workload).or_default().push(row);
+    pub fn new(allow: Allow) -> Self {
+        Self { allow, rolled: BTreeMap::new() }
+    }
+
+    /// A step for each workload that needs one.
+    pub fn steps(&self, rows: &[Row], versions: &Versions) -> Vec<(Workload, Step)> {
+        let needs_new_pod = |row: &&Row| match row.state {
+            // A pod that is terminating goes without any help.
+            _ if row.is_terminating || row.is_catching_up => false,
+            State::Old | State::Untracked => true,
+            State::Delivered => !self.allow.delivered,
+            State::Current | State::Unknown => false,
+        };
+        let mut behind: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        rows.iter().filter(needs_new_pod).for_each(|row| behind.entry(&row.workload).or_default().push(row));
+        let step =
+            |(workload, own): (&Workload, Vec<&Row>)| Some((workload.clone(), self.step(workload, &own, versions)?));
+        behind.into_iter().filter_map(step).collect()
+    }
+
+    fn step(&self, workload: &Workload, behind: &[&Row], versions: &Versions) -> Option<Step> {
+        let version =
+            |versions: &Versions, row: &Row| versions.get(&(row.namespace.clone(), row.object.clone()?)).cloned();
+        if let Some(rolled) = self.rolled.get(workload) {
+            if behind.iter().all(|row| version(versions, row) == version(&rolled.versions, row)) {
+                let is_new = |row: &&&Row| !rolled.pods.contains(&row.pod_uid) && row.state != State::Untracked;
+                return behind.iter().find(is_new).map(|row| Step::GiveUp(why_still_behind(row)));
+            }
+            if rolled.count >= MAX_ROLLOUTS {
+                return Some(Step::GiveUp(format!("its objects have changed during each of {MAX_ROLLOUTS} rollouts")));
+            }
         }
-        by_workload.retain(|workload, rows| {
-            // If the object changes again, a second rollout waits for the first. Otherwise an object that changes all
-            // the time would start a rollout with every look at the cluster.
-            let is_in_hand = self.0.get(workload).is_some_and(|rolled| {
-                rolled.version.as_ref() == version || rows.iter().any(|row| rolled.pods.contains(&row.pod_uid))
-            });
-            !is_in_hand && rows.iter().any(|row| matches!(row.state, State::Old | State::Untracked))
-        });
-        by_workload.into_iter().map(|(workload, rows)| (workload.clone(), step(workload, &rows, version))).collect()
+        let Some(resource) = workload.rolling_resource() else {
+            let reason = "only a Deployment, StatefulSet or DaemonSet can be rolled. Replace the pods that are listed";
+            return Some(Step::LeaveAlone(reason.to_owned()));
+        };
+        if let Some((pod, reason)) = behind.iter().find_map(|row| Some((&row.pod, word(row.blocked?)))) {
+            return Some(Step::LeaveAlone(format!(
+                "a volume is blocked ({reason}), so new pods would not start. `kubectl describe pod {pod}` has the cause"
+            )));
+        }
+        // The other routes say whether they can do without their object, and the check before a rollout goes by that.
+        let is_needed_blindly = |row: &&&Row| row.route.as_ref().is_some_and(|route| !route.reaches_container());
+        if let Some(row) = behind.iter().filter(is_needed_blindly).find(|row| version(versions, row) == Some(None)) {
+            let object = short_name(row.object.as_ref()?);
+            return Some(Step::LeaveAlone(format!("{object} does not exist, so new pods might not start")));
+        }
+        Some(Step::Roll { resource, like: behind.iter().max_by_key(|row| row.node.is_some())?.pod_uid.clone() })
     }
 
-    /// Notes that the workload was rolled, given the rows and the version from which that was decided.
-    pub fn note_rolled(&mut self, workload: &Workload, rows: &[Row], version: Option<&Version>) {
+    /// Notes that the workload was rolled, given the rows and the versions from which that was decided.
+    pub fn note_rolled(&mut self, workload: &Workload, rows: &[Row], versions: &Versions) {
         let pods = rows.iter().filter(|row| row.workload == *workload).map(|row| row.pod_uid.clone()).collect();
-        self.0.insert(workload.clone(), Rolled { version: version.cloned(), pods });
+        let count = self.rolled.get(workload).map_or(0, |rolled| rolled.count) + 1;
+        self.rolled.insert(workload.clone(), Rolled { count, versions: versions.clone(), pods });
     }
 
-    /// Sets `replacement` in the rows of rolled workloads. A row that the driver tracks keeps the driver's word.
-    pub fn mark(&self, rows: &mut [Row], version: Option<&Version>) {
-        for row in rows.iter_mut().filter(|row| !row.route.is_tracked()) {
-            row.replacement = self.0.get(&row.workload).map(|rolled| {
-                let is_new = rolled.version.as_ref() == version && !rolled.pods.contains(&row.pod_uid);
-                if is_new { Replacement::Done } else { Replacement::Awaited }
-            });
+    /// Sets `replacement` in those rows of rolled workloads that no driver judges.
+    pub fn mark(&self, rows: &mut [Row]) {
+        let is_unjudged =
+            |row: &&mut Row| row.gap.is_some() || row.route.as_ref().is_some_and(|it| !it.reaches_container());
+        for row in rows.iter_mut().filter(is_unjudged) {
+            let is_earlier = self.rolled.get(&row.workload).map(|rolled| rolled.pods.contains(&row.pod_uid));
+            row.replacement =
+                is_earlier.map(|is_earlier| if is_earlier { Replacement::Awaited } else { Replacement::Done });
         }
     }
 }
 
-fn step(workload: &Workload, rows: &[&Row], version: Option<&Version>) -> Step {
-    let blocked = rows.iter().find_map(|row| Some((&row.pod, row.blocked.as_ref()?)));
-    match (workload.rolling_resource(), blocked) {
-        (None, _) => Step::LeaveAlone(
-            "only a Deployment, StatefulSet or DaemonSet can be rolled. Replace the pods that are listed".to_owned(),
-        ),
-        (Some(_), Some((pod, reason))) => Step::LeaveAlone(format!(
-            "a volume is blocked ({reason}), so new pods would not start. `kubectl describe pod {pod}` has the cause"
-        )),
-        (Some(_), None) if version.is_none() => {
-            Step::LeaveAlone("the object does not exist, so new pods might not start".to_owned())
+fn why_still_behind(row: &Row) -> String {
+    let (pod, object) = (&row.pod, row.object.as_ref().map(short_name).unwrap_or_default());
+    match (&row.route, row.state) {
+        (_, State::Delivered) => {
+            format!("the files of its new pod {pod} changed after its start. Run this command again")
         }
-        (Some(resource), None) => Step::Roll(resource),
+        (Some(Route::Driver { .. }), _) => {
+            format!(
+                "its new pod {pod} has an old value of {object} too. `kubectl describe pod {pod}` may have the cause"
+            )
+        }
+        _ => format!(
+            "its new pod {pod} got an old value of {object} from kubelet's cache. Kubelet keeps an immutable object, even \
+             one that was deleted and created anew, for as long as any pod on the node names it. Give the object a new \
+             name, or stop all such pods on {} at the same time, or restart kubelet there",
+            row.node.as_deref().unwrap_or("the node")
+        ),
     }
 }

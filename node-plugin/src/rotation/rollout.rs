@@ -1,13 +1,15 @@
-//! Rolls one workload, with the change that `kubectl rollout restart` makes.
+//! Rolls one workload, with the change that `kubectl rollout restart` makes, and follows it to its end.
 
-use kube::api::{GetParams, Patch, PatchParams};
-use serde::Deserialize;
+use std::time::{Duration, Instant};
+
+use kube::api::{GetParams, ListParams, Patch, PatchParams};
+use kube::core::{Request, Selector};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::api::collection;
+use super::api::{Api, collection};
+use super::health::{Controller, Health, Progress, RESTARTED_AT};
 use super::permission::Permission;
-use super::survey::Question;
 
 /// kubectl's values for `--dry-run`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -22,82 +24,93 @@ pub enum DryRun {
     Server,
 }
 
-/// What became of a workload.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
-    Restarted,
-    WouldRestart,
+/// A Deployment, StatefulSet or DaemonSet, as the user reaches it.
+pub struct Target<'a> {
+    pub api: &'a Api,
+    pub namespace: &'a str,
+    /// Its plural in the group `apps`.
+    pub resource: &'static str,
+    pub name: String,
+}
+
+pub enum Start<'a> {
+    Rolling(Rollout<'a>),
+    DryRun,
     /// With the reason.
-    LeftAlone(String),
+    Refused(&'static str),
 }
 
-#[derive(Deserialize)]
-struct Controller {
-    spec: ControllerSpec,
+pub struct Rollout<'a> {
+    target: Target<'a>,
+    started: Instant,
+    health: Health,
 }
 
-/// The fields of a Deployment, StatefulSet or DaemonSet that can keep a new template from replacing its pods.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ControllerSpec {
-    paused: bool,
-    update_strategy: UpdateStrategy,
-}
+const GONE: &str = "it has been deleted";
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct UpdateStrategy {
-    r#type: String,
-    rolling_update: RollingUpdate,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct RollingUpdate {
-    partition: u32,
-}
-
-impl ControllerSpec {
-    fn obstacle(&self) -> Option<&'static str> {
-        if self.paused {
-            Some("it is paused. Run `kubectl rollout resume` on it")
-        } else if self.update_strategy.r#type == "OnDelete" {
-            Some("its update strategy is OnDelete. Delete the pods that are listed")
-        } else if self.update_strategy.rolling_update.partition > 0 {
-            Some("its partition keeps some pods out of a rollout. Delete the pods that are listed")
-        } else {
-            None
+impl<'a> Target<'a> {
+    pub async fn roll(self, dry_run: DryRun) -> anyhow::Result<Start<'a>> {
+        let Some(controller) = self.read().await? else { return Ok(Start::Refused(GONE)) };
+        if let Some(obstacle) = controller.obstacle() {
+            return Ok(Start::Refused(obstacle));
         }
+        if dry_run == DryRun::Client {
+            return Ok(Start::DryRun);
+        }
+        // kubectl writes whole seconds. A second restart within one second would then change nothing, and replace no pod.
+        let annotations = json!({RESTARTED_AT: jiff::Timestamp::now()});
+        let patch = Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
+        let params = PatchParams {
+            dry_run: dry_run == DryRun::Server,
+            // Tools that look for drift are often told to ignore this manager's fields.
+            field_manager: Some("kubectl-rollout".to_owned()),
+            ..PatchParams::default()
+        };
+        let request = self.collection().patch_metadata(&self.name, &params, &patch);
+        Ok(match self.api.send::<IgnoredAny>(request, &self.needs()).await? {
+            None => Start::Refused(GONE),
+            Some(_) if params.dry_run => Start::DryRun,
+            Some(_) => {
+                Start::Rolling(Rollout { target: self, started: Instant::now(), health: Health::new(&controller) })
+            }
+        })
+    }
+
+    async fn read(&self) -> anyhow::Result<Option<Controller>> {
+        self.api.send(self.collection().get(&self.name, &GetParams::default()), &self.needs()).await
+    }
+
+    fn collection(&self) -> Request {
+        collection("apis/apps/v1", self.namespace, self.resource)
+    }
+
+    fn needs(&self) -> Permission {
+        Permission::new("get,patch", &format!("{}.apps", self.resource), self.namespace)
     }
 }
 
-/// `resource` is the workload's plural in the group `apps`.
-pub async fn roll(question: &Question, resource: &str, name: &str, dry_run: DryRun) -> anyhow::Result<Outcome> {
-    let Question { api, namespace, .. } = question;
-    let gone = || Outcome::LeftAlone("it has been deleted".to_owned());
-    let workloads = collection("apis/apps/v1", namespace, resource);
-    let needs = Permission::new("get,patch", &format!("{resource}.apps"), namespace);
-    let found: Option<Controller> = api.send(workloads.get(name, &GetParams::default()), &needs).await?;
-    let Some(Controller { spec }) = found else { return Ok(gone()) };
-    if let Some(obstacle) = spec.obstacle() {
-        return Ok(Outcome::LeftAlone(obstacle.to_owned()));
-    }
-    if dry_run == DryRun::Client {
-        return Ok(Outcome::WouldRestart);
+impl Rollout<'_> {
+    /// A request that fails counts as no progress, so that a rollout outlasts a restart of the API server.
+    pub async fn look(&mut self, timeout: Duration) -> anyhow::Result<Progress> {
+        let progress = match self.read_progress().await {
+            Err(error) if !error.is::<Permission>() => Progress::Going(format!("{error:#}")),
+            progress => progress?,
+        };
+        Ok(match progress {
+            Progress::Going(cause) if self.started.elapsed() >= timeout => {
+                Progress::Failed(format!("it is not done after {timeout:?}, which --timeout sets: {cause}"))
+            }
+            progress => progress,
+        })
     }
 
-    // kubectl writes whole seconds. A second restart within one second would then change nothing, and replace no pod.
-    let annotations = json!({"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()});
-    let patch = Patch::Merge(json!({"spec": {"template": {"metadata": {"annotations": annotations}}}}));
-    let params = PatchParams {
-        dry_run: dry_run == DryRun::Server,
-        // Tools that look for drift are often told to ignore this manager's fields.
-        field_manager: Some("kubectl-rollout".to_owned()),
-        ..PatchParams::default()
-    };
-    Ok(match api.send::<IgnoredAny>(workloads.patch_metadata(name, &params, &patch), &needs).await? {
-        None => gone(),
-        Some(_) if params.dry_run => Outcome::WouldRestart,
-        Some(_) => Outcome::Restarted,
-    })
+    async fn read_progress(&mut self) -> anyhow::Result<Progress> {
+        let Target { api, namespace, .. } = self.target;
+        let Some(controller) = self.target.read().await? else { return Ok(Progress::Done) };
+        let params = ListParams::default().labels_from(&Selector::try_from(controller.selector().clone())?);
+        let pods = api
+            .list(&collection("api/v1", namespace, "pods"), params, &Permission::new("list", "pods", namespace))
+            .await?;
+        Ok(self.health.look(&controller, &pods.items, Instant::now()))
+    }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::output::summary;
 use super::permission::Permission;
-use super::survey::{Question, Survey};
+use super::survey::{Scope, Survey};
 
 /// Each survey lists the namespace's pods, so the pause between two grows with the length of the wait.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
@@ -26,25 +26,36 @@ impl Wait {
     ///
     /// A survey that fails is tried again, so that a wait outlasts a restart of the API server. If the last one before
     /// the deadline fails, that is the error: `last` is too old by then to stand as the answer.
-    pub async fn next(&mut self, question: &Question, last: &Survey) -> anyhow::Result<Option<Survey>> {
-        let mut failure: Option<anyhow::Error> = None;
+    pub async fn next(&mut self, scope: &Scope, last: &Survey) -> anyhow::Result<Option<Survey>> {
+        if self.started.elapsed() >= self.timeout {
+            eprintln!("gave up waiting after {:?}; --timeout sets this", self.timeout);
+            return Ok(None);
+        }
+        self.show(summary(&last.rows));
+        self.pause().await;
+        self.fresh(scope).await.map(Some)
+    }
+
+    /// A survey now, or as soon as one succeeds.
+    pub async fn fresh(&mut self, scope: &Scope) -> anyhow::Result<Survey> {
         loop {
-            let elapsed = self.started.elapsed();
-            if elapsed >= self.timeout {
-                eprintln!("gave up waiting after {:?}; --timeout sets this", self.timeout);
-                return failure.map_or(Ok(None), Err);
-            }
-            self.show(failure.as_ref().map_or_else(|| summary(&last.rows), |error| format!("{error:#}")));
-            tokio::time::sleep((elapsed / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(self.timeout - elapsed)).await;
-            match question.survey().await {
-                Ok(survey) => return Ok(Some(survey)),
-                Err(error) if error.is::<Permission>() => return Err(error),
-                Err(error) => failure = Some(error),
+            match scope.survey().await {
+                Err(error) if !error.is::<Permission>() && self.started.elapsed() < self.timeout => {
+                    self.show(format!("{error:#}"));
+                    self.pause().await;
+                }
+                result => return result,
             }
         }
     }
 
-    fn show(&mut self, progress: String) {
+    async fn pause(&self) {
+        let elapsed = self.started.elapsed();
+        let pause = (elapsed / 10).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+        tokio::time::sleep(pause.min(self.timeout.saturating_sub(elapsed))).await;
+    }
+
+    pub fn show(&mut self, progress: String) {
         if progress != self.shown {
             eprintln!("waiting: {progress}");
             self.shown = progress;

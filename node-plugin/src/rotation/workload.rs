@@ -1,8 +1,9 @@
 //! The workload that a pod belongs to. No I/O.
 
+use std::collections::HashMap;
 use std::fmt;
 
-use super::pod::{Metadata, Owner, Pod};
+use downward_csi_driver::uses::{Metadata, Owner, Pod};
 
 /// A pod's controller, the Deployment above that, or the pod itself if it has no controller.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,13 +15,12 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// `replica_sets` has the metadata of the namespace's ReplicaSets.
-    pub fn of(pod: &Pod, replica_sets: &[Metadata]) -> Self {
+    /// `replica_sets` has the metadata of the ReplicaSets, by their UIDs.
+    pub fn of(pod: &Pod, replica_sets: &HashMap<String, Metadata>) -> Self {
         let Some(owner) = pod.metadata.controller() else {
             return Self { kind: "pod".to_owned(), name: pod.metadata.name.clone() };
         };
-        let replica_set = replica_sets.iter().find(|replica_set| replica_set.uid == owner.uid);
-        Self::from_owner(replica_set.and_then(Metadata::controller).unwrap_or(owner))
+        Self::from_owner(replica_sets.get(&owner.uid).and_then(Metadata::controller).unwrap_or(owner))
     }
 
     fn from_owner(owner: &Owner) -> Self {

@@ -1,5 +1,7 @@
 //! The flags of `serve`.
 
+use std::path::PathBuf;
+
 use clap::ValueEnum;
 use downward_csi_driver::cluster::NodeIdentity;
 use downward_csi_driver::limits::Limits;
@@ -31,6 +33,12 @@ pub struct Args {
     #[arg(long, env = "DOWNWARD_CSI_NODE_IDENTITY", default_value = "false", ignore_case = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     node_identity: AsNode,
+    /// The container runtime's socket, as a path on the node [default: that of containerd, k3s or CRI-O]
+    #[arg(long, env = "DOWNWARD_CSI_RUNTIME_SOCKET", value_name = "PATH", value_parser = socket_path)]
+    runtime_socket: Option<PathBuf>,
+    /// A directory on tmpfs in which the driver keeps, for its next run, what it has seen of each pod
+    #[arg(long, env = "DOWNWARD_CSI_HISTORY_DIR", value_name = "DIRECTORY")]
+    history_dir: Option<PathBuf>,
     /// The key of a taint to take off this node once kubelet has registered the driver
     #[arg(long, env = "DOWNWARD_CSI_STARTUP_TAINT", value_name = "KEY", value_parser = taint_key)]
     pub startup_taint: Option<String>,
@@ -82,6 +90,12 @@ fn taint_key(text: &str) -> Result<String, &'static str> {
     key.ok_or("give only the taint's key, such as downward.csi/not-ready, with no value or effect")
 }
 
+/// Takes kubelet's `containerRuntimeEndpoint` too.
+fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
+    let path = text.trim().strip_prefix("unix://").unwrap_or(text.trim());
+    Some(PathBuf::from(path)).filter(|path| path.is_absolute()).ok_or("give a whole path, such as /run/crio/crio.sock")
+}
+
 impl Args {
     pub fn node_identity(&self) -> NodeIdentity {
         match self.node_identity {
@@ -113,6 +127,7 @@ impl Args {
             },
             selinux_context,
         };
-        Ok(Config { node_name: self.node_name.clone(), policy, store })
+        let (history_dir, runtime_socket) = (self.history_dir.clone(), self.runtime_socket.clone());
+        Ok(Config { node_name: self.node_name.clone(), policy, store, history_dir, runtime_socket })
     }
 }

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
-use axum::extract::{RawQuery, State};
+use axum::body::Bytes;
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::serve::Listener;
 use downward_csi_driver::volumes::Volumes;
 use futures::future::join_all;
@@ -29,8 +30,6 @@ use crate::paths::Paths;
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
 const MAX_BUFFER: usize = 16 << 10;
-/// A query names each of its pods in the URL, and a node can have a thousand.
-const MAX_QUERY_BUFFER: usize = 64 << 10;
 
 pub struct Routes {
     pub paths: Paths,
@@ -51,20 +50,20 @@ impl Routes {
         let public =
             Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
         // The names of pods and Secrets are not for the network.
-        let query = Router::new().route("/holders", get(holders));
+        let query = Router::new().route("/holders", post(holders));
         let admin = public.clone().merge(query.clone()).route("/inspect", get(inspect));
         let routes = Arc::new(self);
         let [public, query, admin] = [public, query, admin].map(|router| router.with_state(routes.clone()));
         tokio::join!(
-            accept(tcp, public, MAX_BUFFER),
-            accept(unix, admin, MAX_QUERY_BUFFER),
-            join_all(loopback.into_iter().map(|listener| accept(listener, query.clone(), MAX_QUERY_BUFFER))),
+            accept(tcp, public),
+            accept(unix, admin),
+            join_all(loopback.into_iter().map(|listener| accept(listener, query.clone()))),
         );
         Ok(())
     }
 }
 
-async fn accept(mut listener: impl Listener, router: Router, max_buffer: usize) {
+async fn accept(mut listener: impl Listener, router: Router) {
     let mut open = std::collections::VecDeque::<tokio::task::JoinHandle<()>>::new();
     loop {
         let (stream, _) = listener.accept().await;
@@ -76,7 +75,7 @@ async fn accept(mut listener: impl Listener, router: Router, max_buffer: usize) 
         let connection = hyper::server::conn::http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(REQUEST_DEADLINE)
-            .max_buf_size(max_buffer)
+            .max_buf_size(MAX_BUFFER)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         open.push_back(tokio::spawn(async { drop(connection.await) }));
     }
@@ -141,8 +140,8 @@ async fn inspect(State(routes): State<Arc<Routes>>) -> Response {
     typed("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
 }
 
-async fn holders(State(routes): State<Arc<Routes>>, RawQuery(query): RawQuery) -> Response {
-    match serde_urlencoded::from_str(&query.unwrap_or_default()) {
+async fn holders(State(routes): State<Arc<Routes>>, body: Bytes) -> Response {
+    match serde_json::from_slice(&body) {
         Ok(query) => typed("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok()),
         Err(error) => (StatusCode::BAD_REQUEST, format!("the query is not valid: {error}\n")).into_response(),
     }

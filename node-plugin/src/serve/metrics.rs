@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use downward_csi_driver::budget::Holder;
 use downward_csi_driver::metrics::latency_histogram;
+use downward_csi_driver::protocol::Reason;
 use downward_csi_driver::request::Refresh;
-use downward_csi_driver::volumes::{Reason, State, Volumes};
+use downward_csi_driver::volumes::{State, Volumes};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -111,6 +112,11 @@ impl Exporter {
             "containers_on_old_snapshot",
             "Running containers that have an older snapshot than their volume",
             single(self.volumes.containers_on_old_snapshot() as u64),
+        );
+        registry.register(
+            "containers_unsure",
+            "Running containers of which the driver cannot tell whether they have an older snapshot",
+            single(self.volumes.containers_unsure() as u64),
         );
 
         let held = [("cache", Holder::Cache), ("tmpfs", Holder::Tmpfs)]

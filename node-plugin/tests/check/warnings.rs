@@ -64,3 +64,25 @@ fn it_warns_of_mounts_that_cannot_work() {
     assert_warning(&[("name: v", "name: other")], "no container mounts it");
     assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is kubelet's to set");
 }
+
+#[test]
+fn it_names_an_annotation_about_reloading_that_cannot_work() {
+    let annotated = |annotation: &str| format!("metadata:\n  annotations: {{{annotation}}}");
+    let live = ("secrets: db", "refresh: live\n          secrets: db");
+    for (annotation, words) in [
+        ("signal.downward.csi/main: hup", ""),
+        ("downward.csi/reloads: '*'", ""),
+        ("downward.csi/reloads: 'main, mian'", r#"lists "mian", which is no container"#),
+    ] {
+        assert_warning(&[("metadata:", &annotated(annotation)), live], words);
+    }
+    assert_warning(&[("metadata:", &annotated("signal.downward.csi/main: HUP"))], "has no effect unless");
+    for (annotation, words) in [
+        ("signal.downward.csi/mian: HUP", r#"mian" names no container"#),
+        ("signal.downward.csi/main: KILL", "names no signal"),
+        ("downward.csi/reloads: [main]", "put it in quotes"),
+    ] {
+        let outcome = check(&[], pod_with(&[("metadata:", &annotated(annotation)), live]));
+        assert!(outcome.code == 1 && outcome.err.contains(words), "{outcome:?}");
+    }
+}

@@ -46,7 +46,7 @@ fn an_object_that_changes_meanwhile_is_asked_about_again() {
 
 #[test]
 fn every_page_of_pods_is_read() {
-    let server = Server::start(|request| match request.uri().query()? {
+    let server = Server::start(|request| match request.uri().query().filter(|_| request.uri().path() == PODS)? {
         query if query.contains("continue=next") => Some(list([pod("on-page-two")])),
         query if query.contains("limit=") => Some(Reply::Json(json!({"metadata": {"continue": "next"}, "items": []}))),
         _ => None,
@@ -66,6 +66,7 @@ fn nodes_that_never_answer_share_one_time_limit() {
         }))),
         "/api/v1/namespaces/system/pods" => {
             let mut driver = pod("driver");
+            driver["spec"]["nodeName"] = "node-0".into();
             driver["spec"]["containers"][0]["ports"] = json!([{"name": "query", "containerPort": 9809}]);
             Some(list([driver]))
         }
@@ -88,13 +89,13 @@ fn a_wait_outlasts_a_failure_of_the_api_server() {
     });
     let outcome = server.run("holders secret/db --wait");
     assert_eq!((outcome.code, &*outcome.out), (0, "No container in the namespace shop uses secret/db.\n"));
-    assert!(outcome.err.contains("waiting: 1 old\n") && outcome.err.contains("etcd is away"), "{outcome:?}");
+    assert!(outcome.err.contains("waiting: 1 unknown\n") && outcome.err.contains("etcd is away"), "{outcome:?}");
 }
 
 #[test]
 fn a_wait_that_runs_out_gives_the_last_answer_or_the_last_failure() {
     let outcome = Server::start(|_| None).run("holders secret/db --wait --timeout 1s");
-    assert!(outcome.code == 1 && outcome.out.contains("old"), "{outcome:?}");
+    assert!(outcome.code == 1 && outcome.out.contains("unknown"), "{outcome:?}");
     assert!(outcome.err.contains("gave up waiting after 1s"), "{outcome:?}");
 
     let fails = |count| if count == 0 { list([pod("web")]) } else { Reply::Failure(401, "Unauthorized", "") };

@@ -10,15 +10,18 @@ use crate::server::{Server, VALUE};
 #[test]
 fn the_table_and_the_json_have_these_forms() {
     let server = Server::start(|_| None);
-    let out = "WORKLOAD  POD  CONTAINER  THROUGH  STATE\npod/web   web  main       env      old\n".to_owned();
-    assert_eq!(server.run("holders secret/db"), Outcome { code: 1, out, err: String::new() });
+    let out = "WORKLOAD  POD  CONTAINER  THROUGH  STATE\npod/web   web  main       env      unknown\n".to_owned();
+    let cause = "cannot ask the driver on web: it has no pod in the namespace \"downward-csi\". If it is installed in \
+                 another, pass --driver-namespace";
+    assert_eq!(server.run("holders secret/db"), Outcome { code: 1, out, err: format!("pod web: {cause}\n") });
     let object = json!({"kind": "Secret", "namespace": "shop", "name": "db", "uid": "s1", "resourceVersion": "1"});
     let holder = json!({
-        "workload": "pod/web", "pod": "web", "podUid": "web", "terminating": false, "node": "web",
-        "container": "main", "through": "env", "state": "old",
+        "namespace": "shop", "object": "secret/db", "workload": "pod/web", "pod": "web", "podUid": "web",
+        "terminating": false, "node": "web", "container": "main", "through": "env", "state": "unknown", "cause": cause,
     });
+    let document = json!({"version": 1, "object": object, "objects": [object], "holders": [holder], "current": 0});
     for line in ["holders secret/db -o json", "holders -ojson secret/db", "holders secret/db --output=JSON"] {
-        assert_eq!(server.run(line).json(), json!({"version": 1, "object": object, "holders": [holder]}));
+        assert_eq!(server.run(line).json(), document);
     }
 }
 
@@ -55,6 +58,10 @@ fn bad_input_is_refused_with_the_fix() {
         ("holders secret/db --kubeconfig absent", "cannot read the kubeconfig absent"),
         ("holders secret/db --timeout 5s", "--wait"),
         ("restart secret/db --timeout soon", "such as 30s"),
+        ("holders secret/db secret/bd", "there is no secret/bd"),
+        ("restart", "KIND/NAME"),
+        ("restart secret/db --parallel 0", "--parallel"),
+        ("volumes -n absent", "there is no namespace"),
         ("holders secret/db -o yaml", "table, json"),
     ] {
         server.run(line).assert_not_asked(words);

@@ -5,6 +5,7 @@
 
 mod faults;
 mod input;
+mod kubeconfigs;
 mod server;
 
 use std::process::Command;

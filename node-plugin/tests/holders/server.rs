@@ -1,4 +1,5 @@
-//! An API server on the loopback. Its namespace `shop` has the Secret `db`, and one pod with that in a variable.
+//! An API server on the loopback. Its namespace `shop` has the Secret `db`, and one pod with that in a variable. No
+//! driver is installed.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -40,7 +41,7 @@ pub fn pod(name: &str) -> Value {
     let env = json!([{"name": "A", "value": VALUE}, {"name": "B", "valueFrom": {"secretKeyRef": {"name": "db"}}}]);
     let state = json!({"running": {"startedAt": "2026-01-01T11:00:00Z"}});
     json!({
-        "metadata": {"name": name, "uid": name},
+        "metadata": {"name": name, "uid": name, "namespace": "shop"},
         "spec": {"nodeName": name, "containers": [{"name": "main", "env": env}]},
         "status": {"phase": "Running", "containerStatuses": [{"name": "main", "state": state}]},
     })
@@ -54,6 +55,7 @@ fn usual(request: &Request) -> Reply {
     match request.uri().path() {
         SECRET => secret(1),
         PODS => list([pod("web")]),
+        "/api/v1/namespaces/downward-csi/pods" => list([]),
         _ => Reply::Failure(404, "NotFound", "not found"),
     }
 }

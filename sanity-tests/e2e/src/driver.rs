@@ -80,26 +80,24 @@ pub fn inspect(of: &Pod) -> Vec<Value> {
     volumes.into_iter().filter(|volume| volume["namespace"] == of.namespace && volume["pod"] == of.name).collect()
 }
 
-/// The query string that asks who among `pods` holds an old value of an object of their namespace, as it is now.
+/// The question of who among `pods` holds an old value of an object of their namespace, as it is now.
 pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
-    let namespace = &pods[0].namespace;
-    let uids = pods.iter().map(|pod| pod.uid.as_str()).collect::<Vec<_>>().join(",");
-    let mut query = format!("kind={}&namespace={namespace}&name={name}&pods={uids}", kind.name);
-    if let Some(object) = api::find(&format!("/api/v1/namespaces/{namespace}/{}/{name}", kind.resource)) {
-        for field in ["uid", "resourceVersion"] {
-            query += &format!("&{field}={}", api::text(&object["metadata"][field]));
-        }
-    }
-    query
+    let (namespace, object) = (&pods[0].namespace, json!({"kind": kind.name, "name": name}));
+    let found = api::find(&format!("/api/v1/namespaces/{namespace}/{}/{name}", kind.resource));
+    let version =
+        found.map(|it| json!({"uid": it["metadata"]["uid"], "resourceVersion": it["metadata"]["resourceVersion"]}));
+    let versions = json!([{"namespace": namespace, "object": object, "version": version}]);
+    let uids = Vec::from_iter(pods.iter().map(|pod| &pod.uid));
+    json!({"namespace": namespace, "objects": [object], "pods": uids, "versions": versions}).to_string()
 }
 
-/// After this long, a driver answers a query with no pods.
+/// After this long, a driver answers with what it has.
 pub const QUERY_DEADLINE: Duration = Duration::from_millis(4500);
 
 /// The cause of `unknown` when the driver's read of the object has run out of time.
 pub const API_WAS_SLOW: &str = "the API server has not answered the driver";
-/// Words of the causes of `unknown` that another question may not meet.
-const PASSING_DOUBTS: [&str; 3] = [API_WAS_SLOW, "changing just now", "just started or exited"];
+/// The doubts that another question may not meet.
+const PASSING_DOUBTS: [&str; 3] = ["apiSlow", "changing", "unseen"];
 
 /// The answer of the driver on `node-1` to such a query.
 pub fn ask(query: &str) -> Value {
@@ -112,22 +110,35 @@ pub fn ask_through(request: impl Fn() -> String) -> Value {
         let start = Instant::now();
         let text = request();
         let answer: Value = serde_json::from_str(&text).expect("JSON from the driver");
-        let gave_up = answer["pods"] == json!([]) && start.elapsed() >= QUERY_DEADLINE;
+        let gave_up = answer["findings"] == json!([]) && start.elapsed() >= QUERY_DEADLINE;
         if gave_up || PASSING_DOUBTS.iter().any(|words| text.contains(words)) { Err(text) } else { Ok(answer) }
     })
 }
 
-/// What the driver says of the pod and this Secret, as `CONTAINER VOLUME STATE` and in order.
+/// What the driver says of its own volumes in the pod and this Secret, as `CONTAINER VOLUME STATE` and in order.
 pub fn holders(of: &Pod, secret: &str) -> Vec<String> {
     let answer = ask(&holders_query(&[of], SECRET, secret));
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let mut rows = Vec::new();
-    for volume in items(&answer["pods"][0]["volumes"]) {
-        let row = |it: &Value| [&it["name"], &volume["name"], &it["state"]].map(api::text).join(" ");
-        rows.extend(items(&volume["containers"]).iter().map(row));
-    }
+    let row = |finding: &Value| {
+        let (volume, state) = (finding["route"]["driver"]["volume"].as_str()?, finding["verdict"].as_str());
+        Some(format!("{} {volume} {}", api::text(&finding["container"]), state.unwrap_or("unknown")))
+    };
+    let mut rows = Vec::from_iter(answer["findings"].as_array().expect("findings").iter().filter_map(row));
     rows.sort();
     rows
+}
+
+/// Whether the installed driver reads as its node.
+pub fn has_node_identity() -> bool {
+    daemon_set()["spec"]["template"]["spec"]["containers"][0]["args"].to_string().contains("--node-identity=true")
+}
+
+/// Changes one value of the chart, and keeps the others. Dropping the result sets `usual`.
+pub fn with_value(name: &'static str, value: &str, usual: &'static str) -> Outage {
+    let set =
+        move |value: &str| drop(node::cluster(&["install", "--reuse-values", "--set", &format!("{name}={value}")]));
+    let restore = Outage::until_dropped(move || set(usual));
+    set(value);
+    restore
 }
 
 /// Kills the driver with SIGKILL, and waits until kubelet has started it again.

@@ -26,6 +26,8 @@ impl Markers {
         let as_numbers = |bytes: &[u8]| format!("{:?}", &bytes[..8]).trim_matches(['[', ']']).to_owned();
         let hex: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
         self.0.extend([value.clone(), BASE64_STANDARD.encode(&value), as_numbers(value.as_bytes())]);
+        // The form in which the driver's records have a digest.
+        self.0.push(u128::from_be_bytes(digest[..16].try_into().expect("16 bytes")).to_string());
         self.0.extend([hex, BASE64_STANDARD.encode(&digest[..9]), as_numbers(&digest)]);
         value
     }
@@ -42,12 +44,15 @@ impl Markers {
         assert_eq!(self.find(text), None, "a leak in {place}");
     }
 
-    /// Searches the files below `directory`, apart from those of other filesystems.
+    /// Searches the files below `directory`, apart from those of other filesystems. It plants one, which the search
+    /// must find.
     #[track_caller]
     pub fn assert_not_on_disk(&self, directory: &Path) {
-        assert!(directory.is_dir(), "{} is not a directory", directory.display());
+        let planted = tempfile::NamedTempFile::new_in(directory).expect("plant a file");
+        std::fs::write(&planted, format!("\0{}\0", self.0.last().expect("a marker"))).expect("plant a value");
+        // Files come and go meanwhile, so the exit status shows nothing.
         let script = r#"find "$0" -xdev -type f -exec grep -lsF -e "$1" {} + || true"#;
         let found = node::run(&["sh", "-c", script, &directory.to_string_lossy(), &self.0.join("\n")]);
-        assert_eq!(found, "", "a leak on disk");
+        assert_eq!(found.trim_end(), planted.path().to_string_lossy(), "a leak on disk, or a search that has failed");
     }
 }

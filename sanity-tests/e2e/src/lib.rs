@@ -28,6 +28,7 @@ mod relay;
 mod rig;
 mod server;
 mod tls_front;
+mod user;
 mod volume;
 mod wait;
 mod webhook;
@@ -49,6 +50,9 @@ pub use serde_json::{Value, json};
 pub use server::Server;
 pub use tls_front::TlsFront;
 pub use tonic::Code;
+pub use user::User;
 pub use volume::{RigPod, TOKENS_KEY, Volume};
-pub use wait::{alone, block_on, count, eventually, eventually_eq, in_parallel, meanwhile, patience};
+pub use wait::{
+    alone, block_on, count, eventually, eventually_eq, in_parallel, meanwhile, patience, shared_cluster, whole_cluster,
+};
 pub use webhook::Webhook;

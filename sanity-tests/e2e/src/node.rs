@@ -95,7 +95,7 @@ pub fn cluster(arguments: &[&str]) -> String {
     run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat())
 }
 
-/// The name of an image with busybox, curl, PostgreSQL and nginx. The first call loads it into the cluster.
+/// The name of an image with busybox, curl, PostgreSQL, nginx and Redis. The first call loads it into the cluster.
 pub fn examples_image() -> &'static str {
     static LOADED: std::sync::Once = std::sync::Once::new();
     LOADED.call_once(|| drop(run(&[concat!(env!("CARGO_MANIFEST_DIR"), "/../lab/examples-image")])));

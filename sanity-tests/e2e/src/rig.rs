@@ -93,7 +93,7 @@ impl Rig {
     pub fn new(flags: &[&str]) -> Self {
         let node = format!("rig-{:08x}", fastrand::u32(..));
         let installed = driver::daemon_set()["spec"]["template"]["spec"].take();
-        let as_node = installed["containers"][0]["args"].to_string().contains("--node-identity=true");
+        let as_node = driver::has_node_identity();
         let token = register(&node, &installed["serviceAccountName"], as_node);
         let env = Vec::from_iter(as_node.then(|| ("DOWNWARD_CSI_NODE_IDENTITY".to_owned(), "true".to_owned())));
         // Directly in /tmp, because a socket's path is at most 107 bytes.

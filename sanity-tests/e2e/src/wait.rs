@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
 /// How long any wait may take: `PATIENCE` seconds, or three minutes, which outlasts kubelet's longest back-off.
 pub fn patience() -> Duration {
     let seconds = std::env::var("PATIENCE").map_or(180, |text| text.parse().expect("PATIENCE is a number of seconds"));
@@ -101,4 +103,16 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 pub fn alone() -> parking_lot::MutexGuard<'static, ()> {
     static CLUSTER: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     CLUSTER.lock()
+}
+
+static SHARED: RwLock<()> = RwLock::new(());
+
+/// In a program that uses them, every test starts with this or with [`whole_cluster`]. Those that hold this run side by side.
+pub fn shared_cluster() -> RwLockReadGuard<'static, ()> {
+    SHARED.read()
+}
+
+/// For a test that stops or changes the driver: no other test runs until the result is dropped.
+pub fn whole_cluster() -> RwLockWriteGuard<'static, ()> {
+    SHARED.write()
 }

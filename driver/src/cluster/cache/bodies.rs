@@ -63,6 +63,7 @@ impl WireObject {
         let annotations = (self.metadata.annotations.into_iter())
             .filter(|(key, value)| key != LAST_APPLIED && !value.is_empty())
             .map(|(key, value)| (key, Digest::of(value.as_bytes())));
+        let binary_keys = self.binary_data.keys().cloned().collect();
         let (text, encoded) = match kind {
             Kind::Secret => (BTreeMap::new(), self.data),
             Kind::ConfigMap => (self.data, self.binary_data),
@@ -75,7 +76,7 @@ impl WireObject {
                 Content::new(BASE64_STANDARD.decode(value.unwrap_or_default()).map_err(|_| unreadable())?),
             );
         }
-        Ok(Object { version, annotations: annotations.collect(), data })
+        Ok(Object { version, annotations: annotations.collect(), data, binary_keys })
     }
 }
 

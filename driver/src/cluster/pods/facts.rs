@@ -15,9 +15,12 @@ use super::wire::{Pod, Volume};
 use crate::cluster::api::{Failure, parse};
 use crate::request::{EmptyDirs, PodIdentity, PodVolumes, layout};
 use crate::source::{self, MountPoint, PodDetails, SubPath};
+use crate::uses::{self, Uses};
 
 /// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
 const NO_SUB_PATH: &str = "CreateContainerConfigError";
+/// Keeps an Event readable.
+const MAX_FAULTS: usize = 4;
 
 pub struct PodFacts {
     pub source: source::Pod,
@@ -25,6 +28,9 @@ pub struct PodFacts {
     pub details: PodDetails,
     pub volumes: Arc<PodVolumes>,
     pub empty_dirs: Arc<EmptyDirs>,
+    pub uses: Uses,
+    /// The annotations about reloading that cannot work, each as its key and a message.
+    pub faults: Vec<(String, String)>,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
@@ -114,9 +120,15 @@ impl PodFacts {
             let find = || input.map(|(spec, volumes)| nesting::mount_points(&spec, &volumes)).unwrap_or_default();
             Arc::new(MountPoints::new(Box::new(find)))
         });
+        // A pod that cannot be read like this still gets its volumes. Its holders are then unknown.
+        let whole: uses::Pod = parse(json.get().as_bytes()).unwrap_or_default();
+        let faults = uses::reload::faults(&whole, &volumes).map(|(key, message)| (key.to_owned(), message));
+        let faults = faults.take(MAX_FAULTS).collect();
         let unchanged = previous.filter(|previous| previous.source.owner_references == metadata.owner_references);
         Ok(Self {
             details: detailed.details(),
+            uses: Uses::of(&whole),
+            faults,
             volumes,
             empty_dirs,
             readers,
@@ -152,16 +164,6 @@ impl PodFacts {
             uid: self.source.version.uid.clone(),
             service_account: self.service_account.clone(),
         }
-    }
-
-    /// Whether the pod has a container or an init container of this name.
-    pub fn has_container(&self, name: &str) -> bool {
-        self.details.resources.contains_key(name)
-    }
-
-    /// The first of this driver's volumes that a container mounts.
-    pub fn first_volume(&self) -> Option<&str> {
-        self.mounts.first().map(|mount| mount.volume.as_str())
     }
 
     /// Where a container mounts any of this driver's volumes.

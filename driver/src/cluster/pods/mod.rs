@@ -46,6 +46,10 @@ struct Mirror {
     node: String,
     /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
     pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
+    /// By UID, the pods that were deleted before they had ended, as by force.
+    departed: Mutex<HashMap<String, Arc<PodFacts>>>,
+    /// Tells of a change of any pod.
+    changes: watch::Sender<()>,
     /// Asks for a list that is no older than this version.
     relist: watch::Sender<String>,
     link: Mutex<Link>,
@@ -106,6 +110,8 @@ impl Pods {
             events,
             node: node.to_owned(),
             pods: Mutex::default(),
+            departed: Mutex::default(),
+            changes: watch::Sender::new(()),
             relist,
             link: Mutex::new(Link::NeverUp),
             first_list: Mutex::new(Some(sender)),
@@ -117,6 +123,32 @@ impl Pods {
 
     pub fn get(&self, uid: &str) -> Option<Arc<PodFacts>> {
         self.mirror.pods.lock().get(uid)?.borrow().facts()
+    }
+
+    pub fn all(&self) -> Vec<Arc<PodFacts>> {
+        self.mirror.pods.lock().values().filter_map(|entry| entry.borrow().facts()).collect()
+    }
+
+    /// Whether the API server has the pod, even if the driver cannot read it. `None` until the pods have been listed.
+    pub fn exists(&self, uid: &str) -> Option<bool> {
+        self.is_listed().then(|| self.mirror.pods.lock().get(uid).is_some_and(|entry| entry.borrow().exists()))
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.mirror.first_list.lock().is_none()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.mirror.changes.subscribe()
+    }
+
+    /// The pods that were deleted before they had ended, as they last were, until `forget_departed`.
+    pub fn departed(&self) -> HashMap<String, Arc<PodFacts>> {
+        self.mirror.departed.lock().clone()
+    }
+
+    pub fn forget_departed(&self, uid: &str) {
+        self.mirror.departed.lock().remove(uid);
     }
 
     /// Whether the API server answers the driver's own account. No tenant has a say in that.
@@ -243,13 +275,17 @@ impl Mirror {
             Err(_) => (uid_of(json)?, Seen::Unreadable),
         };
         self.pods.lock().entry(uid.clone()).or_default().send_replace(seen);
+        self.changes.send_replace(());
         Ok(uid)
     }
 
     fn forget(&self, uid: &str) {
         let mut pods = self.pods.lock();
         let Some(entry) = pods.get(uid) else { return };
+        let unfinished = entry.borrow().facts().filter(|pod| !pod.uses.containers.is_empty());
+        self.departed.lock().extend(unfinished.map(|pod| (uid.to_owned(), pod)));
         entry.send_if_modified(|seen| std::mem::take(seen).exists());
+        self.changes.send_replace(());
         if is_unused(entry) {
             pods.remove(uid);
         }
@@ -274,6 +310,7 @@ impl Sink for &Mirror {
             drop(sender.send(pods.iter().flat_map(|pod| inline::of(pod)).collect()));
         }
         gone.iter().for_each(|uid| self.forget(uid));
+        self.changes.send_replace(());
         Ok(())
     }
 

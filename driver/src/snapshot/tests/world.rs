@@ -125,7 +125,7 @@ impl World {
     pub fn put(&mut self, kind: Kind, name: &str, data: &[(&str, &[u8])]) {
         let data = data.iter().map(|(key, value)| ((*key).to_owned(), Content::new(value.to_vec()))).collect();
         let annotations = [("v".to_owned(), Digest::of(b"1"))].into();
-        let object = Object { version: version(name), annotations, data };
+        let object = Object { version: version(name), annotations, data, ..Object::default() };
         self.objects.insert(ObjectName { kind, name: name.into() }, Arc::new(object));
     }
 

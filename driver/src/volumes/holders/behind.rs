@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::inspect;
-use super::volume::Volume;
+use super::own::Volume;
 use crate::cluster::Event;
 use crate::request::Refresh;
 use crate::volumes::context::Context;
@@ -59,11 +59,11 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
 }
 
 impl Laggards {
-    /// Says whether no container is behind.
+    /// Says whether no container is behind, or may be.
     async fn look(&mut self, context: &Arc<Context>, registry: &Mutex<Registry>) -> bool {
         let mut volumes = Volume::all(context, registry);
         volumes.retain(can_be_behind);
-        let reports = inspect::by_processes(context, &volumes).await;
+        let reports = inspect::judged(context, &volumes).await;
 
         let earlier = std::mem::take(&mut self.since);
         let mut pods = BTreeSet::new();
@@ -81,7 +81,12 @@ impl Laggards {
         }
         self.told.retain(|uid, _| pods.contains(uid));
         context.containers_behind.store(self.since.len(), Ordering::Relaxed);
-        self.since.is_empty()
+        let containers =
+            reports.iter().flat_map(|report| report.containers.iter().map(move |it| (&report.pod_uid, it)));
+        let unsure = containers.filter(|(_, it)| it.snapshot == Currency::Unsure).map(|(pod, it)| (pod, &it.name));
+        let unsure = BTreeSet::from_iter(unsure).len();
+        context.containers_unsure.store(unsure, Ordering::Relaxed);
+        self.since.is_empty() && unsure == 0
     }
 }
 

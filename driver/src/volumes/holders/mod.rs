@@ -1,15 +1,17 @@
-//! Works out which snapshot each container holds, and whether that shows what the API has now.
+//! Works out what each container has of each object, and whether that is what the API has now.
 //!
-//! The driver keeps no account of this, so a restart loses none. Each answer joins three things that it reads afresh:
-//! the kernel's mount tables (`holding.rs`), the imprints that are written on the snapshots (`volume.rs`), and the
-//! objects themselves if they have changed since (`reading.rs`). No mount shows a container's variables, so those go
-//! by times (`variables.rs`).
+//! `own` gathers the evidence for the driver's volumes, and `kubelets` for variables and built-in volumes. Both read it
+//! afresh from the node, so a restart of the driver loses none. `observer.rs` writes down the little that would be gone
+//! by the time of a question. `judge.rs` alone turns evidence into a verdict: for the commands (`query.rs`), for
+//! `inspect` (`inspect.rs`) and for the metric (`behind.rs`).
 
 pub mod behind;
-mod holding;
 pub mod inspect;
+mod judge;
+mod kubelets;
+mod objects;
+pub mod observer;
+mod own;
 pub mod query;
-mod reading;
-mod variables;
-pub mod volume;
-pub mod wire;
+mod strays;
+mod successors;

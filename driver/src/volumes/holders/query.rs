@@ -1,192 +1,105 @@
 //! Answers `downward-csi holders`. In doubt, no container is current.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::holding::{self, Holding, Part};
-use super::reading;
-use super::variables::{self, Verdict};
-use super::volume::{Volume, editions_of, records_of};
-use super::wire::{self, HoldersAnswer, HoldersQuery, State};
-use crate::containers::{Blind, Census};
-use crate::request::Refresh;
-use crate::snapshot::Imprints;
-use crate::source::{ObjectName, Version};
-use crate::store::{Edition, Records};
+use super::kubelets::{self, Inquiry};
+use super::own::{Scene, Standard, Volume, reading};
+use super::{strays, successors};
+use crate::protocol::{Answer, Finding, Question, Seen, VERSION, Verdict};
+use crate::uses::Route;
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 
-/// The asker waits for 5 s.
+/// For each part of the answer. They are made side by side, so that one that is stuck spoils no other.
 const DEADLINE: Duration = Duration::from_millis(4500);
 /// How long to look again at a volume that is changing, or at a container that has just started or exited.
 const SETTLING: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(200);
 
-const NOT_MOUNTED: &str = "the volume is not mounted yet";
-const CHANGING: &str = "the volume is changing just now";
-const UNSEEN: &str = "the driver finds no process of the container that has the volume: it has just started or exited, \
-                      has changed its root directory, or runs in a virtual machine";
-const UNRECORDED: &str = "the container has a snapshot of which the driver has no record, as after an upgrade of the \
-                          driver: replace the pod";
-const PREPARED: &str = "the container has no process, and gets the old value if it is starting just now";
-const MIXED: &str = "the container has started, or is starting, just as its variables changed: restart it to be sure";
+type Found = (Vec<Finding>, Vec<Seen>);
 
-/// What a volume would take from the version of the object that is asked about, or why that is not known.
-type Now = Result<Imprints, String>;
-
-pub async fn answer(context: &Context, registry: &Mutex<Registry>, query: &HoldersQuery) -> HoldersAnswer {
-    let uids: HashSet<_> = query.pods().collect();
+pub async fn answer(context: &Arc<Context>, registry: &Mutex<Registry>, question: &Question) -> Answer {
+    let uids: HashSet<_> = question.pods.iter().map(String::as_str).collect();
+    let mut pods = context.cluster.pods.all();
+    pods.retain(|pod| uids.contains(pod.source.version.uid.as_str()) && question.is_in(&pod.namespace));
     let mut volumes = Volume::all(context, registry);
-    volumes.retain(|volume| uids.contains(volume.target.pod_uid()) && volume.pod.namespace == query.namespace);
-    let (name, version) = (query.object(), query.version());
-    let work = async {
-        let asked = join_all(volumes.into_iter().map(|volume| ask(context, volume, &name, version.as_ref()))).await;
-        let (volumes, now): (Vec<_>, Vec<_>) = asked.into_iter().flatten().unzip();
-        let settled = Instant::now() + SETTLING;
-        loop {
-            let pods = look(context, &volumes, &now, &name).await;
-            if Instant::now() >= settled || !is_unsettled(&pods) {
-                return pods;
+    volumes.retain(|volume| uids.contains(volume.target.pod_uid()) && question.is_in(&volume.pod.namespace));
+    let session = kubelets::session(context).await;
+    let (gap, usable) = (kubelets::gap(context, session.as_ref()), session.as_ref());
+    let of_kubelet = async {
+        let Some(session) = usable.filter(|_| gap.is_none()) else { return Found::default() };
+        let inquiry = Inquiry::begin(context, session, question, &pods).await;
+        (settled(|| inquiry.findings()).await, inquiry.versions())
+    };
+    let (own, of_kubelet, strays, successors) = tokio::join!(
+        timeout(DEADLINE, of_volumes(context, question, &volumes)),
+        timeout(DEADLINE, of_kubelet),
+        timeout(DEADLINE, strays::find(context, registry, usable, question)),
+        timeout(DEADLINE, successors::check(context, question, &pods, &volumes, gap.is_none())),
+    );
+    let mut answer = Answer { version: VERSION, gap, successors: successors.unwrap_or_default(), ..Answer::default() };
+    (answer.strays, answer.is_lagging) = strays.unwrap_or((Vec::new(), true));
+    for (findings, versions) in [own, of_kubelet].into_iter().flatten() {
+        answer.findings.extend(findings);
+        for seen in versions.into_iter().filter(|seen| question.is_about(&seen.object)) {
+            if !answer.versions.contains(&seen) {
+                answer.versions.push(seen);
             }
-            sleep(PAUSE).await;
         }
-    };
-    HoldersAnswer::new(timeout(DEADLINE, work).await.unwrap_or_default())
+    }
+    answer
 }
 
-/// `None` if the volume does not use the object.
-async fn ask(context: &Context, volume: Volume, name: &ObjectName, version: Option<&Version>) -> Option<(Volume, Now)> {
-    let records = volume.records(context).await;
-    let newest = records.as_ref().and_then(|records| records.snapshots.get(&records.newest)?.as_ref());
-    let is_used = match newest {
-        Some(imprints) => imprints.has(name),
-        None => {
-            volume.status.meta.as_ref().is_some_and(|meta| reading::version_in(meta, name).is_some())
-                || reading::spec(context, &volume).await.is_some_and(|spec| spec.all_objects().any(|own| own == name))
+/// Looks again for as long as that may well clear a doubt.
+async fn settled<F: Future<Output = Vec<Finding>>>(look: impl Fn() -> F) -> Vec<Finding> {
+    let end = Instant::now() + SETTLING;
+    loop {
+        let findings = look().await;
+        let is_passing = |finding: &Finding| matches!(&finding.verdict, Verdict::Unknown(doubt) if doubt.is_passing());
+        if Instant::now() >= end || !findings.iter().any(is_passing) {
+            return findings;
         }
-    };
-    if !is_used {
-        return None;
-    }
-    let Some(records) = &records else { return Some((volume, Err(NOT_MOUNTED.to_owned()))) };
-    if let Some(known) = newest.into_iter().chain(&records.last_read).find(|known| known.is_of(name, version)) {
-        return Some((volume, Ok(known.clone())));
-    }
-    // This read is later than the asker's, so it gives that version or a newer one.
-    let now = reading::read(context, &volume, [name.clone()].into()).await;
-    if let Ok(now) = &now {
-        remember(context, &volume, records, now.clone()).await;
-    }
-    Some((volume, now))
-}
-
-/// Spares the next question a read, and lets a restarted driver answer it before kubelet has sent a token.
-async fn remember(context: &Context, volume: &Volume, records: &Records, mut read: Imprints) {
-    read.fill_from(records.last_read.clone().unwrap_or_default());
-    if records.last_read.as_ref() != Some(&read) {
-        let (storage, target) = (context.storage.clone(), volume.target.clone());
-        let set = context.threads.run(&volume.pod.namespace, move || storage.set_last_read(&target, &read));
-        drop(set.await.inspect_err(|error| tracing::debug!(%error, "the next question reads the object again")));
+        sleep(PAUSE).await;
     }
 }
 
-async fn look(context: &Context, volumes: &[Volume], now: &[Now], name: &ObjectName) -> Vec<wire::Pod> {
-    if volumes.is_empty() {
-        return Vec::new();
+async fn of_volumes(context: &Context, question: &Question, volumes: &[Volume]) -> Found {
+    let now = join_all(volumes.iter().map(|volume| reading::now(context, volume, question))).await;
+    let (volumes, now): (Vec<_>, Vec<_>) = volumes.iter().cloned().zip(now).filter(|(_, now)| !now.is_empty()).unzip();
+    let findings = settled(|| look(context, &volumes, &now)).await;
+    let mut versions = Vec::new();
+    for (volume, now) in volumes.iter().zip(&now) {
+        for (name, now) in now.iter().filter_map(|(name, now)| Some((name, now.as_ref().ok()?))) {
+            let namespace = volume.pod.namespace.clone();
+            versions.push(Seen { namespace, object: name.clone(), version: now.version(name).cloned() });
+        }
     }
-    // A container that has no process in the census may start on any snapshot that is the newest from then on. So the
-    // census counts only if the newest is the same before and after it.
-    let before = records_of(context, volumes).await;
-    let census = context.looks.fresh(&context.threads).await;
-    let editions = editions_of(context, volumes).await;
-    let after = records_of(context, volumes).await;
-
-    let mut pods = BTreeMap::<&str, Vec<_>>::new();
-    for ((((volume, now), before), after), editions) in volumes.iter().zip(now).zip(before).zip(after).zip(editions) {
-        // The pod's status may have caught up with its processes since the last look.
-        let pod = context.cluster.pods.get(volume.target.pod_uid()).unwrap_or_else(|| volume.pod.clone());
-        let latest = Volume { pod, target: volume.target.clone(), status: volume.status.clone() };
-        let steady = before.zip(after).filter(|(one, other)| one.newest == other.newest && one.meta == other.meta);
-        let state = |container| match (now, &steady) {
-            (Err(cause), _) => State::Unknown(cause.clone()),
-            (_, None) => State::Unknown(CHANGING.to_owned()),
-            (Ok(now), Some((records, _))) => {
-                let files = judge_files(&census, &latest, records, container, (name, now));
-                files.max(judge_variables(&census, &latest, &editions, container, (name, now)))
-            }
-        };
-        let containers = latest.containers().into_iter();
-        pods.entry(volume.target.pod_uid()).or_default().push(wire::Volume {
-            name: volume.target.volume().to_owned(),
-            refresh: volume.refresh(),
-            blocked: volume.status.blocked.as_ref().map(|(blocked, _)| blocked.cause.reason()),
-            containers: containers.map(|name| wire::Container { name: name.to_owned(), state: state(name) }).collect(),
-        });
-    }
-    pods.into_iter().map(|(uid, volumes)| wire::Pod { uid: uid.to_owned(), volumes }).collect()
+    (findings, versions)
 }
 
-fn judge_variables(
-    census: &Result<Census, Blind>,
-    volume: &Volume,
-    editions: &[Edition],
-    container: &str,
-    (name, now): (&ObjectName, &Imprints),
-) -> State {
-    let Some(reader) = volume.reader(container) else { return State::Current };
-    let is_current =
-        |edition: &Edition| edition.imprints.as_ref()?.give_the_same_variables(now, name, &reader.variables);
-    match (variables::ask(census.as_ref().ok(), volume, reader, editions, is_current), census) {
-        (Verdict::All(true), _) => State::Current,
-        (Verdict::All(false), _) => State::Old,
-        (Verdict::Mixed, Err(blind)) => State::Unknown(blind.to_string()),
-        (Verdict::Mixed, Ok(_)) => State::Unknown(MIXED.to_owned()),
-        (Verdict::Unrecorded, _) => State::Unknown(UNRECORDED.to_owned()),
+async fn look(context: &Context, volumes: &[Volume], now: &[reading::Now]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for ((volume, now), scene) in volumes.iter().zip(now).zip(Scene::of_each(context, volumes).await) {
+        let volume = scene.as_ref().map_or(volume, |scene| &scene.volume);
+        for container in volume.containers().into_iter().filter_map(|name| volume.pod.uses.container(name)) {
+            findings.extend(now.iter().map(|(name, now)| Finding {
+                pod: volume.target.pod_uid().to_owned(),
+                container: container.name.clone(),
+                object: name.clone(),
+                route: Route::Driver { volume: volume.target.volume().to_owned() },
+                verdict: match (now, &scene) {
+                    (Ok(now), Ok(scene)) => scene.verdict(container, Standard::Object(name, now)),
+                    (Err(doubt), _) | (_, Err(doubt)) => Verdict::Unknown(doubt.clone()),
+                },
+                blocked: volume.status.blocked.as_ref().map(|(blocked, _)| blocked.cause.reason()),
+            }));
+        }
     }
-}
-
-fn judge_files(
-    census: &Result<Census, Blind>,
-    volume: &Volume,
-    records: &Records,
-    container: &str,
-    (name, now): (&ObjectName, &Imprints),
-) -> State {
-    if !volume.is_mounted_by(container) {
-        return State::Current;
-    }
-    let worst = |parts: Vec<Part>| {
-        let state = |part| match reading::is_current(records, part, name, now) {
-            Some(true) => State::Current,
-            Some(false) => State::Old,
-            None => State::Unknown(UNRECORDED.to_owned()),
-        };
-        parts.iter().map(state).max().unwrap_or(State::Current)
-    };
-    let next_start = || worst(holding::newest(volume, records, container));
-    // Such a volume has only ever had one snapshot, so no process needs to be found.
-    if volume.refresh() == Some(Refresh::Never) {
-        return next_start();
-    }
-    match census.as_ref().map(|census| holding::find(census, volume, records, container)) {
-        Err(blind) => State::Unknown(blind.to_string()),
-        Ok(Holding::Unseen) => State::Unknown(UNSEEN.to_owned()),
-        Ok(Holding::Running(parts)) => worst(parts),
-        Ok(Holding::Stopped { prepared }) => match worst(prepared) {
-            State::Current => next_start(),
-            State::Unknown(_) | State::Old => next_start().max(State::Unknown(PREPARED.to_owned())),
-        },
-    }
-}
-
-/// Whether another look may well clear a doubt.
-fn is_unsettled(pods: &[wire::Pod]) -> bool {
-    let mut containers = pods.iter().flat_map(|pod| &pod.volumes).flat_map(|volume| &volume.containers);
-    containers.any(
-        |container| matches!(&container.state, State::Unknown(cause) if [CHANGING, UNSEEN, MIXED].contains(&&**cause)),
-    )
+    findings
 }

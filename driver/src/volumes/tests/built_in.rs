@@ -6,8 +6,9 @@ use super::node::{Node, Volume, db, seconds};
 use crate::DRIVER_NAME;
 use crate::cluster::NodeIdentity;
 use crate::fake_api::Role;
+use crate::protocol::Reason;
 use crate::request::Policy;
-use crate::volumes::{Error, Reason, State};
+use crate::volumes::{Error, State};
 
 const FROM: (&str, &str) = ("from", "src");
 const LIVE: (&str, &str) = ("refresh", "live");

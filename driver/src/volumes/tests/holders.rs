@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::node::{Node, Volume, db, seconds};
 use crate::containers::tests::proc::{Fake, bind, id};
+use crate::protocol::Verdict;
 use crate::volumes::Currency;
 use crate::volumes::context::FILE_WORK;
 
@@ -62,11 +63,13 @@ impl Node {
     /// The container's state, with its cause if it has one.
     pub(super) async fn verdict(&self) -> String {
         let metadata = self.world.lock().current(&db()).unwrap().object["metadata"].clone();
-        let query = json!({"kind": "Secret", "namespace": "shop", "name": "db", "pods": "web",
-            "uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]});
-        let answer = json!(self.volumes.holders(&serde_json::from_value(query).unwrap()).await);
-        let container = &answer["pods"][0]["volumes"][0]["containers"][0];
-        ["state", "cause"].iter().filter_map(|field| container[field].as_str()).collect::<Vec<_>>().join(": ")
+        let object = json!({"kind": "Secret", "name": "db"});
+        let versions = json!([{"namespace": "shop", "object": object, "version": metadata}]);
+        let question = json!({"namespace": "shop", "objects": [object], "pods": ["web"], "versions": versions});
+        match &self.volumes.holders(&serde_json::from_value(question).unwrap()).await.findings[0].verdict {
+            Verdict::Unknown(doubt) => format!("unknown: {doubt}"),
+            verdict => format!("{verdict:?}").to_lowercase(),
+        }
     }
 
     async fn assert_unknown(&self, cause: &str) {
@@ -185,7 +188,7 @@ async fn a_driver_whose_containers_have_caught_up_looks_at_no_process() {
 
 #[tokio::test(start_paused = true)]
 async fn inspect_answers_while_no_thread_is_free_to_look() {
-    for (refresh, expected) in [("onRestart", Currency::Old), ("never", Currency::Unsure)] {
+    for refresh in ["onRestart", "never"] {
         let (node, _) = Node::with_web(refresh, "").await;
         node.rotate("v2", 2).await;
         let occupy = |_| {
@@ -199,6 +202,6 @@ async fn inspect_answers_while_no_thread_is_free_to_look() {
         assert!((&mut inspect).now_or_never().is_none());
         tokio::time::advance(Duration::from_secs(5)).await;
         let report = inspect.now_or_never().expect("an answer");
-        assert_eq!(report.volumes[0].containers[0].snapshot, expected, "{refresh}");
+        assert_eq!(report.volumes[0].containers[0].snapshot, Currency::Unsure, "{refresh}");
     }
 }

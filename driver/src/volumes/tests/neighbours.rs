@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout};
 
 use super::node::{Node, db, seconds};
 use crate::fake_api::{Key, Role};
-use crate::volumes::Reason;
+use crate::protocol::Reason;
 
 fn names(count: usize) -> String {
     (0..count).map(|n| format!("s{n}? ")).collect()

@@ -12,15 +12,17 @@ use tokio::time::{Instant, sleep};
 use super::store::Memory;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity, OwnToken};
+use crate::containers::Runtime;
 use crate::containers::tests::proc::Proc;
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::metrics::Metrics;
+use crate::protocol::Reason;
 use crate::request::{Call, Policy, Target};
-use crate::store::Inherited;
+use crate::store::{Histories, Inherited, PodDirectories};
 use crate::turns::Threads;
 use crate::volumes::census::Looks;
 use crate::volumes::context::{Context, FILE_WORK};
-use crate::volumes::{Error, Reason, State, Volumes};
+use crate::volumes::{Error, State, Volumes};
 
 /// How long a publish waits.
 pub const WAIT: Duration = Duration::from_secs(110);
@@ -93,7 +95,11 @@ impl Node {
             gathers: Mutex::new(0),
             rounds: Default::default(),
             looks: Looks::new(proc.processes()),
+            runtime: Runtime::new(proc.pods_dir().into(), None),
+            pod_directories: PodDirectories::new(Path::new(&proc.pods_dir())),
+            histories: Arc::new(Histories::open(None)),
             snapshot_replaced: Default::default(),
+            containers_unsure: Default::default(),
             containers_behind: Default::default(),
         };
         Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store, proc, identity }

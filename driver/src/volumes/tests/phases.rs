@@ -5,8 +5,9 @@ use tokio::time::Instant;
 use super::node::{Node, WAIT, db, seconds};
 use crate::fake_api::Key;
 use crate::limits::{Exceeded, Limit};
+use crate::protocol::Reason;
 use crate::store;
-use crate::volumes::{Error, Reason, State};
+use crate::volumes::{Error, State};
 
 const DB: &[(&str, &str)] = &[("secrets", "db")];
 const VALUE: &str = "secrets/db/a";

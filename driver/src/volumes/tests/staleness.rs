@@ -6,8 +6,9 @@ use super::node::{Node, db, seconds};
 use crate::cluster::NodeIdentity;
 use crate::fake_api::{OwnerFault, controller};
 use crate::limits::Limits;
+use crate::protocol::Reason;
 use crate::request::Policy;
-use crate::volumes::{Reason, State};
+use crate::volumes::State;
 
 const DB: &[(&str, &str)] = &[("secrets", "db")];
 const VALUE: &str = "secrets/db/a";

@@ -1,6 +1,6 @@
 //! A store in memory, whose calls a test can count and fail.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -71,6 +71,14 @@ impl Storage for Memory {
         unreachable!("no volume here has generations")
     }
 
+    fn sent(&self, _: &Target, _: &str) -> BTreeSet<String> {
+        unreachable!("no volume here has generations")
+    }
+
+    fn set_sent(&self, _: &Target, _: String, _: BTreeSet<String>) {
+        unreachable!("no volume here has generations")
+    }
+
     fn records(&self, target: &Target) -> Result<Option<Records>, Error> {
         Ok(self.0.lock().records.get(target).cloned())
     }
@@ -123,7 +131,7 @@ impl Files for Volume {
         let mut snapshots = state.records.remove(&self.target).map(|records| records.snapshots).unwrap_or_default();
         snapshots.insert(Place::Pool(device), Some(placement.imprints.clone()));
         let meta = Some(snapshot.meta.clone());
-        let records = Records { device, newest: Place::Pool(device), meta, snapshots, last_read: None };
+        let records = Records { device, newest: Place::Pool(device), meta, snapshots, last_read: None, changes: None };
         state.records.insert(self.target.clone(), records);
         state.mounted.insert(self.target.clone(), snapshot.clone());
         Ok(Outcome::Installed)

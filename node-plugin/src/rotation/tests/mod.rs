@@ -1,24 +1,27 @@
 //! The modules that do no I/O, on pods and answers in the form in which they come over the wire.
 
+mod health;
 mod naming;
 mod plan;
 mod routes;
 mod states;
 
+use downward_csi_driver::protocol::{self, Answer, Finding, Gap};
 use downward_csi_driver::source::ObjectName;
+use downward_csi_driver::uses::{self, Pod, Route};
 use serde_json::{Value, json};
 
-use super::answer::Answer;
+use super::drivers::Answers;
 use super::object;
-use super::pod::Pod;
-use super::rows::{Answers, Evidence, Row};
+use super::rows::{Evidence, Row};
+use super::versions::Versions;
 
 const WRITE: &str = "2026-01-01T12:00:00Z";
 const BEFORE: &str = "2026-01-01T11:59:59Z";
 const AFTER: &str = "2026-01-01T12:00:01Z";
 
 fn named(text: &str) -> ObjectName {
-    object::parse(&[text.to_owned()]).unwrap()
+    object::parse(&[text.to_owned()]).unwrap().remove(0)
 }
 
 /// A pod on the node `n1`, whose container `main` has run since before the write and mounts the volume `v`.
@@ -47,18 +50,25 @@ fn driver_volume(attributes: Value) -> Value {
     json!({"name": "v", "csi": {"driver": "downward.csi", "volumeAttributes": attributes}})
 }
 
-/// The driver on `n1` says this of the volume `v` of the pod `u1`.
-fn answered(mut volume: Value) -> Answers {
-    volume["name"] = "v".into();
-    let body = json!({"version": 1, "pods": [{"uid": "u1", "volumes": [volume]}]});
-    Answers::from([("n1".to_owned(), Answer::parse(body.to_string().as_bytes()))])
+fn finding(verdict: protocol::Verdict) -> Finding {
+    let route = Route::Driver { volume: "v".to_owned() };
+    Finding { pod: "u1".into(), container: "main".into(), object: named("secret/db"), route, verdict, blocked: None }
+}
+
+/// The driver on `n1` has found this, and judges only its own volumes.
+fn answered(findings: impl IntoIterator<Item = Finding>) -> Answers {
+    let answer = Answer { findings: Vec::from_iter(findings), gap: Some(Gap::NoNodeIdentity), ..Answer::default() };
+    Answers::from([("n1".to_owned(), Ok(answer))])
 }
 
 fn rows_for(object: &str, pod: &Value, answers: &Answers) -> Vec<Row> {
     let pod: Pod = serde_json::from_value(pod.clone()).unwrap();
-    let evidence = Evidence { known_write: WRITE.parse().ok(), answers, replica_sets: &[] };
-    let uses = super::routes::of_pod(&pod, &named(object));
-    uses.into_iter().map(|(container, route)| Row::new(&pod, container, route, &evidence)).collect()
+    let version =
+        serde_json::from_value(json!({"uid": "o", "resourceVersion": "1", "creationTimestamp": WRITE})).unwrap();
+    let (versions, replica_sets) = (Versions::from([((String::new(), named(object)), Ok(Some(version)))]), [].into());
+    let evidence = Evidence::new(&versions, answers, &replica_sets);
+    let uses = uses::all(&pod).into_iter().filter(|used| used.object.as_ref().is_none_or(|it| *it == named(object)));
+    uses.map(|used| evidence.row(&pod, &used)).collect()
 }
 
 /// The pod's rows for the Secret `db`.

@@ -1,13 +1,14 @@
 use std::time::Duration;
 
+use downward_csi_driver::uses::Metadata;
+
 use super::*;
 use crate::rotation::args::timeout;
-use crate::rotation::pod::Metadata;
 use crate::rotation::workload::Workload;
 
 fn parse(line: &str) -> anyhow::Result<String> {
     let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
-    object::parse(&words).map(|object| object::short_name(&object))
+    object::parse(&words).map(|objects| Vec::from_iter(objects.iter().map(object::short_name)).join(" "))
 }
 
 #[test]
@@ -21,8 +22,20 @@ fn kinds_are_spelled_as_kubectl_spells_them() {
 }
 
 #[test]
-fn anything_but_one_object_is_refused() {
-    for line in ["db", "secret", "secret/", "/db", "pod/db", "secret/a secret/b", "secret/a,b", "secret/a&pods=b"] {
+fn several_objects_are_listed_as_kubectl_takes_them_or_with_commas() {
+    for line in
+        ["secret/a secret/b", "secrets a b", "secret/a,secret/b", "secret/a, secret/b", "secret/a Secret/b secret/a"]
+    {
+        assert_eq!(parse(line).unwrap(), "secret/a secret/b", "{line}");
+    }
+    assert_eq!(object::parse(&[]).unwrap(), []);
+}
+
+#[test]
+fn anything_but_objects_is_refused() {
+    for line in
+        ["", "db", "secret", "secret/", "/db", "pod/db", "secret/a b", "secret a cm/b", "secret/a,b", "secret/a&b"]
+    {
         assert!(parse(line).is_err(), "{line}");
     }
 }
@@ -48,6 +61,7 @@ fn a_workload_is_the_controller_or_the_deployment_above_it() {
         {"uid": "alone"},
     ]))
     .unwrap();
+    let replica_sets = replica_sets.into_iter().map(|metadata| (metadata.uid.clone(), metadata)).collect();
     for (owners, expected, rolls) in [
         (owner("apps/v1", "ReplicaSet", "api-1"), "deployment/api", true),
         (owner("apps/v1", "StatefulSet", "queue"), "statefulset/queue", true),

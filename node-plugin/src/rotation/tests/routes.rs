@@ -1,10 +1,9 @@
 use downward_csi_driver::request::Refresh;
 
 use super::*;
-use crate::rotation::routes::Route;
 
 fn routes(object: &str, pod: &Value) -> Vec<Route> {
-    rows_for(object, pod, &Answers::new()).into_iter().map(|row| row.route).collect()
+    rows_for(object, pod, &Answers::new()).into_iter().filter_map(|row| row.route).collect()
 }
 
 fn v() -> String {
@@ -37,16 +36,17 @@ fn a_volume_of_the_driver_names_an_object_directly_or_through_a_built_in_volume(
         json!({"files": "- {path: url, content: '${volume:source/password}'}"}),
     ] {
         let pod = pod(json!([driver_volume(attributes), source, projected, adopted]));
-        assert_only(&pod, Route::Driver { volume: v(), refresh: Some(Refresh::OnRestart) });
+        assert_only(&pod, Route::Driver { volume: v() });
+        assert_eq!(rows(&pod, &Answers::new())[0].refresh, Some(Refresh::OnRestart));
     }
     let pod = pod(json!([driver_volume(json!({"configMaps": "db", "refresh": "never"}))]));
-    assert_eq!(routes("cm/db", &pod), [Route::Driver { volume: v(), refresh: Some(Refresh::Never) }]);
+    assert_eq!(rows_for("cm/db", &pod, &Answers::new())[0].refresh, Some(Refresh::Never));
 }
 
 #[test]
 fn a_volume_that_cannot_be_read_may_use_anything_once_its_pod_has_started() {
     let mut pod = pod(json!([driver_volume(json!({"ofALaterRelease": "x"}))]));
-    assert_eq!(routes("secret/db", &pod), [Route::Driver { volume: v(), refresh: None }]);
+    assert_eq!(routes("secret/db", &pod), [Route::Driver { volume: v() }]);
     pod["status"] = json!({"phase": "Pending", "containerStatuses": [{"name": "main", "state": {"waiting": {}}}]});
     assert_eq!(routes("secret/db", &pod), []);
 }
@@ -107,7 +107,7 @@ fn the_credentials_of_other_volumes_count() {
 }
 
 #[test]
-fn a_container_counts_until_it_has_exited_for_good() {
+fn a_container_counts_until_it_has_exited_for_good_and_an_init_container_even_then() {
     let rules = json!({"restartPolicy": "Never", "restartPolicyRules": [{"action": "Restart"}]});
     for (list, pod_policy, own_fields, exit_code, counts) in [
         ("containers", "Always", json!({}), 0, true),
@@ -116,7 +116,7 @@ fn a_container_counts_until_it_has_exited_for_good() {
         ("containers", "Never", json!({}), 1, false),
         ("containers", "Always", json!({"restartPolicy": "Never"}), 1, false),
         ("containers", "Never", rules, 1, true),
-        ("initContainers", "Always", json!({}), 0, false),
+        ("initContainers", "Always", json!({}), 0, true),
         ("initContainers", "Always", json!({}), 1, true),
         ("initContainers", "Never", json!({"restartPolicy": "Always"}), 0, true),
         ("ephemeralContainers", "Always", json!({}), 1, false),
@@ -129,6 +129,19 @@ fn a_container_counts_until_it_has_exited_for_good() {
         let statuses = format!("{}Statuses", list.trim_end_matches('s'));
         pod["status"][statuses] = json!([{"name": "it", "state": {"terminated": {"exitCode": exit_code}}}]);
         assert_eq!(routes("secret/db", &pod).len(), usize::from(counts), "{pod}");
+    }
+}
+
+#[test]
+fn a_finished_init_container_that_is_listed_as_reloading_has_no_row() {
+    let mut pod = pod(json!([]));
+    pod["spec"]["initContainers"] = json!([{"name": "wait", "envFrom": [{"secretRef": {"name": "db"}}]}]);
+    pod["status"]["initContainerStatuses"] = json!([{"name": "wait", "state": {"terminated": {"exitCode": 0}}}]);
+    for (listed, count) in
+        [("main", 1), ("waiter", 1), ("*", 0), ("main,wait", 0), (" main  Wait\n", 0), (r#"["wait"]"#, 0)]
+    {
+        pod["metadata"]["annotations"] = json!({"downward.csi/reloads": listed});
+        assert_eq!(routes("secret/db", &pod).len(), count, "{listed}");
     }
 }
 

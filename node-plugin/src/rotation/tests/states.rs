@@ -1,6 +1,6 @@
 use super::*;
-use crate::rotation::object::Version;
-use crate::rotation::rows::{State, Verdict};
+use crate::rotation::rows::{Allow, State};
+use crate::rotation::versions::Version;
 
 fn tracked() -> Value {
     pod(json!([driver_volume(json!({"secrets": "db"}))]))
@@ -11,31 +11,40 @@ fn only(rows: Vec<Row>) -> Row {
     row
 }
 
-fn says(state: &str) -> Answers {
-    answered(json!({"containers": [{"name": "main", "state": state, "ofALaterRelease": true}]}))
+fn says(verdict: protocol::Verdict) -> Answers {
+    answered([finding(verdict)])
 }
 
 #[test]
 fn the_drivers_word_stands_whenever_the_container_started() {
-    assert_eq!(only(rows(&tracked(), &says("current"))).state, State::Current);
-    let mut started_later = tracked();
-    started_later["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] = AFTER.into();
-    assert_eq!(only(rows(&started_later, &says("old"))).state, State::Old);
+    use protocol::Verdict::*;
+    for (verdict, state, is_catching_up) in [
+        (Current, State::Current, false),
+        (Delivered, State::Delivered, false),
+        (SignalDue, State::Delivered, true),
+        (FilesDue, State::Old, true),
+        (Old, State::Old, false),
+    ] {
+        for started in [BEFORE, AFTER] {
+            let mut pod = tracked();
+            pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"] = started.into();
+            let row = only(rows(&pod, &says(verdict.clone())));
+            assert_eq!((row.state, row.is_catching_up), (state, is_catching_up), "{verdict:?}");
+        }
+    }
 }
 
 #[test]
 fn whatever_the_driver_does_not_show_is_unknown_with_a_cause() {
-    let with_body = |body: &str| Answers::from([("n1".to_owned(), Answer::parse(body.as_bytes()))]);
-    let current = r#""volumes": [{"name": "v", "containers": [{"name": "main", "state": "current"}]}]"#;
+    let current = || finding(protocol::Verdict::Current);
     for (answers, cause) in [
         (Answers::new(), "was not asked"),
         (Answers::from([("n1".to_owned(), Err("it is away".to_owned()))]), "the driver on n1: it is away"),
-        (with_body("<html>"), "a form that this command does not know"),
-        (with_body(&format!(r#"{{"version": 2, "pods": [{{"uid": "u1", {current}}}]}}"#)), "does not know"),
-        (with_body(&format!(r#"{{"version": 1, "pods": [{{"uid": "u2", {current}}}]}}"#)), "does not list the volume"),
-        (answered(json!({"containers": [{"name": "other", "state": "current"}]})), "does not say"),
-        (says("fresh"), "does not say"),
-        (answered(json!({"containers": [{"name": "main", "state": "unknown", "cause": "why"}]})), "cannot tell: why"),
+        (answered([Finding { pod: "u2".into(), ..current() }]), "does not list the use"),
+        (answered([Finding { container: "other".into(), ..current() }]), "does not list the use"),
+        (answered([Finding { object: named("cm/db"), ..current() }]), "does not list the use"),
+        (answered([Finding { route: Route::Env, ..current() }]), "does not list the use"),
+        (says(protocol::Verdict::Unknown(protocol::Doubt::RuntimeDown)), "cannot tell: the container runtime"),
     ] {
         let row = only(rows(&tracked(), &answers));
         assert_eq!(row.state, State::Unknown, "{answers:?}");
@@ -64,10 +73,10 @@ fn a_timestamp_can_show_old_and_never_current() {
             (json!({"waiting": {}}), State::Untracked),
         ] {
             pod["status"]["containerStatuses"][0]["state"] = state;
-            assert_eq!(only(rows(&pod, &Answers::new())).state, expected, "{pod}");
+            assert_eq!(only(rows(&pod, &answered([]))).state, expected, "{pod}");
         }
     }
-    assert_eq!(only(rows(&whole, &Answers::new())).state, State::Untracked, "kubelet updates a whole volume");
+    assert_eq!(only(rows(&whole, &answered([]))).state, State::Untracked, "kubelet updates a whole volume");
 }
 
 #[test]
@@ -86,17 +95,14 @@ fn a_known_write_is_the_creation_or_that_of_a_client_that_owns_data() {
 }
 
 #[test]
-fn the_worst_row_gives_the_exit_status() {
+fn each_flag_allows_only_its_own_doubt() {
     use State::*;
-    for (states, status, allowing_untracked) in [
-        (&[][..], 0, 0),
-        (&[Current], 0, 0),
-        (&[Untracked, Current], 3, 0),
-        (&[Current, Old, Untracked], 1, 1),
-        (&[Untracked, Unknown, Current], 1, 1),
-    ] {
-        let row = only(rows(&tracked(), &says("current")));
-        let verdict = Verdict::of(&Vec::from_iter(states.iter().map(|&state| Row { state, ..row.clone() })));
-        assert_eq!([false, true].map(|allow| verdict.exit_status(allow)), [status, allowing_untracked], "{states:?}");
+    let flags =
+        [(false, false), (true, false), (false, true)].map(|(delivered, untracked)| Allow { delivered, untracked });
+    for (state, statuses) in
+        [(Current, [0, 0, 0]), (Delivered, [1, 0, 1]), (Untracked, [3, 3, 0]), (Old, [1, 1, 1]), (Unknown, [1, 1, 1])]
+    {
+        let row = Row { state, ..only(rows(&tracked(), &Answers::new())) };
+        assert_eq!(flags.map(|allow| row.verdict(allow).exit_status()), statuses, "{state:?}");
     }
 }

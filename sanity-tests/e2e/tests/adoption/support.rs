@@ -1,20 +1,7 @@
 //! What the tests of this program share.
 
-use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use sanity_tests::adoption::*;
 use sanity_tests::*;
-
-static CLUSTER: RwLock<()> = RwLock::new(());
-
-/// Every test starts with this or with [`whole_cluster`]. Those that hold this run side by side.
-pub fn shared_cluster() -> RwLockReadGuard<'static, ()> {
-    CLUSTER.read()
-}
-
-/// For a test that stops or changes the driver: no other test runs until the result is dropped.
-pub fn whole_cluster() -> RwLockWriteGuard<'static, ()> {
-    CLUSTER.write()
-}
 
 /// A pod that a namespace's label can adopt, once it has a controller. It mounts the Secret `db` at `/db`.
 pub fn ordinary(name: &str) -> PodSpec {

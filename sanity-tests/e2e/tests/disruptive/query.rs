@@ -51,17 +51,16 @@ fn a_restarted_driver_knows_again_what_each_container_holds() {
 }
 
 #[test]
-fn without_host_pid_no_container_is_current_and_inspect_falls_back_on_start_times() {
+fn without_host_pid_no_container_is_current_and_inspect_is_unsure() {
     let _alone = alone();
     node::cluster(&["install", "--set", "hostPID=false"]);
     let _restore = node::Outage::until_dropped(|| drop(node::cluster(&["install"])));
     let ns = Namespace::with_objects("query-blind", &["db"]);
     let pod = ns.run(&PodSpec::new("web").volume("v", &[("secrets", "db")]));
-    eventually_eq("inspect goes by the first snapshot", ["v current"], || verdicts(&pod));
-    let answer = driver::ask(&driver::holders_query(&[&pod], SECRET, "db"));
-    let container = &answer["pods"][0]["volumes"][0]["containers"][0];
-    assert_eq!(container["state"], "unknown");
-    assert!(api::text(&container["cause"]).contains("hostPID"), "{container}");
+    eventually_eq("inspect knows the container", ["v unsure"], || verdicts(&pod));
+    ns.cli("holders secret/db").exits(1).says("unknown").says("hostPID");
+    ns.put(SECRET, "db", &[("key", "v2")]);
+    eventually_eq("the metric says so too", 1, || driver::metrics().count("containers_unsure", &[]));
 }
 
 #[test]
@@ -78,6 +77,6 @@ fn a_restarted_driver_knows_again_which_variables_each_container_has_needs_kuber
     pod.container("files").dir("v-env").wait_for("env", "DB='v2'\nFIXED='v1'\n");
 
     driver::crash();
-    eventually_eq("the driver knows the pod", ["files v current", "main v old"], || holders(&pod, "db"));
+    eventually_eq("the driver knows the pod", ["files v delivered", "main v old"], || holders(&pod, "db"));
     assert_eq!(holders(&pod, "fixed"), ["files v current", "main v current"]);
 }

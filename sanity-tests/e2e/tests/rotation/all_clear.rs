@@ -1,4 +1,5 @@
-//! No false all-clear: seeded random steps, and after each a comparison of `holders` with what every container sees.
+//! No false all-clear and no false alarm: seeded random steps, and after each a comparison of `holders` with what every
+//! program has in memory.
 //!
 //! `SEED` chooses other steps, and `STEPS` another count.
 
@@ -9,11 +10,12 @@ use sanity_tests::node::Outage;
 use sanity_tests::*;
 
 use crate::drivers;
-use crate::holder::{CONTAINERS, Holder, View, route_of};
+use crate::holder::{CONTAINERS, COPY, Has, Holder, projection, route_of};
 
 const NODES: [Node; 2] = [NODE_1, NODE_2];
 /// The pods of the first account name the objects directly, and those of the second through `from`.
 const ACCOUNTS: [&str; 2] = ["direct", "from"];
+const QUIET: &str = "quiet";
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -22,6 +24,8 @@ enum Step {
     RollBack,
     /// A write that changes no value.
     Annotate,
+    /// Has kubelet bring its own volumes up to date, which it would otherwise do once a minute.
+    Sync,
     KillContainer,
     KillDriver,
     /// Deletes a driver's pod, which loses its work directory too.
@@ -35,9 +39,10 @@ enum Step {
 }
 
 /// How often each step comes in one shuffled round. The quick count is one round, and so has every kind of step.
-const ROUND: [(Step, usize); 9] = [
-    (Step::Rotate, 16),
-    (Step::RollBack, 2),
+const ROUND: [(Step, usize); 10] = [
+    (Step::Rotate, 11),
+    (Step::RollBack, 3),
+    (Step::Sync, 4),
     (Step::Annotate, 2),
     (Step::KillContainer, 8),
     (Step::KillDriver, 1),
@@ -66,6 +71,12 @@ struct World {
     known_at: BTreeMap<String, usize>,
     /// The UIDs of the pods that have outlived a driver.
     restarted_under: BTreeSet<String>,
+    /// For each run of a container and each kind, how many values had been written before the step that started it.
+    started_at: BTreeMap<(String, &'static str), usize>,
+    /// The container that this step has killed, as its pod's name and its own.
+    killed: Option<(String, &'static str)>,
+    /// Whether the drivers judge variables and built-in volumes.
+    has_node_identity: bool,
     random: fastrand::Rng,
     /// How many rows had each state.
     seen: BTreeMap<String, usize>,
@@ -89,13 +100,14 @@ fn soak_no_false_all_clear() {
         world.compare();
         if index % 4 == 0 {
             world.check_one_view_by_exec();
+            world.check_for_a_needless_rollout();
         }
     }
     println!("{:?}", world.seen);
-    for state in ["current", "old"] {
+    for state in ["current", "delivered", "old"] {
         assert!(world.seen.contains_key(state), "no row was ever {state}, so the steps test too little");
     }
-    let known = world.seen["current"] + world.seen["old"];
+    let known = world.seen["current"] + world.seen["delivered"] + world.seen["old"];
     assert!(2 * known > world.seen.values().sum(), "too many rows were excused");
 }
 
@@ -104,14 +116,31 @@ fn use_of(kind: Kind, row: &Value) -> String {
     format!("{} {} {} {}", kind.name, row["podUid"], row["container"], route_of(row))
 }
 
+/// Its containers reload, or use a key that never changes.
+fn start_workload_that_needs_no_rollout(ns: &Namespace) {
+    ns.allow_both(ACCOUNT, &["db"]);
+    let spec =
+        PodSpec::new(QUIET).volume("v", &[("secrets", "db"), ("configMaps", "db"), ("refresh", "live")]).listening();
+    let mut spec = spec.container("reloader").annotation("downward.csi/reloads", "reloader");
+    if driver::has_node_identity() {
+        let fixed = json!({"secretKeyRef": {"name": "db", "key": "fixed"}});
+        spec = spec
+            .any_volume("kubelet", projection())
+            .with_container(json!({"env": [{"name": "A", "valueFrom": fixed}]}));
+    }
+    ns.create(&spec.annotation("signal.downward.csi/main", "HUP").workload("Deployment"));
+    eventually("the workload has a pod", || ns.pods(&format!("app={QUIET}")).pop()).listener("reloader");
+}
+
 impl World {
     fn new(seed: u64) -> Self {
         let ns = Namespace::new("all-clear");
-        ns.put_both("db", "v0");
+        KINDS.into_iter().for_each(|kind| drop(ns.put(kind, "db", &[("key", "v0"), ("fixed", "always")])));
         for account in ACCOUNTS {
             ns.account(account);
             ns.allow_both(account, &["db"]);
         }
+        start_workload_that_needs_no_rollout(&ns);
         let places = NODES.into_iter().flat_map(|node| ACCOUNTS.map(|account| (node, account)));
         Self {
             down: None,
@@ -124,6 +153,9 @@ impl World {
             writes: KINDS.map(|kind| (kind.name, 0)).into(),
             known_at: BTreeMap::new(),
             restarted_under: BTreeSet::new(),
+            started_at: BTreeMap::new(),
+            killed: None,
+            has_node_identity: driver::has_node_identity(),
             random: fastrand::Rng::with_seed(seed),
             seen: BTreeMap::new(),
         }
@@ -144,6 +176,7 @@ impl World {
         if matches!(step, Step::Rotate | Step::RollBack | Step::Annotate) {
             *self.writes.get_mut(kind.name).unwrap() += 1;
         }
+        self.killed = matches!(step, Step::KillContainer).then(|| (self.holders[holder].pod.name.clone(), container));
         let history = &self.values[kind.name];
         match step {
             Step::Rotate => self.write(kind, format!("v{}", history.len())),
@@ -152,6 +185,7 @@ impl World {
                 let patch = json!({"metadata": {"annotations": {"note": self.random.u64(..).to_string()}}});
                 api::patch(&self.ns.path("v1", &format!("{}/db", kind.resource)), &patch);
             }
+            Step::Sync => self.holders.iter().for_each(|holder| holder.pod.republish()),
             // The comparison follows at once, so it asks while the container is between two runs.
             Step::KillContainer => self.holders[holder].pod.container(container).kill(),
             Step::KillDriver => self.restart_driver(node, |pod| pod.main().kill()),
@@ -174,7 +208,7 @@ impl World {
     }
 
     fn write(&mut self, kind: Kind, value: String) {
-        self.ns.put(kind, "db", &[("key", &value)]);
+        self.ns.put(kind, "db", &[("key", &*value), ("fixed", "always")]);
         self.values.get_mut(kind.name).unwrap().push(value);
     }
 
@@ -209,11 +243,12 @@ impl World {
         self.holders[index].replace(&self.ns);
     }
 
-    /// What each container that runs now sees of the object, by pod and container.
-    fn views(&self, kind: Kind) -> BTreeMap<(String, String), View> {
-        let containers = self.holders.iter().flat_map(|holder| CONTAINERS.map(|container| (holder, container)));
+    /// What each container that runs now has of the object, by pod and container.
+    fn views(&self, kind: Kind) -> BTreeMap<(String, String), Has> {
+        let containers =
+            self.holders.iter().flat_map(|holder| CONTAINERS.iter().chain([&COPY]).map(move |it| (holder, *it)));
         let view = |(holder, container): (&Holder, &str)| {
-            Some(((holder.pod.name.clone(), container.to_owned()), holder.view(container, kind)?))
+            Some(((holder.pod.name.clone(), container.to_owned()), holder.has(container, kind)?))
         };
         containers.filter_map(view).collect()
     }
@@ -232,37 +267,66 @@ impl World {
             // A container that was between two runs counts by what it then got.
             let mut after = self.views(kind);
             after.extend(at_once);
-            let rows = ran.holders();
-            assert_eq!(rows.len(), after.values().map(View::len).sum::<usize>(), "a use is not listed: {ran:?}");
-            for row in &rows {
-                let container = (api::text(&row["pod"]), api::text(&row["container"]));
-                let before = before.get(&container).map(|view| &view[route_of(row)][..]);
-                self.judge(kind, row, before, &after[&container][route_of(row)]);
+            for has in after.values() {
+                self.started_at.entry((has.run.clone(), kind.name)).or_insert(self.values[kind.name].len());
             }
-            let is_behind = rows.iter().any(|row| row["state"] == "old" || row["state"] == "unknown");
-            ran.exits(if is_behind { 1 } else { 3 });
+            let rows = ran.holders();
+            let of_holders = Vec::from_iter(rows.iter().filter(|row| row["workload"] != format!("deployment/{QUIET}")));
+            assert_eq!(
+                of_holders.len(),
+                after.values().map(|has| has.files.len()).sum::<usize>(),
+                "a use is not listed: {ran:?}"
+            );
+            for row in of_holders {
+                let container = (api::text(&row["pod"]), api::text(&row["container"]));
+                self.judge(kind, row, before.get(&container), &after[&container]);
+            }
+            let has = |states: &[&str]| rows.iter().any(|row| states.iter().any(|state| row["state"] == *state));
+            let status = if has(&["old", "delivered", "unknown"]) { 1 } else { 3 * i32::from(has(&["untracked"])) };
+            // A driver that is away or has just started cannot rule out a pod that was deleted by force.
+            assert!(ran.code == status || ran.code == 1 && ran.err.contains("deleted by force"), "{ran:?}");
         }
     }
 
-    fn judge(&mut self, kind: Kind, row: &Value, before: Option<&[String]>, after: &[String]) {
-        let latest = self.values[kind.name].last().unwrap();
-        let is_latest = |values: &[String]| values.iter().all(|value| value == latest);
+    fn judge(&mut self, kind: Kind, row: &Value, before: Option<&Has>, after: &Has) {
+        let (values, route, container) = (&self.values[kind.name], route_of(row), api::text(&row["container"]));
+        let latest = values.last().unwrap();
+        let is_latest = |view: &BTreeMap<String, Vec<String>>| view[route].iter().all(|value| value == latest);
         let holder = self.holders.iter().find(|holder| row["podUid"] == holder.pod.uid).unwrap();
-        let is_tracked = row["through"] == "volume";
+        let is_judged = row["through"] == "volume" || self.has_node_identity;
         let state = api::text(&row["state"]);
         let is_right = match state.as_str() {
-            "current" => is_tracked && is_latest(after),
+            // A program takes a moment to act on its signal, and no other is on its way.
+            "current" if (container.as_str(), route) == ("listener", "live") && is_latest(&after.files) => {
+                eventually("the listener has read its files", || {
+                    is_latest(&holder.has(&container, kind).unwrap().memory)
+                });
+                true
+            }
+            "current" => is_judged && is_latest(&after.memory) && is_latest(&after.files),
+            "delivered" => {
+                let follows =
+                    ["live", "kubelet"].contains(&route) && !["parts", "reloader", COPY].contains(&&*container);
+                let was_written =
+                    values[self.started_at[&(after.run.clone(), kind.name)] - 1..].iter().any(|it| it != latest);
+                let may_differ = before.is_none_or(|before| was_written || !is_latest(&before.memory));
+                is_judged && follows && is_latest(&after.files) && may_differ
+            }
             // A timestamp shows only that there was a write, which may have restored the container's value.
-            "old" => !is_tracked || !before.is_some_and(is_latest),
+            "old" => !is_judged || !before.is_some_and(|before| is_latest(&before.files)),
             "unknown" => {
                 let is_away = self.is_down(holder.node) || self.restarting == Some(holder.node) || self.was_slow;
                 // A `never` volume does not try to refresh, and so is not reported as blocked when it loses access.
-                let is_blocked = row["blocked"].is_string() || self.revoked == Some((holder.account, kind));
+                let is_revoked = self.revoked == Some((holder.account, kind)) && row["through"] == "volume";
                 // With no process to look at, the driver cannot always tell what the next run will have.
-                let is_changing = holder.is_terminating || before.is_none();
-                is_tracked && (is_away || is_blocked || is_changing || self.awaits_token(holder, kind, row))
+                let is_changing = holder.is_terminating || self.killed == Some((holder.pod.name.clone(), &container));
+                is_away
+                    || row["blocked"].is_string()
+                    || is_revoked
+                    || is_changing
+                    || self.awaits_token(holder, kind, row)
             }
-            _ => state == "untracked" && !is_tracked,
+            _ => state == "untracked" && !is_judged,
         };
         assert!(is_right, "the {} has {latest}; the container had {before:?}, then {after:?}: {row}", kind.name);
         if state != "unknown" {
@@ -270,6 +334,12 @@ impl World {
         }
         let state = if state == "unknown" && self.was_slow { "unknown, and slow".to_owned() } else { state };
         *self.seen.entry(state).or_default() += 1;
+    }
+
+    fn check_for_a_needless_rollout(&self) {
+        let ran = self.ns.cli("restart secret/db cm/db --dry-run -o json");
+        let document: Value = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
+        assert!(!document["workloads"].to_string().contains(QUIET), "a needless rollout: {}", ran.err);
     }
 
     /// Whether the row is unknown only because the driver is not quite back: it cannot read a new version until kubelet
@@ -289,8 +359,8 @@ impl World {
         let container = self.random.choice(CONTAINERS).unwrap();
         let kind = self.random.choice(KINDS).unwrap();
         eventually("kubectl exec reads the same", || {
-            let views = [Some(holder.view_by_exec(container, kind)), holder.view(container, kind)];
-            if views[0] == views[1] { Ok(()) } else { Err(format!("{views:?}")) }
+            let views = [holder.files_by_exec(container, kind), holder.has(container, kind).map(|has| has.files)];
+            if views[0].is_some() && views[0] == views[1] { Ok(()) } else { Err(format!("{views:?}")) }
         });
     }
 }

@@ -1,19 +1,35 @@
-//! A pod that has the Secret `db` and the ConfigMap `db` in every way, and what its containers really see of them.
+//! A pod that has the Secret `db` and the ConfigMap `db` in every way, and what its programs really have of them.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use sanity_tests::*;
 
-/// `main` mounts each volume whole, and has variables too. `parts` mounts single files, by `subPath`. `sidecar` is an
-/// init container that keeps running. It mounts each volume whole, and the Secret's file in `live` a second time.
-pub const CONTAINERS: [&str; 3] = ["main", "parts", "sidecar"];
+/// The containers that keep running. Unless it says otherwise, each mounts every volume whole, and reads it once.
+///
+/// - `main` has variables too.
+/// - `parts` mounts single files, by `subPath`.
+/// - `sidecar` is an init container, and mounts the Secret's file in `live` a second time.
+/// - `reloader` reads its files whenever it needs them.
+/// - `listener` reads its files again on a signal.
+pub const CONTAINERS: [&str; 5] = ["main", "parts", "sidecar", "reloader", "listener"];
+/// An init container that copies all that `main` has, and ends.
+pub const COPY: &str = "copy";
+/// The driver's in each mode, and kubelet's own.
+const VOLUMES: [&str; 4] = ["onrestart", "live", "never", "kubelet"];
 const SECOND_MOUNT: &str = "/pinned";
-/// The name of the variables' route, where a volume would have its own name.
-const ENV: &str = "env";
 
-/// By the name of a volume, or `env`, every value that one container has of one object there.
+/// By the name of a volume, or `env` or `envFrom`, every value that one container has of one object there.
 pub type View = BTreeMap<String, Vec<String>>;
+
+/// What a container can read now, and what its program has in memory.
+#[derive(Clone, Debug)]
+pub struct Has {
+    pub files: View,
+    pub memory: View,
+    /// The runtime's ID of this run.
+    pub run: String,
+}
 
 pub struct Holder {
     pub pod: Pod,
@@ -23,42 +39,114 @@ pub struct Holder {
     spec: PodSpec,
 }
 
-fn variable(kind: Kind) -> String {
-    kind.resource.to_uppercase()
+/// Where a container finds one value.
+enum Source {
+    File(String),
+    Variable(String),
 }
 
 fn file(volume: &str, kind: Kind) -> String {
     format!("/{volume}/{}", kind.path("db", "key"))
 }
 
-/// Both kinds of volume have the same paths.
-fn with_volume(spec: PodSpec, mode: &str, through_from: bool) -> PodSpec {
-    let name = mode.to_lowercase();
-    if !through_from {
-        return spec.volume(&name, &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode)]);
+/// Each source of the object's key `key` in the container, with its route.
+fn sources(container: &str, kind: Kind) -> Vec<(&'static str, Source)> {
+    let mut all = Vec::from_iter(VOLUMES.map(|volume| (volume, Source::File(file(volume, kind)))));
+    all.extend(((container, kind) == ("sidecar", SECRET)).then(|| ("live", Source::File(SECOND_MOUNT.into()))));
+    if ["main", COPY].contains(&container) {
+        all.push(("env", Source::Variable(kind.name.to_owned())));
+        all.push(("envFrom", Source::Variable(format!("{}_key", kind.name))));
     }
+    all
+}
+
+fn view(container: &str, kind: Kind, read: impl Fn(usize, &Source) -> Option<String>) -> Option<View> {
+    let mut view = View::new();
+    for (index, (route, source)) in sources(container, kind).into_iter().enumerate() {
+        view.entry(route.to_owned()).or_default().push(read(index, &source)?);
+    }
+    Some(view)
+}
+
+/// A script that prints all that the container can read, as `KIND-INDEX=VALUE`.
+fn print_all(container: &str) -> String {
+    let line = |kind: Kind, (index, (_, source))| match source {
+        Source::File(path) => format!("echo {}-{index}=$(cat {path})", kind.name),
+        Source::Variable(name) => format!("echo {}-{index}=${name}", kind.name),
+    };
+    let lines = KINDS
+        .into_iter()
+        .flat_map(|kind| sources(container, kind).into_iter().enumerate().map(move |it| line(kind, it)));
+    Vec::from_iter(lines).join("; ")
+}
+
+fn printed_view(container: &str, kind: Kind, printed: &str) -> Option<View> {
+    view(container, kind, |index, _| lookup(printed, &format!("{}-{index}", kind.name)))
+}
+
+/// The value after `NAME=`, in a list of such entries.
+fn lookup(entries: &str, name: &str) -> Option<String> {
+    entries.split(['\0', '\n']).find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+}
+
+/// Both objects, at the paths that the driver's own volumes give them.
+pub fn projection() -> Value {
     let source =
         |kind: Kind| json!({kind.reference: {"name": "db", "items": [{"key": "key", "path": kind.path("db", "key")}]}});
-    spec.any_volume(&name, json!({"projected": {"sources": KINDS.map(source)}}))
-        .behind_from(&name, &[("refresh", mode)])
+    json!({"projected": {"sources": KINDS.map(source)}})
+}
+
+fn with_volume(spec: PodSpec, mode: &str, through_from: bool) -> PodSpec {
+    let name = mode.to_lowercase();
+    match through_from {
+        true => spec.any_volume(&name, projection()).behind_from(&name, &[("refresh", mode)]),
+        false => spec.volume(&name, &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode)]),
+    }
+}
+
+/// One container of the pod. `whole` has only the mounts.
+fn container(name: &str, whole: &PodSpec) -> Value {
+    let mut spec = whole.clone().with_container(json!({"name": name}));
+    if ["main", COPY].contains(&name) {
+        let from_key = |kind: Kind| json!({format!("{}KeyRef", kind.reference): {"name": "db", "key": "key"}});
+        spec = spec.with_container(json!({
+            "env": KINDS.map(|kind| json!({"name": kind.name, "valueFrom": from_key(kind)})),
+            "envFrom": KINDS.map(|it| json!({"prefix": format!("{}_", it.name), format!("{}Ref", it.reference): {"name": "db"}})),
+        }));
+    }
+    spec = match name {
+        "sidecar" => (spec.sub_path("live", &SECRET.path("db", "key"), SECOND_MOUNT))
+            .with_container(json!({"restartPolicy": "Always"})),
+        "parts" => {
+            let files = VOLUMES.into_iter().flat_map(|volume| KINDS.map(|kind| (volume, kind)));
+            files.fold(spec.with_container(json!({"volumeMounts": []})), |spec, (volume, kind)| {
+                spec.sub_path(volume, &kind.path("db", "key"), &file(volume, kind))
+            })
+        }
+        _ => spec,
+    };
+    // The containers ignore SIGTERM, so a deleted pod stays until the test kills them.
+    let read = format!("trap '' TERM; load() {{ ({}) >/new; mv /new /memory; }}", print_all(name));
+    spec = spec.script(&match name {
+        COPY => format!("({}) >/copies/memory; exit", print_all(name)),
+        "listener" => format!("{read}; trap load HUP; load; while :; do sleep 2147483647 & wait || kill $!; done"),
+        _ => format!("{read}; load"),
+    });
+    spec.0["spec"]["containers"][0].take()
 }
 
 impl Holder {
     pub fn start(ns: &Namespace, node: Node, account: &'static str, through_from: bool) -> Self {
-        // The containers ignore SIGTERM, so a deleted pod stays until the test kills them.
-        let spec = PodSpec::new(&format!("{}-{account}", node.name)).script("trap '' TERM");
-        let spec = spec.on(node).account(account).with_spec(json!({"terminationGracePeriodSeconds": 3600}));
+        let spec = PodSpec::new(&format!("{}-{account}", node.name)).on(node).account(account);
         let spec = MODES.iter().fold(spec, |spec, mode| with_volume(spec, mode, through_from));
-        let sidecar = (spec.clone().sub_path("live", &SECRET.path("db", "key"), SECOND_MOUNT))
-            .with_container(json!({"name": "sidecar", "restartPolicy": "Always"}));
-        let mut spec = spec.container("parts").with_container(json!({"volumeMounts": []}));
-        for (volume, kind) in CELLS.map(|cell| (cell.mode.to_lowercase(), cell.kind)) {
-            spec = spec.sub_path(&volume, &kind.path("db", "key"), &file(&volume, kind));
-        }
-        let from_key = |kind: Kind| json!({format!("{}KeyRef", kind.reference): {"name": "db", "key": "key"}});
-        let variables = KINDS.map(|kind| json!({"name": variable(kind), "valueFrom": from_key(kind)}));
-        spec.0["spec"]["containers"][0]["env"] = json!(variables);
-        let spec = spec.with_spec(json!({"initContainers": sidecar.0["spec"]["containers"]}));
+        let whole = spec.any_volume("kubelet", projection()).any_volume("copies", json!({"emptyDir": {}}));
+        let spec = whole.clone().with_spec(json!({
+            "terminationGracePeriodSeconds": 3600,
+            "initContainers": ([COPY, "sidecar"].map(|name| container(name, &whole))),
+            "containers": (["main", "parts", "reloader", "listener"].map(|name| container(name, &whole))),
+        }));
+        let spec =
+            spec.annotation("downward.csi/reloads", "reloader").annotation("signal.downward.csi/listener", "HUP");
         let holder = Self { pod: ns.start(&spec), node, account, is_terminating: false, spec };
         holder.wait_until_running();
         holder
@@ -84,6 +172,7 @@ impl Holder {
         CONTAINERS.iter().filter_map(|name| self.pod.running(name)).for_each(|container| container.kill());
     }
 
+    /// Waits until every program has read its values, and the pod's status shows that it runs.
     pub fn wait_until_running(&self) {
         let mut last_sync = Instant::now();
         eventually(&format!("every container of {} runs", self.pod.name), || {
@@ -92,35 +181,43 @@ impl Holder {
                 self.pod.republish();
                 last_sync = Instant::now();
             }
-            CONTAINERS.iter().all(|name| self.running(name).is_some())
+            let status = self.pod.object()["status"].take();
+            let statuses =
+                ["containerStatuses", "initContainerStatuses"].iter().filter_map(|list| status[list].as_array());
+            let running = statuses.flatten().filter(|it| it["state"]["running"].is_object());
+            let ids = Value::from_iter(running.map(|it| it["containerID"].clone())).to_string();
+            CONTAINERS.iter().all(|name| self.has(name, SECRET).is_some_and(|has| ids.contains(&has.run)))
         });
     }
 
-    /// The container, once the runtime has given its process over to the pod's command.
-    fn running(&self, name: &str) -> Option<Container> {
-        let is_shell = |container: &Container| {
-            std::fs::read(format!("/proc/{}/cmdline", container.pid)).is_ok_and(|line| line.starts_with(b"sh\0"))
-        };
-        self.pod.running(name).filter(is_shell)
-    }
-
-    /// What the container sees, through its root directory and its environment in `/proc`. `None` between two runs.
-    pub fn view(&self, container: &str, kind: Kind) -> Option<View> {
-        let running = self.running(container)?;
+    /// `None` between two runs, and until the program has read its values.
+    pub fn has(&self, container: &str, kind: Kind) -> Option<Has> {
+        if container == COPY {
+            let memory = printed_view(COPY, kind, &self.pod.empty_dir("copies").text("memory"))?;
+            return Some(Has { files: memory.clone(), memory, run: self.pod.uid.clone() });
+        }
+        let running = self.pod.running(container).filter(|running| running.exists("memory"))?;
         let environment = std::fs::read_to_string(format!("/proc/{}/environ", running.pid)).unwrap();
-        Some(view(container, kind, |path| running.text(path), &environment))
+        let files = view(container, kind, |_, source| match source {
+            // Kubelet deletes the old files as soon as the new ones are in place.
+            Source::File(path) => {
+                Some(eventually("the file can be read", || std::fs::read_to_string(running.path(path))))
+            }
+            Source::Variable(name) => lookup(&environment, name),
+        })?;
+        let memory = if container == "reloader" {
+            files.clone()
+        } else {
+            printed_view(container, kind, &running.text("memory"))?
+        };
+        Some(Has { files, memory, run: running.id })
     }
 
-    /// The same, as `kubectl exec` reads it. A new process gets the variables with which the container was created.
-    pub fn view_by_exec(&self, container: &str, kind: Kind) -> View {
-        let paths = paths(container, kind).into_values().flatten().collect::<Vec<_>>().join(" ");
-        let script = format!("env; for path in {paths}; do echo $path=$(cat $path); done");
-        let Pod { namespace, name, .. } = &self.pod;
-        // Kubelet finds a container for `exec` only once it has noticed that it runs.
-        let output = eventually("kubectl exec works", || {
-            node::try_run(&["kubectl", "-n", namespace, "exec", name, "-c", container, "--", "sh", "-c", &script], "")
-        });
-        view(container, kind, |path| lookup(&output, path).unwrap(), &output)
+    /// [`Has::files`], as `kubectl exec` reads it. A new process gets the variables with which the container was created.
+    pub fn files_by_exec(&self, container: &str, kind: Kind) -> Option<View> {
+        let (Pod { namespace, name, .. }, script) = (&self.pod, print_all(container));
+        let exec = ["kubectl", "-n", namespace, "exec", name, "-c", container, "--", "sh", "-c", &script];
+        printed_view(container, kind, &node::try_run(&exec, "").ok()?)
     }
 }
 
@@ -130,28 +227,7 @@ impl Drop for Holder {
     }
 }
 
-/// By volume, each path at which the container has the object's one key.
-fn paths(container: &str, kind: Kind) -> BTreeMap<String, Vec<String>> {
-    let of_volume = |volume: String| {
-        let second = ((container, volume.as_str(), kind) == ("sidecar", "live", SECRET)).then(|| SECOND_MOUNT.into());
-        let paths = [file(&volume, kind)].into_iter().chain(second).collect();
-        (volume, paths)
-    };
-    MODES.map(str::to_lowercase).map(of_volume).into()
-}
-
-fn view(container: &str, kind: Kind, read: impl Fn(&str) -> String, environment: &str) -> View {
-    let files = paths(container, kind).into_iter();
-    let files = files.map(|(volume, paths)| (volume, paths.iter().map(|path| read(path)).collect()));
-    files.chain(lookup(environment, &variable(kind)).map(|value| (ENV.to_owned(), vec![value]))).collect()
-}
-
-/// The value after `NAME=`, in a list of such entries.
-fn lookup(entries: &str, name: &str) -> Option<String> {
-    entries.split(['\0', '\n']).find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
-}
-
 /// The key in a [`View`] for a row of `holders -o json`.
 pub fn route_of(row: &Value) -> &str {
-    row["volume"].as_str().unwrap_or(ENV)
+    row["volume"].as_str().or(row["through"].as_str()).unwrap()
 }

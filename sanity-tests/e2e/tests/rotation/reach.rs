@@ -39,8 +39,7 @@ fn a_driver_with_no_port_is_asked_by_exec() {
     let _alone = alone();
     let (ns, pods) = old_on_both_nodes("exec");
     pods[0].restart();
-    let _restore = Outage::until_dropped(|| drop(node::cluster(&["install"])));
-    node::cluster(&["install", "--set", "queryPort=0"]);
+    let _restore = driver::with_value("queryPort", "0", "9809");
     let ports = driver::pod().object()["spec"]["containers"][0]["ports"].to_string();
     assert!(!ports.contains("query"), "{ports}");
     eventually_eq("both drivers answer", ["node-1 current", "node-2 old"], || states(&ns));

@@ -22,12 +22,17 @@ fn each_mode_and_sub_path_is_old_exactly_while_its_container_reads_the_old_value
     let spec = MODE_NAMES.into_iter().fold(PodSpec::new("web"), add).container("part");
     let add = |spec: PodSpec, (name, _)| spec.sub_path(name, "secrets/db/key", &format!("/{name}"));
     let pod = run(&ns, &MODE_NAMES.into_iter().fold(spec.with_container(json!({"volumeMounts": []})), add));
-    let assert_matches_the_files = |value: &str| {
+    let assert_matches_the_files = |value: &str, has_changed: bool| {
         let mut expected = Vec::new();
         for (container, path) in [("main", "/secrets/db/key"), ("part", "")] {
             for (volume, _) in MODE_NAMES {
                 let is_current = pod.container(container).text(&format!("{volume}{path}")) == value;
-                expected.push(format!("{container} {volume} {}", if is_current { "current" } else { "old" }));
+                let state = match is_current {
+                    true if (container, volume) == ("main", "live") && has_changed => "delivered",
+                    true => "current",
+                    false => "old",
+                };
+                expected.push(format!("{container} {volume} {state}"));
             }
         }
         assert_eq!(holders(&pod, "db"), expected, "when the API has {value}");
@@ -36,13 +41,13 @@ fn each_mode_and_sub_path_is_old_exactly_while_its_container_reads_the_old_value
     let rotate = |value: &str| {
         ns.put(SECRET, "db", &[("key", value)]);
         ["live", "restart"].iter().for_each(|volume| pod.target(volume).wait_for("secrets/db/key", value));
-        assert_matches_the_files(value)
+        assert_matches_the_files(value, true)
     };
-    assert_eq!(assert_matches_the_files("v1"), 0);
+    assert_eq!(assert_matches_the_files("v1", false), 0);
     assert_eq!(rotate("v2"), 5);
     assert_eq!(rotate("v3"), 5);
     pod.restart_container("part");
-    assert_eq!(assert_matches_the_files("v3"), 3);
+    assert_eq!(assert_matches_the_files("v3", true), 3);
     assert_eq!(rotate("v1"), 2, "a container that never saw the rotation has what the API has again");
 }
 
@@ -65,12 +70,9 @@ fn only_the_rotated_object_is_old_and_only_where_a_container_sees_a_changed_key(
     assert_eq!(holders(&pod, "unnamed"), [""; 0]);
 
     ns.delete(SECRET, "api");
-    let volume = eventually("the volume is blocked", || {
-        let volume = driver::ask(&driver::holders_query(&[&pod], SECRET, "api"))["pods"][0]["volumes"][0].take();
-        volume.get("blocked").is_some().then_some(volume)
+    eventually_eq("the volume is blocked", ["main old missing", "user current missing"], || {
+        ns.cli("holders secret/api -o json").columns(&["container", "state", "blocked"])
     });
-    let containers = json!([{"name": "main", "state": "old"}, {"name": "user", "state": "current"}]);
-    assert_eq!(volume, json!({"name": "v", "refresh": "onRestart", "blocked": "missing", "containers": containers}));
 }
 
 #[test]
@@ -101,10 +103,8 @@ fn a_pod_that_may_no_longer_read_the_object_is_unknown_once_that_changes() {
     ns.revoke(ACCOUNT, SECRET, "db");
     assert_eq!(holders(&pod, "db"), ["main v current"]);
     ns.put(SECRET, "db", &[("key", "v2")]);
-    let answer = driver::ask(&driver::holders_query(&[&pod], SECRET, "db"));
-    let container = &answer["pods"][0]["volumes"][0]["containers"][0];
-    assert_eq!(container["state"], "unknown");
-    assert!(api::text(&container["cause"]).contains("may no longer read"), "{container}");
+    assert_eq!(holders(&pod, "db"), ["main v unknown"]);
+    eventually("the cause is given", || ns.cli("holders secret/db").err.contains("may no longer read"));
 }
 
 #[test]
@@ -139,10 +139,14 @@ fn an_answer_has_no_value_or_digest_and_only_the_pods_that_were_named() {
     pod.target("v").wait_for("secrets/db/key", &value);
 
     let query = driver::holders_query(&[&pod], SECRET, "db");
-    let volume = json!({"name": "v", "refresh": "onRestart", "containers": [{"name": "main", "state": "old"}]});
-    assert_eq!(driver::ask(&query), json!({"version": 1, "pods": [{"uid": pod.uid, "volumes": [volume]}]}));
-    assert_eq!(driver::ask(&query.replace(&ns.name, "default")), json!({"version": 1, "pods": []}));
-    assert_eq!(driver::ask(&driver::holders_query(&[&pod, &other], SECRET, "db"))["pods"].as_array().unwrap().len(), 2);
+    let (object, route) = (json!({"kind": "Secret", "name": "db"}), json!({"driver": {"volume": "v"}}));
+    let finding = json!({"pod": pod.uid, "container": "main", "object": object, "route": route, "verdict": "old", "blocked": null});
+    let answer = driver::ask(&query);
+    assert_eq!(answer["findings"], json!([finding]));
+    markers.assert_not_in("the answer", &answer.to_string());
+    assert_eq!(driver::ask(&query.replace(&ns.name, "default"))["findings"], json!([]));
+    let of_both = driver::ask(&driver::holders_query(&[&pod, &other], SECRET, "db"));
+    assert_eq!(of_both["findings"].as_array().unwrap().len(), 2);
     markers.assert_not_in("inspect", &json!(driver::inspect(&pod)).to_string());
 
     let refused = driver::pod().exec_in("driver", &["downward-csi", "inspect", "--query", "kind=Pod"]).unwrap_err();
@@ -155,9 +159,11 @@ fn the_query_port_answers_in_the_drivers_own_network_and_no_other_pod_can_reach_
     let pod = run(&ns, &PodSpec::new("web").volume("v", &[("secrets", "db")]).with_spec(json!({"hostNetwork": false})));
     let query = driver::holders_query(&[&pod], SECRET, "db");
     let network = format!("--net=/proc/{}/ns/net", driver::container().pid);
-    let from_inside = |url: String| node::try_run(&["nsenter", &network, "curl", "-sSf", "--noproxy", "*", &url], "");
-    let answer = driver::ask_through(|| from_inside(format!("http://127.0.0.1:9809/holders?{query}")).unwrap());
-    assert_eq!(answer, driver::ask(&query));
+    let from_inside = |url: String| {
+        node::try_run(&["nsenter", &network, "curl", "-sSf", "--noproxy", "*", "--data", &query, &url], "")
+    };
+    let answer = driver::ask_through(|| from_inside("http://127.0.0.1:9809/holders".to_owned()).unwrap());
+    assert_eq!(answer["findings"][0]["verdict"], "current");
     for route in ["inspect", "metrics"] {
         assert!(from_inside(format!("http://127.0.0.1:9809/{route}")).unwrap_err().contains("404"));
     }
@@ -165,6 +171,6 @@ fn the_query_port_answers_in_the_drivers_own_network_and_no_other_pod_can_reach_
     let address = api::text(&driver::pod().object()["status"]["podIP"]);
     let from_the_pod = |rest: &str| pod.exec(&format!("wget -qO- 'http://{address}:{rest}'"));
     assert_eq!(from_the_pod("9808/healthz").unwrap(), "ok\n");
-    let refused = from_the_pod(&format!("9809/holders?{query}")).unwrap_err();
+    let refused = from_the_pod("9809/holders").unwrap_err();
     assert!(refused.contains("Connection refused"), "{refused}");
 }

@@ -128,7 +128,7 @@ fn with_host_network_a_volume_works_on_a_node_that_has_no_pod_network() {
     ns.put(SECRET, "db", &[("key", "v2")]);
     pod.main().wait_for("/v/secrets/db/key", "v2");
 
-    eventually_eq("holders asks by exec", ["current"], || ns.cli("holders secret/db -o json").columns(&["state"]));
+    eventually_eq("holders asks by exec", ["delivered"], || ns.cli("holders secret/db -o json").columns(&["state"]));
     assert!(NODE_2.try_run(&["curl", "-sS", "http://127.0.0.1:9809/holders"]).is_err(), "the query port is open");
     assert_eq!(api::find("/apis/rbac.authorization.k8s.io/v1/namespaces/downward-csi/roles/downward-csi-viewer"), None);
     pod.delete();

@@ -98,7 +98,7 @@ fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     let of_fixed = ["main live current", "main never current", "main onrestart current"];
     assert_eq!(driver::holders(&pod, "fixed"), of_fixed);
     let states = |state: &str| driver::holders(&pod, "db").iter().filter(|row| row.ends_with(state)).count();
-    assert_eq!(["current", "unknown"].map(states), [1, 2], "only the live Secret is known");
+    assert_eq!(["delivered", "unknown"].map(states), [1, 2], "only the live Secret is known");
 
     ns.put_both("db", "v3");
     pod.targets().wait_for("db", "v3");

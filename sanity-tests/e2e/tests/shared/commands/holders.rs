@@ -24,26 +24,31 @@ fn every_route_is_listed_with_its_state(kind: Kind) {
         }));
     wait_until_a_write_is_later(&ns.run(&spec));
     let ask = |name: &str, flags: &str| answered(|| ns.cli(&format!("holders {}/{name} -o json{flags}", kind.name)));
-    let expected = |on_restart: &str, by_timestamp: &str| {
+    let expected = |live: &str, on_restart: &str, by_timestamp: &str| {
         [
             format!("builtInSubPath built-in {by_timestamp}"),
             "builtInVolume built-in untracked".to_owned(),
             "builtInVolume projected untracked".to_owned(),
             format!("env {by_timestamp}"),
             format!("envFrom {by_timestamp}"),
-            "volume adopted current".to_owned(),
+            format!("volume adopted {live}"),
             format!("volume direct {on_restart}"),
-            "volume entry current".to_owned(),
+            format!("volume entry {live}"),
             format!("volume never {on_restart}"),
             format!("volume reference {on_restart}"),
         ]
     };
     let fields = ["through", "volume", "state"];
-    assert_eq!(ask("db", "").exits(3).columns(&fields), expected("current", "untracked"));
+    assert_eq!(
+        ask("db", "").exits(3).says("nodeIdentity").columns(&fields),
+        expected("current", "current", "untracked")
+    );
     ask("db", " --allow-untracked").exits(0);
 
     ns.put(kind, "db", &[("key", "v2")]);
-    eventually_eq("the live volumes follow", expected("old", "old"), || ask("db", "").exits(1).columns(&fields));
+    eventually_eq("the live volumes follow", expected("delivered", "old", "old"), || {
+        ask("db", "").exits(1).columns(&fields)
+    });
     ask("db", " --allow-untracked").exits(1);
     assert_eq!(ask("other", "").exits(0).columns(&fields), ["volume direct current"]);
 }
@@ -51,7 +56,7 @@ fn every_route_is_listed_with_its_state(kind: Kind) {
 test_each_kind!(every_route_is_listed_with_its_state);
 
 #[test]
-fn what_has_finished_is_left_out_and_a_pull_secret_is_not() {
+fn a_finished_pod_is_left_out_and_neither_an_init_container_nor_a_pull_secret_is() {
     let ns = Namespace::with_objects("finished", &["db"]);
     let exits = json!({"command": ["true"]});
     let job = with_env(PodSpec::new("job")).with_container(exits.clone()).with_spec(json!({"restartPolicy": "Never"}));
@@ -63,7 +68,7 @@ fn what_has_finished_is_left_out_and_a_pull_secret_is_not() {
     eventually_eq("the job has finished", "Succeeded", || job.object()["status"]["phase"].take());
     let rows =
         answered(|| ns.cli("holders secret/db -o json")).exits(3).columns(&["pod", "container", "through", "state"]);
-    assert_eq!(rows, ["web main imagePullSecrets untracked", "web main volume current"]);
+    assert_eq!(rows, ["web init volume current", "web main imagePullSecrets untracked", "web main volume current"]);
 }
 
 #[test]
@@ -103,5 +108,5 @@ fn kubectl_runs_the_binary_as_its_plugin() {
     let table = "WORKLOAD  POD  CONTAINER  THROUGH        STATE\npod/web   web  main       volume (live)  current\n";
     assert_eq!(kubectl(&format!("downward holders secret db -n {}", ns.name)).exits(0).out, table);
     assert_eq!(kubectl(&format!("downward -n {} restart secrets/db", ns.name)).exits(0).out, table);
-    kubectl("downward holders").exits(2).says("Usage: kubectl downward holders");
+    kubectl("downward restart").exits(2).says("Usage: kubectl downward restart");
 }

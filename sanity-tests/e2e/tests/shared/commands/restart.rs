@@ -27,7 +27,7 @@ fn values(ns: &Namespace) -> Vec<String> {
 }
 
 #[test]
-fn it_ends_with_status_0_only_when_no_container_has_the_old_value() {
+fn it_ends_only_when_no_container_has_the_old_value() {
     let ns = Namespace::with_objects("retire", &["db"]);
     // Its container outlives the start of its successor, which is when a rollout counts as complete.
     let slow_to_stop =
@@ -42,7 +42,7 @@ fn it_ends_with_status_0_only_when_no_container_has_the_old_value() {
     assert_eq!(values(&ns), ["v1"; 4]);
 
     node::run(&["kubectl", "-n", &ns.name, "patch", "secret", "db", "-p", r#"{"stringData":{"key":"v2"}}"#]);
-    let ran = ns.cli("restart secret/db").exits(0).says("untracked (replaced)");
+    let ran = ns.cli("restart secret/db --parallel 4").exits(3).says("untracked (replaced)");
     assert!(earlier.iter().all(|container| !node::is_running(container.pid)), "{ran:?}");
     for workload in ["deployment/api", "deployment/billing", "statefulset/queue", "daemonset/agent"] {
         assert_eq!(ran.out.matches(&format!("{workload} restarted\n")).count(), 1, "{ran:?}");
@@ -55,7 +55,8 @@ fn it_ends_with_status_0_only_when_no_container_has_the_old_value() {
 fn three_replicas_stay_available_and_a_current_workload_is_left_alone() {
     let ns = Namespace::with_objects("available", &["db"]);
     run(&ns, &with_volume(PodSpec::new("api"), "onRestart"), "Deployment", 3, json!({}));
-    let live = run(&ns, &with_volume(PodSpec::new("live"), "live"), "Deployment", 1, json!({}))[0].main();
+    let reloads = with_volume(PodSpec::new("live"), "live").annotation("downward.csi/reloads", "main");
+    let live = run(&ns, &reloads, "Deployment", 1, json!({}))[0].main();
     let deployments = ns.path("apps/v1", "deployments");
     let available = |deployment: &Value| deployment["status"]["availableReplicas"].as_u64().unwrap_or_default();
     eventually_eq("all are available", 3, || available(&api::get(&format!("{deployments}/api"))));
@@ -95,6 +96,17 @@ fn a_blocked_workload_is_left_alone_until_its_volume_recovers() {
 }
 
 #[test]
+fn with_no_node_identity_the_command_itself_finds_a_key_that_new_pods_would_lack() {
+    let ns = Namespace::with_objects("lacking", &["db"]);
+    run(&ns, &with_env(PodSpec::new("queue")), "StatefulSet", 1, json!({}));
+    ns.put(SECRET, "db", &[("renamed", "v2")]);
+    answered(|| ns.cli("restart secret/db --timeout 1s"))
+        .exits(1)
+        .says("would not start: the key \"key\" of Secret \"db\"");
+    assert!(is_untouched(&ns, "statefulsets/queue"));
+}
+
+#[test]
 fn a_dry_run_changes_nothing_and_what_cannot_be_rolled_is_listed() {
     let ns = Namespace::with_objects("dry", &["db"]);
     let spec = |name| with_env(PodSpec::new(name));
@@ -126,7 +138,8 @@ fn a_dry_run_changes_nothing_and_what_cannot_be_rolled_is_listed() {
     let document: Value = serde_json::from_str(&ns.cli("restart secret/db --timeout 0 -o json").exits(1).out).unwrap();
     let workloads = document["workloads"].as_array().unwrap();
     assert_eq!(workloads.iter().filter(|workload| workload["action"] == "leftAlone").count(), 5);
-    assert!(workloads.contains(&json!({"workload": "deployment/api", "action": "restarted"})), "{workloads:?}");
+    let api = workloads.iter().find(|workload| workload["workload"] == "deployment/api").unwrap();
+    assert!(api["action"] == "failed" && api::text(&api["reason"]).contains("--timeout"), "{api}");
     assert!(!is_untouched(&ns, "deployments/api"));
     assert!(is_untouched(&ns, "daemonsets/manual") && is_untouched(&ns, "statefulsets/canary"));
 }

@@ -1,17 +1,19 @@
 //! One volume as a question finds it, and what is written on its snapshots.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use parking_lot::Mutex;
 
 use crate::cluster::{PodFacts, Reader};
+use crate::containers::Name;
 use crate::request::{Refresh, Target};
-use crate::store::{Edition, Records};
+use crate::store::{Edition, Place, Records};
 use crate::volumes::context::Context;
 use crate::volumes::registry::Registry;
 use crate::volumes::report::Status;
 
+#[derive(Clone)]
 pub struct Volume {
     pub target: Target,
     pub status: Status,
@@ -45,6 +47,10 @@ impl Volume {
         names
     }
 
+    pub fn name_of(&self, container: &str) -> Name {
+        Name { pod_uid: self.target.pod_uid().to_owned(), container: container.to_owned() }
+    }
+
     pub fn is_mounted_by(&self, container: &str) -> bool {
         self.pod.mounts(self.target.volume()).any(|mount| mount.container == container)
     }
@@ -71,13 +77,24 @@ impl Volume {
         let records = context.threads.run(&self.pod.namespace, move || storage.records(&target)).await;
         records.inspect_err(|error| tracing::debug!(%error, "a volume's holders are unknown")).ok().flatten()
     }
+
+    /// The pod's marks for the newest generation of a `live` volume.
+    pub async fn marks(&self, context: &Context, records: &Records) -> Marks {
+        let Place::Generation(newest) = records.newest.clone() else { return Marks::default() };
+        let (storage, target) = (context.storage.clone(), self.target.clone());
+        // The driver sets these in the other order, so a signal that is sent meanwhile shows in one of them.
+        let read = move || Marks {
+            is_settled: storage.signalled(&target).is_none_or(|generation| generation == newest),
+            sent: storage.sent(&target, &newest),
+        };
+        context.threads.run(&self.pod.namespace, read).await
+    }
 }
 
-pub async fn records_of(context: &Context, volumes: &[Volume]) -> Vec<Option<Records>> {
-    join_all(volumes.iter().map(|volume| volume.records(context))).await
-}
-
-/// Call this after a census, so that it has every edition that a process in that census can have.
-pub async fn editions_of(context: &Context, volumes: &[Volume]) -> Vec<Vec<Edition>> {
-    join_all(volumes.iter().map(|volume| volume.editions(context))).await
+#[derive(Default)]
+pub struct Marks {
+    /// Whether no signal is owed: the pod's volume was mounted with this generation, or all have been sent.
+    pub is_settled: bool,
+    /// The containers that have had their signal.
+    pub sent: BTreeSet<String>,
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::volume::Volume;
 use crate::cluster::Mount as SpecMount;
-use crate::containers::{Census, Name};
+use crate::containers::Census;
 use crate::mountinfo::Mount;
 use crate::store::{Place, Records};
 
@@ -14,6 +14,8 @@ pub struct Part {
     /// Within the snapshot. It is empty for the whole.
     pub path: String,
     pub is_newest: bool,
+    /// Whether it is the whole of a `live` volume, and so changes while the container runs.
+    pub follows: bool,
 }
 
 pub enum Holding {
@@ -28,14 +30,14 @@ pub enum Holding {
 /// What the container's mounts would show if it started now.
 pub fn newest(volume: &Volume, records: &Records, container: &str) -> Vec<Part> {
     let path = |mount: &SpecMount| mount.plain_sub_path().unwrap_or_default().to_owned();
-    let part = |mount| Part { place: records.newest.clone(), path: path(mount), is_newest: true };
+    let part = |mount| Part { place: records.newest.clone(), path: path(mount), is_newest: true, follows: false };
     spec_mounts(volume, container).map(part).collect()
 }
 
 pub fn find(census: &Census, volume: &Volume, records: &Records, container: &str) -> Holding {
     let in_spec: Vec<_> = spec_mounts(volume, container).collect();
     let Some(status) = in_spec.first().map(|mount| &mount.status) else { return Holding::Unseen };
-    let name = Name { pod_uid: volume.target.pod_uid().to_owned(), container: container.to_owned() };
+    let name = volume.name_of(container);
     let instances: Vec<_> = census.instances(&name, status.id.as_deref()).collect();
     let snapshots = Snapshots { census, volume, records };
 
@@ -81,12 +83,13 @@ impl Snapshots<'_> {
         if matches!(self.records.newest, Place::Generation(_)) && mount.device == self.records.device {
             let name = directory.file_name().map(|name| name.to_string_lossy().into_owned());
             // A mount of a whole `live` volume is of the top of its tmpfs, and follows each change.
+            let follows = name.is_none();
             let place = name.map_or_else(|| self.records.newest.clone(), Place::Generation);
-            return Part { is_newest: place == self.records.newest, place, path };
+            return Part { is_newest: place == self.records.newest, place, path, follows };
         }
         let top = self.census.mounted_at(&self.volume.target);
         let is_newest = top.is_some_and(|top| top.device == mount.device && top.root == directory);
-        Part { place: Place::Pool(mount.device), path, is_newest }
+        Part { place: Place::Pool(mount.device), path, is_newest, follows: false }
     }
 
     /// Whether a mount that is not at a path of the pod's spec can be of this volume. Volumes share pools, so it may

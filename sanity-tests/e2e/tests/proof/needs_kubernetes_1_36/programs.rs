@@ -1,0 +1,138 @@
+//! What a program has, as against what its files have.
+
+use super::*;
+
+#[test]
+fn changed_files_are_only_delivered_until_something_shows_that_they_were_read() {
+    let _shared = shared_cluster();
+    let ns = namespace("delivered");
+    let pods = in_parallel(["live", "none"], |mode| run(&ns, &adopt(&ns, with_volume(mode), mode)));
+    assert_eq!(states(&ns), ["live main current", "none main current"]);
+    write(&ns, "v2", "o1");
+    pods.iter().for_each(|pod| sync_until(pod, "db/key", "v2"));
+    assert_eq!(states(&ns), ["live main delivered", "none main delivered"]);
+    holders(&ns, "secret/db").exits(1).says(RELOADS);
+    holders(&ns, "secret/db --allow-delivered").exits(0);
+    assert_eq!(driver::inspect(&pods[0])[0]["containers"][0]["snapshot"], "delivered");
+
+    // A program that reads its file at its first request may have come upon the value in between.
+    let in_memory = Vec::from_iter(pods.iter().map(|pod| pod.exec("cat /db/key").unwrap()));
+    write(&ns, "v1", "o1");
+    pods.iter().for_each(|pod| sync_until(pod, "db/key", "v1"));
+    assert_eq!(in_memory, ["v2"; 2]);
+    assert_eq!(states(&ns), ["live main delivered", "none main delivered"]);
+
+    pods[0].restart();
+    api::patch(&pods[1].path(), &json!({"metadata": {"annotations": {RELOADS: "main"}}}));
+    eventually_eq("one has restarted, and one is listed", ["live main current", "none main current"], || states(&ns));
+}
+
+#[test]
+fn a_change_of_another_source_of_the_volume_delivers_nothing() {
+    let _shared = shared_cluster();
+    let ns = namespace("neighbours");
+    ns.put(CONFIG_MAP, "settings", &[("level", "info")]);
+    let field = json!({"path": "note", "fieldRef": {"fieldPath": "metadata.annotations['note']"}});
+    let sources =
+        json!([{"secret": {"name": "db"}}, {"configMap": {"name": "settings"}}, {"downwardAPI": {"items": [field]}}]);
+    let spec = |mode| PodSpec::new(mode).any_volume("all", json!({"projected": {"sources": sources}}));
+    let pods = in_parallel(["live", "none"], |mode| run(&ns, &adopt(&ns, spec(mode), mode)));
+    assert_eq!(states(&ns), ["live main current", "none main current"]);
+    ns.put(CONFIG_MAP, "settings", &[("level", "debug")]);
+    for pod in &pods {
+        api::patch(&pod.path(), &json!({"metadata": {"annotations": {"note": "new"}}}));
+        sync_until(pod, "all/level", "debug");
+        sync_until(pod, "all/note", "new");
+    }
+    assert_eq!(states(&ns), ["live main current", "none main current"]);
+    assert_eq!(holders(&ns, "cm/settings").columns(&["state"]), ["delivered"; 2]);
+}
+
+#[test]
+fn an_init_container_that_has_copied_a_value_is_old_in_each_mode_and_is_rolled() {
+    let _shared = shared_cluster();
+    in_parallel(["live", "onRestart", "never", "none"], |mode| {
+        let ns = namespace("copy");
+        let pod =
+            run_as("Deployment", &ns, &adopt(&ns, in_init_container(with_volume("web"), "cp /db/key /copy"), mode));
+        let state = || holders(&ns, "secret/db").columns(&["container", "state"]);
+        assert_eq!(state(), ["init current"], "{mode}");
+        for (value, expected) in [("v2", "init old"), ("v1", "init current"), ("v3", "init old")] {
+            write(&ns, value, "o1");
+            match mode {
+                "never" => {}
+                "none" => eventually("kubelet has written the volume", || {
+                    pod.republish();
+                    let file = pod.directory().join("volumes/kubernetes.io~secret/db/key");
+                    std::fs::read_to_string(file).is_ok_and(|text| text == value)
+                }),
+                _ => pod.target("db").wait_for("key", value),
+            }
+            assert_eq!(state(), [expected], "{mode}, at {value}");
+        }
+        ns.cli("restart secret/db").exits(0).says("deployment/web restarted");
+        assert_eq!(pod_of(&ns, "web").main().text("copy/key"), "v3");
+    });
+}
+
+#[test]
+fn a_key_that_a_directory_hides_is_not_current() {
+    let _shared = shared_cluster();
+    let ns = namespace("hidden");
+    let spec = |mode: &str| with_volume(&mode.to_lowercase()).with_container(json!({"volumeMounts": []}));
+    let pods = in_parallel(["live", "onRestart", "none"], |mode| {
+        run(&ns, &adopt(&ns, spec(mode).sub_path("db", "late", "/late"), mode))
+    });
+    assert_eq!(holders(&ns, "secret/db").columns(&["state"]), ["current"; 3]);
+    ns.put(SECRET, "db", &[("key", "v2"), ("late", "here")]);
+    pods[..2].iter().for_each(|pod| pod.target("db").wait_for("key", "v2"));
+    for pod in &pods {
+        assert!(pod.restart().metadata("late").is_dir(), "{}", pod.name);
+    }
+    assert_eq!(holders(&ns, "secret/db").columns(&["state"]), ["old"; 3]);
+}
+
+#[test]
+fn an_annotation_that_cannot_work_gets_an_event_although_the_pod_is_not_adopted() {
+    let _shared = shared_cluster();
+    let ns = namespace("annotations");
+    for (name, key, value, reason, words) in [
+        ("plain", "signal.downward.csi/main", "HUP", "SignalInvalid", "has no effect: adopt the pod as live"),
+        ("typo", "signal.downward.csi/mian", "HUP", "SignalInvalid", "mian\" names no container"),
+        ("listed", RELOADS, "main, mian", "ReloadsInvalid", "lists \"mian\""),
+    ] {
+        ns.start(&with_volume(name).annotation(key, value)).wait_for_event(reason, &[words]);
+    }
+}
+
+#[test]
+fn a_new_driver_gives_the_same_answers() {
+    let _whole = whole_cluster();
+    let ns = namespace("successor");
+    ns.put(CONFIG_MAP, "settings", &[("level", "info")]);
+    let copy = |mode| adopt(&ns, in_init_container(with_volume(&format!("copy-{mode}")), "cp /db/key /copy"), mode);
+    let both = json!({"envFrom": [{"configMapRef": {"name": "settings"}}, {"secretRef": {"name": "db"}}]});
+    let signalled = with_volume("signal").script("trap : HUP; while :; do sleep 9999 & wait || :; done");
+    let specs = [
+        adopt(&ns, with_volume("once"), "live"),
+        adopt(&ns, signalled.annotation("signal.downward.csi/main", "HUP"), "live"),
+        copy("live"),
+        PodSpec::new("both").with_container(both),
+    ];
+    let pods = in_parallel(&specs, |spec| run(&ns, spec));
+    holders(&ns, "secret/db").exits(0);
+    ns.put(CONFIG_MAP, "settings", &[("level", "debug")]);
+    for value in ["v2", "v1"] {
+        write(&ns, value, "o1");
+        pods[..3].iter().for_each(|pod| pod.target("db").wait_for("key", value));
+    }
+    let expected = ["both main current", "copy-live init current", "once main delivered", "signal main current"];
+    eventually_eq("the signal is sent", expected, || states(&ns));
+    drop(driver::hold());
+    assert_eq!(states(&ns), expected);
+
+    let history = |pod: &Pod| std::path::Path::new("/run/downward-csi-history").join(&pod.uid);
+    assert!(history(&pods[2]).exists());
+    pods[2].delete();
+    eventually("the pod's history goes with it", || !history(&pods[2]).exists());
+}

@@ -1,0 +1,109 @@
+//! A `restart` that can be left alone.
+
+use super::*;
+
+#[test]
+fn a_value_that_crashes_the_program_takes_down_only_the_first_workload() {
+    let _shared = shared_cluster();
+    let ns = namespace("crash");
+    // It passes for ready for a moment, as a program with no probe does.
+    let spec = |name| with_env(name).script("test $KEY = v1 || { sleep 2; exit 7; }");
+    let pods = in_parallel(["a", "b", "c"], |name| run_as("StatefulSet", &ns, &spec(name)));
+    let containers = Vec::from_iter(pods.iter().map(Pod::main));
+    write(&ns, "bad", "o1");
+    (ns.cli("restart secret/db").exits(1))
+        .says("statefulset/a failed: pod a-0 is in a crash loop")
+        .says("status 7")
+        .says("statefulset/c left alone: another rollout has failed");
+    assert_eq!(["a", "b", "c"].map(|name| rollouts(&ns, &format!("statefulsets/{name}"))), [1, 0, 0]);
+    assert!(containers[1..].iter().all(|container| node::is_running(container.pid)));
+}
+
+#[test]
+fn nothing_is_rolled_whose_new_pod_could_not_start() {
+    let _shared = shared_cluster();
+    let items = json!({"secret": {"secretName": "db", "items": [{"key": "other", "path": "other"}]}});
+    let needs_other = with_env("web").any_volume("db", items);
+    let rename_key = |ns: &Namespace| drop(ns.put(SECRET, "db", &[("key", "v2"), ("renamed", "o1")]));
+    let withdraw_role = |ns: &Namespace| ns.revoke(ACCOUNT, SECRET, "db");
+    let delete_account = |ns: &Namespace| api::delete(&ns.path("v1", "serviceaccounts/app"));
+    let delete_other = |ns: &Namespace| ns.delete(CONFIG_MAP, "settings");
+    let direct = with_env("web").volume("v", &[("secrets", "db"), ("refresh", "never")]);
+    let two_objects = with_env("web").with_container(json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}));
+    type Spoil = fn(&Namespace);
+    let cases: [(PodSpec, Spoil, &str); 5] = [
+        (needs_other.clone().behind_from("db", &[("refresh", "never")]), rename_key, "\"other\""),
+        (needs_other, rename_key, "the key \"other\" of Secret \"db\" does not exist"),
+        (direct, withdraw_role, "is forbidden to get Secret \"db\""),
+        (with_env("web"), delete_account, "the service account \"app\" does not exist"),
+        (two_objects, delete_other, "ConfigMap \"settings\" does not exist"),
+    ];
+    in_parallel(cases, |(spec, spoil, cause)| {
+        let ns = namespace("preflight");
+        ns.allow(ACCOUNT, SECRET, &["db"]);
+        ns.put(CONFIG_MAP, "settings", &[("level", "info")]);
+        let container = run_as("StatefulSet", &ns, &spec).main();
+        write(&ns, "v2", "o1");
+        spoil(&ns);
+        eventually("the cause is named", || match ns.cli("restart secret/db --timeout 1s").exits(1) {
+            ran if ran.out.contains("left alone: new pods would not start") => Ok(ran.says(cause)),
+            ran => Err(format!("{ran:?}")),
+        });
+        assert!(rollouts(&ns, "statefulsets/web") == 0 && node::is_running(container.pid), "{cause}");
+    });
+}
+
+#[test]
+fn a_new_pod_that_has_the_old_value_from_kubelets_cache_is_no_all_clear() {
+    let _shared = shared_cluster();
+    let ns = Namespace::new("immutable");
+    let create = |value| {
+        let mut object = SECRET.object("db", &[("key", value)]);
+        object["immutable"] = true.into();
+        ns.create(&object);
+    };
+    create("v1");
+    run_as("Deployment", &ns, &with_env("web"));
+    ns.delete(SECRET, "db");
+    create("v2");
+    ns.cli("restart secret/db").exits(1).says("from kubelet's cache").says("Give the object a new name");
+    assert_eq!(pod_of(&ns, "web").main().variables()["KEY"], "v1");
+    assert_eq!(rollouts(&ns, "deployments/web"), 1);
+}
+
+#[test]
+fn a_change_that_something_undoes_is_reported() {
+    let _shared = shared_cluster();
+    let ns = namespace("undone");
+    run_as("Deployment", &ns, &with_env("web"));
+    write(&ns, "v2", "o1");
+    let mut changes = api::watch(&ns.path("apps/v1", "deployments"), "web");
+    let path = ns.path("apps/v1", "deployments/web");
+    std::thread::spawn(move || {
+        changes.find(|change| change["object"]["metadata"]["generation"] == 2);
+        api::patch(&path, &json!({"spec": {"template": {"metadata": {"annotations": null}}}}));
+    });
+    ns.cli("restart secret/db").exits(1).says("deployment/web failed: the change was undone");
+}
+
+#[test]
+fn workloads_are_rolled_one_at_a_time_unless_more_are_asked_for() {
+    let _shared = shared_cluster();
+    let ns = namespace("pace");
+    in_parallel(["a", "b"], |name| run_as("Deployment", &ns, &with_env(name)));
+    let gap_with = |value, flags| {
+        write(&ns, value, "o1");
+        holders(&ns, "secret/db").exits(1);
+        let ran = ns.cli(&format!("restart secret/db{flags}")).exits(0);
+        let template = |name| api::get(&ns.path("apps/v1", &format!("deployments/{name}")))["spec"]["template"].take();
+        let stamp = api::text(&template("b")["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"]);
+        let started =
+            api::text(&pod_of(&ns, "a").object()["status"]["containerStatuses"][0]["state"]["running"]["startedAt"]);
+        let [stamp, started] = [stamp, started].map(|time| time.parse::<jiff::Timestamp>().unwrap());
+        (stamp.duration_since(started).as_secs() >= 5, ran)
+    };
+    let (has_waited, ran) = gap_with("v2", "");
+    assert!(has_waited, "the second began before the first had been ready for 5 s: {ran:?}");
+    let (has_waited, ran) = gap_with("v3", " --parallel 2");
+    assert!(!has_waited, "{ran:?}");
+}

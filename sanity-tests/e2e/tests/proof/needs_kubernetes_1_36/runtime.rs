@@ -1,0 +1,119 @@
+//! A container runtime that is down, slow, of another make, or answers nonsense. The driver is pointed at a socket of
+//! the test's, which passes its calls on to the node's containerd and spoils the answers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use downward_csi_proto::cri::runtime_service_client::RuntimeServiceClient;
+use downward_csi_proto::cri::runtime_service_server::{RuntimeService, RuntimeServiceServer};
+use downward_csi_proto::cri::{ContainerStatusRequest, ContainerStatusResponse};
+use parking_lot::Mutex;
+use tonic::transport::Channel;
+use tonic::{Request, Response, Status};
+
+use super::*;
+
+const SOCKET: &str = "/run/spoilt.sock";
+
+/// `None` leaves the call unanswered.
+type Spoil = fn(ContainerStatusResponse) -> Option<Result<ContainerStatusResponse, Status>>;
+
+#[derive(Clone)]
+struct Spoiler {
+    real: Channel,
+    spoil: Arc<Mutex<Spoil>>,
+}
+
+#[tonic::async_trait]
+impl RuntimeService for Spoiler {
+    async fn container_status(
+        &self,
+        request: Request<ContainerStatusRequest>,
+    ) -> Result<Response<ContainerStatusResponse>, Status> {
+        let answer = RuntimeServiceClient::new(self.real.clone()).container_status(request.into_inner()).await?;
+        let spoil = *self.spoil.lock();
+        match spoil(answer.into_inner()) {
+            Some(answer) => answer.map(Response::new),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn serve() -> Spoiler {
+    let spoiler = Spoiler {
+        real: connect(Path::new("/run/containerd/containerd.sock")),
+        spoil: Arc::new(Mutex::new(|it| Some(Ok(it)))),
+    };
+    block_on(async {
+        let listener = Arc::new(tokio::net::UnixListener::bind(SOCKET).unwrap());
+        let incoming =
+            futures::stream::unfold(listener, async |it| Some((it.accept().await.map(|(stream, _)| stream), it)));
+        let server = tonic::transport::Server::builder().add_service(RuntimeServiceServer::new(spoiler.clone()));
+        tokio::spawn(server.serve_with_incoming(incoming));
+    });
+    spoiler
+}
+
+fn with_info(
+    mut answer: ContainerStatusResponse,
+    edit: fn(&mut Value),
+) -> Option<Result<ContainerStatusResponse, Status>> {
+    let mut info = serde_json::from_str(&answer.info["info"]).unwrap();
+    edit(&mut info);
+    answer.info.insert("info".to_owned(), info.to_string());
+    Some(Ok(answer))
+}
+
+#[test]
+fn a_bad_runtime_gives_unknown_in_time_and_holds_up_no_volume() {
+    let _whole = whole_cluster();
+    let _restore = driver::with_value("runtimeSocket", &format!("unix://{SOCKET}"), "");
+    let (ns, mut markers) = (Namespace::new("runtime"), Markers::default());
+    let value = markers.new_value();
+    write(&ns, &value, "o1");
+    let spec = with_env("web").with_container(json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
+    let spec = spec.any_volume("db", secret("db")).behind_from("db", &[("refresh", "live")]).annotation(RELOADS, "*");
+    let pod = run(&ns, &spec);
+    holders(&ns, "secret/db").exits(3).says("runtimeSocket");
+    let spoiler = serve();
+    holders(&ns, "secret/db").exits(0);
+
+    let nonsense = "a form that the driver does not know";
+    let spoilt: [(Option<Spoil>, &str); 7] = [
+        (Some(|_| None), "has not answered in time"),
+        (Some(|answer| Some(Err(Status::internal(answer.info["info"].clone())))), nonsense),
+        (Some(|answer| Some(Ok(ContainerStatusResponse { status: None, ..answer }))), nonsense),
+        (Some(|answer| with_info(answer, |info| *info = info.to_string().into())), nonsense),
+        (Some(|answer| with_info(answer, |info| drop(info["runtimeSpec"]["process"]["env"].take()))), nonsense),
+        (Some(|_| Some(Err(Status::not_found("")))), "has no record"),
+        (None, "does not answer"),
+    ];
+    for (round, (spoil, cause)) in spoilt.into_iter().enumerate() {
+        match spoil {
+            Some(spoil) => *spoiler.spoil.lock() = spoil,
+            None => std::fs::rename(SOCKET, format!("{SOCKET}.away")).unwrap(),
+        }
+        write(&ns, &value, &format!("round-{round}"));
+        pod.target("db").wait_for("other", &format!("round-{round}"));
+        // A driver that ran out of time would leave the volume's row unknown too.
+        let ran = ns.cli("holders secret/db -o json").exits(1).says(cause);
+        assert_eq!(ran.columns(&["through", "state"]), ["env unknown", "envFrom unknown", "volume current"], "{cause}");
+        markers.assert_not_in("the answer", &format!("{ran:?}"));
+        if round == 0 {
+            run(&ns, &spec.clone().named("meanwhile")).delete();
+            eventually("the other pod has gone", || api::find(&ns.path("v1", "pods/meanwhile")).is_none());
+        }
+    }
+    markers.assert_not_in("the driver's log", &driver::logs());
+
+    // CRI-O does not say which variables came from kubelet, so the driver must have seen the container start.
+    std::fs::rename(format!("{SOCKET}.away"), SOCKET).unwrap();
+    *spoiler.spoil.lock() = |answer| with_info(answer, |info| drop(info["config"].take()));
+    pod.restart();
+    holders(&ns, "secret/db").exits(0);
+    ns.put(SECRET, "db", &[("key", &value)]);
+    assert_eq!(
+        holders(&ns, "secret/db").columns(&["through", "state"]),
+        ["env current", "envFrom old", "volume current"]
+    );
+}
