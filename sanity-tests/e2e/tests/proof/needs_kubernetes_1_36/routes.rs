@@ -27,7 +27,8 @@ fn only_the_keys_that_a_container_uses_count_and_nothing_else_is_rolled() {
     }
     assert_eq!(rollouts(&ns, "deployments/web"), 0);
     write(&ns, "v2", "o2");
-    assert_eq!(holders(&ns, "secret/db").columns(&["state"]), ["old"; 4]);
+    sync_until(&pod, "items/dir/key", "v2");
+    assert_eq!(holders(&ns, "secret/db").columns(&["state"]), ["delivered", "old", "old", "old"]);
 }
 
 #[test]
