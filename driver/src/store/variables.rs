@@ -17,6 +17,7 @@ use super::error::{During, EnvVolumeFault, Result};
 use crate::request::Target;
 use crate::request::variables::MAX_FILE_BYTES;
 use crate::snapshot::{File, Imprints};
+use crate::source::ObjectName;
 
 pub(super) const RECORD: &str = "trusted.downward.csi.variables";
 const MAX_RECORD_BYTES: usize = 32 << 10;
@@ -43,6 +44,29 @@ pub struct Edition {
     pub written: Timestamp,
     /// Nothing has read it after this. `None` for the edition that is in place.
     pub last_read: Option<Timestamp>,
+    /// The objects whose variables it left as they were, each with the time at which those were written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steady: Vec<(ObjectName, Timestamp)>,
+}
+
+impl Edition {
+    /// The edition that follows `previous`.
+    fn after(previous: Option<&Self>, imprints: Imprints) -> Self {
+        let steady_since = |object: ObjectName| match previous {
+            None => Some((object, Timestamp::UNIX_EPOCH)),
+            Some(previous) => {
+                let is_same = previous.imprints.as_ref()?.give_the_same_variables(&imprints, &object, &[])?;
+                is_same.then(|| (object.clone(), previous.last_change_of(&object)))
+            }
+        };
+        let steady = imprints.objects().filter_map(steady_since).collect();
+        Self { imprints: Some(imprints), written: Timestamp::now(), last_read: None, steady }
+    }
+
+    /// When the variables of this object were written as they are in this edition.
+    pub fn last_change_of(&self, object: &ObjectName) -> Timestamp {
+        self.steady.iter().find(|(own, _)| own == object).map_or(self.written, |(_, time)| *time)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,15 +97,19 @@ pub fn prepare(target: &Target, wanted: &Variables, imprints: &Imprints, is_firs
         let old = directory.current()?.filter(|_| !is_first);
         let mut record = old.as_ref().and_then(Record::read);
         let digest = wanted.file.content.digest().shortened();
-        let imprints = Some(imprints.of_variables());
+        let imprints = imprints.of_variables();
         if let Some((old, record)) = old.as_ref().zip(record.as_mut()).filter(|(_, record)| record.digest == digest) {
             // Another version of an object has given the very same values.
-            record.editions.last_mut().into_iter().for_each(|own| own.imprints.clone_from(&imprints));
+            record.editions.last_mut().into_iter().for_each(|own| own.imprints = Some(imprints.clone()));
             return record.write(old).map(|()| None);
         }
         let old = old.filter(|_| record.is_some());
         let mut editions = record.map(|record| record.editions).unwrap_or_default();
-        editions.push(Edition { imprints, written: Timestamp::now(), last_read: None });
+        let mut edition = Edition::after(editions.last(), imprints);
+        // A file whose record is lost may have had any values.
+        edition.steady.retain(|_| is_first || !editions.is_empty());
+        editions.iter_mut().for_each(|earlier| earlier.steady.clear());
+        editions.push(edition);
         let staged = directory.stage(&wanted.file)?;
         Record { digest, editions }.write(&staged.file)?;
         Ok(Some(Change { staged, old }))
@@ -144,6 +172,7 @@ impl Record {
             self.editions[0].written = written;
         }
         self.editions[0].imprints = None;
+        self.editions[0].steady.clear();
     }
 }
 
@@ -158,7 +187,12 @@ mod tests {
     #[test]
     fn forgotten_editions_become_one_that_covers_all_their_time() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let edition = |n| Edition { imprints: Some(Imprints::default()), written: at(n), last_read: Some(at(n + 1)) };
+        let edition = |n| Edition {
+            imprints: Some(Imprints::default()),
+            written: at(n),
+            last_read: Some(at(n + 1)),
+            steady: Vec::new(),
+        };
         let mut record = Record { digest: 0, editions: [10, 20, 30].map(edition).into() };
         record.forget_oldest();
         record.forget_oldest();

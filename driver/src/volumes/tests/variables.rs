@@ -39,8 +39,9 @@ async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: 
                 imprints: imprints(1).filter(|_| has_old_imprints),
                 written: ago(2000),
                 last_read: Some(ago(1010)),
+                steady: Vec::new(),
             },
-            Edition { imprints: imprints(2), written: ago(1000), last_read: None },
+            Edition { imprints: imprints(2), written: ago(1000), last_read: None, steady: Vec::new() },
         ];
     }
     if let Some(started) = started {

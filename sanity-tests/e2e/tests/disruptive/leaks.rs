@@ -28,9 +28,9 @@ fn no_value_or_token_is_in_a_log_an_event_or_a_file() {
     markers.assert_not_in("the metrics", &driver::metrics().0);
     markers.assert_not_in("inspect", &format!("{:?}", driver::inspect(&pod)));
     markers.assert_not_in("the mount table", &format!("{:?}", mounts(driver::container().pid, "/")));
-    for directory in
-        [Path::new(node::KUBELET_DIR), Path::new("/var/log"), &node::state().join("log"), &driver::container().path("")]
-    {
+    for directory in [Path::new(node::KUBELET_DIR), Path::new("/var/log"), &node::state().join("log")] {
         markers.assert_not_on_disk(directory);
     }
+    let write = std::fs::write(driver::container().path("planted"), "").map_err(|error| error.kind());
+    assert_eq!(write, Err(std::io::ErrorKind::ReadOnlyFilesystem), "the driver can write to its own root");
 }

@@ -75,6 +75,9 @@ struct World {
     started_at: BTreeMap<(String, &'static str), usize>,
     /// The container that this step has killed, as its pod's name and its own.
     killed: Option<(String, &'static str)>,
+    /// The containers, by pod, name and kind, that were last killed while kubelet had yet to update its volume. Kubelet
+    /// then updates it and starts the container at once, in either order.
+    raced: BTreeSet<(String, String, &'static str)>,
     /// Whether the drivers judge variables and built-in volumes.
     has_node_identity: bool,
     random: fastrand::Rng,
@@ -155,6 +158,7 @@ impl World {
             restarted_under: BTreeSet::new(),
             started_at: BTreeMap::new(),
             killed: None,
+            raced: BTreeSet::new(),
             has_node_identity: driver::has_node_identity(),
             random: fastrand::Rng::with_seed(seed),
             seen: BTreeMap::new(),
@@ -187,7 +191,7 @@ impl World {
             }
             Step::Sync => self.holders.iter().for_each(|holder| holder.pod.republish()),
             // The comparison follows at once, so it asks while the container is between two runs.
-            Step::KillContainer => self.holders[holder].pod.container(container).kill(),
+            Step::KillContainer => self.kill(holder, container),
             Step::KillDriver => self.restart_driver(node, |pod| pod.main().kill()),
             Step::ReplaceDriver => self.restart_driver(node, Pod::delete),
             Step::ToggleDriver if self.down.is_some() => self.down = None,
@@ -210,6 +214,19 @@ impl World {
     fn write(&mut self, kind: Kind, value: String) {
         self.ns.put(kind, "db", &[("key", &*value), ("fixed", "always")]);
         self.values.get_mut(kind.name).unwrap().push(value);
+    }
+
+    fn kill(&mut self, holder: usize, container: &str) {
+        let holder = &self.holders[holder];
+        for kind in KINDS {
+            let files = holder.has(container, kind).and_then(|mut has| has.files.remove("kubelet")).unwrap_or_default();
+            let key = (holder.pod.name.clone(), container.to_owned(), kind.name);
+            match files.iter().all(|value| self.values[kind.name].last() == Some(value)) {
+                true => self.raced.remove(&key),
+                false => self.raced.insert(key),
+            };
+        }
+        holder.pod.container(container).kill();
     }
 
     fn note_restart(&mut self, node: Node) {
@@ -310,7 +327,9 @@ impl World {
                 let was_written =
                     values[self.started_at[&(after.run.clone(), kind.name)] - 1..].iter().any(|it| it != latest);
                 let may_differ = before.is_none_or(|before| was_written || !is_latest(&before.memory));
-                is_judged && follows && is_latest(&after.files) && may_differ
+                let has_raced =
+                    route == "kubelet" && self.raced.contains(&(holder.pod.name.clone(), container, kind.name));
+                is_judged && follows && is_latest(&after.files) && (may_differ || has_raced)
             }
             // A timestamp shows only that there was a write, which may have restored the container's value.
             "old" => !is_judged || !before.is_some_and(|before| is_latest(&before.files)),

@@ -11,13 +11,7 @@ fn with_released_binary(case: impl FnOnce(&Path)) {
     let _alone = alone();
     // A rig borrows the ClusterRole of the installed driver.
     node::cluster(&["install"]);
-    let directory = tempfile::tempdir().unwrap();
-    let binary = directory.path().join("downward-csi");
-    let unpack = r#"image=$("$0"/sanity-tests/lab/released)/image.tar
-        layer=$(tar -xOf "$image" manifest.json | jq -r '.[0].Layers[0]')
-        tar -xOf "$image" "$layer" | tar -xO ./usr/local/bin/downward-csi >"$1" && chmod +x "$1""#;
-    node::run(&["sh", "-ec", unpack, &node::repository().to_string_lossy(), &binary.to_string_lossy()]);
-    case(&binary);
+    case(&crate::released("a82bb54").join("downward-csi"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod freeing;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
 use sanity_tests::*;
 
@@ -53,12 +54,16 @@ fn given_values() -> Value {
     values
 }
 
+/// The directory that has the `chart`, the `image.tar` and the command `downward-csi` of a released commit.
+fn released(commit: &str) -> PathBuf {
+    let script = node::repository().join("sanity-tests/lab/released");
+    node::run(&[&script.to_string_lossy(), commit]).trim_end().into()
+}
+
 /// Installs the released chart and image. Every value is given, as by an operator who edited a copy of values.yaml.
 fn install_the_release() {
-    let [script, cluster] =
-        ["lab/released", "cluster"].map(|name| format!("{}/sanity-tests/{name}", node::repository().display()));
-    let released = node::run(&[&script]);
-    let [image, chart] = ["image.tar", "chart"].map(|name| format!("{}/{name}", released.trim_end()));
+    let cluster = node::repository().join("sanity-tests/cluster").display().to_string();
+    let [image, chart] = ["image.tar", "chart"].map(|name| released("a82bb54").join(name).display().to_string());
     let install = ["env", &format!("DRIVER_IMAGE={image}"), &format!("DRIVER_CHART={chart}"), &cluster, "install"];
     node::run(&[&install[..], &["--values", &format!("{chart}/values.yaml"), "--set", "log.format=json"]].concat());
     assert_driver_is_from(&image);

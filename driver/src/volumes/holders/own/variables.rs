@@ -32,7 +32,7 @@ pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) ->
     Some(if reader.is_pinned {
         of_pinned(scene, container, reader, is_same)
     } else {
-        of_file(scene, container, is_same)
+        of_file(scene, container, standard, is_same)
     })
 }
 
@@ -41,12 +41,17 @@ pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) ->
 fn of_file(
     scene: &Scene,
     container: &ContainerUses,
+    standard: Standard,
     is_same: impl Fn(&Edition) -> Option<bool>,
 ) -> Result<Evidence, Doubt> {
     let last = scene.editions.last().ok_or(Doubt::Unrecorded)?;
     let is_same = is_same(last).ok_or(Doubt::Unrecorded)?;
     let has_earlier = scene.editions.len() > 1;
-    let in_place_by = if has_earlier { last.written + SECOND } else { last.written };
+    let changed = match standard {
+        Standard::Object(name, _) => last.last_change_of(name),
+        Standard::Newest => last.written,
+    };
+    let in_place_by = if has_earlier { changed + SECOND } else { changed };
     Ok(match container.stage {
         Stage::Finished { from, .. } => {
             Evidence::Kept { is_same: is_same && (in_place_by <= from || !has_earlier && last.written < from + SECOND) }

@@ -155,11 +155,11 @@ fn rolled_out(ns: &Namespace) -> Vec<Pod> {
     pods
 }
 
-/// The lines about one namespace, from the manual's own command for listing adopted pods.
+/// How many of the namespace's volumes `downward-csi volumes` shows on the driver.
 fn listed_as_adopted(ns: &Namespace) -> usize {
-    let manual = std::fs::read_to_string(node::repository().join("docs/adoption.md")).unwrap();
-    let command = manual.split("```").find(|block| block.contains("kubectl get pods -A -o json")).unwrap();
-    node::run(&["bash", "-eo", "pipefail", "-c", command.trim_start_matches("sh")]).matches(&ns.name).count()
+    let ran = ns.cli("volumes -o json");
+    let document: Value = serde_json::from_str(&ran.out).unwrap_or_else(|_| panic!("{ran:?}"));
+    document["volumes"].as_array().unwrap().iter().filter(|row| row["servedBy"] == "driver").count()
 }
 
 #[test]
