@@ -125,6 +125,9 @@ metadata:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
+  annotations:
+    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    downward.csi/second-name: after-rollout
 spec:
   selector:
     matchLabels:
@@ -132,9 +135,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Kubelet keeps one endpoint per driver, so the old pod must go before the new one starts.
-      maxSurge: 0
-      maxUnavailable: 10%
+      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -215,7 +218,7 @@ spec:
           # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -276,9 +279,27 @@ spec:
   # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
   fsGroupPolicy: None
 ---
+# Source: downward-csi/templates/csidriver.yaml
+# The same driver, for volumes that need no token. Such a pod does not depend on its service account, and kubelet calls
+# the driver only to mount and to unmount.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: node.downward.csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  volumeLifecycleModes: [Ephemeral]
+  attachRequired: false
+  podInfoOnMount: true
+  fsGroupPolicy: None
+---
 # Source: downward-csi/templates/adoption.yaml
-# Moves a new pod's built-in volumes onto the driver. Each is renamed to downward-source-N, which no container mounts,
-# and a volume of the driver takes its old name. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
+# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -288,10 +309,11 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
 spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       # A pod's volumes cannot change after it is created.
@@ -305,8 +327,13 @@ spec:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["downward-csi"]}
         - {key: downward.csi/adopt, operator: Exists}
   matchConditions:
-    - name: has-volumes
-      expression: has(object.spec.volumes)
+    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    - name: has-a-volume-to-adopt
+      expression: >-
+        has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
+          (has(volume.secret) || has(volume.configMap) || has(volume.downwardAPI) || has(volume.projected) &&
+            (volume.projected.?sources.orValue(null) == null ||
+              !volume.projected.sources.exists(source, has(source.serviceAccountToken)))))
     # Kubelet runs a static pod from its own file, whatever the pod's mirror in the API says.
     - name: not-a-mirror
       expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
@@ -320,22 +347,36 @@ spec:
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, a sandboxed runtime may not show the driver's
-    # mounts, and a pod that was changed here cannot be applied a second time, as one with no controller may be.
+    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
+    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
         object.spec.?runtimeClassName.orValue('') != '' ||
-        !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+        !object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.apiVersion + ' ' + owner.kind in [
+            'apps/v1 ReplicaSet', 'apps/v1 StatefulSet', 'apps/v1 DaemonSet', 'batch/v1 Job', 'v1 ReplicationController'
+          ])
     - name: podValue
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption.
+    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    - name: sources
+      expression: >-
+        object.spec.volumes.map(volume,
+          !has(volume.projected) ? [volume]
+            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
+    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
+    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
     - name: refresh
       expression: >-
-        object.spec.volumes.map(volume, variables.modes[?
-          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(variables.podValue).lowerAscii()
+        object.spec.volumes.transformList(index, volume, variables.modes[?
+          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(
+            variables.podValue.lowerAscii() in variables.modes &&
+            !variables.sources[index].exists(source, 'secret' in source || 'configMap' in source)
+              ? 'live' : variables.podValue
+          ).lowerAscii()
         ].orValue(''))
     - name: mounts
       expression: >-
@@ -343,11 +384,15 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, and cannot swap a mount that propagates back.
+    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
+    # mount that propagates back.
     - name: badlyMounted
       expression: >-
         variables.mounts
-          .filter(mount, mount.?subPathExpr.orValue('') != '' || mount.?mountPropagation.orValue('') == 'Bidirectional')
+          .filter(mount,
+            mount.?subPathExpr.orValue('') != '' ||
+            has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
+            mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
     - name: kinds
@@ -356,16 +401,11 @@ spec:
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
-    - name: sources
-      expression: >-
-        object.spec.volumes.map(volume,
-          !has(volume.projected) ? [volume]
-            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source.
     - name: adopted
       expression: >-
-        variables.needsOwnLabel && variables.ownLabel == '' ? [] : object.spec.volumes.transformList(index, volume,
+        variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
+        object.spec.volumes.transformList(index, volume,
           variables.refresh[index] != '' &&
           (has(volume.projected)
             ? volume.projected.all(field, field in ['sources', 'defaultMode'])
@@ -378,45 +418,67 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken. A volume's index would not do: it changes when a webhook puts a
-    # volume in front, and the next volume to be adopted would then get a name that is in use.
+    # Numbers start above the highest that is taken.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes
-          .filter(volume, volume.name.matches('^downward-source-[0-9]+$'))
-          .map(volume, int(volume.name.substring(size('downward-source-'))))
+          .filter(volume, volume.name.matches('^downward-[0-9]+$'))
+          .map(volume, int(volume.name.substring(size('downward-'))))
         ).max() + 1
+    - name: names
+      expression: variables.adopted.transformList(count, index, 'downward-' + string(variables.first + count))
+    - name: newNames
+      expression: >-
+        variables.adopted.transformMapEntry(count, index, {object.spec.volumes[index].name: variables.names[count]})
+    - name: driver
+      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      expression: >-
+        params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
+        params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
+          ? 'node.downward.csi' : 'downward.csi'
+    - name: excluded
+      expression: object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('')
+    - name: notExcluded
+      expression: >-
+        (variables.names).filter(name, !(',' + variables.excluded + ',').contains(',' + name + ','))
+    - name: excludes
+      expression: >-
+        (variables.excluded == '' ? '' : variables.excluded + ',') + variables.notExcluded.join(',')
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # Each new volume goes right after its source, so `count` earlier ones have moved that source along.
         expression: >-
-          variables.adopted.transformList(count, index, [
-            JSONPatch{
-              op: 'replace',
-              path: '/spec/volumes/' + string(index + count) + '/name',
-              value: 'downward-source-' + string(variables.first + count)
-            },
-            JSONPatch{
-              op: 'add',
-              path: '/spec/volumes/' + string(index + count + 1),
-              value: {
-                'name': dyn(object.spec.volumes[index].name),
-                'csi': dyn({
-                  'driver': dyn('downward.csi'),
-                  'readOnly': dyn(true),
-                  'volumeAttributes': dyn({
-                    'from': dyn('downward-source-' + string(variables.first + count)),
-                    'refresh': dyn(variables.refresh[index])
-                  })
+          variables.adopted.transformList(count, index, JSONPatch{
+            op: 'add',
+            path: '/spec/volumes/-',
+            value: {
+              'name': dyn(variables.names[count]),
+              'csi': dyn({
+                'driver': dyn(variables.driver),
+                'readOnly': dyn(true),
+                'volumeAttributes': dyn({
+                  'from': dyn(object.spec.volumes[index].name),
+                  'refresh': dyn(variables.refresh[index])
                 })
-              }
+              })
             }
-          ]).flatten()
+          }) +
+          ['initContainers', 'containers'].map(list, dyn(object.spec)[?list].orValue([]).transformList(at, container,
+            container.?volumeMounts.orValue([]).transformList(index, mount, mount.name in variables.newNames, JSONPatch{
+              op: 'replace',
+              path: '/spec/' + list + '/' + string(at) + '/volumeMounts/' + string(index) + '/name',
+              value: variables.newNames[mount.name]
+            })
+          ).flatten()).flatten() +
+          (size(variables.notExcluded) == 0 ? [] :
+            (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+            [JSONPatch{
+              op: 'add', path: '/metadata/annotations/backup.velero.io~1backup-volumes-excludes', value: variables.excludes
+            }])
 ---
 # Source: downward-csi/templates/adoption.yaml
-# Moves a new pod's built-in volumes onto the driver. Each is renamed to downward-source-N, which no container mounts,
-# and a volume of the driver takes its old name. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
+# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -426,10 +488,11 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
 spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       # A pod's volumes cannot change after it is created.
@@ -443,12 +506,15 @@ spec:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["downward-csi"]}
         - {key: downward.csi/adopt, operator: DoesNotExist}
   matchConditions:
-    - name: asks-for-adoption
+    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    - name: has-a-volume-to-adopt
       expression: >-
-        object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
-        object.metadata.?annotations.orValue({}).exists(key, key.startsWith('adopt.downward.csi/'))
-    - name: has-volumes
-      expression: has(object.spec.volumes)
+        has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
+          (object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
+            object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].hasValue()) &&
+          (has(volume.secret) || has(volume.configMap) || has(volume.downwardAPI) || has(volume.projected) &&
+            (volume.projected.?sources.orValue(null) == null ||
+              !volume.projected.sources.exists(source, has(source.serviceAccountToken)))))
     # Kubelet runs a static pod from its own file, whatever the pod's mirror in the API says.
     - name: not-a-mirror
       expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
@@ -462,22 +528,36 @@ spec:
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, a sandboxed runtime may not show the driver's
-    # mounts, and a pod that was changed here cannot be applied a second time, as one with no controller may be.
+    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
+    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
         object.spec.?runtimeClassName.orValue('') != '' ||
-        !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+        !object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.apiVersion + ' ' + owner.kind in [
+            'apps/v1 ReplicaSet', 'apps/v1 StatefulSet', 'apps/v1 DaemonSet', 'batch/v1 Job', 'v1 ReplicationController'
+          ])
     - name: podValue
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption.
+    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    - name: sources
+      expression: >-
+        object.spec.volumes.map(volume,
+          !has(volume.projected) ? [volume]
+            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
+    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
+    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
     - name: refresh
       expression: >-
-        object.spec.volumes.map(volume, variables.modes[?
-          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(variables.podValue).lowerAscii()
+        object.spec.volumes.transformList(index, volume, variables.modes[?
+          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(
+            variables.podValue.lowerAscii() in variables.modes &&
+            !variables.sources[index].exists(source, 'secret' in source || 'configMap' in source)
+              ? 'live' : variables.podValue
+          ).lowerAscii()
         ].orValue(''))
     - name: mounts
       expression: >-
@@ -485,11 +565,15 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, and cannot swap a mount that propagates back.
+    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
+    # mount that propagates back.
     - name: badlyMounted
       expression: >-
         variables.mounts
-          .filter(mount, mount.?subPathExpr.orValue('') != '' || mount.?mountPropagation.orValue('') == 'Bidirectional')
+          .filter(mount,
+            mount.?subPathExpr.orValue('') != '' ||
+            has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
+            mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
     - name: kinds
@@ -498,16 +582,11 @@ spec:
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
-    - name: sources
-      expression: >-
-        object.spec.volumes.map(volume,
-          !has(volume.projected) ? [volume]
-            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source.
     - name: adopted
       expression: >-
-        variables.needsOwnLabel && variables.ownLabel == '' ? [] : object.spec.volumes.transformList(index, volume,
+        variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
+        object.spec.volumes.transformList(index, volume,
           variables.refresh[index] != '' &&
           (has(volume.projected)
             ? volume.projected.all(field, field in ['sources', 'defaultMode'])
@@ -520,41 +599,121 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken. A volume's index would not do: it changes when a webhook puts a
-    # volume in front, and the next volume to be adopted would then get a name that is in use.
+    # Numbers start above the highest that is taken.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes
-          .filter(volume, volume.name.matches('^downward-source-[0-9]+$'))
-          .map(volume, int(volume.name.substring(size('downward-source-'))))
+          .filter(volume, volume.name.matches('^downward-[0-9]+$'))
+          .map(volume, int(volume.name.substring(size('downward-'))))
         ).max() + 1
+    - name: names
+      expression: variables.adopted.transformList(count, index, 'downward-' + string(variables.first + count))
+    - name: newNames
+      expression: >-
+        variables.adopted.transformMapEntry(count, index, {object.spec.volumes[index].name: variables.names[count]})
+    - name: driver
+      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      expression: >-
+        params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
+        params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
+          ? 'node.downward.csi' : 'downward.csi'
+    - name: excluded
+      expression: object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('')
+    - name: notExcluded
+      expression: >-
+        (variables.names).filter(name, !(',' + variables.excluded + ',').contains(',' + name + ','))
+    - name: excludes
+      expression: >-
+        (variables.excluded == '' ? '' : variables.excluded + ',') + variables.notExcluded.join(',')
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # Each new volume goes right after its source, so `count` earlier ones have moved that source along.
         expression: >-
-          variables.adopted.transformList(count, index, [
-            JSONPatch{
-              op: 'replace',
-              path: '/spec/volumes/' + string(index + count) + '/name',
-              value: 'downward-source-' + string(variables.first + count)
-            },
-            JSONPatch{
-              op: 'add',
-              path: '/spec/volumes/' + string(index + count + 1),
-              value: {
-                'name': dyn(object.spec.volumes[index].name),
-                'csi': dyn({
-                  'driver': dyn('downward.csi'),
-                  'readOnly': dyn(true),
-                  'volumeAttributes': dyn({
-                    'from': dyn('downward-source-' + string(variables.first + count)),
-                    'refresh': dyn(variables.refresh[index])
-                  })
+          variables.adopted.transformList(count, index, JSONPatch{
+            op: 'add',
+            path: '/spec/volumes/-',
+            value: {
+              'name': dyn(variables.names[count]),
+              'csi': dyn({
+                'driver': dyn(variables.driver),
+                'readOnly': dyn(true),
+                'volumeAttributes': dyn({
+                  'from': dyn(object.spec.volumes[index].name),
+                  'refresh': dyn(variables.refresh[index])
                 })
-              }
+              })
             }
-          ]).flatten()
+          }) +
+          ['initContainers', 'containers'].map(list, dyn(object.spec)[?list].orValue([]).transformList(at, container,
+            container.?volumeMounts.orValue([]).transformList(index, mount, mount.name in variables.newNames, JSONPatch{
+              op: 'replace',
+              path: '/spec/' + list + '/' + string(at) + '/volumeMounts/' + string(index) + '/name',
+              value: variables.newNames[mount.name]
+            })
+          ).flatten()).flatten() +
+          (size(variables.notExcluded) == 0 ? [] :
+            (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+            [JSONPatch{
+              op: 'add', path: '/metadata/annotations/backup.velero.io~1backup-volumes-excludes', value: variables.excludes
+            }])
+---
+# Source: downward-csi/templates/backups.yaml
+# Keeps the driver's volumes out of Velero's backups of files, which would otherwise copy their Secrets. This policy is
+# for volumes that were written by hand. The other two do the same for those that they add.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: downward-csi-backups
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
+  failurePolicy: Ignore
+  # A webhook may add another volume, or replace the annotation.
+  reinvocationPolicy: IfNeeded
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods]
+  matchConditions:
+    # Running a policy costs a second admission, so this one skips a pod that another has dealt with.
+    - name: has-a-volume-to-exclude
+      expression: >-
+        has(object.spec.volumes) && size(object.spec.volumes) <= 2000 && object.spec.volumes.exists(volume,
+          volume.?csi.driver.orValue('') in ['downward.csi', 'node.downward.csi'] &&
+          !(volume.name.startsWith('downward-') &&
+            (',' + object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('') + ',')
+              .contains(',' + volume.name + ',')))
+  variables:
+    # The driver takes the names of attributes in any letter case.
+    - name: names
+      expression: >-
+        object.spec.volumes
+          .filter(volume, volume.?csi.driver.orValue('') in ['downward.csi', 'node.downward.csi'])
+          .map(volume, [string(volume.name)] + volume.csi.?volumeAttributes.orValue({})
+            .transformList(key, value, string(key).trim().lowerAscii() == 'envvolume', string(value).trim()))
+          .flatten()
+    - name: excluded
+      expression: object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('')
+    - name: notExcluded
+      expression: >-
+        (variables.names).filter(name, !(',' + variables.excluded + ',').contains(',' + name + ','))
+    - name: excludes
+      expression: >-
+        (variables.excluded == '' ? '' : variables.excluded + ',') + variables.notExcluded.join(',')
+  mutations:
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: >-
+          (size(variables.notExcluded) == 0 ? [] :
+            (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+            [JSONPatch{
+              op: 'add', path: '/metadata/annotations/backup.velero.io~1backup-volumes-excludes', value: variables.excludes
+            }])
 ---
 # Source: downward-csi/templates/variables.yaml
 # Turns a new pod's env.downward.csi/NAME annotations into variables of each of its containers. `downward-csi convert`
@@ -568,6 +727,7 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
 spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # The second policy below refuses a pod that has asked for variables and has not got them.
   failurePolicy: Ignore
   # Webhooks run after policies, and may add containers.
@@ -580,7 +740,9 @@ spec:
         resources: [pods]
   matchConditions:
     - name: asks-for-variables
-      expression: object.metadata.?annotations.orValue({}).exists(key, key.startsWith('env.downward.csi/'))
+      expression: >-
+        has(object.metadata.annotations) && size(object.metadata.annotations) <= 1000 &&
+        object.metadata.annotations.exists(key, key.startsWith('env.downward.csi/'))
   variables:
     - name: names
       expression: >-
@@ -592,6 +754,24 @@ spec:
         variables.names.map(name,
           strings.quote(name) + ': ' + strings.quote(object.metadata.annotations['env.downward.csi/' + name]) + '\n'
         ).join()
+    - name: driver
+      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      expression: >-
+        params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
+        params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
+          ? 'node.downward.csi' : 'downward.csi'
+    # An object that is named directly is read with the pod's token.
+    - name: ownDriver
+      expression: >-
+        variables.env.matches(r'(?i)\$\{[^:}]*(secret|config)') ? 'downward.csi' : variables.driver
+    - name: excluded
+      expression: object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('')
+    - name: notExcluded
+      expression: >-
+        (['downward-env-driver', 'downward-env']).filter(name, !(',' + variables.excluded + ',').contains(',' + name + ','))
+    - name: excludes
+      expression: >-
+        (variables.excluded == '' ? '' : variables.excluded + ',') + variables.notExcluded.join(',')
     - name: adoption
       expression: >-
         object.metadata.?labels[?'downward.csi/adopt']
@@ -606,7 +786,7 @@ spec:
         [
           {'name': dyn('downward-env'), 'emptyDir': dyn({'medium': 'Memory'})},
           {'name': dyn('downward-env-driver'), 'csi': dyn({
-            'driver': dyn('downward.csi'),
+            'driver': dyn(variables.ownDriver),
             'readOnly': dyn(true),
             'volumeAttributes': dyn({
               'env': dyn(variables.env),
@@ -653,11 +833,20 @@ spec:
                   op: 'replace',
                   path: '/spec/volumes/' + string(variables.earlier[0]) + '/csi/volumeAttributes/env',
                   value: variables.env
+                }, JSONPatch{
+                  op: 'replace',
+                  path: '/spec/volumes/' + string(variables.earlier[0]) + '/csi/driver',
+                  value: variables.ownDriver
                 }]
               : (size(object.spec.?volumes.orValue([])) == 0
                   ? [JSONPatch{op: 'add', path: '/spec/volumes', value: []}] : []) +
                 variables.volumes.map(volume, JSONPatch{op: 'add', path: '/spec/volumes/-', value: volume})
-          )
+          ) +
+          (size(variables.notExcluded) == 0 ? [] :
+            (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+            [JSONPatch{
+              op: 'add', path: '/metadata/annotations/backup.velero.io~1backup-volumes-excludes', value: variables.excludes
+            }])
 ---
 # Source: downward-csi/templates/adoption.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -670,6 +859,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: downward-csi-adoption
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
 ---
 # Source: downward-csi/templates/adoption.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -682,6 +872,20 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: downward-csi-adoption-by-pod
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
+---
+# Source: downward-csi/templates/backups.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: downward-csi-backups
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: downward-csi-backups
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
 ---
 # Source: downward-csi/templates/variables.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -694,6 +898,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: downward-csi-variables
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
 ---
 # Source: downward-csi/templates/adoption-values.yaml
 # Refuses a misspelt value of adoption's label or annotations, which would otherwise leave pods unadopted in silence.
@@ -706,6 +911,7 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
 spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # A fault in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
@@ -738,7 +944,7 @@ spec:
         variables.metadata.map(metadata,
           (metadata.?labels[?'downward.csi/adopt'].hasValue()
             ? ['downward.csi/adopt=' + metadata.labels['downward.csi/adopt']] : []) +
-          metadata.?annotations.orValue({})
+          (size(metadata.?annotations.orValue({})) > 1000 ? {} : metadata.?annotations.orValue({}))
             .filter(key, key.startsWith('adopt.downward.csi/'))
             .map(key, key + '=' + metadata.annotations[key]))
     # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
@@ -765,6 +971,7 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
 spec:
+  paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
@@ -773,8 +980,12 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
+    # Writing a large map as text takes no loop.
     - name: asks-for-variables
-      expression: object.metadata.?annotations.orValue({}).exists(key, key.startsWith('env.downward.csi/'))
+      expression: >-
+        has(object.metadata.annotations) && (size(object.metadata.annotations) <= 1000
+          ? object.metadata.annotations.exists(key, key.startsWith('env.downward.csi/'))
+          : '%s'.format([object.metadata.annotations]).contains('"env.downward.csi/'))
   validations:
     - expression: "!('kubernetes.io/config.mirror' in object.metadata.annotations)"
       message: "a static pod cannot have env.downward.csi/ annotations: remove them"
@@ -784,8 +995,16 @@ spec:
       message: "a Windows pod cannot have env.downward.csi/ annotations, since the driver does not run there: remove them"
     - expression: request.namespace != 'downward-csi'
       message: "a pod in the driver's own namespace cannot have env.downward.csi/ annotations: remove them"
+    - expression: size(object.metadata.annotations) <= 1000
+      message: "a pod with env.downward.csi/ annotations can have at most 1000 annotations: use fewer"
     - expression: object.spec.?volumes.orValue([]).exists(volume, volume.name == 'downward-env-driver')
-      message: "the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer"
+      # The policy expands a hundred with room to spare, so with fewer it cannot have seen them.
+      messageExpression: >-
+        size(object.metadata.annotations) <= 1000 &&
+        size(object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))) * size(object.spec.containers) < 100
+          ? 'the env.downward.csi/ annotations were added by a webhook, which runs too late for them to become ' +
+            'variables: put at least one of them in the pod template'
+          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer'
 ---
 # Source: downward-csi/templates/adoption-values.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -798,6 +1017,7 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: downward-csi-adoption-values
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
   validationActions: [Deny]
 ---
 # Source: downward-csi/templates/variables.yaml
@@ -811,4 +1031,5 @@ metadata:
     app.kubernetes.io/version: "0.2.0"
 spec:
   policyName: downward-csi-variables
+  paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
   validationActions: [Deny]

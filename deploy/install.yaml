@@ -119,6 +119,9 @@ metadata:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.2.0"
+  annotations:
+    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    downward.csi/second-name: after-rollout
 spec:
   selector:
     matchLabels:
@@ -126,9 +129,9 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Kubelet keeps one endpoint per driver, so the old pod must go before the new one starts.
-      maxSurge: 0
-      maxUnavailable: 10%
+      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      maxSurge: 10%
+      maxUnavailable: 0
   template:
     metadata:
       labels:
@@ -208,7 +211,7 @@ spec:
           # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
           resources:
             requests:
-              cpu: 10m
+              cpu: 100m
               memory: 64Mi
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -265,4 +268,22 @@ spec:
     - audience: ""
       expirationSeconds: 3600
   # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
+  fsGroupPolicy: None
+---
+# Source: downward-csi/templates/csidriver.yaml
+# The same driver, for volumes that need no token. Such a pod does not depend on its service account, and kubelet calls
+# the driver only to mount and to unmount.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: node.downward.csi
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  volumeLifecycleModes: [Ephemeral]
+  attachRequired: false
+  podInfoOnMount: true
   fsGroupPolicy: None

@@ -22,7 +22,7 @@ adoption:
   # on its node.
   enabled:
 
-# With false, kubelet hands the driver no pod tokens, and a volume that needs one is refused.
+# With false, kubelet hands the driver no pod tokens under either of its names, and a volume that needs one is refused.
 podTokens: true
 
 topology:
@@ -106,7 +106,8 @@ probes:
 # could kill it again at every restart. limits.nodeBytes bounds those pages instead.
 resources:
   requests:
-    cpu: 10m
+    # The driver rarely uses this much. It decides how soon a rotation arrives on a node whose CPU is saturated.
+    cpu: 100m
     memory: 64Mi
 
 # No pod that uses the driver can start on a node without it, so it runs on every Linux node and is evicted last.
@@ -119,7 +120,7 @@ tolerations:
   - operator: Exists
 affinity: {}
 
-# How many nodes are upgraded at a time.
+# How many nodes are upgraded at a time. Unless hostNetwork is set, each keeps its old driver until the new one works.
 maxUnavailable: 10%
 
 podLabels: {}

@@ -24,7 +24,7 @@ spec:
     - name: volumes
       expression: >-
         object.spec.?volumes.orValue([])
-          .filter(v, has(v.csi) && v.csi.driver.lowerAscii() == 'downward.csi')
+          .filter(v, has(v.csi) && v.csi.driver.lowerAscii() in ['downward.csi', 'node.downward.csi'])
           .map(v, v.csi.?volumeAttributes.orValue({}))
     # What asks for owners in `files` and `env`: a reference, `uses: owners`, or a YAML escape that could spell either.
     - name: asksForOwners

@@ -53,6 +53,11 @@ impl Budget {
         Charge { budget: self.clone(), namespace: namespace.to_owned(), holder, bytes: 0 }
     }
 
+    /// Whether `namespace` could have `bytes` more, if the other namespaces took `elsewhere` more first.
+    pub(crate) fn has_room(&self, namespace: &str, bytes: u64, elsewhere: u64) -> Result<(), Exceeded> {
+        self.ledger.lock().check(&self.limits, namespace, bytes, elsewhere, Room::Limit)
+    }
+
     /// The bytes that all namespaces hold there.
     pub fn held(&self, holder: Holder) -> u64 {
         self.ledger.lock().by_holder[holder as usize]
@@ -74,20 +79,8 @@ impl Charge {
     }
 
     pub(crate) fn grow_within(&mut self, bytes: u64, room: Room) -> Result<(), Exceeded> {
-        let Budget { limits, ledger } = &*self.budget;
-        let mut ledger = ledger.lock();
-        let namespace = ledger.by_namespace.get(&self.namespace).copied().unwrap_or(0) + bytes;
-        let counted = match room {
-            Room::Half => namespace * 2,
-            Room::Limit => namespace,
-            Room::Overdraft(replaced) => namespace.saturating_sub(replaced),
-        };
-        limits.check(Limit::NamespaceBytes, counted)?;
-        // The last bound keeps a very small node limit meaningful.
-        let allowance = (limits.node_bytes / 1024).max(LEAST_ALLOWANCE).min(limits.node_bytes / 4);
-        if namespace > allowance {
-            limits.check(Limit::NodeBytes, ledger.by_holder.iter().sum::<u64>() + bytes)?;
-        }
+        let mut ledger = self.budget.ledger.lock();
+        ledger.check(&self.budget.limits, &self.namespace, bytes, 0, room)?;
         ledger.replace(self, self.bytes + bytes);
         self.bytes += bytes;
         Ok(())
@@ -119,6 +112,23 @@ impl Drop for Charge {
 }
 
 impl Ledger {
+    /// Whether `namespace` may have `bytes` more, once the others have `elsewhere` more.
+    fn check(&self, limits: &Limits, namespace: &str, bytes: u64, elsewhere: u64, room: Room) -> Result<(), Exceeded> {
+        let namespace = self.by_namespace.get(namespace).copied().unwrap_or(0) + bytes;
+        let counted = match room {
+            Room::Half => namespace * 2,
+            Room::Limit => namespace,
+            Room::Overdraft(replaced) => namespace.saturating_sub(replaced),
+        };
+        limits.check(Limit::NamespaceBytes, counted)?;
+        // The last bound keeps a very small node limit meaningful.
+        let allowance = (limits.node_bytes / 1024).max(LEAST_ALLOWANCE).min(limits.node_bytes / 4);
+        if namespace > allowance {
+            limits.check(Limit::NodeBytes, self.by_holder.iter().sum::<u64>() + bytes + elsewhere)?;
+        }
+        Ok(())
+    }
+
     fn replace(&mut self, charge: &Charge, bytes: u64) {
         let holder = &mut self.by_holder[charge.holder as usize];
         *holder = *holder - charge.bytes + bytes;

@@ -39,3 +39,7 @@ pub mod volumes;
 
 /// The name under which pods and kubelet know the driver.
 pub const DRIVER_NAME: &str = "downward.csi";
+/// Its second name. Under this one kubelet sends no token of the pod, and publishes each volume only once.
+pub const NODE_DRIVER_NAME: &str = "node.downward.csi";
+/// Both names.
+pub const DRIVER_NAMES: [&str; 2] = [DRIVER_NAME, NODE_DRIVER_NAME];

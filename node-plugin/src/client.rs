@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use downward_csi_driver::DRIVER_NAME;
 use downward_csi_proto::csi::ProbeRequest;
 use downward_csi_proto::csi::identity_client::IdentityClient;
 use http_body_util::BodyExt;
@@ -18,7 +19,7 @@ const DEADLINE: Duration = Duration::from_secs(10);
 /// Makes the call that kubelet would, on the socket that kubelet uses.
 pub async fn probe_csi(paths: &Paths) -> anyhow::Result<()> {
     let probe = async {
-        let path = paths.csi_socket();
+        let path = paths.csi_socket(DRIVER_NAME);
         let connect = tower::service_fn(move |_| {
             let path = path.clone();
             async { UnixStream::connect(path).await.map(TokioIo::new) }
@@ -29,7 +30,7 @@ pub async fn probe_csi(paths: &Paths) -> anyhow::Result<()> {
     };
     let answer = timeout(DEADLINE, probe).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
     answer.map_err(|error| {
-        anyhow::anyhow!("no driver answers on {}: {}", paths.csi_socket().display(), error.root_cause())
+        anyhow::anyhow!("no driver answers on {}: {}", paths.csi_socket(DRIVER_NAME).display(), error.root_cause())
     })
 }
 

@@ -40,6 +40,8 @@ enum Command {
     Restart(rotation::restart::Args),
     /// List the pods' volumes that are on the driver, and why each built-in one is not
     Volumes(rotation::volumes::Args),
+    /// Exit with 0 if no pod in the cluster needs the driver, and otherwise list those that do
+    Unused(rotation::unused::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     #[cfg(target_os = "linux")]
     Inspect(inspect::Args),
@@ -61,6 +63,7 @@ fn main() -> ExitCode {
         Command::Convert(args) => return convert::run(&args),
         Command::Holders(args) => return rotation::holders::run(&args),
         Command::Restart(args) => return rotation::restart::run(&args),
+        Command::Unused(args) => return rotation::unused::run(&args),
         Command::Volumes(args) => return rotation::volumes::run(&args),
         #[cfg(target_os = "linux")]
         Command::Inspect(args) => inspect::run(&args),

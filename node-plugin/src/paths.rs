@@ -20,13 +20,14 @@ impl Paths {
         self.kubelet_dir.join("plugins").join(DRIVER_NAME)
     }
 
-    pub fn csi_socket(&self) -> PathBuf {
-        self.plugin_dir().join("csi.sock")
+    /// `name` is one of the driver's two.
+    pub fn csi_socket(&self, name: &str) -> PathBuf {
+        self.plugin_dir().join(if name == DRIVER_NAME { "csi.sock" } else { "node.sock" })
     }
 
     /// Kubelet sends this path, percent-encoded, as `:authority`. h2 accepts that only as the user part before an `@`.
-    pub fn registration_socket(&self) -> PathBuf {
-        self.kubelet_dir.join("plugins_registry").join(format!("{DRIVER_NAME}@reg.sock"))
+    pub fn registration_socket(&self, name: &str) -> PathBuf {
+        self.kubelet_dir.join("plugins_registry").join(format!("{name}@reg.sock"))
     }
 
     pub fn admin_socket(&self) -> PathBuf {

@@ -79,3 +79,39 @@ true
 {{- end -}}
 {{- end -}}
 {{- end }}
+
+{{/* These three are shared by the driver and the check before an uninstall. */}}
+{{- define "downward-csi.placement" -}}
+{{- $placement := dict -}}
+{{- range $field, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" -}}
+{{- if $value }}{{ $_ := set $placement $field $value }}{{ end -}}
+{{- end -}}
+{{- with .Values.startupTaint -}}
+{{- $_ := set $placement "tolerations" (append ($placement.tolerations | default list) (dict "key" . "operator" "Exists")) -}}
+{{- end -}}
+{{- with $placement }}{{ toYaml . }}{{ end -}}
+{{- end }}
+
+{{- define "downward-csi.image" -}}
+{{- with .Values.image -}}
+image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else if kindIs "string" .tag }}:{{ .tag | default $.Chart.AppVersion }}{{ else }}:{{ int64 .tag }}{{ end }}"
+imagePullPolicy: {{ .pullPolicy }}
+{{- end }}
+{{- end }}
+
+{{- define "downward-csi.env" -}}
+{{- with (.Values.apiServer | default dict).host }}
+- name: KUBERNETES_SERVICE_HOST
+  value: {{ quote . }}
+- name: KUBERNETES_SERVICE_PORT
+  value: {{ $.Values.apiServer.port | default 443 | int64 | quote }}
+{{- end }}
+{{- if kindIs "map" .Values.env }}
+{{- range $name, $value := .Values.env }}
+- name: {{ quote $name }}
+  value: {{ quote $value }}
+{{- end }}
+{{- else if .Values.env }}
+{{- toYaml .Values.env | nindent 0 }}
+{{- end }}
+{{- end }}

@@ -7,6 +7,7 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
+  {{ include "downward-csi.paramKind" . }}
   # A fault in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
@@ -39,7 +40,7 @@ spec:
         variables.metadata.map(metadata,
           (metadata.?labels[?'downward.csi/adopt'].hasValue()
             ? ['downward.csi/adopt=' + metadata.labels['downward.csi/adopt']] : []) +
-          metadata.?annotations.orValue({})
+          (size(metadata.?annotations.orValue({})) > {{ include "downward-csi.maxAnnotations" . }} ? {} : metadata.?annotations.orValue({}))
             .filter(key, key.startsWith('adopt.downward.csi/'))
             .map(key, key + '=' + metadata.annotations[key]))
     # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
@@ -63,5 +64,6 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   policyName: downward-csi-adoption-values
+  {{ include "downward-csi.paramRef" . }}
   validationActions: [Deny]
 {{- end }}

@@ -3,8 +3,8 @@
 encoded, patched and admitted twice, and only a selector can see a namespace's labels before that. */ -}}
 {{- range $name, $inLabelled := dict "downward-csi-adoption" true "downward-csi-adoption-by-pod" false }}
 ---
-# Moves a new pod's built-in volumes onto the driver. Each is renamed to downward-source-N, which no container mounts,
-# and a volume of the driver takes its old name. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
+# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -12,10 +12,11 @@ metadata:
   labels:
     {{- include "downward-csi.labels" $ | nindent 4 }}
 spec:
+  {{ include "downward-csi.paramKind" $ }}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies, and may add volumes.
-  reinvocationPolicy: IfNeeded
+  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
       # A pod's volumes cannot change after it is created.
@@ -29,14 +30,17 @@ spec:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote $.Release.Namespace }}]}
         - {key: downward.csi/adopt, operator: {{ ternary "Exists" "DoesNotExist" $inLabelled }}}
   matchConditions:
-    {{- if not $inLabelled }}
-    - name: asks-for-adoption
+    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    - name: has-a-volume-to-adopt
       expression: >-
-        object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
-        object.metadata.?annotations.orValue({}).exists(key, key.startsWith('adopt.downward.csi/'))
-    {{- end }}
-    - name: has-volumes
-      expression: has(object.spec.volumes)
+        has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
+          {{- if not $inLabelled }}
+          (object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
+            object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].hasValue()) &&
+          {{- end }}
+          (has(volume.secret) || has(volume.configMap) || has(volume.downwardAPI) || has(volume.projected) &&
+            (volume.projected.?sources.orValue(null) == null ||
+              !volume.projected.sources.exists(source, has(source.serviceAccountToken)))))
     # Kubelet runs a static pod from its own file, whatever the pod's mirror in the API says.
     - name: not-a-mirror
       expression: "!object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()"
@@ -50,22 +54,36 @@ spec:
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, a sandboxed runtime may not show the driver's
-    # mounts, and a pod that was changed here cannot be applied a second time, as one with no controller may be.
+    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
+    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
         object.spec.?runtimeClassName.orValue('') != '' ||
-        !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+        !object.metadata.?ownerReferences.orValue([]).exists(owner,
+          owner.?controller.orValue(false) && owner.apiVersion + ' ' + owner.kind in [
+            'apps/v1 ReplicaSet', 'apps/v1 StatefulSet', 'apps/v1 DaemonSet', 'batch/v1 Job', 'v1 ReplicationController'
+          ])
     - name: podValue
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption.
+    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    - name: sources
+      expression: >-
+        object.spec.volumes.map(volume,
+          !has(volume.projected) ? [volume]
+            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
+    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
+    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
     - name: refresh
       expression: >-
-        object.spec.volumes.map(volume, variables.modes[?
-          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(variables.podValue).lowerAscii()
+        object.spec.volumes.transformList(index, volume, variables.modes[?
+          object.metadata.?annotations[?('adopt.downward.csi/' + volume.name)].orValue(
+            variables.podValue.lowerAscii() in variables.modes &&
+            !variables.sources[index].exists(source, 'secret' in source || 'configMap' in source)
+              ? 'live' : variables.podValue
+          ).lowerAscii()
         ].orValue(''))
     - name: mounts
       expression: >-
@@ -73,11 +91,15 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, and cannot swap a mount that propagates back.
+    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
+    # mount that propagates back.
     - name: badlyMounted
       expression: >-
         variables.mounts
-          .filter(mount, mount.?subPathExpr.orValue('') != '' || mount.?mountPropagation.orValue('') == 'Bidirectional')
+          .filter(mount,
+            mount.?subPathExpr.orValue('') != '' ||
+            has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
+            mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
     - name: kinds
@@ -86,16 +108,11 @@ spec:
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
-    - name: sources
-      expression: >-
-        object.spec.volumes.map(volume,
-          !has(volume.projected) ? [volume]
-            : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source.
     - name: adopted
       expression: >-
-        variables.needsOwnLabel && variables.ownLabel == '' ? [] : object.spec.volumes.transformList(index, volume,
+        variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
+        object.spec.volumes.transformList(index, volume,
           variables.refresh[index] != '' &&
           (has(volume.projected)
             ? volume.projected.all(field, field in ['sources', 'defaultMode'])
@@ -108,41 +125,47 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken. A volume's index would not do: it changes when a webhook puts a
-    # volume in front, and the next volume to be adopted would then get a name that is in use.
+    # Numbers start above the highest that is taken.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes
-          .filter(volume, volume.name.matches('^downward-source-[0-9]+$'))
-          .map(volume, int(volume.name.substring(size('downward-source-'))))
+          .filter(volume, volume.name.matches('^downward-[0-9]+$'))
+          .map(volume, int(volume.name.substring(size('downward-'))))
         ).max() + 1
+    - name: names
+      expression: variables.adopted.transformList(count, index, 'downward-' + string(variables.first + count))
+    - name: newNames
+      expression: >-
+        variables.adopted.transformMapEntry(count, index, {object.spec.volumes[index].name: variables.names[count]})
+    {{- include "downward-csi.driverVariable" $ | nindent 4 }}
+    {{- include "downward-csi.backupVariables" "variables.names" | nindent 4 }}
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # Each new volume goes right after its source, so `count` earlier ones have moved that source along.
         expression: >-
-          variables.adopted.transformList(count, index, [
-            JSONPatch{
-              op: 'replace',
-              path: '/spec/volumes/' + string(index + count) + '/name',
-              value: 'downward-source-' + string(variables.first + count)
-            },
-            JSONPatch{
-              op: 'add',
-              path: '/spec/volumes/' + string(index + count + 1),
-              value: {
-                'name': dyn(object.spec.volumes[index].name),
-                'csi': dyn({
-                  'driver': dyn('downward.csi'),
-                  'readOnly': dyn(true),
-                  'volumeAttributes': dyn({
-                    'from': dyn('downward-source-' + string(variables.first + count)),
-                    'refresh': dyn(variables.refresh[index])
-                  })
+          variables.adopted.transformList(count, index, JSONPatch{
+            op: 'add',
+            path: '/spec/volumes/-',
+            value: {
+              'name': dyn(variables.names[count]),
+              'csi': dyn({
+                'driver': dyn(variables.driver),
+                'readOnly': dyn(true),
+                'volumeAttributes': dyn({
+                  'from': dyn(object.spec.volumes[index].name),
+                  'refresh': dyn(variables.refresh[index])
                 })
-              }
+              })
             }
-          ]).flatten()
+          }) +
+          ['initContainers', 'containers'].map(list, dyn(object.spec)[?list].orValue([]).transformList(at, container,
+            container.?volumeMounts.orValue([]).transformList(index, mount, mount.name in variables.newNames, JSONPatch{
+              op: 'replace',
+              path: '/spec/' + list + '/' + string(at) + '/volumeMounts/' + string(index) + '/name',
+              value: variables.newNames[mount.name]
+            })
+          ).flatten()).flatten() +
+          {{- include "downward-csi.backupPatch" $ | nindent 10 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
@@ -152,5 +175,6 @@ metadata:
     {{- include "downward-csi.labels" $ | nindent 4 }}
 spec:
   policyName: {{ $name }}
+  {{ include "downward-csi.paramRef" $ }}
 {{- end }}
 {{- end }}

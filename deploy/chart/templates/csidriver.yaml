@@ -26,3 +26,18 @@ spec:
   {{- end }}
   # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
   fsGroupPolicy: None
+---
+# The same driver, for volumes that need no token. Such a pod does not depend on its service account, and kubelet calls
+# the driver only to mount and to unmount.
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata:
+  name: node.downward.csi
+  labels:
+    {{- include "downward-csi.labels" . | nindent 4 }}
+    security.openshift.io/csi-ephemeral-volume-profile: restricted
+spec:
+  volumeLifecycleModes: [Ephemeral]
+  attachRequired: false
+  podInfoOnMount: true
+  fsGroupPolicy: None

@@ -3,6 +3,7 @@
 {{- $workDir := "/run/downward-csi" -}}
 {{- $historyDir := "/run/downward-csi-history" -}}
 {{- $queryPort := include "downward-csi.queryPort" . -}}
+{{- include "downward-csi.checkUpgrade" . -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -10,6 +11,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
+  annotations:
+    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    downward.csi/second-name: {{ include "downward-csi.secondName" . }}
 spec:
   selector:
     matchLabels:
@@ -17,9 +21,15 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # Kubelet keeps one endpoint per driver, so the old pod must go before the new one starts.
+      {{- if .Values.hostNetwork }}
+      # Two drivers cannot have the same port of the node, so the old pod must go before the new one starts.
       maxSurge: 0
       maxUnavailable: {{ .Values.maxUnavailable }}
+      {{- else }}
+      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      maxSurge: {{ .Values.maxUnavailable }}
+      maxUnavailable: 0
+      {{- end }}
   template:
     metadata:
       labels:
@@ -39,23 +49,10 @@ spec:
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
-      {{- $placement := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" }}
-      {{- with .Values.startupTaint }}
-      {{- $_ := set $placement "tolerations" (append ($placement.tolerations | default list) (dict "key" . "operator" "Exists")) }}
-      {{- end }}
-      {{- with $placement }}
-      {{- range $field, $value := . }}
-      {{- if $value }}
-      {{- dict $field $value | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
-      {{- end }}
+      {{- include "downward-csi.placement" . | nindent 6 }}
       containers:
         - name: driver
-          {{- with .Values.image }}
-          image: "{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else if kindIs "string" .tag }}:{{ .tag | default $.Chart.AppVersion }}{{ else }}:{{ int64 .tag }}{{ end }}"
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "downward-csi.image" . | nindent 10 }}
           args:
             - serve
             - --http-port={{ int64 .Values.httpPort }}
@@ -101,19 +98,8 @@ spec:
               value: {{ $workDir }}
             - name: DOWNWARD_CSI_HISTORY_DIR
               value: {{ $historyDir }}
-            {{- with (.Values.apiServer | default dict).host }}
-            - name: KUBERNETES_SERVICE_HOST
-              value: {{ quote . }}
-            - name: KUBERNETES_SERVICE_PORT
-              value: {{ $.Values.apiServer.port | default 443 | int64 | quote }}
-            {{- end }}
-            {{- if kindIs "map" .Values.env }}
-            {{- range $name, $value := .Values.env }}
-            - name: {{ quote $name }}
-              value: {{ quote $value }}
-            {{- end }}
-            {{- else if .Values.env }}
-            {{- toYaml .Values.env | nindent 12 }}
+            {{- with include "downward-csi.env" . | trim }}
+            {{- . | nindent 12 }}
             {{- end }}
           ports:
             - name: http

@@ -3,7 +3,8 @@
 {{- if semverCompare "<1.30.0-0" $version -}}
 {{- fail (printf "startupTaint needs Kubernetes 1.30 or later, and this is %s: leave it empty, or give `helm template` your --kube-version" $version) -}}
 {{- end -}}
-{{- if regexMatch "^([a-z0-9-]+\\.)*(kubernetes|k8s)\\.io/" . -}}
+{{- $isForAutoscaler := regexMatch "^(startup|ignore)-taint\\.cluster-autoscaler\\.kubernetes\\.io/" . -}}
+{{- if and (regexMatch "^([a-z0-9-]+\\.)*(kubernetes|k8s)\\.io/" .) (not $isForAutoscaler) -}}
 {{- fail "startupTaint names one of Kubernetes' own taints: choose a key of your own, such as downward.csi/not-ready" -}}
 {{- end -}}
 # RBAC can only let the driver patch every Node. This holds it to taking one taint off its own.

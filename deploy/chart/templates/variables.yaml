@@ -1,4 +1,5 @@
 {{- if include "downward-csi.adopts" . -}}
+{{- $most := include "downward-csi.maxAnnotations" . -}}
 # Turns a new pod's env.downward.csi/NAME annotations into variables of each of its containers. `downward-csi convert`
 # makes the same change: change both together.
 apiVersion: admissionregistration.k8s.io/v1
@@ -8,6 +9,7 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
+  {{ include "downward-csi.paramKind" . }}
   # The second policy below refuses a pod that has asked for variables and has not got them.
   failurePolicy: Ignore
   # Webhooks run after policies, and may add containers.
@@ -20,7 +22,9 @@ spec:
         resources: [pods]
   matchConditions:
     - name: asks-for-variables
-      expression: object.metadata.?annotations.orValue({}).exists(key, key.startsWith('env.downward.csi/'))
+      expression: >-
+        has(object.metadata.annotations) && size(object.metadata.annotations) <= {{ $most }} &&
+        object.metadata.annotations.exists(key, key.startsWith('env.downward.csi/'))
   variables:
     - name: names
       expression: >-
@@ -32,6 +36,12 @@ spec:
         variables.names.map(name,
           strings.quote(name) + ': ' + strings.quote(object.metadata.annotations['env.downward.csi/' + name]) + '\n'
         ).join()
+    {{- include "downward-csi.driverVariable" . | nindent 4 }}
+    # An object that is named directly is read with the pod's token.
+    - name: ownDriver
+      expression: >-
+        variables.env.matches(r'(?i)\$\{[^:}]*(secret|config)') ? 'downward.csi' : variables.driver
+    {{- include "downward-csi.backupVariables" "['downward-env-driver', 'downward-env']" | nindent 4 }}
     - name: adoption
       expression: >-
         object.metadata.?labels[?'downward.csi/adopt']
@@ -46,7 +56,7 @@ spec:
         [
           {'name': dyn('downward-env'), 'emptyDir': dyn({'medium': 'Memory'})},
           {'name': dyn('downward-env-driver'), 'csi': dyn({
-            'driver': dyn('downward.csi'),
+            'driver': dyn(variables.ownDriver),
             'readOnly': dyn(true),
             'volumeAttributes': dyn({
               'env': dyn(variables.env),
@@ -93,11 +103,16 @@ spec:
                   op: 'replace',
                   path: '/spec/volumes/' + string(variables.earlier[0]) + '/csi/volumeAttributes/env',
                   value: variables.env
+                }, JSONPatch{
+                  op: 'replace',
+                  path: '/spec/volumes/' + string(variables.earlier[0]) + '/csi/driver',
+                  value: variables.ownDriver
                 }]
               : (size(object.spec.?volumes.orValue([])) == 0
                   ? [JSONPatch{op: 'add', path: '/spec/volumes', value: []}] : []) +
                 variables.volumes.map(volume, JSONPatch{op: 'add', path: '/spec/volumes/-', value: volume})
-          )
+          ) +
+          {{- include "downward-csi.backupPatch" . | nindent 10 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicyBinding
@@ -107,6 +122,7 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   policyName: downward-csi-variables
+  {{ include "downward-csi.paramRef" . }}
 ---
 # Refuses the annotations on a pod that would otherwise start without its variables, or wait for a driver in vain.
 apiVersion: admissionregistration.k8s.io/v1
@@ -116,6 +132,7 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
+  {{ include "downward-csi.paramKind" . }}
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
@@ -124,8 +141,12 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
+    # Writing a large map as text takes no loop.
     - name: asks-for-variables
-      expression: object.metadata.?annotations.orValue({}).exists(key, key.startsWith('env.downward.csi/'))
+      expression: >-
+        has(object.metadata.annotations) && (size(object.metadata.annotations) <= {{ $most }}
+          ? object.metadata.annotations.exists(key, key.startsWith('env.downward.csi/'))
+          : '%s'.format([object.metadata.annotations]).contains('"env.downward.csi/'))
   validations:
     - expression: "!('kubernetes.io/config.mirror' in object.metadata.annotations)"
       message: "a static pod cannot have env.downward.csi/ annotations: remove them"
@@ -135,8 +156,16 @@ spec:
       message: "a Windows pod cannot have env.downward.csi/ annotations, since the driver does not run there: remove them"
     - expression: request.namespace != {{ squote .Release.Namespace }}
       message: "a pod in the driver's own namespace cannot have env.downward.csi/ annotations: remove them"
+    - expression: size(object.metadata.annotations) <= {{ $most }}
+      message: "a pod with env.downward.csi/ annotations can have at most {{ $most }} annotations: use fewer"
     - expression: object.spec.?volumes.orValue([]).exists(volume, volume.name == 'downward-env-driver')
-      message: "the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer"
+      # The policy expands a hundred with room to spare, so with fewer it cannot have seen them.
+      messageExpression: >-
+        size(object.metadata.annotations) <= {{ $most }} &&
+        size(object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))) * size(object.spec.containers) < 100
+          ? 'the env.downward.csi/ annotations were added by a webhook, which runs too late for them to become ' +
+            'variables: put at least one of them in the pod template'
+          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -146,5 +175,6 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   policyName: downward-csi-variables
+  {{ include "downward-csi.paramRef" . }}
   validationActions: [Deny]
 {{- end }}

@@ -58,9 +58,9 @@ impl Cluster {
         let api = Arc::new(Api::new(endpoint, node, identity, metrics.clone()));
         let events = Arc::new(Events::new(api.clone(), node));
         Self {
-            cache: Cache::new(api.clone(), budget, metrics.clone()),
+            cache: Cache::new(api.clone(), budget.clone(), metrics.clone()),
             node: NodeMirror::start(api.clone(), node, labels),
-            pods: Pods::start(api.clone(), events.clone(), node),
+            pods: Pods::start(api.clone(), events.clone(), budget, node),
             owners: Owners::new(api.clone()),
             events,
             node_identity: identity,

@@ -1,6 +1,6 @@
 //! One look at all of the node's containers, and at what each has mounted of this driver's volumes.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -181,6 +181,30 @@ impl Census {
         let pod = self.pods_dir.join(target.pod_uid());
         let directory = pod.join(SUB_PATHS).join(target.volume()).join(container);
         self.of_pod(target).filter(move |mount| mount.path.starts_with(&directory))
+    }
+
+    /// Each mount of a tmpfs that no target has any more, as its pod's UID, a path that leads to it, and its device.
+    pub fn abandoned(&self) -> Vec<(String, PathBuf, u64)> {
+        let targets = self.on_node.values().flatten().filter(|mount| passes_through(mount, CSI_VOLUMES));
+        let current: HashSet<_> = targets.map(|mount| mount.device).collect();
+        let mut found = Vec::new();
+        for (name, container) in self.named() {
+            for (process, mount) in container
+                .processes
+                .iter()
+                .take(TRIES)
+                .flat_map(|it| container.mounts.iter().map(move |mount| (it, mount)))
+            {
+                found.push((name.pod_uid.clone(), process.way_to(&mount.path), mount.device));
+            }
+        }
+        for (uid, mounts) in &self.on_node {
+            found.extend(
+                mounts.iter().map(|mount| (uid.to_string_lossy().into_owned(), mount.path.clone(), mount.device)),
+            );
+        }
+        found.retain(|(_, _, device)| !current.contains(device));
+        found
     }
 
     fn of_pod(&self, target: &Target) -> std::slice::Iter<'_, Mount> {

@@ -56,6 +56,11 @@ impl Process {
         Ok(ids.into_iter().map(str::to_owned).collect())
     }
 
+    /// A path by which the driver reaches what the process has at `path`.
+    pub fn way_to(&self, path: &Path) -> PathBuf {
+        self.directory.join("root").join(path.strip_prefix("/").unwrap_or(path))
+    }
+
     /// Equal for processes of one mount namespace. A security module may keep it from the driver.
     pub fn mount_namespace(&self) -> Option<PathBuf> {
         fs::read_link(self.directory.join("ns/mnt")).ok()

@@ -90,7 +90,8 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let has_from = given.contains_key("from");
     let mut flag = |name| text(name).and_then(|text| causes.at(name, values::boolean(text)));
     let has_meta = flag("meta").unwrap_or(!has_from);
-    let is_shared = flag("shared").unwrap_or(has_from || refresh != Refresh::Live);
+    let shared = flag("shared");
+    let is_shared = shared.unwrap_or(has_from || refresh != Refresh::Live);
 
     let mut builder = EntryBuilder { entries: Vec::new(), access, causes };
     if let Some(name) = text("from").and_then(|text| builder.causes.at("from", names::volume(values::trim(text)))) {
@@ -114,7 +115,7 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
         (false, Some(_)) => causes.at("envVolume", Err("there are no variables: add env, or remove this".to_owned())),
     };
     let env_volume = env_volume.map(|name| EnvVolume { name, access });
-    let settings = Settings { has_from, has_meta, is_shared, env_volume };
+    let settings = Settings { has_from, has_meta, is_shared, insists_on_sharing: shared == Some(true), env_volume };
     let spec = Spec::new(refresh, annotation, settings, entries);
     if let Err(over) = policy.limits.check(Limit::Objects, spec.objects().len() as u64) {
         causes.add(over.to_string());

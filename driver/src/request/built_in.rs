@@ -13,9 +13,11 @@ use serde_json::{Map, Value};
 use super::entry::{Access, Entry, Origin, Source};
 use super::template::{Field, PodValue, ResourceField, Subject, Template, Whose};
 use super::{layout, names, quote, values};
-use crate::DRIVER_NAME;
+use crate::DRIVER_NAMES;
 use crate::source::{Digest, Kind, ObjectName, Quantity};
 
+/// Adoption calls each volume that it adds by this and a number.
+pub const ADOPTED_PREFIX: &str = "downward-";
 const KINDS: &str = "secret, configMap, downwardAPI or projected";
 
 /// One built-in volume, as the entries that give kubelet's files.
@@ -33,6 +35,8 @@ pub struct PodVolumes {
     by_name: BTreeMap<String, PodVolume>,
     /// The names of this driver's volumes that ask for `refresh: live`, whatever else is wrong with them.
     live: BTreeSet<String>,
+    /// For each volume of this driver that names objects in its attributes, how many it names at most.
+    named_objects: BTreeMap<String, usize>,
 }
 
 #[derive(Debug)]
@@ -57,7 +61,33 @@ impl PodVolumes {
         };
         let is_live = |volume: &&Value| attribute(volume, "refresh").is_some_and(|it| it.eq_ignore_ascii_case("live"));
         let live = volumes.iter().filter(is_live).filter_map(|volume| Some(volume["name"].as_str()?.to_owned()));
-        Self { by_name: volumes.iter().filter_map(read).collect(), live: live.collect() }
+        let count = |volume: &Value| {
+            let listed =
+                ["secrets", "configMaps"].map(|name| attribute(volume, name).map_or(0, |it| values::list(it).len()));
+            let texts = ["files", "env"].map(|name| attribute(volume, name).unwrap_or_default().to_ascii_lowercase());
+            let mentions =
+                texts.iter().flat_map(|text| ["secret", "configmap", "volume"].map(|it| text.matches(it).count()));
+            let count = listed.into_iter().chain(mentions).sum();
+            Some((volume["name"].as_str()?.to_owned(), count)).filter(|_| count > 0)
+        };
+        Self {
+            by_name: volumes.iter().filter_map(read).collect(),
+            live: live.collect(),
+            named_objects: volumes.iter().filter_map(count).collect(),
+        }
+    }
+
+    /// What the pod's author calls this volume. For one that adoption has added, that is the name of its source.
+    pub fn authors_name<'a>(&'a self, name: &'a str) -> &'a str {
+        match self.by_name.get(name) {
+            Some(PodVolume::From(source)) if adopted_digits(name).is_some() => source,
+            _ => name,
+        }
+    }
+
+    /// A quick guess, on the high side, at how many Secrets and ConfigMaps this volume of the driver reads.
+    pub(crate) fn most_objects(&self, name: &str) -> usize {
+        self.named_objects.get(name).unwrap_or(&0) + self.source(name).map_or(0, |source| source.objects().len())
     }
 
     /// Whether this names a volume of this driver that asks for `refresh: live`.
@@ -90,9 +120,19 @@ impl PodVolumes {
     }
 }
 
+/// The N of a name of the form `downward-N`.
+pub fn adopted_digits(name: &str) -> Option<&str> {
+    name.strip_prefix(ADOPTED_PREFIX).filter(|digits| !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()))
+}
+
+/// Whether one item of a pod's `volumes` is a volume of this driver, under either of its names.
+pub fn is_own_volume(volume: &Value) -> bool {
+    DRIVER_NAMES.iter().any(|name| volume["csi"]["driver"] == *name)
+}
+
 /// An attribute of one item of a pod's `volumes`, if that is a volume of this driver.
 pub(super) fn attribute<'a>(volume: &'a Value, name: &str) -> Option<&'a str> {
-    let csi = Some(&volume["csi"]).filter(|csi| csi["driver"] == DRIVER_NAME)?;
+    let csi = is_own_volume(volume).then(|| &volume["csi"])?;
     let mut attributes = csi["volumeAttributes"].as_object()?.iter();
     let (_, value) = attributes.find(|(typed, _)| values::trim(typed).eq_ignore_ascii_case(name))?;
     value.as_str().map(values::trim)

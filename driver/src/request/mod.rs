@@ -28,7 +28,7 @@ pub(crate) mod variables;
 pub mod yaml;
 
 pub use attributes::KUBELET_PREFIX;
-pub use built_in::{BuiltInVolume, PodVolumes};
+pub use built_in::{ADOPTED_PREFIX, BuiltInVolume, PodVolumes, adopted_digits, is_own_volume};
 pub use entry::{Access, Labels, Origin, OwnersFile};
 pub use env_volume::EmptyDirs;
 pub use labels::{BadLabelPattern, LabelPolicy};

@@ -58,6 +58,8 @@ pub(super) struct Settings {
     pub has_from: bool,
     pub has_meta: bool,
     pub is_shared: bool,
+    /// Whether the attribute `shared` says so, and not its default.
+    pub insists_on_sharing: bool,
     pub env_volume: Option<EnvVolume>,
 }
 
@@ -142,6 +144,11 @@ impl Spec {
     /// Whether other pods may hold the same inodes as this volume.
     pub fn is_shared(&self) -> bool {
         self.settings.is_shared
+    }
+
+    /// Whether the volume has `shared: "true"`.
+    pub(crate) fn insists_on_sharing(&self) -> bool {
+        self.settings.insists_on_sharing
     }
 
     /// The name of the pod's `emptyDir` in which the driver keeps the volume's variables, if it has `env`.

@@ -50,6 +50,12 @@ impl Target {
         &self.volume
     }
 
+    /// The target of another volume of the same pod.
+    pub(crate) fn beside(&self, volume: &str) -> Self {
+        let path = self.path.ancestors().nth(2).unwrap_or(&self.path).join(volume).join("mount");
+        Self { path, pod_uid: self.pod_uid.clone(), volume: volume.to_owned() }
+    }
+
     /// Where kubelet keeps the pod's `emptyDir` volumes.
     pub(crate) fn empty_dirs(&self) -> PathBuf {
         self.path.ancestors().nth(3).unwrap_or(&self.path).join("kubernetes.io~empty-dir")

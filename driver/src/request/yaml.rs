@@ -10,6 +10,8 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 use super::quote;
 
 const MAX_DEPTH: usize = 128;
+/// Written out, each line takes its indentation, and a copy of the tree takes a node for it. Bytes of text show neither.
+const MAX_ALIASED_LINES: u64 = 1 << 18;
 
 /// A node of a document. An alias shares the node of its anchor, which is why children are in an [`Rc`].
 #[derive(Debug)]
@@ -20,6 +22,8 @@ pub struct Yaml {
     pub line: usize,
     /// The count of nodes plus the bytes of text in this node and below it, as if each alias were written out.
     size: u64,
+    /// The count of nodes plus the line breaks in their text, reckoned in the same way.
+    lines: u64,
     /// How many levels of lists and maps this node holds, itself included. 0 for a scalar.
     depth: usize,
 }
@@ -136,6 +140,7 @@ struct TreeBuilder {
     alias_bytes: u64,
     /// The total size of what the aliases so far stand for.
     aliased: u64,
+    aliased_lines: u64,
 }
 
 /// A list or map whose end is yet to come.
@@ -156,23 +161,31 @@ impl TreeBuilder {
             Event::SequenceEnd | Event::MappingEnd => {
                 let OpenNode { anchor, line, children } = self.open.pop().ok_or("an end without a start")?;
                 let size = 1 + children.iter().map(|child| child.size).sum::<u64>();
+                let lines = 1 + children.iter().map(|child| child.lines).sum::<u64>();
                 let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);
                 if depth > MAX_DEPTH {
                     return Err(too_deep());
                 }
                 let value = if matches!(event, Event::MappingEnd) { map(&children)? } else { Value::List(children) };
-                (Rc::new(Yaml { value, line, size, depth }), anchor)
+                (Rc::new(Yaml { value, line, size, lines, depth }), anchor)
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let plain = tag.map_or(Ok(style == ScalarStyle::Plain), |tag| is_plain(&tag))?;
-                let size = 1 + text.len() as u64;
-                (Rc::new(Yaml { value: Value::Scalar { text: text.into(), plain }, line, size, depth: 0 }), anchor)
+                let (size, lines) = (1 + text.len() as u64, text.split('\n').count() as u64);
+                (
+                    Rc::new(Yaml { value: Value::Scalar { text: text.into(), plain }, line, size, lines, depth: 0 }),
+                    anchor,
+                )
             }
             Event::Alias(anchor) => {
                 let node = self.anchors.get(&anchor).ok_or("an alias inside its own anchor: remove it")?;
                 self.aliased += node.size;
                 if self.aliased > self.alias_bytes {
                     return Err(format!("aliases stand for more than {} bytes: use fewer", self.alias_bytes));
+                }
+                self.aliased_lines += node.lines;
+                if self.aliased_lines > MAX_ALIASED_LINES {
+                    return Err(format!("aliases stand for more than {MAX_ALIASED_LINES} lines: use fewer"));
                 }
                 (node.clone(), 0)
             }

@@ -10,7 +10,7 @@ use crate::request::Spec;
 use crate::request::entry::{Entry, Source};
 use crate::request::kept_template::Use;
 use crate::request::template::Subject;
-use crate::source::{Digester, Kind, Object, ObjectName, Version};
+use crate::source::{Content, Digester, Kind, Object, ObjectName, Version};
 
 /// The view of a container that mounts the whole volume. Any other view is a `subPath`, or one variable.
 const WHOLE: &str = "";
@@ -175,6 +175,17 @@ impl Imprints {
         self.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view == WHOLE));
         self
     }
+}
+
+/// The values of the object that go into the volume's files, each as often as it is used.
+pub fn values_used<'a>(spec: &Spec, name: &ObjectName, object: &'a Object) -> Vec<&'a Content> {
+    let mut values = Vec::new();
+    for_each_use(spec, &mut |_, used, key| match key {
+        _ if used != name => {}
+        Some(key) => values.extend(object.data.get(key)),
+        None => values.extend(object.data.values()),
+    });
+    values
 }
 
 /// Takes a path of the volume, an object, and the key that the file at that path uses. With no key, the path is a

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use imprint::Imprints;
+pub(crate) use imprint::{Imprints, values_used};
 pub(crate) use mount_points::add_mount_points;
 pub use render::render;
 pub(crate) use render::{read_chain, render_with};
@@ -110,6 +110,9 @@ pub struct SourceVersion {
     pub uid: String,
     /// The version that was rendered.
     pub resource_version: String,
+    /// Whether the volume keeps this object even if it is deleted, as one with `from` does an immutable one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
 }
 
 /// The content of `..meta/snapshot.json`.

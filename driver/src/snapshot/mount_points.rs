@@ -5,13 +5,15 @@ use std::path::Path;
 use super::{File, Tree};
 use crate::source::{Content, MountPoint};
 
-/// Adds each point, unless the tree has something at its path or a file above it. Gives the points that are then a
-/// directory, or a file that is only there to be mounted on.
+/// Adds each point. A file at its path, or above it, makes way only for a point that needs a directory, as in kubelet's
+/// volumes. Gives the points that are then a directory, or a file that is only there to be mounted on.
 pub(crate) fn add_mount_points(tree: &mut Tree, points: &[MountPoint]) -> Vec<MountPoint> {
     let mut usable = Vec::new();
     for point in points {
         let paths = || Path::new(&point.path).ancestors().filter_map(Path::to_str).filter(|path| !path.is_empty());
-        if paths().any(|path| tree.files.contains_key(path)) {
+        if point.needs_directory {
+            paths().for_each(|path| _ = tree.files.remove(path));
+        } else if paths().any(|path| tree.files.contains_key(path)) {
             continue;
         }
         let is_file = point.is_file && !tree.directories.contains(&point.path);

@@ -101,6 +101,7 @@ pub(crate) fn read_chain(spec: &Spec, read: impl FnOnce(&str) -> Option<Vec<u8>>
 
 fn versions(spec: &Spec, sources: &Sources) -> Vec<SourceVersion> {
     let version = |kind: &str, name: &str, version: &Version| SourceVersion {
+        kept: false,
         kind: kind.to_owned(),
         name: name.to_owned(),
         uid: version.uid.clone(),

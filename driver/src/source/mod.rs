@@ -178,6 +178,8 @@ pub struct Object {
     pub data: BTreeMap<String, Content>,
     /// The keys of a ConfigMap's `binaryData`, of which kubelet makes no variables.
     pub binary_keys: BTreeSet<String>,
+    /// Whether the data can change only by a deletion of the object.
+    pub is_immutable: bool,
 }
 
 /// The four fields that name an owner.
@@ -262,6 +264,8 @@ pub(crate) struct MountPoint {
     /// Relative and clean.
     pub path: String,
     pub is_file: bool,
+    /// Whether a directory is mounted there, so that a file of the volume must make way for it.
+    pub needs_directory: bool,
     /// Whether it is reached through a mount of the whole volume, and no `subPath` mount has it. A `live` volume keeps
     /// such a point outside its generations, because a mount goes when the directory under it is deleted.
     pub in_whole_mount: bool,

@@ -20,6 +20,11 @@ pub fn pages(length: usize) -> u64 {
     length.next_multiple_of(rustix::param::page_size()) as u64
 }
 
+/// A file of this length, with its inode and its name.
+pub fn of_file(length: usize) -> u64 {
+    pages(length) + INODE + NAME
+}
+
 /// What the last part of `path` costs beyond `NAME`.
 pub fn long_name(path: &str) -> u64 {
     let length = path.rsplit('/').next().map_or(0, str::len);

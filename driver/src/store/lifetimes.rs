@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fs, io};
 
+use nix::fcntl::OFlag;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use parking_lot::Mutex;
 use tokio::net::unix::pipe;
@@ -77,6 +78,24 @@ impl Lifetimes {
             self.watch_refused.notify_one();
         }
         Ok(meter)
+    }
+
+    /// Charges for the tmpfs with this device number, which no volume has any more, if `path` still leads into it.
+    pub fn adopt(&self, path: &Path, device: u64, namespace: &str) -> io::Result<()> {
+        let opened = open_path(path)?;
+        let mut held = self.held.lock();
+        if opened.metadata()?.dev() != device || held.find(device).is_some() {
+            return Ok(());
+        }
+        let mut charge = self.budget.charge(namespace, Holder::Tmpfs);
+        // A file in a pool has about two names.
+        charge.set(cost::measure(&path_of(&opened), cost::NAME + cost::INODE / 2)?);
+        let meter = Arc::new(Mutex::new(charge));
+        if held.watch(device, &path_of(&opened), &meter) {
+            held.by_device.insert(device, Arc::downgrade(&meter));
+            held.freed.remove(&device);
+        }
+        Ok(())
     }
 
     /// The meter of the tmpfs with this device number, if it has one.
@@ -151,13 +170,12 @@ impl Held {
     /// Says whether the tmpfs now has a watch.
     fn watch(&mut self, device: u64, directory: &Path, meter: &Meter) -> bool {
         // Held open, because a swap can put another tmpfs at a target's path.
-        let Ok(opened) = fs::File::open(directory) else { return false };
+        let Ok(opened) = open_path(directory) else { return false };
         let Some(inotify) = &self.inotify else { return false };
         if !opened.metadata().is_ok_and(|found| found.dev() == device) {
             return false;
         }
-        let path = format!("/proc/thread-self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&opened));
-        let Ok(watch) = inotify.add_watch(&*path, AddWatchFlags::IN_DELETE_SELF) else { return false };
+        let Ok(watch) = inotify.add_watch(&path_of(&opened), AddWatchFlags::IN_DELETE_SELF) else { return false };
         self.watched.insert(watch, (device, meter.clone()));
         self.unwatched.remove(&device);
         true
@@ -185,4 +203,13 @@ impl Held {
             }
         }
     }
+}
+
+/// This waits for no lease, and opens no device that a container may have put there.
+fn open_path(path: &Path) -> io::Result<fs::File> {
+    fs::OpenOptions::new().read(true).custom_flags(OFlag::O_PATH.bits()).open(path)
+}
+
+fn path_of(opened: &fs::File) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", opened.as_raw_fd()).into()
 }

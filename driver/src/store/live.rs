@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -20,7 +20,7 @@ use super::placement::Placement;
 use super::prune::{prune, remove, subpath_inodes};
 use super::records::{self, Attributes};
 use super::tmpfs::Tmpfs;
-use super::{cost, meta};
+use super::{cost, meta, times};
 use crate::budget::Room;
 use crate::request::Target;
 use crate::snapshot::{META_DIRECTORY, Snapshot, Tree};
@@ -112,6 +112,11 @@ impl Live {
         fs::read_link(self.tmpfs.path().join(DATA)).ok().map(|name| self.tmpfs.path().join(name))
     }
 
+    /// When the current generation says that it was modified.
+    fn current_time(&self) -> Option<SystemTime> {
+        fs::metadata(self.current()?).and_then(|found| found.modified()).ok()
+    }
+
     /// Writes a generation and renames `..data` onto it. `false` means that replaced generations must go first, which
     /// they will within their grace. `tend` must follow.
     pub fn install(
@@ -122,7 +127,8 @@ impl Live {
         placement: &Placement,
     ) -> Result<bool> {
         if !self.replaced.is_empty() {
-            let written = (self.replaced.len() < MAX_REPLACED).then(|| self.write(snapshot, placement, Room::Half));
+            let can_write = self.replaced.len() < MAX_REPLACED && !times::must_wait(self.current_time());
+            let written = can_write.then(|| self.write(snapshot, placement, Room::Half));
             return match written {
                 None | Some(Err(Error::Limit(_))) => Ok(false),
                 Some(written) => written.map(|()| true),
@@ -157,6 +163,7 @@ impl Live {
         let name = format!("..{}.{}", snapshot.meta.taken_at.strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
         let generation = root.join(&name);
         let link = root.join(DATA_TMP);
+        let time = times::after(self.current_time());
         let write = || {
             let meta_file = placement.has_meta_file.then_some(&meta);
             files::create_directories(&generation, tree, meta_file)?;
@@ -169,6 +176,12 @@ impl Live {
                 links::create_mount_points(root, &placement.mount_points)?;
             }
             symlink(Path::new(&name), &link)?;
+            let inside =
+                files::all(tree, meta_file).map(|(path, _)| path).chain(tree.directories.iter().map(String::as_str));
+            inside
+                .map(|path| generation.join(path))
+                .chain([generation.clone(), link.clone()])
+                .try_for_each(|path| times::set(&path, time))?;
             fs::rename(&link, root.join(DATA))
         };
         if let Err(error) = write() {

@@ -1,4 +1,4 @@
-//! What one run of the driver leaves for the next about what it has told a pod.
+//! What one run of the driver leaves for the next about one volume, and what it has told its pod.
 //!
 //! A mark is an extended attribute of kubelet's directory for the volume, so it is one pod's even where the tmpfs is
 //! shared, and it goes with the pod. That directory is on disk, so a mark holds nothing that comes from a value.
@@ -7,12 +7,15 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use crate::request::Target;
 
 /// There while the pod's last Event from the driver is a warning.
 const WARNED: &str = "trusted.downward.csi.warned";
+/// There if the volume's first snapshot was given inodes of its own.
+const PRIVATE: &str = "trusted.downward.csi.private";
 /// The name of the `live` generation for which no container is owed a signal any more.
 pub(super) const SIGNALLED: &str = "trusted.downward.csi.signalled";
 /// A [`Sent`].
@@ -35,6 +38,25 @@ pub fn was_warned(target: &Target) -> bool {
 pub fn set_warned(target: &Target, warned: bool) -> rustix::io::Result<()> {
     let directory = directory(target);
     if warned { lsetxattr(directory, WARNED, b"1", XattrFlags::empty()) } else { lremovexattr(directory, WARNED) }
+}
+
+pub fn is_private(target: &Target) -> bool {
+    lgetxattr(directory(target), PRIVATE, &mut [0u8; 1]).is_ok()
+}
+
+/// The mark matters only to a later run, so a failure is only logged.
+pub fn set_private(target: &Target, is_private: bool) {
+    let directory = directory(target);
+    let set = match is_private {
+        true => lsetxattr(directory, PRIVATE, b"1", XattrFlags::empty()),
+        // It can be left from before a reboot.
+        false => {
+            lremovexattr(directory, PRIVATE).or_else(|error| if error == Errno::NODATA { Ok(()) } else { Err(error) })
+        }
+    };
+    if let Err(error) = set {
+        tracing::debug!(%error, "after a restart, the volume may share its inodes");
+    }
 }
 
 pub fn signalled(target: &Target) -> Option<String> {

@@ -23,6 +23,7 @@ mod released;
 mod replaced;
 mod swap;
 mod table;
+mod times;
 mod tmpfs;
 mod users;
 mod variables;
@@ -37,6 +38,7 @@ use std::{fs, io};
 use nix::sys::stat::{Mode, umask};
 
 pub(crate) use self::built_in::{BuiltInFiles, PodDirectories};
+pub(crate) use self::cost::of_file as cost_of_file;
 pub(crate) use self::error::EnvVolumeFault;
 pub use self::error::Error;
 use self::error::{During, Result};
@@ -86,6 +88,14 @@ pub struct Inherited {
 }
 
 impl Store {
+    /// Does all that `open` needs of the kernel and of the node, and touches nothing that a running driver uses.
+    pub fn rehearse(config: &Config, budget: Arc<Budget>) -> Result<()> {
+        table::Table::read()?.require_shared(&config.kubelet_dir)?;
+        let workspace = Workspace::open(config, budget)?;
+        config.swap.map_or_else(|| SwapMethod::fastest(&workspace), Ok)?;
+        workspace.read_only_view(&workspace.tmpfs("")?).map(drop)
+    }
+
     /// Finishes every interrupted swap, and lists the volumes that are mounted.
     pub fn open(config: &Config, budget: Arc<Budget>, metrics: &Metrics) -> Result<(Arc<Self>, Vec<Inherited>)> {
         // Directories are 0755, whatever the driver was started with.
@@ -255,6 +265,14 @@ impl Store {
             Ok(true) => files::usage(target.path()).map(Some).during("measure the volume"),
             Ok(false) | Err(Error::Layout(_)) => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+
+    /// Counts a tmpfs of an earlier run that only containers still hold, until the kernel frees it. `path` leads into it,
+    /// unless its container has just exited.
+    pub(crate) fn count_abandoned(&self, path: &Path, device: u64, namespace: &str) {
+        if let Err(error) = self.workspace.lifetimes.adopt(path, device, namespace) {
+            tracing::debug!(%error, "an old snapshot goes uncounted");
         }
     }
 

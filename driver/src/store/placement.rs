@@ -22,6 +22,8 @@ pub(crate) struct Placement {
     /// by the same principals. It may change from one snapshot to the next, as long as it does so for all of them. A
     /// volume joins a group at its first snapshot and never leaves it.
     pub group: Option<Digest>,
+    /// Whether the volume was given inodes of its own for what it holds. That is decided once, so the store remembers it.
+    pub is_private: bool,
     /// What the snapshot takes from each object.
     pub imprints: Imprints,
     /// For a volume that has `env`.
@@ -38,6 +40,7 @@ impl Placement {
             mount_points: Vec::new(),
             has_meta_file: true,
             group: None,
+            is_private: false,
             imprints: Imprints::default(),
             variables: None,
         }

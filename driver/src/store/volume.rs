@@ -31,6 +31,7 @@ pub struct Volume {
     /// The metadata of the snapshot that was the newest before `state`, and is on top until its swap is over.
     covering: Option<Arc<Meta>>,
     settling: Option<Box<Settling>>,
+    is_private: bool,
 }
 
 enum Layout {
@@ -73,7 +74,16 @@ impl Volume {
             Refresh::Live => Layout::Live(None),
             Refresh::OnRestart | Refresh::Never => Layout::Replaced(Replaced::default()),
         };
-        Self { store, target, namespace, layout, state: State::Unexamined, covering: None, settling: None }
+        Self {
+            store,
+            target,
+            namespace,
+            layout,
+            state: State::Unexamined,
+            covering: None,
+            settling: None,
+            is_private: false,
+        }
     }
 
     /// Whether the last `install` or `tend` found the target mounted, or mounted it.
@@ -104,6 +114,10 @@ impl Volume {
     /// snapshot, and one that is late must not undo a newer one.
     pub(crate) fn place(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome> {
         self.examine()?;
+        if !self.is_mounted() {
+            self.is_private = placement.is_private;
+            marks::set_private(&self.target, self.is_private);
+        }
         let Some(wanted) = &placement.variables else { return self.place_files(snapshot, placement, order, false) };
         let is_first = !self.is_mounted();
         let Some(change) = variables::prepare(&self.target, wanted, &placement.imprints, is_first)? else {
@@ -175,7 +189,7 @@ impl Volume {
         if !self.is_mounted() && live.key != key {
             return Ok(None);
         }
-        let is_late = live.whole.is_some() && key.is_some() && order < live.order;
+        let is_late = live.whole.is_some() && order < live.order;
         if !is_late {
             if is_new || live.whole.as_ref().is_none_or(|whole| whole.fingerprint != offered.fingerprint) {
                 if !live.install(&store.workspace.lifetimes, &self.namespace, snapshot, placement)? {
@@ -186,8 +200,8 @@ impl Volume {
                 let current = live.tmpfs.path().join(DATA);
                 records::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
             }
+            live.order = order;
             if let Some(key) = key {
-                live.order = order;
                 store.groups.rekey(&group, live, key);
             }
         }
@@ -245,6 +259,7 @@ impl Volume {
             self.state = State::Unmounted;
             return Ok(());
         }
+        self.is_private = marks::is_private(target);
         self.state = State::Mounted(match &mut self.layout {
             Layout::Live(own) => {
                 let device = fs::metadata(path).during("examine the target")?.dev();
@@ -287,6 +302,11 @@ impl Volume {
     /// A file of the mounted snapshot, if it can be read without waiting.
     pub(crate) fn read(&self, path: &str) -> Option<Vec<u8>> {
         files::read(&self.path(path)).ok()
+    }
+
+    /// `Placement::is_private` of the first snapshot.
+    pub(crate) fn is_private(&self) -> bool {
+        self.is_private
     }
 
     /// Whether the mounted snapshot has a directory at `path`.

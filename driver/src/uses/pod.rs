@@ -28,6 +28,7 @@ pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
+    pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     pub annotations: BTreeMap<String, String>,
     owner_references: Vec<Owner>,

@@ -7,8 +7,7 @@ use serde_json::Value;
 
 use super::Uses;
 use super::pod::{Pod, Stage};
-use crate::DRIVER_NAME;
-use crate::request::{EmptyDirs, PodVolumes, Policy, Refresh, Spec};
+use crate::request::{EmptyDirs, PodVolumes, Policy, Refresh, Spec, is_own_volume};
 use crate::source::{Kind, ObjectName};
 
 /// One way by which an object reaches a container.
@@ -69,6 +68,8 @@ pub struct Use {
     pub route: Route,
     /// The mode, if the route is a volume of the driver.
     pub refresh: Option<Refresh>,
+    /// The volume of the route, by the name that the pod's author gave it.
+    pub volume: Option<String>,
 }
 
 /// Every use in the pod, in the order of its containers.
@@ -77,7 +78,7 @@ pub fn all(pod: &Pod) -> Vec<Use> {
     let names: Vec<_> = pod.containers().map(|(container, _)| container.name.as_str()).collect();
     let sources = PodVolumes::new(&pod.spec.volumes, &names);
     let by_name = || pod.spec.volumes.iter().filter_map(|volume| Some((volume["name"].as_str()?, volume)));
-    let ours = by_name().filter(|(_, volume)| volume["csi"]["driver"] == DRIVER_NAME);
+    let ours = by_name().filter(|(_, volume)| is_own_volume(volume));
     let ours: BTreeMap<_, _> = ours.map(|(name, volume)| (name, spec_of(&volume["csi"], &sources))).collect();
     let credentials: BTreeMap<_, _> = by_name().filter_map(|(name, it)| Some((name, credentials_of(it)?))).collect();
     let empty_dirs = EmptyDirs::new(&pod.spec.volumes, []);
@@ -115,7 +116,10 @@ pub fn all(pod: &Pod) -> Vec<Use> {
             for_images.for_each(|reference| _ = add(Route::ImagePullSecrets, secret(&reference.name)));
         }
         let (container, stage) = (&own.name, own.stage);
-        let to_use = |(route, object, refresh)| Use { container: container.clone(), stage, object, route, refresh };
+        let to_use = |(route, object, refresh): (Route, _, _)| {
+            let volume = route.volume().map(|name| sources.authors_name(name).to_owned());
+            Use { container: container.clone(), stage, object, route, refresh, volume }
+        };
         all.extend(found.into_iter().map(to_use));
     }
     all

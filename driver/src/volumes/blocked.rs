@@ -2,6 +2,7 @@
 
 use super::error::Error;
 use crate::cluster::Failure;
+use crate::limits::Exceeded;
 use crate::protocol::Reason;
 use crate::request::PodIdentity;
 use crate::snapshot::Problem;
@@ -94,8 +95,13 @@ impl Blocked {
     /// The built-in sources name objects, and the driver has neither its node's identity nor a token of the pod.
     pub fn no_token_for_built_in() -> Self {
         let message = "kubelet sent no token for the pod, and the driver needs one to read the objects of a built-in \
-                       volume (from): ask the administrator to set the chart's nodeIdentity, or its podTokens";
+                       volume (from): ask the administrator to set the chart's nodeIdentity, or else name the driver \
+                       downward.csi, which has tokens unless the chart's podTokens is false";
         Self::new(Cause::Invalid, message)
+    }
+
+    pub fn no_room_for_pod(exceeded: Exceeded) -> Self {
+        Self::new(Cause::Memory, format!("the pod's volumes together would be {exceeded}"))
     }
 
     /// An older kubelet would start the containers with each variable empty.

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::admission::Admission;
 use super::census::Looks;
 use super::rounds::Rounds;
 use super::storage::Storage;
@@ -31,6 +32,7 @@ pub struct Context {
     pub metrics: Metrics,
     /// How many times `in_order` has run.
     pub gathers: Mutex<u64>,
+    pub admission: Admission,
     pub rounds: Rounds,
     pub looks: Looks,
     pub runtime: Runtime,
@@ -51,6 +53,12 @@ impl Context {
         let mut gathers = self.gathers.lock();
         *gathers += 1;
         (read(), *gathers)
+    }
+
+    /// What the pod's author calls the volume at `target`.
+    pub fn authors_name(&self, target: &Target) -> String {
+        let pod = self.cluster.pods.get(target.pod_uid());
+        pod.as_ref().map_or(target.volume(), |pod| pod.volumes.authors_name(target.volume())).to_owned()
     }
 
     /// The namespace whose turn is used for work on `target`. Pods that the driver does not know share the empty name.

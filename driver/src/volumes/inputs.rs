@@ -7,9 +7,11 @@ use futures::future::select_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::admission::{Ticket, admit};
 use super::blocked::{Blocked, Cause};
 use super::chain::ChainInput;
 use super::context::Context;
+use super::immutable::Kept;
 use crate::backoff::Pace;
 use crate::budget::{Charge, Holder};
 use crate::cluster::{
@@ -26,6 +28,7 @@ pub const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 const FIRST_WITH_ENV_FILES: u32 = 35;
 
 /// One version of each source.
+#[derive(Clone)]
 pub struct Gathered {
     /// The volume's spec, with its built-in sources looked up in the pod.
     pub spec: Arc<Spec>,
@@ -36,6 +39,8 @@ pub struct Gathered {
     pub chain: Option<Arc<Chain>>,
     pub is_chain_in_doubt: bool,
     pub objects: Objects,
+    /// Those of them that the volume keeps, because they are immutable.
+    pub kept: Vec<ObjectName>,
     /// When the driver first had word of the change.
     pub noticed: Instant,
     /// From `Context::in_order`.
@@ -48,7 +53,19 @@ pub type Objects = BTreeMap<ObjectName, Arc<Cached>>;
 pub enum Update {
     Ready(Gathered),
     Blocked(Blocked),
+    /// The pod has been deleted, or has finished.
     PodGone,
+    /// No source of the mounted files will ever change.
+    Final,
+}
+
+/// How a volume's inputs begin.
+pub enum Start {
+    FirstPublish,
+    /// As a first publish, but nothing will be written, so the pod needs no room.
+    Trial,
+    /// An earlier run mounted the volume.
+    TakenBack(ChainInput, Kept),
 }
 
 /// It sets no timer: `phase::retry` decides when to call `gather_again`.
@@ -64,6 +81,10 @@ pub struct Inputs {
     /// For the built-in sources and their subscriptions, which the attributes do not show.
     charge: Charge,
     is_first_publish: bool,
+    needs_admission: bool,
+    /// From the pod's admission until this volume's first attempt is over.
+    ticket: Option<Ticket>,
+    kept: Kept,
     pod_watch: PodWatch,
     node_watch: Option<watch::Receiver<NodeState>>,
     objects: Vec<Subscription>,
@@ -78,15 +99,19 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// `taken_back` is there for a volume that an earlier run mounted.
     pub fn new(
         context: Arc<Context>,
         pod: PodIdentity,
         target: Target,
         spec: Arc<Spec>,
         identity: Identity,
-        taken_back: Option<ChainInput>,
+        start: Start,
     ) -> Self {
+        let needs_admission = matches!(start, Start::FirstPublish);
+        let (is_first_publish, chain, kept) = match start {
+            Start::FirstPublish | Start::Trial => (true, ChainInput::default(), Kept::default()),
+            Start::TakenBack(chain, kept) => (false, chain, kept),
+        };
         Self {
             pod_watch: context.cluster.pods.watch(&pod),
             node_watch: None,
@@ -97,12 +122,15 @@ impl Inputs {
             pod,
             target,
             spec,
-            is_first_publish: taken_back.is_none(),
+            is_first_publish,
+            needs_admission,
+            ticket: None,
+            kept,
             objects: Vec::new(),
             last_pod: None,
             last_node: None,
             last_noticed: None,
-            chain: taken_back.unwrap_or_default(),
+            chain,
             is_due: true,
         }
     }
@@ -110,6 +138,17 @@ impl Inputs {
     /// Call this when the identity has a new token.
     pub fn token_renewed(&self) {
         self.objects.iter().for_each(Subscription::token_renewed);
+    }
+
+    /// Call this when the volume waits for something other than room.
+    pub fn release_room(&mut self) {
+        self.ticket.take().into_iter().for_each(Ticket::release);
+    }
+
+    /// Call this when the first snapshot is mounted.
+    pub fn published(&mut self) {
+        self.release_room();
+        self.objects.retain(|subscription| !self.kept.objects.contains_key(subscription.object()));
     }
 
     pub fn is_pod_deleting(&self) -> bool {
@@ -156,7 +195,7 @@ impl Inputs {
         };
         tokio::select! {
             pod = pod_watch.changed() => last_pod.as_ref().zip(pod).is_none_or(|(old, new)| {
-                old.deleting != new.deleting
+                (old.deleting, old.is_finished) != (new.deleting, new.is_finished)
                     || spec.dependencies().pod_differs((&old.source, &old.details), (&new.source, &new.details))
                     || (spec.has_from() && old.sub_paths(target.volume()) != new.sub_paths(target.volume()))
             }),
@@ -172,9 +211,16 @@ impl Inputs {
         let pod = self.pod_watch.current().await;
         self.last_pod = pod.as_ref().ok().cloned();
         let pod = match pod {
+            Ok(pod) if pod.is_finished => return Some(Update::PodGone),
             Ok(pod) => pod,
             Err(problem) => return Some(without_pod(problem)),
         };
+        if self.needs_admission {
+            match admit(&self.context, &pod, &self.target, &self.identity).await {
+                Ok(ticket) => (self.ticket, self.needs_admission) = (Some(ticket), false),
+                Err(exceeded) => return Some(Update::Blocked(Blocked::no_room_for_pod(exceeded))),
+            }
+        }
         let readers = match self.readers.map_or_else(|| self.subscribe(&pod), Ok) {
             Ok(readers) => *self.readers.insert(readers),
             Err(blocked) => return Some(Update::Blocked(blocked)),
@@ -184,9 +230,12 @@ impl Inputs {
             false => Ok(None),
         };
         // Nothing below waits, so these are the newest of each.
-        let ((node, objects), order) = self.context.clone().in_order(|| (self.node(pace), self.objects()));
+        let ((node, objects), order) = self.context.clone().in_order(|| (self.node(pace), self.objects(pace)));
         self.last_node = node.clone().ok().flatten();
         let (objects, noticed) = objects?;
+        if let Some(loss) = self.kept.loss() {
+            return Some(if self.kept.is_everything(&self.spec) { Update::Final } else { Update::Blocked(loss) });
+        }
         let is_chain_in_doubt = self.chain.is_in_doubt();
         // The chain comes first, because it is the one source that is read again only if it is the cause.
         let gathered = chain.and_then(|chain| {
@@ -198,6 +247,7 @@ impl Inputs {
                 chain,
                 is_chain_in_doubt,
                 objects: objects?,
+                kept: self.kept.names(),
                 node: node?,
                 noticed,
                 order,
@@ -235,7 +285,6 @@ impl Inputs {
                 identity.add_to(&mut readers);
             }
         }
-        self.objects.shrink_to_fit();
         self.node_watch = (spec.needs_node() || spec.env_volume().is_some()).then(|| cluster.node.watch());
         self.spec = spec;
         Ok(readers.finish())
@@ -261,7 +310,7 @@ impl Inputs {
     }
 
     /// The objects that exist, and when the newest change among them was noticed.
-    fn objects(&mut self) -> Option<(Result<Objects, Blocked>, Instant)> {
+    fn objects(&mut self, pace: Pace) -> Option<(Result<Objects, Blocked>, Instant)> {
         // Taking a reading marks it as seen. One that is left unseen would end the next wait for a change at once, so
         // all are taken even if the first is not there yet.
         let readings: Vec<_> = self.objects.iter_mut().map(Subscription::reading).collect();
@@ -271,7 +320,17 @@ impl Inputs {
         let noticed = newest.filter(|_| is_news).unwrap_or_else(Instant::now);
 
         let (mut objects, mut forbidden, mut blocked) = (Objects::new(), Vec::new(), None);
-        for (name, reading) in self.objects.iter().map(Subscription::object).zip(readings) {
+        // A volume keeps nothing before it is mounted: its pod may be waiting for the object to be replaced.
+        let is_mounted = pace == Pace::Relaxed;
+        self.kept.objects.retain(|_, _| is_mounted);
+        for (subscription, reading) in std::mem::take(&mut self.objects).into_iter().zip(readings) {
+            let name = &subscription.object().clone();
+            let is_kept =
+                self.kept.take(&self.spec, name, &reading.answer, |read| self.context.cluster.cache.keep(read));
+            if is_kept && is_mounted {
+                continue;
+            }
+            self.objects.push(subscription);
             match reading.answer {
                 Answer::Present(cached) => drop(objects.insert(name.clone(), cached)),
                 Answer::Absent => {}
@@ -289,6 +348,8 @@ impl Inputs {
                 }
             }
         }
+        self.objects.shrink_to_fit();
+        objects.extend(self.kept.objects.clone());
         if !forbidden.is_empty() {
             blocked = Some(Blocked::forbidden(&self.pod, &forbidden));
         }

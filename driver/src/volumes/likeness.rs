@@ -5,7 +5,7 @@
 
 use crate::request::Spec;
 use crate::request::entry::Entry;
-use crate::snapshot::{Meta, SourceVersion, Sources, Tree};
+use crate::snapshot::{Meta, SourceVersion, Sources};
 use crate::source::{Digest, Digester, MountPoint, SubPath};
 
 /// Equal for volumes that are alike, and the same for a volume's whole life.
@@ -22,7 +22,7 @@ pub struct Mounts<'a> {
 impl Likeness {
     /// `None` if the volume is like no other. `readers` stands for the principals that read its objects.
     pub fn of(namespace: &str, spec: &Spec, sources: &Sources, readers: &Digest, mounts: &Mounts) -> Option<Self> {
-        if !spec.is_shared() || spec.needs_pod() || spec.env_volume().is_some() {
+        if spec.needs_pod() || spec.env_volume().is_some() {
             return None;
         }
         let mut key = Digester::default();
@@ -34,8 +34,8 @@ impl Likeness {
             key.field(id.map_or(-1, i64::from).to_le_bytes());
         }
         key.field(mounts.points.len().to_le_bytes());
-        for MountPoint { path, is_file, in_whole_mount } in mounts.points {
-            key.field(path).field([u8::from(*is_file), u8::from(*in_whole_mount)]);
+        for MountPoint { path, is_file, needs_directory, in_whole_mount } in mounts.points {
+            key.field(path).field([*is_file, *needs_directory, *in_whole_mount].map(u8::from));
         }
         for SubPath { path, .. } in mounts.sub_paths {
             key.field(path);
@@ -44,12 +44,13 @@ impl Likeness {
     }
 
     /// For `Placement::group`.
-    pub fn group(self, sub_paths: &[SubPath], tree: &Tree) -> Digest {
+    pub fn group(self, meta: &Meta) -> Digest {
         let mut key = Digester::default();
         key.digest(&self.0);
-        // A directory at a `subPath` stays for the whole group. A new pod that has the file there must not join that group.
-        for SubPath { path, .. } in sub_paths {
-            key.field([u8::from(tree.directories.contains(path))]);
+        // A group can outlast an object: for good if that was immutable, and for a moment if it was optional. A new pod
+        // must not join such a group, because its own snapshot would become that of all.
+        for SourceVersion { kind, name, uid, kept, .. } in &meta.sources {
+            key.field(kind).field(name).field(if *kept { uid } else { "" });
         }
         key.finish()
     }
@@ -58,7 +59,7 @@ impl Likeness {
     pub fn directory(self, fingerprint: &Digest, meta: &Meta) -> Digest {
         let mut key = Digester::default();
         key.digest(&self.0).digest(fingerprint);
-        for SourceVersion { kind, name, uid, resource_version } in &meta.sources {
+        for SourceVersion { kind, name, uid, resource_version, .. } in &meta.sources {
             key.field(kind).field(name).field(uid).field(resource_version);
         }
         key.finish()

@@ -3,6 +3,9 @@
 //! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other. Start with
 //! `phase.rs`, which has a worker's phases and the rule for when it tries again.
 
+mod abandoned;
+mod absence;
+mod admission;
 mod annotations;
 mod blocked;
 mod calls;
@@ -11,6 +14,7 @@ mod chain;
 mod context;
 mod error;
 mod holders;
+mod immutable;
 mod inputs;
 mod likeness;
 mod notifier;
@@ -24,6 +28,7 @@ mod resume;
 mod rounds;
 mod signal_requests;
 mod signals;
+mod standby;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -40,6 +45,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::admission::Admission;
 use self::calls::{Message, Reply, Request};
 use self::census::Looks;
 use self::context::{Context, FILE_WORK};
@@ -47,6 +53,7 @@ pub use self::error::Error;
 use self::registry::Registry;
 pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
 use self::rounds::Rounds;
+pub use self::standby::Standby;
 use self::worker::Worker;
 use crate::budget::Budget;
 use crate::cluster::{Cluster, Endpoint, NodeIdentity};
@@ -76,7 +83,7 @@ pub struct Volumes {
     kubelet_dir: PathBuf,
     context: Arc<Context>,
     registry: Arc<Mutex<Registry>>,
-    _tasks: [AbortOnDropHandle<()>; 5],
+    _tasks: Vec<AbortOnDropHandle<()>>,
 }
 
 impl Volumes {
@@ -113,6 +120,7 @@ impl Volumes {
             budget,
             metrics,
             gathers: Mutex::new(0),
+            admission: Admission::default(),
             rounds: Rounds::default(),
             looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
             runtime: Runtime::new("/proc".into(), runtime_socket.as_deref()),
@@ -135,6 +143,8 @@ impl Volumes {
         inherited: Vec<Inherited>,
         count_freed: impl Future<Output = ()> + Send + 'static,
     ) -> Arc<Self> {
+        context.admission.set_inherited(inherited.iter().map(|volume| volume.target.pod_uid().to_owned()).collect());
+        let has_inherited = !inherited.is_empty();
         let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
         let context = Arc::new(context);
         let registry = Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false }));
@@ -143,9 +153,11 @@ impl Volumes {
             tokio::spawn(resume::run(context.clone(), registry.clone())),
             tokio::spawn(holders::behind::run(context.clone(), registry.clone())),
             tokio::spawn(holders::observer::run(context.clone(), registry.clone())),
+            tokio::spawn(holders::unready::run(context.clone(), registry.clone())),
             tokio::spawn(annotations::run(context.clone())),
         ];
-        Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new) })
+        let tasks = tasks.into_iter().chain(has_inherited.then(|| tokio::spawn(abandoned::count(context.clone()))));
+        Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new).collect() })
     }
 
     /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.

@@ -87,7 +87,7 @@ impl Notifier {
     pub fn announce(&mut self, warning: bool, reason: &'static str, news: &str) {
         tracing::warn!(reason, news, "announced");
         let Addressee { context, pod, target } = &*self.addressee;
-        let event = Event { warning, reason, message: format!("volume {:?} {news}", target.volume()) };
+        let event = Event { warning, reason, message: format!("volume {:?} {news}", context.authors_name(target)) };
         self.announcement = Some(post_in_background(context, pod.clone(), event));
     }
 
@@ -187,7 +187,7 @@ impl Task {
             Notice::Clear { .. } => ("VolumeRecovered", "has recovered and is up to date".to_owned()),
         };
         let warning = matches!(wanted, Notice::Blocked { .. });
-        let message = format!("volume {:?} {news}", self.addressee.target.volume());
+        let message = format!("volume {:?} {news}", self.addressee.context.authors_name(&self.addressee.target));
         // The mark comes before a warning and goes after a recovery, so a kill in between costs no Event.
         if warning {
             self.addressee.remember(true).await;

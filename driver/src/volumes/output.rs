@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::absence::Absences;
 use super::blocked::Blocked;
 use super::context::Context;
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
@@ -18,11 +19,11 @@ use crate::cluster::Identity;
 use crate::limits::Exceeded;
 use crate::request::{PodIdentity, Refresh, Spec, Target};
 use crate::snapshot::{self, Meta};
-use crate::source::{Chain, Digest, Version, is_earlier};
+use crate::source::{Chain, Digest, ObjectName, Version, is_earlier};
 use crate::store::{self, Outcome, VARIABLES_COST};
 
-/// About what a volume costs the driver's process, besides its spec: its task, and its pod in the mirror.
-const VOLUME_OVERHEAD: u64 = 8 << 10;
+/// About what a volume costs the driver's process, besides its spec: its tasks, and its pod in the mirror.
+const VOLUME_OVERHEAD: u64 = 24 << 10;
 
 /// What a publish asked for.
 pub struct Plan {
@@ -44,6 +45,9 @@ pub struct Output {
     pub meta: Option<Arc<Meta>>,
     /// Whether that is the volume's first, so that no container can have started on an earlier one.
     pub is_first_snapshot: bool,
+    /// The immutable objects that it keeps.
+    pub kept: Vec<ObjectName>,
+    absences: Absences,
     /// When the files next need tending.
     pub tend_at: Option<Instant>,
     /// Whether the pod's last Event is a warning from an earlier run. `None` until the files have been looked at.
@@ -100,6 +104,8 @@ impl Output {
             files: Arc::new(Mutex::new(files)),
             meta: None,
             is_first_snapshot: false,
+            kept: Vec::new(),
+            absences: Absences::default(),
             tend_at: None,
             warned_earlier: None,
             installed: Vec::new(),
@@ -111,8 +117,18 @@ impl Output {
         }))
     }
 
+    /// Until when to keep the mounted snapshot, because an optional object has gone and may be back in a moment.
+    pub async fn awaits_return(&mut self, gathered: &Gathered) -> Option<Instant> {
+        let until = self.absences.awaited_until(self.meta.as_deref(), &gathered.objects)?;
+        // The loss of a required object blocks the volume, which the pod is told at once.
+        let (plan, gathered, limits) = (self.plan.clone(), gathered.clone(), self.context.policy.limits);
+        let render = move || Rendering::new(&plan, &gathered, Basis::of(&plan, &gathered, None), &limits).is_ok();
+        self.context.threads.run(&self.plan.pod.namespace, render).await.then_some(until)
+    }
+
     /// Renders and installs a snapshot.
     pub async fn refresh(&mut self, gathered: Gathered) -> Refreshed {
+        self.kept.clone_from(&gathered.kept);
         let plan = self.plan.clone();
         let limits = self.context.policy.limits;
         let before = self.meta.clone();
@@ -168,6 +184,12 @@ impl Output {
     pub async fn mounted_chain(&mut self) -> Option<Chain> {
         let spec = Some(self.plan.spec.clone()).filter(|spec| spec.needs_chain())?;
         self.then_tend(move |files| snapshot::read_chain(&spec, |path| files.read(path))).await.0
+    }
+
+    pub async fn mounted_meta(&mut self) -> Option<Arc<Meta>> {
+        // The worker tends again at once, and reports any error from there.
+        drop(self.tend().await);
+        self.meta.clone()
     }
 
     /// Says, once, whether an earlier run left a warning as its last word to the pod.

@@ -11,10 +11,13 @@ use super::pooling;
 use super::storage::Files;
 use crate::cluster::NodeFacts;
 use crate::limits::Limits;
-use crate::request::Refresh;
-use crate::snapshot::{self, Details, Imprints, Rendered, Snapshot, Sources};
-use crate::source::{Amounts, SubPath};
+use crate::request::{Refresh, Spec};
+use crate::snapshot::{self, Details, Imprints, Rendered, Snapshot, Sources, Tree};
+use crate::source::{Amounts, Kind, SubPath};
 use crate::store::{Placement, Variables};
+
+/// Up to this size, sharing saves too little to be worth a lock that one pod holds against another.
+const SMALL: usize = 256 << 10;
 
 /// A snapshot that is ready for the store.
 pub struct Rendering {
@@ -36,6 +39,8 @@ pub struct Basis {
     sub_paths: Vec<SubPath>,
     /// Those of them at which the mounted snapshot has a directory. `None` before the first snapshot.
     directories: Option<BTreeSet<String>>,
+    /// Whether the first snapshot was given inodes of its own. `None` before that.
+    is_private: Option<bool>,
 }
 
 impl Basis {
@@ -50,6 +55,7 @@ impl Basis {
             views: gathered.pod.views(volume),
             directories: mounted.map(|files| paths().filter(|path| files.is_directory(path)).cloned().collect()),
             sub_paths,
+            is_private: mounted.map(Files::is_private),
         }
     }
 }
@@ -60,6 +66,7 @@ impl PartialEq for Basis {
         let [own_objects, other_objects] = [self, other].map(|it| it.objects.values().map(Arc::as_ptr));
         own_objects.eq(other_objects)
             && self.node.as_ref().map(Arc::as_ptr) == other.node.as_ref().map(Arc::as_ptr)
+            && self.is_private == other.is_private
             && (&self.views, &self.sub_paths, &self.directories) == (&other.views, &other.sub_paths, &other.directories)
     }
 }
@@ -83,6 +90,10 @@ impl Rendering {
         let Rendered { mut snapshot, variables } =
             rendered.map_err(|problem| Blocked::unrendered(problem, sources.chain))?;
 
+        for source in &mut snapshot.meta.sources {
+            source.kept = gathered.kept.iter().any(|it| it.name == source.name && it.kind.to_string() == source.kind);
+        }
+
         let mounts = Mounts { points: gathered.pod.mount_points(volume), sub_paths: &basis.sub_paths };
         let hidden = snapshot::add_sub_paths(&mut snapshot.tree, mounts.sub_paths, basis.directories.as_ref());
         let mount_points = snapshot::add_mount_points(&mut snapshot.tree, mounts.points);
@@ -90,11 +101,15 @@ impl Rendering {
 
         let data = basis.objects.iter().map(|(name, cached)| (name, &*cached.object, &cached.digest));
         let pool = pooling::of(namespace, data, tree);
-        let is_apart = pool.is_apart || !spec.is_shared();
+        let is_private = basis.is_private.unwrap_or_else(|| needs_own_inodes(spec, tree));
+        let is_shared = spec.is_shared() && !is_private;
+        let is_apart = pool.is_apart || !is_shared;
         let is_live = spec.refresh == Refresh::Live;
-        let likeness = Likeness::of(namespace, spec, &sources, &gathered.readers, &mounts);
-        // A `live` volume is in no pool, so one that would have a pool apart still shares.
-        let likeness = likeness.filter(|_| is_live || !is_apart);
+        // A `live` volume is in no pool, so one that would have a pool apart still shares. But the directory that one
+        // pod may come to need at a `subPath` would take the file from every other.
+        let can_be_alike = if is_live { is_shared && mounts.sub_paths.is_empty() } else { !is_apart };
+        let likeness =
+            can_be_alike.then(|| Likeness::of(namespace, spec, &sources, &gathered.readers, &mounts)).flatten();
         let fingerprint = tree.fingerprint();
         let named = spec.all_objects().map(|name| (name, objects.get(name).map(|object| &**object)));
         let mut imprints = Imprints::of(spec, basis.views.clone(), named);
@@ -105,7 +120,8 @@ impl Rendering {
             directory: likeness.filter(|_| !is_live).map(|likeness| likeness.directory(&fingerprint, meta)),
             mount_points,
             has_meta_file: spec.has_meta(),
-            group: likeness.filter(|_| is_live).map(|likeness| likeness.group(mounts.sub_paths, tree)),
+            group: likeness.filter(|_| is_live).map(|likeness| likeness.group(meta)),
+            is_private,
             imprints,
             variables: spec.env_volume().zip(variables).map(|(name, file)| Variables { volume: name.to_owned(), file }),
         };
@@ -116,4 +132,12 @@ impl Rendering {
     pub fn serves(&self, basis: &Basis) -> bool {
         self.likeness.is_some() && self.basis == *basis
     }
+}
+
+/// Scripts lock their own file, and most are kept in ConfigMaps.
+fn needs_own_inodes(spec: &Spec, tree: &Tree) -> bool {
+    let may_be_locked = spec.all_objects().any(|object| object.kind == Kind::ConfigMap)
+        || tree.files.values().any(|file| file.mode & 0o111 != 0);
+    let bytes: usize = tree.files.values().map(|file| file.content.bytes().len()).sum();
+    spec.is_shared() && !spec.insists_on_sharing() && may_be_locked && bytes <= SMALL
 }

@@ -24,6 +24,8 @@ pub struct Status {
     pub meta: Option<Arc<Meta>>,
     /// No container can have started on an earlier one.
     pub is_first_snapshot: bool,
+    /// The immutable objects that the volume keeps, whatever becomes of them.
+    pub kept: Vec<ObjectName>,
     /// The cause, and since when there has been one.
     pub blocked: Option<(Blocked, Instant)>,
 }
@@ -37,6 +39,7 @@ impl Default for Status {
             plan: None,
             meta: None,
             is_first_snapshot: false,
+            kept: Vec::new(),
             blocked: None,
         }
     }
@@ -59,7 +62,7 @@ pub struct VolumeReport {
     pub pod: Option<String>,
     /// From the target's path, and so always known.
     pub pod_uid: String,
-    /// The volume's name in the pod.
+    /// The name that the pod's author gave the volume.
     pub volume: String,
     /// `None` if neither a publish nor the mounted snapshot has given the mode.
     pub refresh: Option<Refresh>,
@@ -171,13 +174,14 @@ impl Status {
         let Self { state, pod, refresh, meta, blocked, .. } = self;
         // Kubelet never republishes for a pod that is terminating, so its volume awaits nothing.
         let is_ending = state == State::AwaitingRepublish && facts.as_ref().is_some_and(|facts| facts.deleting);
+        let volume = facts.as_ref().map_or(target.volume(), |it| it.volumes.authors_name(target.volume())).to_owned();
         let from_api = facts.map(|facts| (facts.namespace.clone(), facts.source.name.clone()));
         let (namespace, pod) = pod.map(|pod| (pod.namespace, pod.name)).or(from_api).unzip();
         VolumeReport {
             namespace,
             pod,
             pod_uid: target.pod_uid().to_owned(),
-            volume: target.volume().to_owned(),
+            volume,
             refresh: refresh.or(meta.as_ref().map(|meta| meta.refresh)),
             state: if is_ending { State::Mounted } else { state },
             taken_at: meta.as_ref().map(|meta| meta.taken_at),

@@ -1,4 +1,5 @@
-//! Takes back, as soon as the node's pods are listed, each inherited volume that needs no token from kubelet.
+//! Takes back, as soon as the node's pods are listed, each inherited volume that needs no token from kubelet,
+//! or that kubelet will never publish again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -26,12 +27,13 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
 }
 
 async fn resume(context: &Arc<Context>, registry: &Arc<Mutex<Registry>>, target: Target, volume: InlineVolume) {
-    let namespace = volume.pod.namespace.clone();
+    let (namespace, is_republished) = (volume.pod.namespace.clone(), volume.is_republished);
     let request = as_kubelet_would(volume, &target);
     let (own_context, own_target) = (context.clone(), target.clone());
     let examine = move || {
-        let spec = request.parse(&own_target, &own_context.policy).ok()?.spec;
-        (!needs_token(&spec, own_target.pod_uid(), &own_context)).then_some(request)
+        let parsed = request.parse(&own_target, &own_context.policy);
+        let can_go_on = parsed.is_ok_and(|publish| !needs_token(&publish.spec, own_target.pod_uid(), &own_context));
+        (can_go_on || !is_republished).then_some(request)
     };
     let Some(request) = context.threads.run(&namespace, examine).await else { return };
     let locked = &mut *registry.lock();

@@ -117,7 +117,7 @@ impl Signals {
         if let Some((container, cause)) = failure {
             let has_lasted = change.failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
             if has_lasted && self.failure_event.is_none() && !pod.deleting {
-                let volume = self.target.volume();
+                let volume = self.context.authors_name(&self.target);
                 let message =
                     format!("volume {volume:?} has changed, but container {container:?} got no signal: {cause}");
                 self.failure_event = Some(self.warn("SignalFailed", message));

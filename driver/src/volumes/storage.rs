@@ -1,6 +1,7 @@
 //! What a worker needs of the store. The unit tests put a store in memory behind it, and so need no root.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -23,6 +24,7 @@ pub trait Storage: Send + Sync {
     fn records(&self, target: &Target) -> Result<Option<Records>, Error>;
     fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>>;
     fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error>;
+    fn count_abandoned(&self, path: &Path, device: u64, namespace: &str);
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
 
@@ -33,6 +35,8 @@ pub trait Files: Send {
     fn read(&self, path: &str) -> Option<Vec<u8>>;
     /// Whether the mounted snapshot has a directory at `path`. A volume that is not mounted has none.
     fn is_directory(&self, path: &str) -> bool;
+    /// `Placement::is_private` of the volume's first snapshot.
+    fn is_private(&self) -> bool;
     fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome, Error>;
     fn tend(&mut self) -> Result<Option<Instant>, Error>;
     fn remove(self: Box<Self>) -> Result<(), Error>;
@@ -87,6 +91,10 @@ impl Storage for Store {
         self.set_last_read(target, imprints)
     }
 
+    fn count_abandoned(&self, path: &Path, device: u64, namespace: &str) {
+        self.count_abandoned(path, device, namespace);
+    }
+
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files> {
         Box::new(store::Volume::new(self, target, namespace, refresh))
     }
@@ -107,6 +115,10 @@ impl Files for store::Volume {
 
     fn is_directory(&self, path: &str) -> bool {
         self.is_directory(path)
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_private()
     }
 
     fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome, Error> {

@@ -13,7 +13,8 @@ use super::calls::{Callers, Message, Reply, Request};
 use super::chain::ChainInput;
 use super::context::Context;
 use super::error::Error;
-use super::inputs::{Gathered, Inputs, Update};
+use super::immutable::Kept;
+use super::inputs::{Gathered, Inputs, Start, Update};
 use super::notifier::Notifier;
 use super::output::{Output, Plan, Refreshed};
 use super::phase::{self, Outcome, Phase, Retry};
@@ -21,6 +22,7 @@ use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
 use crate::cluster::Identity;
+use crate::protocol::Reason;
 use crate::request::{Publish, Refresh, Refusal, Target, quote};
 use crate::snapshot::Meta;
 use crate::store;
@@ -29,7 +31,8 @@ use crate::store;
 const LINGER: Duration = Duration::from_secs(300);
 const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
 const NO_TOKEN: &str = "kubelet sent no token for the pod, and the volume names objects directly: take them from a built-in \
-                        volume with the attribute from, or ask the administrator to set the chart's podTokens";
+                        volume with the attribute from, or name the driver downward.csi, which has tokens unless the \
+                        chart's podTokens is false";
 const WENT_BACK: &str = "has gone back to an earlier state of its sources, as it does after a restore of etcd: repeat \
                          any rotation that the restore has undone";
 const KEPT_DIRECTORY: &str = "a subPath mount got a directory there while the file was absent, and kubelet cannot \
@@ -149,8 +152,8 @@ impl Worker {
             Wake::Retry => self.try_again().await,
             Wake::Sources(Update::Ready(gathered)) => self.refresh(gathered).await,
             Wake::Sources(Update::Blocked(blocked)) => self.block(blocked).await,
-            Wake::Sources(Update::PodGone) if self.phase.is_mounted() => self.freeze(),
-            Wake::Sources(Update::PodGone) => {
+            Wake::Sources(Update::PodGone | Update::Final) if self.phase.is_mounted() => self.freeze(),
+            Wake::Sources(Update::PodGone | Update::Final) => {
                 self.fail(Error::Unavailable("the pod does not exist any more".to_owned())).await;
             }
             Wake::LingeredOut => self.phase = Phase::Vacant,
@@ -188,7 +191,9 @@ impl Worker {
         let identity = Identity::of_pod(&pod, token);
         let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
         match Output::new(self.context.clone(), plan, false) {
-            Ok(output) => self.phase = Phase::Waiting { inputs: self.inputs(&output, None), output, callers },
+            Ok(output) => {
+                self.phase = Phase::Waiting { inputs: self.inputs(&output, Start::FirstPublish), output, callers }
+            }
             Err(exceeded) => {
                 tracing::warn!(error = %exceeded, "refused");
                 callers.answer(Err(Error::Limit(exceeded.to_string())));
@@ -225,7 +230,9 @@ impl Worker {
             Refresh::Never => Phase::Frozen { output },
             Refresh::OnRestart | Refresh::Live => {
                 let chain = ChainInput::taken_back(output.mounted_chain().await);
-                Phase::Following { inputs: self.inputs(&output, Some(chain)), output }
+                let kept = Kept::inherited(output.mounted_meta().await.as_deref());
+                output.kept = kept.names();
+                Phase::Following { inputs: self.inputs(&output, Start::TakenBack(chain, kept)), output }
             }
         };
         self.try_again().await;
@@ -245,16 +252,9 @@ impl Worker {
         self.run_blocking(move || request.parse(&target, &context.policy)).await
     }
 
-    fn inputs(&self, output: &Output, taken_back: Option<ChainInput>) -> Box<Inputs> {
+    fn inputs(&self, output: &Output, start: Start) -> Box<Inputs> {
         let Plan { pod, target, spec, identity, .. } = &*output.plan;
-        Box::new(Inputs::new(
-            self.context.clone(),
-            pod.clone(),
-            target.clone(),
-            spec.clone(),
-            identity.clone(),
-            taken_back,
-        ))
+        Box::new(Inputs::new(self.context.clone(), pod.clone(), target.clone(), spec.clone(), identity.clone(), start))
     }
 
     async fn run_blocking<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
@@ -352,6 +352,9 @@ impl Worker {
         let noticed = self.deferred_since.take().unwrap_or(gathered.noticed);
         let is_chain_in_doubt = gathered.is_chain_in_doubt;
         let Some(output) = self.phase.output() else { return };
+        if let Some(until) = output.awaits_return(&gathered).await {
+            return self.succeed(Outcome::Deferred(until));
+        }
         let Refreshed { installed, tended, went_back, newly_hidden } = output.refresh(gathered).await;
         let outcome = match installed {
             Ok(store::Outcome::Deferred) => {
@@ -388,7 +391,8 @@ impl Worker {
     }
 
     fn published(&mut self) {
-        let Phase::Waiting { inputs, output, callers } = self.phase.take() else { return };
+        let Phase::Waiting { mut inputs, output, callers } = self.phase.take() else { return };
+        inputs.published();
         self.phase = match output.plan.spec.refresh {
             Refresh::Never => Phase::Frozen { output },
             Refresh::OnRestart | Refresh::Live => Phase::Following { inputs, output },
@@ -427,6 +431,10 @@ impl Worker {
         self.deferred_since = None;
         let is_pod_ending = self.phase.inputs().is_some_and(|inputs| inputs.is_pod_deleting());
         let mounted = self.phase.is_mounted();
+        // Kubelet calls again after a refusal for memory, and the room that was set aside for the volume must last.
+        if blocked.cause.reason() != Reason::Limit {
+            self.phase.inputs().into_iter().for_each(Inputs::release_room);
+        }
         if self.schedule(Outcome::Blocked(blocked.cause)) == Retry::Refuse {
             self.fail(blocked.refusal()).await;
         } else if is_pod_ending && !mounted {
@@ -468,6 +476,7 @@ impl Worker {
                 status.plan = Some(output.plan.clone());
                 status.meta.clone_from(&output.meta);
                 status.is_first_snapshot = output.is_first_snapshot;
+                status.kept.clone_from(&output.kept);
             }
             Phase::Lingering { refresh, .. } => status.refresh = Some(*refresh),
             Phase::Unclaimed { meta } => status.meta.clone_from(meta),

@@ -1,6 +1,6 @@
 //! Warns of a `fileKeyRef` that looks to this driver for a variable, and would not get it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::request::{ENV_FILE, Spec};
@@ -13,8 +13,9 @@ use super::sources;
 /// `specs` has what the workload's volumes of this driver ask for.
 pub fn warn_about(workload: &Workload, specs: &[Spec], findings: &mut Findings) {
     let by_empty_dir: HashMap<_, _> = specs.iter().filter_map(|spec| Some((spec.env_volume()?, spec))).collect();
-    let empty_dirs = sources::empty_dirs(workload.spec);
-    let is_writable = |name| sources::mounts(workload.spec).any(|mount| mount == (name, false));
+    let empty_dirs = &workload.index.empty_dirs;
+    let mounts: HashSet<_> = sources::mounts(workload.spec).collect();
+    let is_writable = |name| mounts.contains(&(name, false));
     for (variable, reference) in references(workload.spec) {
         let [volume, path, key] = ["volumeName", "path", "key"].map(|field| text(reference, field));
         let fault = match by_empty_dir.get(volume) {

@@ -2,13 +2,15 @@
 
 use std::rc::Rc;
 
-use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{is_dns_label, is_subdomain};
+use downward_csi_driver::{DRIVER_NAME, DRIVER_NAMES};
 
 use super::annotations;
 use super::findings::Findings;
 use super::input::Input;
+use super::lookup::{fields, text};
+use super::sources::Index;
 
 /// Where each built-in kind has its volumes. Any other kind may have them anywhere.
 pub const BUILT_IN: [(&str, &str); 9] = [
@@ -37,6 +39,13 @@ pub struct Workload<'a> {
     pub spec: &'a Yaml,
     /// The items of that list that name this driver. Other volumes are left out.
     pub volumes: Vec<&'a Yaml>,
+    pub index: Index<'a>,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(object: ManifestObject<'a>, spec: &'a Yaml, volumes: Vec<&'a Yaml>) -> Self {
+        Self { object, spec, volumes, index: Index::of(spec) }
+    }
 }
 
 /// What identifies a Kubernetes object in the input, for messages and for the name of its Role.
@@ -97,7 +106,19 @@ fn in_any_case<'y>(map: &'y Yaml, name: &str) -> Option<&'y Yaml> {
 /// reported rather than passed over as someone else's.
 fn is_ours(csi: &Yaml) -> bool {
     let driver = in_any_case(csi, "driver").and_then(Yaml::text).unwrap_or_default();
-    driver.len() < 32 && strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), DRIVER_NAME) <= 2
+    let is_near = |name: &&str| strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), name) <= 2;
+    driver.len() < 32 && DRIVER_NAMES.iter().any(is_near)
+}
+
+/// Whether this item of `volumes` names the driver, with no typing error.
+pub fn is_own(volume: &Yaml) -> bool {
+    volume.get("csi").is_some_and(|csi| DRIVER_NAMES.contains(&text(csi, "driver")))
+}
+
+/// The `volumeAttributes` of an item of `volumes`, as far as they are text.
+pub fn attributes(volume: &Yaml) -> impl Iterator<Item = (&str, &str)> {
+    let attributes = volume.get("csi").and_then(|csi| csi.get("volumeAttributes"));
+    attributes.into_iter().flat_map(fields).filter_map(|(key, value)| Some((key, value.text()?)))
 }
 
 /// The items of a list that are volumes of this driver.
@@ -204,7 +225,7 @@ impl<'a> Finder<'a, '_> {
                     let fault = format!("the volumes are at {:?}: move them to {expected}", path.join("."));
                     self.findings.error(object.place(value), fault);
                 }
-                self.found.push(Workload { object, spec: node, volumes });
+                self.found.push(Workload::new(object, node, volumes));
             } else if object.kind == "PersistentVolume" && is_ours(value) {
                 let fault = "only inline ephemeral volumes are served: put a csi volume in the pod's volumes";
                 self.findings.error(object.place(value), fault);

@@ -1,6 +1,7 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
 pub mod annotations;
+pub mod backups;
 mod defined;
 mod file_key_refs;
 pub mod findings;
@@ -90,6 +91,10 @@ pub fn run(args: Args) -> ExitCode {
             for pod in pod_specs::find(&input.name, document, args.namespace.as_deref(), has_any, ignored) {
                 reloading::check(&pod, &mut run.findings);
             }
+            // With nodeIdentity, the chart's policy adds the annotation.
+            let has_own = |spec: &Yaml, _: Option<&Yaml>| !backups::to_exclude(spec).is_empty();
+            let pods = pod_specs::find(&input.name, document, args.namespace.as_deref(), has_own, ignored);
+            pods.iter().filter(|_| !args.node_identity).for_each(|pod| backups::check(pod, &mut run.findings));
         }
     }
     let Run { mut findings, listings, roles, has_variables, .. } = run;
@@ -143,7 +148,7 @@ impl Run<'_> {
     /// Checks a pod's annotations and its `fileKeyRef`s.
     fn variables(&mut self, found: &FoundSpec) {
         let volumes: Vec<_> = manifest::our_volumes(found.spec.get("volumes"));
-        let workload = Workload { object: found.object, spec: found.spec, volumes };
+        let workload = Workload::new(found.object, found.spec, volumes);
         // `volumes` has reported the faults of these.
         let check = |node| volume::check(node, &workload, &self.policy, &mut Findings::default());
         let own: Vec<_> = workload.volumes.iter().copied().filter_map(check).collect();

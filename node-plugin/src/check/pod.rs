@@ -1,5 +1,6 @@
 //! Who a pod's containers run as and where they mount things, and what that means for a volume.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use downward_csi_driver::request::yaml::Yaml;
@@ -29,13 +30,8 @@ struct Container<'a> {
     root_reads_all: bool,
     /// The groups that the manifest shows the container to be in. The image may add more.
     groups: Vec<u32>,
-    mounts: Vec<VolumeMount<'a>>,
-}
-
-struct VolumeMount<'a> {
-    volume: &'a str,
-    /// Empty for the whole volume, and `None` if it is known only when the container starts.
-    sub_path: Option<&'a Path>,
+    /// By volume, each `subPath`. It is empty for the whole volume, and `None` if it is known only when the container starts.
+    mounts: HashMap<&'a str, Vec<Option<&'a Path>>>,
 }
 
 fn items(node: Option<&Yaml>) -> impl Iterator<Item = &Yaml> {
@@ -75,7 +71,7 @@ impl<'a> PodSpec<'a> {
 
     /// The user and group that the driver will give a file of the volume.
     pub fn owner(&self, volume: &str, access: Access) -> (u32, u32) {
-        let mounting = self.containers.iter().filter(|container| container.mounts.iter().any(|m| m.volume == volume));
+        let mounting = self.containers.iter().filter(|container| container.mounts.contains_key(volume));
         let common = mounting.map(|container| container.user).reduce(|a, b| a.filter(|_| a == b));
         access.owner(common.flatten(), self.fs_group)
     }
@@ -85,9 +81,9 @@ impl<'a> PodSpec<'a> {
         let listing = self.listing(volume);
         let mut mounted = self.containers.is_empty();
         for container in &self.containers {
-            for mount in container.mounts.iter().filter(|mount| mount.volume == volume.name) {
+            for sub_path in container.mounts.get(volume.name).into_iter().flatten() {
                 mounted = true;
-                let Some(sub_path) = mount.sub_path else { continue };
+                let Some(sub_path) = *sub_path else { continue };
                 let is_meta = volume.spec.has_meta() && Path::new(META_PATH).starts_with(sub_path);
                 let is_made = volume.spec.has_from() && !sub_path.to_string_lossy().starts_with("..");
                 let result = if is_made { ", and so gets an empty directory" } else { "" };
@@ -143,14 +139,14 @@ impl<'a> Container<'a> {
         let [dropped, added] = ["drop", "add"].map(|list| {
             items(field(capabilities, list)).any(|name| matches!(name.text(), Some("ALL" | "DAC_OVERRIDE")))
         });
-        let mounts = items(field(Some(node), "volumeMounts")).map(|mount| {
+        let mut mounts = HashMap::<_, Vec<_>>::new();
+        for mount in items(field(Some(node), "volumeMounts")) {
             let [name, sub_path, expression] = ["name", "subPath", "subPathExpr"]
                 .map(|name| field(Some(mount), name).and_then(Yaml::text).unwrap_or_default());
             let sub_path = Path::new(sub_path);
             let sub_path = expression.is_empty().then(|| sub_path.strip_prefix(".").unwrap_or(sub_path));
-            VolumeMount { volume: name, sub_path }
-        });
-        let mounts = mounts.collect();
+            mounts.entry(name).or_default().push(sub_path);
+        }
         let user = object.id(user, findings);
         let mut groups: Vec<_> = groups.filter_map(|group| object.id(Some(group), findings)).collect();
         if user == Some(0) && group.is_none() {

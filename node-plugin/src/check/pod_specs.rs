@@ -19,6 +19,8 @@ pub struct FoundSpec<'a> {
     pub root: &'a Yaml,
     /// Whether the object is a Pod, rather than something that makes pods.
     pub is_pod: bool,
+    /// Whether the spec is that of a Pod or of a pod template, so that the pod's `metadata` belongs beside it.
+    pub is_in_template: bool,
     /// The `metadata` beside the spec, which has the pod's own labels and annotations.
     pub metadata: Option<&'a Yaml>,
     /// The pod spec: the map that has the list of volumes.
@@ -124,7 +126,16 @@ impl<'a> Finder<'a, '_> {
                 self.findings.error(object.place(volumes), fault);
             }
             let is_pod = expected.is_some() && object.kind == "Pod";
-            self.found.push(FoundSpec { object, root, is_pod, metadata, spec: node, spec_at: self.positions.clone() });
+            let is_in_template = is_pod || path.ends_with(".spec.");
+            self.found.push(FoundSpec {
+                object,
+                root,
+                is_pod,
+                is_in_template,
+                metadata,
+                spec: node,
+                spec_at: self.positions.clone(),
+            });
         }
         for (position, item) in node.items().iter().enumerate() {
             self.below(&[position], |finder| finder.search(within, item, None, path));

@@ -39,7 +39,7 @@ impl Roles {
     }
 
     /// The objects that the driver will read with the pod's own token.
-    fn needed<'a>(&self, spec: &'a Spec) -> BTreeSet<&'a ObjectName> {
+    pub fn needed<'a>(&self, spec: &'a Spec) -> BTreeSet<&'a ObjectName> {
         spec.objects().iter().chain(spec.built_in_objects().iter().filter(|_| !self.node_identity)).collect()
     }
 

@@ -1,5 +1,7 @@
 //! Reads a pod's volumes as kubectl would send them, so that the driver's own code can take built-in ones as sources.
 
+use std::collections::{HashMap, HashSet};
+
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{EmptyDirs, PodVolumes};
 use serde_json::Value as Json;
@@ -7,15 +9,28 @@ use serde_json::Value as Json;
 use super::lookup::{containers, list, text};
 use super::scalars;
 
+/// What each of a pod's volumes is checked against. It is worked out once, since a pod can have thousands.
+pub struct Index<'a> {
+    pub sources: PodVolumes,
+    pub empty_dirs: EmptyDirs,
+    pub mounted: HashSet<&'a str>,
+    /// How many volumes have each name.
+    pub names: HashMap<&'a str, usize>,
+}
+
+impl<'a> Index<'a> {
+    pub fn of(spec: &'a Yaml) -> Self {
+        let mut names = HashMap::new();
+        list(spec, "volumes").iter().for_each(|volume| *names.entry(text(volume, "name")).or_default() += 1);
+        let empty_dirs = EmptyDirs::new(&volumes(spec), mounts(spec));
+        Self { sources: of(spec), empty_dirs, mounted: mounts(spec).map(|(name, _)| name).collect(), names }
+    }
+}
+
 /// The volumes of a pod spec.
 pub fn of(spec: &Yaml) -> PodVolumes {
     let names: Vec<_> = containers(spec).filter_map(|container| container.get("name")?.text()).collect();
     PodVolumes::new(&volumes(spec), &names)
-}
-
-/// Its `emptyDir` volumes.
-pub fn empty_dirs(spec: &Yaml) -> EmptyDirs {
-    EmptyDirs::new(&volumes(spec), mounts(spec))
 }
 
 /// The volume's name and `readOnly` for each of its `volumeMounts`.

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::limits::Limit;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 use downward_csi_driver::request::{self, KUBELET_PREFIX, Listed, Policy, Shape, Spec};
+use downward_csi_driver::{DRIVER_NAME, DRIVER_NAMES, NODE_DRIVER_NAME};
 
 use super::findings::Findings;
 use super::manifest::Workload;
-use super::{scalars, sources};
+use super::scalars;
+use super::sources::Index;
 
 const CSI_FIELDS: [&str; 5] = ["driver", "readOnly", "volumeAttributes", "fsType", "nodePublishSecretRef"];
 
@@ -40,8 +41,8 @@ pub fn check<'a>(
     if !request::is_dns_label(name) {
         faults.push("the volume needs a name of at most 63 lower-case letters, digits and '-'".to_owned());
     }
-    let siblings = workload.spec.get("volumes").map(Yaml::items).unwrap_or_default();
-    if siblings.iter().filter(|other| other.get("name").and_then(Yaml::text) == Some(name)).count() > 1 {
+    let Index { sources, empty_dirs, mounted, names } = &workload.index;
+    if !name.is_empty() && names.get(name).is_some_and(|count| *count > 1) {
         faults.push("another volume has this name: rename one".to_owned());
     }
     for (key, _) in node.pairs().iter().filter(|(_, value)| !value.is_null()) {
@@ -59,8 +60,10 @@ pub fn check<'a>(
             "csi has no field {key:?}: it takes driver, readOnly, and attributes under volumeAttributes"
         ));
     }
-    if let Some(driver) = driver.and_then(Yaml::text).filter(|driver| *driver != DRIVER_NAME) {
-        faults.push(format!("the driver is {driver:?}: write {DRIVER_NAME:?}"));
+    let driver = driver.and_then(Yaml::text).unwrap_or(DRIVER_NAME);
+    if !DRIVER_NAMES.contains(&driver) {
+        let meant = if driver.len() > DRIVER_NAME.len() + 2 { NODE_DRIVER_NAME } else { DRIVER_NAME };
+        faults.push(format!("the driver is {driver:?}: write {meant:?}"));
     }
     if !read_only.is_some_and(is_true) {
         faults.push("the volume must be read-only: set readOnly: true, without quotes, beside driver".to_owned());
@@ -74,15 +77,21 @@ pub fn check<'a>(
         findings.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
     }
     let in_pod = |spec: Spec| {
-        if spec.has_built_in_sources() { spec.with_volumes(&sources::of(workload.spec)) } else { Ok(spec) }
+        if spec.has_built_in_sources() { spec.with_volumes(sources) } else { Ok(spec) }
     };
     let spec = Spec::parse(pairs, policy).and_then(in_pod).map_err(|refusal| faults.extend(refusal.lines())).ok();
     if let Some(Err(over)) = spec.as_ref().map(|spec| policy.limits.check(Limit::Files, least_files(spec))) {
         faults.push(over.to_string());
     }
+    if let Some(object) = spec.as_ref().and_then(|spec| spec.objects().first()).filter(|_| driver == NODE_DRIVER_NAME) {
+        faults.push(format!(
+            "{NODE_DRIVER_NAME} gets no token with which to read {object}: name the driver {DRIVER_NAME}, or take the \
+             object from a built-in volume"
+        ));
+    }
     if let Some(empty_dir) = spec.as_ref().and_then(Spec::env_volume) {
-        faults.extend(sources::empty_dirs(workload.spec).check(empty_dir).err().map(|refusal| refusal.to_string()));
-        if !sources::mounts(workload.spec).any(|(mounted, _)| mounted == name) {
+        faults.extend(empty_dirs.check(empty_dir).err().map(|refusal| refusal.to_string()));
+        if !mounted.contains(name) {
             faults.push(
                 "no container mounts it, so kubelet will not ask for its variables: add a volumeMount".to_owned(),
             );

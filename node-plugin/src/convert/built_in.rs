@@ -14,6 +14,13 @@ pub fn is_built_in(volume: &Yaml) -> bool {
     KINDS.iter().chain(&["projected"]).any(|kind| volume.get(kind).is_some())
 }
 
+/// Whether a built-in volume takes files from a Secret or a ConfigMap.
+pub fn has_object(volume: &Yaml) -> bool {
+    let projections = volume.get("projected").map(|projected| list(projected, "sources")).unwrap_or_default();
+    let mut sources = projections.iter().map(|source| &**source).chain([volume]);
+    sources.any(|source| source.get("secret").or(source.get("configMap")).is_some())
+}
+
 /// The first field of a built-in volume that the driver would refuse, such as `serviceAccountToken`.
 pub fn unknown_field(volume: &Yaml) -> Option<&str> {
     let Some(projected) = volume.get("projected") else { return unknown_in_source(volume) };

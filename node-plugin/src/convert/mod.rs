@@ -1,8 +1,9 @@
 //! `downward-csi convert`: makes the admission policies' changes to manifests, for clusters that have no policy.
 //!
 //! It finds each pod spec, decides which volumes to adopt (`rules`), changes a copy of the document (`node`), adds what
-//! its annotations ask for (`variables`), and writes that out (`write`).
+//! its annotations ask for (`variables`) and Velero's annotation (`backups`), and writes that out (`write`).
 
+mod backups;
 mod built_in;
 mod merges;
 mod node;
@@ -20,10 +21,11 @@ use std::rc::Rc;
 use downward_csi_driver::limits::Limits;
 use downward_csi_driver::request::Policy;
 use downward_csi_driver::request::yaml::{Value, Yaml};
+use downward_csi_driver::{DRIVER_NAME, NODE_DRIVER_NAME};
 
 use crate::check::annotations::{self, Annotated};
 use crate::check::findings::Findings;
-use crate::check::{account_name, input, lookup, pod_specs};
+use crate::check::{account_name, input, lookup, manifest, pod_specs};
 use crate::policy::PolicyArgs;
 use merges::Contested;
 use node::Node;
@@ -41,6 +43,9 @@ pub struct Args {
     /// Add the Roles and RoleBindings that the pods need where the chart's nodeIdentity is false
     #[arg(long)]
     rbac: bool,
+    /// The cluster has the chart's nodeIdentity, so name the driver node.downward.csi, as the policies do
+    #[arg(long)]
+    node_identity: bool,
     /// The namespace of objects that name none, for their Roles
     #[arg(short, long)]
     namespace: Option<String>,
@@ -68,13 +73,7 @@ pub fn run(args: &Args) -> ExitCode {
     }
     let Conversion { mut findings, mut output, adopted, has_variables, .. } = conversion;
     if args.rbac && !findings.has_errors() {
-        output += &roles::needed_by(
-            &output,
-            args.namespace.as_deref(),
-            args.service_account.as_deref(),
-            &policy,
-            &mut findings,
-        );
+        output += &roles::needed_by(&output, args, &policy, &mut findings);
     }
 
     // The output is usually piped to `kubectl apply`, whose success with some of the objects would hide an error.
@@ -133,19 +132,27 @@ impl Conversion<'_> {
     fn convert(&mut self, file: &str, root: &Yaml, typing: &Typing) -> Node {
         let mut copy = Node::copy(root, typing);
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
-            lookup::list(spec, "volumes").iter().any(|it| built_in::is_built_in(it)) || annotations::has_any(metadata)
+            lookup::list(spec, "volumes").iter().any(|it| built_in::is_built_in(it) || manifest::is_own(it))
+                || annotations::has_any(metadata)
         };
         for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), is_wanted, &mut self.findings) {
             let Some(spec) = copy.at(&pod.spec_at) else { continue };
             let adoptions = rules::adoptions(&pod, self.args.refresh, &mut self.findings);
             self.adopted += adoptions.len();
-            spec.adopt(&adoptions);
+            let driver = |needs_token: bool| {
+                if self.args.node_identity && !needs_token { NODE_DRIVER_NAME } else { DRIVER_NAME }
+            };
+            spec.adopt(&adoptions, driver(false));
+            let mut added: Vec<_> = adoptions.iter().map(|adoption| adoption.name.as_str()).collect();
             if let Some(annotated) = Annotated::read(&pod, &mut self.findings) {
                 self.has_variables = true;
                 // The cluster's own settings are not known here, so this finds only what no cluster would accept.
-                annotated.parse(&pod, &Policy::lenient(), &mut self.findings);
-                variables::expand(spec, &annotated, rules::refresh_of_variables(&pod, self.args.refresh));
+                let asked = annotated.parse(&pod, &Policy::lenient(), &mut self.findings);
+                let driver = driver(asked.is_none_or(|asked| !asked.objects().is_empty()));
+                variables::expand(spec, &annotated, rules::refresh_of_variables(&pod, self.args.refresh), driver);
+                added.extend([annotations::DRIVER_VOLUME, annotations::EMPTY_DIR]);
             }
+            backups::exclude(&mut copy, &pod, &added, &mut self.findings);
         }
         copy
     }

@@ -2,9 +2,9 @@
 //!
 //! In the parsed tree an alias shares its anchor's node. Here each has its own, so a change touches one place only.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
-use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::{Value, Yaml};
 
 use super::rules::Adoption;
@@ -67,23 +67,52 @@ impl Node {
         positions.iter().try_fold(self, |node, position| node.child(*position))
     }
 
-    /// Renames each adopted volume of this pod spec, and puts a volume of the driver with its old name right after it.
-    pub fn adopt(&mut self, adoptions: &[Adoption]) {
-        let Some(Content::List(volumes)) = self.field("volumes").map(|list| &mut list.content) else { return };
-        // From the last to the first, so that an insertion moves no volume that is yet to be renamed.
-        for Adoption { index, source, refresh } in adoptions.iter().rev() {
-            let Some(name) = volumes.get_mut(*index).and_then(|volume| volume.field("name")) else { continue };
-            let old_name = Self::new(std::mem::replace(&mut name.content, Self::plain(source).content));
-            let attributes = Self::map([("from", Self::plain(source)), ("refresh", Self::plain(&refresh.to_string()))]);
-            volumes.insert(index + 1, Self::driver_volume(old_name, attributes));
+    /// Adds a volume of `driver` to this pod spec for each adopted one, and points the containers' mounts to it.
+    pub fn adopt(&mut self, adoptions: &[Adoption], driver: &str) {
+        let new_names: HashMap<_, _> = adoptions.iter().map(|it| (it.source.as_str(), it.name.as_str())).collect();
+        for key in ["initContainers", "containers"] {
+            let mounts = self.items(key).iter_mut().flat_map(|container| container.items("volumeMounts"));
+            for name in mounts.filter_map(|mount| mount.field("name")) {
+                if let Content::Scalar(old) = &name.content
+                    && let Some(new) = new_names.get(&*old.text)
+                {
+                    name.content = Self::plain(new).content;
+                }
+            }
+        }
+        let added = adoptions.iter().map(|Adoption { source, name, refresh }| {
+            let attributes =
+                Self::map([("from", Self::string(source)), ("refresh", Self::plain(&refresh.to_string()))]);
+            Self::driver_volume(name, driver, attributes)
+        });
+        if let Some(Content::List(volumes)) = self.field("volumes").map(|list| &mut list.content) {
+            volumes.extend(added);
         }
     }
 
     /// An item of `volumes` for this driver.
-    pub fn driver_volume(name: Self, attributes: Self) -> Self {
+    pub fn driver_volume(name: &str, driver: &str, attributes: Self) -> Self {
         let csi =
-            [("driver", Self::plain(DRIVER_NAME)), ("readOnly", Self::plain("true")), ("volumeAttributes", attributes)];
-        Self::map([("name", name), ("csi", Self::map(csi))])
+            [("driver", Self::plain(driver)), ("readOnly", Self::plain("true")), ("volumeAttributes", attributes)];
+        Self::map([("name", Self::plain(name)), ("csi", Self::map(csi))])
+    }
+
+    /// The items under a key of this map. There are none if it has no list there.
+    pub fn items(&mut self, key: &str) -> &mut [Self] {
+        if let Some(Content::List(items)) = self.field(key).map(|list| &mut list.content) { items } else { &mut [] }
+    }
+
+    /// The value under a key of this node, which becomes a map if it was null. An absent key is added, with no value.
+    pub fn entry(&mut self, key: &str) -> Option<&mut Self> {
+        if matches!(self.content, Content::Scalar(_)) {
+            self.content = Content::Map(Vec::new());
+        }
+        if self.field(key).is_none()
+            && let Content::Map(pairs) = &mut self.content
+        {
+            pairs.push(Pair::new(key, Self::plain("")));
+        }
+        self.field(key)
     }
 
     fn child(&mut self, position: usize) -> Option<&mut Self> {
@@ -109,12 +138,7 @@ impl Node {
 
     /// The items under a key of this map. A list is made there if the key is absent or null.
     pub fn list(&mut self, key: &str) -> Option<&mut Vec<Self>> {
-        if self.field(key).is_none()
-            && let Content::Map(pairs) = &mut self.content
-        {
-            pairs.push(Pair::new(key, Self::plain("")));
-        }
-        let content = &mut self.field(key)?.content;
+        let content = &mut self.entry(key)?.content;
         if matches!(content, Content::Scalar(_)) {
             *content = Content::List(Vec::new());
         }

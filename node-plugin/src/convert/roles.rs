@@ -2,6 +2,7 @@
 
 use downward_csi_driver::request::Policy;
 
+use super::Args;
 use crate::check::findings::Findings;
 use crate::check::input::{self, Input};
 use crate::check::pod::PodSpec;
@@ -12,24 +13,17 @@ use crate::check::{manifest, volume};
 const NAME: &str = "<output>";
 
 /// The Roles and RoleBindings that the pods in `converted` need, as YAML. Empty if they need none.
-///
-/// `namespace` and `account` are for the pods that name none.
-pub fn needed_by(
-    converted: &str,
-    namespace: Option<&str>,
-    account: Option<&str>,
-    policy: &Policy,
-    findings: &mut Findings,
-) -> String {
+pub fn needed_by(converted: &str, args: &Args, policy: &Policy, findings: &mut Findings) -> String {
     let documents = input::documents(converted).map_err(|error| findings.error(NAME, error)).unwrap_or_default();
     let input = Input { name: NAME.to_owned(), documents };
-    let mut roles = Roles::default();
+    let (namespace, account) = (args.namespace.as_deref(), args.service_account.as_deref());
+    let mut roles = Roles::new(args.node_identity);
     let mut names_an_object = false;
     for workload in manifest::workloads(&input, namespace, findings) {
         let pod = PodSpec::read(&workload, findings).or_account(account);
         for node in &workload.volumes {
             let Some(volume) = volume::check(node, &workload, policy, findings) else { continue };
-            names_an_object |= !volume.spec.objects().is_empty() || !volume.spec.built_in_objects().is_empty();
+            names_an_object |= !roles.needed(&volume.spec).is_empty();
             roles.add(&workload, &pod.account, &volume.spec, findings);
         }
     }

@@ -3,22 +3,33 @@
 //! The chart's `templates/adoption.yaml` has the same rules, with the reason for each. Change both together: the
 //! end-to-end tests compare them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::str::FromStr;
 
-use downward_csi_driver::request::Refresh;
 use downward_csi_driver::request::yaml::Yaml;
+use downward_csi_driver::request::{ADOPTED_PREFIX, Refresh, adopted_digits};
 
-use super::built_in::{is_built_in, unknown_field};
+use super::built_in::{has_object, is_built_in, unknown_field};
 use crate::check::findings::Findings;
 use crate::check::lookup::{containers, fields, list, text};
+use crate::check::manifest::{attributes, is_own};
 use crate::check::pod_specs::FoundSpec;
 use crate::check::volume::is_true;
 
 pub const LABEL: &str = "downward.csi/adopt";
 const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
-const SOURCE_PREFIX: &str = "downward-source-";
+/// Beyond these, the policy would cost the API server too much.
+const MAX_VOLUMES: usize = 400;
+const MAX_MOUNTS: usize = 1200;
+/// The controllers that do not compare their pods with what they asked for.
+const CONTROLLERS: [(&str, &str); 5] = [
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "DaemonSet"),
+    ("batch/v1", "Job"),
+    ("v1", "ReplicationController"),
+];
 
 /// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +57,10 @@ impl FromStr for Choice {
 
 /// One volume that moves onto the driver.
 pub struct Adoption {
-    /// Its place in the pod's list of volumes.
-    pub index: usize,
-    /// The new name of the built-in volume.
+    /// The name of the built-in volume.
     pub source: String,
+    /// The name of the driver's volume.
+    pub name: String,
     /// The mode of the driver's volume.
     pub refresh: Refresh,
 }
@@ -59,11 +70,11 @@ pub struct Adoption {
 pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
     let mut last_number = highest_number(list(pod.spec, "volumes"));
     let mut adoptions = Vec::new();
-    for (index, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
+    for (_, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
         let adoption = decision.and_then(|refresh| {
             last_number = last_number.and_then(|last| last.checked_add(1));
-            let number = last_number.ok_or(format!("a {SOURCE_PREFIX}N has too high a number: rename it"))?;
-            Ok(Adoption { index, source: format!("{SOURCE_PREFIX}{number}"), refresh })
+            let number = last_number.ok_or(format!("a {ADOPTED_PREFIX}N has too high a number: rename it"))?;
+            Ok(Adoption { source: text(volume, "name").to_owned(), name: format!("{ADOPTED_PREFIX}{number}"), refresh })
         });
         match adoption {
             Ok(adoption) => adoptions.push(adoption),
@@ -86,14 +97,29 @@ pub fn decisions<'a>(
     let choices = Choices::read(pod, findings);
     let pod_exclusion = pod_exclusion(pod, choices.label.is_some());
     let mounts = mounts(pod.spec);
+    let own = list(pod.spec, "volumes").iter().filter(|volume| is_own(volume)).flat_map(|volume| attributes(volume));
+    let sources: HashSet<_> =
+        own.filter(|(key, _)| key.trim().eq_ignore_ascii_case("from")).map(|(_, it)| it.trim()).collect();
     let decide = |(index, volume): (usize, &'a Rc<Yaml>)| {
         let name = text(volume, "name");
         let mounts = mounts.get(name).map(Vec::as_slice).unwrap_or_default();
-        let is_adopted_already = mounts.is_empty() && source_digits(name).is_some();
+        let is_adopted_already = mounts.is_empty() && sources.contains(name);
         let exclusion = pod_exclusion.clone().or_else(|| volume_exclusion(pod, volume, mounts));
-        (!is_adopted_already).then(|| (index, &**volume, exclusion.map_or_else(|| choices.refresh(name, default), Err)))
+        (!is_adopted_already)
+            .then(|| (index, &**volume, exclusion.map_or_else(|| choices.refresh(volume, default), Err)))
     };
     list(pod.spec, "volumes").iter().enumerate().filter(|(_, volume)| is_built_in(volume)).filter_map(decide).collect()
+}
+
+/// Why the admission policy passes over a pod that `convert` would take.
+pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
+    let (volumes, mounts) = (list(spec, "volumes").len(), mounts(spec).values().map(Vec::len).sum::<usize>());
+    (volumes > MAX_VOLUMES || mounts > MAX_MOUNTS).then(|| {
+        format!(
+            "the pod has {volumes} volumes and {mounts} mounts, and the policy takes at most {MAX_VOLUMES} and \
+             {MAX_MOUNTS}: use downward-csi convert"
+        )
+    })
 }
 
 /// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
@@ -128,12 +154,15 @@ impl<'a> Choices<'a> {
     }
 
     /// The mode of one volume, or else the setting that says `none`.
-    fn refresh(&self, volume: &str, default: Result<Refresh, &str>) -> Result<Refresh, String> {
-        match (self.by_volume.get(volume), self.label) {
-            (Some(choice), _) => choice.0.ok_or(format!("the annotation {ANNOTATION_PREFIX}{volume} is none")),
+    fn refresh(&self, volume: &Yaml, default: Result<Refresh, &str>) -> Result<Refresh, String> {
+        let name = text(volume, "name");
+        let by_label = match (self.by_volume.get(name), self.label) {
+            (Some(choice), _) => return choice.0.ok_or(format!("the annotation {ANNOTATION_PREFIX}{name} is none")),
             (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
             (None, None) => default.map_err(str::to_owned),
-        }
+        };
+        // Programs wait for a change of the pod's own labels and annotations.
+        by_label.map(|refresh| if has_object(volume) { refresh } else { Refresh::Live })
     }
 }
 
@@ -141,8 +170,9 @@ impl<'a> Choices<'a> {
 fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let FoundSpec { spec, metadata, .. } = *pod;
     let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
-    let has_controller = !pod.is_pod || owners.iter().any(|owner| owner.get("controller").is_some_and(is_true));
-    let ask = |cause| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
+    let controller = owners.iter().find(|owner| owner.get("controller").is_some_and(is_true));
+    let controller = controller.map(|owner| (text(owner, "apiVersion"), text(owner, "kind")));
+    let ask = |cause: &str| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
 
     if let Some(reason) = pod.never_adopted() {
         Some(reason.to_owned())
@@ -152,8 +182,10 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
         ask("a hostNetwork pod may have to start before the driver")
     } else if !text(spec, "runtimeClassName").is_empty() {
         ask("the pod has a runtimeClassName")
-    } else if !has_controller {
+    } else if pod.is_pod && controller.is_none() {
         ask("the pod has no controller")
+    } else if let Some((_, kind)) = controller.filter(|controller| pod.is_pod && !CONTROLLERS.contains(controller)) {
+        ask(&format!("the operator of the pod's {kind} may compare it with what it asked for"))
     } else {
         None
     }
@@ -170,6 +202,8 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
         Some("no container of this pod spec mounts it".to_owned())
     } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
         Some("it is mounted with subPathExpr".to_owned())
+    } else if mounts.iter().any(|mount| is_kubelets_own(text(mount, "subPath"))) {
+        Some("it is mounted with a subPath that starts with ..".to_owned())
     } else if mounts.iter().any(|mount| text(mount, "mountPropagation") == "Bidirectional") {
         Some("it is mounted Bidirectional".to_owned())
     } else if claims.iter().any(|claim| has_its_name(claim)) {
@@ -178,6 +212,11 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
     } else {
         None
     }
+}
+
+/// Whether a `subPath` leads through `..data`, or another name of kubelet's layout.
+fn is_kubelets_own(sub_path: &str) -> bool {
+    sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
 }
 
 /// The `volumeMounts` of all containers, by the name of their volume.
@@ -191,14 +230,9 @@ fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
     mounts
 }
 
-/// The highest N of the volumes called `downward-source-N`, or -1 if there is none. `None` if one is too large for the
+/// The highest N of the volumes called `downward-N`, or -1 if there is none. `None` if one is too large for the
 /// policy's integers.
 fn highest_number(volumes: &[Rc<Yaml>]) -> Option<i64> {
-    let mut numbers = volumes.iter().filter_map(|volume| source_digits(text(volume, "name")));
+    let mut numbers = volumes.iter().filter_map(|volume| adopted_digits(text(volume, "name")));
     numbers.try_fold(-1, |highest: i64, digits| Some(highest.max(digits.parse().ok()?)))
-}
-
-/// The N of a name of the form `downward-source-N`.
-fn source_digits(name: &str) -> Option<&str> {
-    name.strip_prefix(SOURCE_PREFIX).filter(|digits| !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()))
 }

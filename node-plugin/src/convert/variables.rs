@@ -4,30 +4,33 @@
 
 use downward_csi_driver::request::{ENV_FILE, Refresh};
 
-use super::node::{Content, Node};
+use super::node::Node;
 use crate::check::annotations::{Annotated, DRIVER_VOLUME, EMPTY_DIR};
 
 /// Kubelet sets up only the volumes that a container mounts.
 const MOUNTS: [(&str, &str); 2] = [(EMPTY_DIR, "/run/downward.csi/env"), (DRIVER_VOLUME, "/run/downward.csi/driver")];
 
 /// Adds only what the spec lacks, so that a second conversion changes nothing.
-pub fn expand(spec: &mut Node, annotated: &Annotated, refresh: Refresh) {
+pub fn expand(spec: &mut Node, annotated: &Annotated, refresh: Refresh, driver: &str) {
     for key in ["initContainers", "containers"] {
-        if let Some(Content::List(containers)) = spec.field(key).map(|list| &mut list.content) {
-            containers.iter_mut().for_each(|container| add_to_container(container, &annotated.names));
-        }
+        spec.items(key).iter_mut().for_each(|container| add_to_container(container, &annotated.names));
     }
     let Some(volumes) = spec.list("volumes") else { return };
     let env = Node::string(&annotated.attribute);
     let earlier = volumes.iter_mut().find(|volume| volume.has("name", DRIVER_VOLUME));
-    match earlier.and_then(|volume| volume.field("csi")?.field("volumeAttributes")?.field("env")) {
-        Some(attribute) => attribute.content = env.content,
+    match earlier.and_then(|volume| volume.field("csi")) {
+        Some(csi) => {
+            csi.field("driver").into_iter().for_each(|name| name.content = Node::plain(driver).content);
+            if let Some(attribute) = csi.entry("volumeAttributes").and_then(|attributes| attributes.entry("env")) {
+                attribute.content = env.content;
+            }
+        }
         None => {
             let in_memory = Node::map([("medium", Node::plain("Memory"))]);
             volumes.push(Node::map([("name", Node::plain(EMPTY_DIR)), ("emptyDir", in_memory)]));
             let refresh = Node::plain(&refresh.to_string());
             let attributes = Node::map([("env", env), ("envVolume", Node::plain(EMPTY_DIR)), ("refresh", refresh)]);
-            volumes.push(Node::driver_volume(Node::plain(DRIVER_VOLUME), attributes));
+            volumes.push(Node::driver_volume(DRIVER_VOLUME, driver, attributes));
         }
     }
 }

@@ -67,8 +67,10 @@ impl Drivers<'_> {
             self.namespace
         );
         let running = pods.into_iter().filter(|pod| pod.status.phase == "Running");
-        let pod =
-            running.min_by_key(|pod| pod.metadata.deletion_timestamp.is_some()).context("its pod is not running")?;
+        // During an upgrade a node has two, and the newer stands by until the older is deleted.
+        let serving =
+            running.min_by_key(|pod| (pod.metadata.deletion_timestamp.is_some(), pod.metadata.creation_timestamp));
+        let pod = serving.context("its pod is not running")?;
         let query = &serde_json::to_string(question)?;
         let name = &pod.metadata.name;
         let mut ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
@@ -89,8 +91,7 @@ impl Drivers<'_> {
     /// The driver's pods on one node, or on all.
     async fn list(&self, node: Option<&str>) -> anyhow::Result<Vec<Pod>> {
         let needs = Permission::new("list", "pods", self.namespace).in_viewer_role();
-        // The API server's cache is indexed by node. If it is behind, the worst outcome is `unknown`.
-        let mut params = ListParams::default().labels(SELECTOR).match_any();
+        let mut params = ListParams::default().labels(SELECTOR);
         params.field_selector = node.map(|node| format!("spec.nodeName={node}"));
         Ok(self.api.list(&collection("api/v1", self.namespace, "pods"), params, &needs).await?.items)
     }

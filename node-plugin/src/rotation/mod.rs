@@ -21,6 +21,7 @@ mod rows;
 mod survey;
 #[cfg(test)]
 mod tests;
+pub mod unused;
 mod versions;
 pub mod volumes;
 mod wait;

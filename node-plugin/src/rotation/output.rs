@@ -187,7 +187,7 @@ fn holder(row: &Row) -> Value {
         "node": row.node,
         "container": row.container,
         "through": route_name(row.route.as_ref()),
-        "volume": row.route.as_ref().and_then(Route::volume),
+        "volume": row.volume,
         "refresh": row.refresh,
         "state": row.state,
         "cause": row.cause.clone().or(row.gap.map(|gap| gap.to_string())),

@@ -55,6 +55,8 @@ pub struct Row {
     pub container: String,
     /// `None` for a pod that was deleted by force.
     pub route: Option<Route>,
+    /// The route's volume, by the name that the pod's author gave it.
+    pub volume: Option<String>,
     pub refresh: Option<Refresh>,
     pub state: State,
     /// Why the state is what it is, where that is not plain.
@@ -97,6 +99,7 @@ impl<'a> Evidence<'a> {
             node: pod.spec.node_name.clone(),
             container: used.container.clone(),
             route: Some(used.route.clone()),
+            volume: used.volume.clone(),
             refresh: used.refresh,
             state: State::Untracked,
             cause: None,
@@ -180,6 +183,7 @@ impl Row {
             node: Some(node.to_owned()),
             container: container.clone(),
             route: None,
+            volume: None,
             refresh: None,
             state: State::Unknown,
             cause: Some(format!("it was deleted by force, and still runs on {node} until kubelet has stopped it")),

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use anyhow::{anyhow, bail};
-use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::request::{Policy, Refresh, Spec};
 use kube::api::{GetParams, ListParams};
@@ -15,13 +14,13 @@ use super::api::{Api, Partial, collection};
 use super::args::{self, Format, Place};
 use super::permission::Permission;
 use crate::check::findings::Findings;
-use crate::check::lookup::{fields, list, text};
-use crate::check::{input, pod_specs};
+use crate::check::lookup::{list, text};
+use crate::check::{input, manifest, pod_specs, sources};
 use crate::convert::rules::{self, Choice, LABEL};
 use crate::{print, table, word};
 
 const NOT_ADOPTED: &str = "it was not adopted when the pod was made: replace the pod. If that does not help, check that \
-                           the chart has nodeIdentity and adoption, and that the pod is not too large for the policy";
+                           the chart has nodeIdentity and adoption. A volume that a webhook adds is never adopted";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -119,36 +118,28 @@ async fn mode_of(api: &Api, name: &str) -> anyhow::Result<Result<Refresh, String
 }
 
 fn of_pod(pod: &pod_specs::FoundSpec, mode: Result<Refresh, &str>) -> Vec<Row> {
-    let row = |volume: &Yaml, served_by, refresh, reason| Row {
+    let row = |volume: &str, served_by, refresh, reason| Row {
         namespace: pod.object.namespace.unwrap_or_default().to_owned(),
         pod: pod.object.name.to_owned(),
-        volume: text(volume, "name").to_owned(),
+        volume: volume.to_owned(),
         served_by,
         refresh,
         reason,
     };
-    let (mut rows, mut sources) = (BTreeMap::new(), Vec::new());
-    for (index, volume) in list(pod.spec, "volumes").iter().enumerate() {
-        let Some(csi) = volume.get("csi").filter(|csi| text(csi, "driver") == DRIVER_NAME) else { continue };
-        let attributes =
-            || csi.get("volumeAttributes").into_iter().flat_map(fields).filter_map(|(key, it)| Some((key, it.text()?)));
-        sources.extend(
-            attributes().filter(|(key, _)| key.trim().eq_ignore_ascii_case("from")).map(|(_, name)| name.trim()),
-        );
-        let refresh = Spec::parse(attributes(), &Policy::lenient()).ok().map(|spec| spec.refresh);
-        rows.insert(index, row(volume, "driver", refresh, None));
+    let (mut rows, names) = (BTreeMap::new(), sources::of(pod.spec));
+    let volumes = list(pod.spec, "volumes");
+    for (index, volume) in volumes.iter().enumerate().filter(|(_, volume)| manifest::is_own(volume)) {
+        let refresh = Spec::parse(manifest::attributes(volume), &Policy::lenient()).ok().map(|spec| spec.refresh);
+        rows.insert(index, row(names.authors_name(text(volume, "name")), "driver", refresh, None));
     }
-    let mounted = Vec::from_iter(crate::check::sources::mounts(pod.spec).map(|(name, _)| name));
+    let why_not = rules::too_large_for_policy(pod.spec).unwrap_or_else(|| NOT_ADOPTED.to_owned());
     for (index, volume, decision) in rules::decisions(pod, mode, &mut Findings::default()) {
-        let name = text(volume, "name");
-        if !sources.contains(&name) || mounted.contains(&name) {
-            rows.insert(
-                index,
-                row(volume, "kubelet", None, Some(decision.err().unwrap_or_else(|| NOT_ADOPTED.to_owned()))),
-            );
-        }
+        let reason = decision.err().unwrap_or_else(|| why_not.clone());
+        rows.insert(index, row(text(volume, "name"), "kubelet", None, Some(reason)));
     }
-    rows.into_values().collect()
+    let mut rows: Vec<_> = rows.into_values().collect();
+    rows.sort_by_key(|row| row.served_by);
+    rows
 }
 
 fn table(rows: &[Row], with_namespace: bool) -> String {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use downward_csi_driver::DRIVER_NAME;
 use downward_csi_driver::request::{Call, Refusal};
 use downward_csi_driver::volumes::{Error, Volumes};
 use downward_csi_proto::csi::identity_server::{Identity, IdentityServer};
@@ -26,7 +25,9 @@ type Answer<T> = Result<Response<T>, Status>;
 /// The message travels in a header, and gRPC clients refuse large ones.
 const MAX_MESSAGE: usize = 4096;
 
+/// The services under one of the driver's two names.
 pub struct Plugin {
+    name: &'static str,
     node_name: String,
     publish_wait: Duration,
     volumes: Arc<Volumes>,
@@ -34,9 +35,9 @@ pub struct Plugin {
 }
 
 impl Plugin {
-    pub fn new(args: &Args, volumes: Arc<Volumes>, exporter: Arc<Exporter>) -> Self {
+    pub fn new(name: &'static str, args: &Args, volumes: Arc<Volumes>, exporter: Arc<Exporter>) -> Self {
         let publish_wait = Duration::from_secs(args.publish_wait_seconds);
-        Self { node_name: args.node_name.clone(), publish_wait, volumes, exporter }
+        Self { name, node_name: args.node_name.clone(), publish_wait, volumes, exporter }
     }
 
     pub async fn serve(self, listener: UnixListener, stop: CancellationToken) -> Result<(), tonic::transport::Error> {
@@ -116,7 +117,7 @@ fn caller_patience<T>(request: &Request<T>) -> Option<Duration> {
 #[tonic::async_trait]
 impl Identity for Plugin {
     async fn get_plugin_info(&self, _: Request<GetPluginInfoRequest>) -> Answer<GetPluginInfoResponse> {
-        let (name, vendor_version) = (DRIVER_NAME.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+        let (name, vendor_version) = (self.name.to_owned(), env!("CARGO_PKG_VERSION").to_owned());
         self.call("GetPluginInfo", async { Ok(GetPluginInfoResponse { name, vendor_version, ..Default::default() }) })
             .await
     }

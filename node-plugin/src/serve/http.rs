@@ -1,6 +1,7 @@
 //! The probes and metrics on a TCP port, `/holders` on a port of the loopback address, and all of those with `/inspect`
 //! on a Unix socket. No route redirects.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -11,10 +12,11 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::Listener;
-use downward_csi_driver::volumes::Volumes;
+use downward_csi_driver::volumes::{Standby, Volumes};
 use futures::future::join_all;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -40,8 +42,7 @@ pub struct Routes {
 
 impl Routes {
     pub async fn serve(self, port: u16, query_port: u16) -> anyhow::Result<()> {
-        let tcp =
-            listen(port).with_context(|| format!("cannot listen on port {port}: choose another with --http-port"))?;
+        let tcp = listen_on(port)?;
         let loopback = listen_on_loopback(query_port)
             .with_context(|| format!("cannot listen on port {query_port}: choose another with --query-port"))?;
         let (_socket, unix) = Socket::bind(self.paths.admin_socket())?;
@@ -63,7 +64,30 @@ impl Routes {
     }
 }
 
-async fn accept(mut listener: impl Listener, router: Router) {
+/// Answers the probes while another driver serves the node. It is ready once it has shown that it could take over, and
+/// Kubernetes then ends the other.
+pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Result<Infallible> {
+    let readyz = async |State(standby): State<Arc<Standby>>| match standby.unreadiness() {
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
+        None => (StatusCode::OK, "standing by\n".to_owned()),
+    };
+    let router = Router::new()
+        .route("/healthz", get("standing by\n"))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(async || typed(metrics::CONTENT_TYPE, Some("# EOF\n".to_owned()))))
+        .fallback((StatusCode::SERVICE_UNAVAILABLE, "this driver stands by: ask the node's older one\n"))
+        .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)))
+        .with_state(Arc::new(standby));
+    let (tcp, (_socket, unix)) = (listen_on(port)?, Socket::bind(paths.admin_socket())?);
+    tracing::info!(port = tcp.local_addr()?.port(), "standing by");
+    Ok(tokio::join!(accept(tcp, router.clone()), accept(unix, router)).0)
+}
+
+fn listen_on(port: u16) -> anyhow::Result<TcpListener> {
+    listen(port).with_context(|| format!("cannot listen on port {port}: choose another with --http-port"))
+}
+
+async fn accept(mut listener: impl Listener, router: Router) -> Infallible {
     let mut open = std::collections::VecDeque::<tokio::task::JoinHandle<()>>::new();
     loop {
         let (stream, _) = listener.accept().await;

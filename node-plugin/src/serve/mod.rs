@@ -8,12 +8,16 @@ mod metrics;
 mod registration;
 mod sockets;
 
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use downward_csi_driver::DRIVER_NAMES;
 use downward_csi_driver::cluster::Endpoint;
-use downward_csi_driver::volumes::Volumes;
+use downward_csi_driver::volumes::{Config, Standby, Volumes};
+use futures::TryFutureExt;
+use futures::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -62,18 +66,22 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
     let (config, endpoint) = (args.config()?, Endpoint::from_environment().await?);
-    let directory = tokio::select! {
-        directory = PluginDirectory::lock(&args.paths) => directory?,
+    let locks = tokio::select! {
+        locks = lock(args, &config) => locks?,
         () = &mut signalled => return Ok(()),
     };
     let volumes = Volumes::start_as(config, endpoint, args.node_identity()).await?;
     let (registration, registered) = watch::channel(false);
     let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.max_node_bytes));
 
-    let (csi_socket, listener) = Socket::bind(args.paths.csi_socket())?;
     let stop = CancellationToken::new();
-    let plugin = csi::Plugin::new(args, volumes.clone(), exporter.clone());
-    let mut csi = tokio::spawn(plugin.serve(listener, stop.clone()));
+    let (mut csi_sockets, mut servers) = (Vec::new(), Vec::new());
+    for name in DRIVER_NAMES {
+        let (socket, listener) = Socket::bind(args.paths.csi_socket(name))?;
+        csi_sockets.push(socket);
+        servers.push(csi::Plugin::new(name, args, volumes.clone(), exporter.clone()).serve(listener, stop.clone()));
+    }
+    let mut csi = tokio::spawn(try_join_all(servers).map_ok(drop));
     let routes =
         http::Routes { paths: args.paths.clone(), volumes: volumes.clone(), exporter, registered: registered.clone() };
     tokio::select! {
@@ -93,6 +101,19 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     if tokio::time::timeout(STOP_DEADLINE, finished).await.is_err() {
         tracing::warn!("stopping with calls still open; the next start finishes their work");
     }
-    drop((csi_socket, directory));
+    drop((csi_sockets, locks));
     Ok(())
+}
+
+/// Takes the driver's two directories. During an upgrade the old driver has kubelet's, and this one stands by.
+async fn lock(args: &Args, config: &Config) -> anyhow::Result<(PluginDirectory, File)> {
+    let work_dir = sockets::lock_work_dir(&args.paths).await?;
+    if let Some(directory) = PluginDirectory::take(&args.paths)? {
+        return Ok((directory, work_dir));
+    }
+    let standby = Standby::start(config, Endpoint::from_environment().await?, args.node_identity())?;
+    tokio::select! {
+        directory = PluginDirectory::wait(&args.paths) => Ok((directory?, work_dir)),
+        Err(error) = http::stand_by(standby, &args.paths, args.http_port) => Err(error),
+    }
 }

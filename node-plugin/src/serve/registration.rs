@@ -1,12 +1,15 @@
 //! Registers the driver with kubelet, which needs no sidecar: kubelet calls each socket in its registry directory.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use downward_csi_driver::DRIVER_NAME;
+use downward_csi_driver::DRIVER_NAMES;
 use downward_csi_proto::registration::registration_server::{Registration, RegistrationServer};
 use downward_csi_proto::registration::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
+use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tonic::transport::Server;
@@ -18,13 +21,34 @@ use crate::paths::Paths;
 /// How often the socket file is checked, and how long a refusal is left to stand.
 const PAUSE: Duration = Duration::from_secs(2);
 
-/// Creates the socket again, which registers again, whenever it vanishes or kubelet reports a failure.
+/// Registers both of the driver's names. `registered` is true while kubelet has both.
 pub async fn keep_registered(paths: &Paths, registered: watch::Sender<bool>) -> anyhow::Result<()> {
-    let endpoint = paths.csi_socket().to_string_lossy().into_owned();
+    let names = Arc::new(Names { known: Mutex::default(), all: registered });
+    try_join_all(DRIVER_NAMES.map(|name| keep_name(paths, name, names.clone()))).await.map(drop)
+}
+
+/// The names that kubelet has registered.
+struct Names {
+    known: Mutex<BTreeSet<&'static str>>,
+    all: watch::Sender<bool>,
+}
+
+impl Names {
+    fn set(&self, name: &'static str, is_registered: bool) {
+        let mut known = self.known.lock();
+        known.remove(name);
+        known.extend(is_registered.then_some(name));
+        self.all.send_replace(known.len() == DRIVER_NAMES.len());
+    }
+}
+
+/// Creates the socket again, which registers again, whenever it vanishes or kubelet reports a failure.
+async fn keep_name(paths: &Paths, name: &'static str, names: Arc<Names>) -> anyhow::Result<()> {
+    let endpoint = paths.csi_socket(name).to_string_lossy().into_owned();
     loop {
-        let (socket, listener) = Socket::bind(paths.registration_socket())?;
+        let (socket, listener) = Socket::bind(paths.registration_socket(name))?;
         let registrar =
-            Arc::new(Registrar { endpoint: endpoint.clone(), registered: registered.clone(), failed: Notify::new() });
+            Arc::new(Registrar { name, endpoint: endpoint.clone(), names: names.clone(), failed: Notify::new() });
         let server =
             Server::builder().serve_with_incoming(RegistrationServer::from_arc(registrar.clone()), incoming(listener));
         let vanished = async {
@@ -42,13 +66,14 @@ pub async fn keep_registered(paths: &Paths, registered: watch::Sender<bool>) -> 
             () = vanished => {}
             () = refused => {}
         }
-        registered.send_replace(false);
+        names.set(name, false);
     }
 }
 
 struct Registrar {
+    name: &'static str,
     endpoint: String,
-    registered: watch::Sender<bool>,
+    names: Arc<Names>,
     failed: Notify,
 }
 
@@ -57,7 +82,7 @@ impl Registration for Registrar {
     async fn get_info(&self, _: Request<InfoRequest>) -> Result<Response<PluginInfo>, Status> {
         Ok(Response::new(PluginInfo {
             r#type: "CSIPlugin".to_owned(),
-            name: DRIVER_NAME.to_owned(),
+            name: self.name.to_owned(),
             endpoint: self.endpoint.clone(),
             supported_versions: vec!["1.0.0".to_owned()],
         }))
@@ -68,11 +93,11 @@ impl Registration for Registrar {
         request: Request<RegistrationStatus>,
     ) -> Result<Response<RegistrationStatusResponse>, Status> {
         let RegistrationStatus { plugin_registered, error } = request.into_inner();
-        self.registered.send_replace(plugin_registered);
+        self.names.set(self.name, plugin_registered);
         if plugin_registered {
-            tracing::info!("registered with kubelet");
+            tracing::info!(name = self.name, "registered with kubelet");
         } else {
-            tracing::warn!(error, "kubelet refused the registration; trying again");
+            tracing::warn!(name = self.name, error, "kubelet refused the registration; trying again");
             self.failed.notify_one();
         }
         Ok(Response::new(RegistrationStatusResponse {}))

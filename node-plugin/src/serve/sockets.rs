@@ -21,38 +21,55 @@ pub struct PluginDirectory {
 }
 
 impl PluginDirectory {
-    /// Waits for any other driver to end, since kubelet keeps one endpoint for each driver name.
-    pub async fn lock(paths: &Paths) -> anyhow::Result<Self> {
+    /// `None` while another driver has it. Kubelet keeps one endpoint for each driver name.
+    pub fn take(paths: &Paths) -> anyhow::Result<Option<Self>> {
         let (kubelet_dir, path) = (&paths.kubelet_dir, paths.plugin_dir());
         anyhow::ensure!(
             kubelet_dir.is_dir(),
             "{} is not a directory: set the chart's kubeletDir to kubelet's --root-dir",
             kubelet_dir.display()
         );
-        let mut told = false;
-        loop {
-            if let Some(lock) = Self::try_lock(&path).with_context(|| format!("cannot lock {}", path.display()))? {
-                return Ok(Self { path, _lock: lock });
-            }
-            if !std::mem::replace(&mut told, true) {
-                tracing::warn!(path = %path.display(), "another driver holds the lock; waiting for it to end");
-            }
-            tokio::time::sleep(RETRY).await;
-        }
+        let lock = try_lock(&path).with_context(|| format!("cannot lock {}", path.display()))?;
+        Ok(lock.map(|lock| Self { path, _lock: lock }))
     }
 
-    fn try_lock(path: &Path) -> io::Result<Option<File>> {
-        fs::create_dir_all(path)?;
-        let directory = match File::open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            opened => opened?,
-        };
-        match directory.try_lock() {
-            // The last holder removes the directory as it ends, and a lock on that one is worth nothing.
-            Ok(()) => Ok((identity(path) == Some(identity_of(&directory.metadata()?))).then_some(directory)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
+    /// Waits for any other driver to end.
+    pub async fn wait(paths: &Paths) -> anyhow::Result<Self> {
+        until_free(&paths.plugin_dir(), || Self::take(paths)).await
+    }
+}
+
+/// Waits until no other driver uses the work directory, and keeps it for as long as the result lives.
+pub async fn lock_work_dir(paths: &Paths) -> anyhow::Result<File> {
+    let path = &paths.work_dir;
+    let unusable = || format!("cannot lock {} (--work-dir must be writable)", path.display());
+    until_free(path, || try_lock(path).with_context(unusable)).await
+}
+
+async fn until_free<T>(path: &Path, take: impl Fn() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
+    let mut told = false;
+    loop {
+        if let Some(taken) = take()? {
+            return Ok(taken);
         }
+        if !std::mem::replace(&mut told, true) {
+            tracing::info!(path = %path.display(), "another driver holds the lock; waiting for it to end");
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+fn try_lock(path: &Path) -> io::Result<Option<File>> {
+    fs::create_dir_all(path)?;
+    let directory = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    match directory.try_lock() {
+        // The last holder removes the directory as it ends, and a lock on that one is worth nothing.
+        Ok(()) => Ok((identity(path) == Some(identity_of(&directory.metadata()?))).then_some(directory)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
     }
 }
 

@@ -113,3 +113,32 @@ fn it_warns_of_a_direct_name_that_the_input_has_only_renamed() {
     assert!(!warns(&["prod-db"], "secrets: db, prod-db"));
     assert!(!warns(&["prod-db"], "from: src"));
 }
+
+#[test]
+fn the_second_name_takes_only_volumes_that_need_no_token() {
+    let pod = crate::POD.replace("downward.csi", "node.downward.csi");
+    let outcome = crate::check(&[], &pod);
+    assert!(outcome.code == 1 && outcome.err.contains("name the driver downward.csi"), "{outcome:?}");
+    assert!(crate::clean(&[], pod.replace("secrets: db, tls?", "topology: zone")).contains("topology/zone"));
+}
+
+/// Work that grew with the square of the count would take many minutes of CPU.
+#[test]
+fn ten_thousand_volumes_are_checked_within_a_limit_on_cpu() {
+    let names = || (0..10_000).map(|index| format!("v{index}"));
+    let volumes = names().flat_map(|name| {
+        let csi = serde_json::json!({"driver": "downward.csi", "readOnly": true, "volumeAttributes": {"from": format!("s{name}")}});
+        [serde_json::json!({"name": format!("s{name}"), "secret": {"secretName": "db"}}), serde_json::json!({"name": name, "csi": csi})]
+    });
+    let mounts = Vec::from_iter(names().map(|name| serde_json::json!({"name": name, "mountPath": name})));
+    let spec = serde_json::json!({"volumes": Vec::from_iter(volumes), "containers": [{"name": "main", "volumeMounts": mounts}]});
+    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec});
+    let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/ten-thousand-volumes.json");
+    std::fs::write(file, pod.to_string()).unwrap();
+    let limited = ["-c", r#"ulimit -t 60; "$0" check "$1""#, env!("CARGO_BIN_EXE_downward-csi"), file];
+    let output = std::process::Command::new("sh").args(limited).output().unwrap();
+    assert_eq!(
+        (output.status.code(), String::from_utf8_lossy(&output.stdout).matches("refresh:").count()),
+        (Some(0), 10_000)
+    );
+}

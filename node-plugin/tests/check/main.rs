@@ -1,6 +1,7 @@
 //! `downward-csi check`, through the binary.
 #![cfg(test)]
 
+mod backups;
 mod built_in;
 mod errors;
 mod input;
@@ -40,7 +41,14 @@ struct Outcome {
     err: String,
 }
 
+/// Leaves out the warning about backups, which nearly every volume here would draw. `backups.rs` tests that.
 fn check(arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
+    let outcome = check_in_full(arguments, input);
+    let others = outcome.err.split_inclusive('\n').filter(|line| !line.contains("a Velero backup"));
+    Outcome { err: others.collect(), ..outcome }
+}
+
+fn check_in_full(arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
     let mut command = Command::new(env!("CARGO_BIN_EXE_downward-csi"));
     command.arg("check").args(arguments).env_clear().current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();

@@ -40,7 +40,7 @@ fn each_exclusion_is_explained() {
         (SECRET, "secret: {defaultUser: 1}", "\"defaultUser\""),
         (SECRET, "projected: {sources: [{configMap: {items: [{key: a, path: a, user: 1}]}}]}", "\"user\""),
         ("spec:", claim, "volumeClaimTemplate"),
-        ("volumes:", "volumes:\n        - name: downward-source-9223372036854775807", "too high"),
+        ("volumes:", "volumes:\n        - name: downward-9223372036854775807", "too high"),
     ] {
         assert_left_alone(&[], &deployment_with(&[(from, to)]), reason);
     }
@@ -57,8 +57,15 @@ fn some_pods_need_their_own_label() {
         assert_left_alone(&[], &input, reason);
         assert!(clean(&[], input.replace("app: web", "downward.csi/adopt: never")).contains("refresh: never"));
     }
-    let owned = BARE_POD.replace("labels:", "ownerReferences: [{controller: true}], labels:");
-    assert!(clean(&[], owned).contains("refresh: live"));
+    let owned = |owner: &str| {
+        BARE_POD.replace("labels:", &format!("ownerReferences: [{{{owner}, controller: true}}], labels:"))
+    };
+    assert_left_alone(
+        &[],
+        &owned("apiVersion: postgresql.cnpg.io/v1, kind: Cluster"),
+        "the operator of the pod's Cluster",
+    );
+    assert!(clean(&[], owned("apiVersion: apps/v1, kind: ReplicaSet")).contains("refresh: live"));
 }
 
 #[test]

@@ -97,17 +97,48 @@ fn volumes(deployment: &str) -> Vec<String> {
 }
 
 #[test]
-fn it_renames_the_volume_and_adds_the_drivers() {
-    let added = "        - name: tls
+fn it_adds_a_volume_of_the_driver_points_the_mounts_to_it_and_tells_velero() {
+    let added = "        - name: downward-0
           csi:
             driver: downward.csi
             readOnly: true
             volumeAttributes:
-              from: downward-source-0
+              from: tls
               refresh: live
 ";
-    let renamed = deployment_with(&[("name: tls\n          secret", "name: downward-source-0\n          secret")]);
-    assert_eq!(clean(&[], DEPLOYMENT), format!("---\n{renamed}{added}"));
+    let changed = deployment_with(&[
+        ("name: tls\n              mountPath", "name: downward-0\n              mountPath"),
+        ("app: web\n", "app: web\n      annotations:\n        backup.velero.io/backup-volumes-excludes: downward-0\n"),
+    ]);
+    assert_eq!(clean(&[], DEPLOYMENT), format!("---\n{changed}{added}"));
+    let added = added.replace("driver: downward.csi", "driver: node.downward.csi");
+    assert_eq!(clean(&["--node-identity", "--rbac"], DEPLOYMENT), format!("---\n{changed}{added}"));
+}
+
+#[test]
+fn a_volume_that_was_written_by_hand_joins_what_velero_already_skips() {
+    let by_hand = "volumes:\n        - {name: own, csi: {driver: downward.csi, volumeAttributes: {envVolume: env}}}";
+    let listed = "app: web\n      annotations: {backup.velero.io/backup-volumes-excludes: 'cache,env'}";
+    let out = clean(&[], deployment_with(&[("volumes:", by_hand), ("app: web", listed)]));
+    let annotations = &documents(&out)[0]["spec"]["template"]["metadata"]["annotations"];
+    assert_eq!(annotations["backup.velero.io/backup-volumes-excludes"], "cache,env,own,downward-0");
+}
+
+#[test]
+fn aliases_that_would_fill_the_memory_when_written_out_are_refused() {
+    let mut text = "kind: Example\na0: &a0 x\n".to_owned();
+    for level in 1..=5 {
+        text += &format!("a{level}: &a{level} [{}]\n", vec![format!("*a{}", level - 1); 10].join(", "));
+    }
+    text += &format!("deep: {}{}{}\n", "[".repeat(110), vec!["*a5"; 60].join(","), "]".repeat(110));
+    let limited = r#"ulimit -v 1000000; printf %s "$1" | "$0" convert"#;
+    let output = Command::new("sh").args(["-c", limited, env!("CARGO_BIN_EXE_downward-csi"), &text]).output().unwrap();
+    let err = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(1) && err.contains("aliases stand for more than"),
+        "{:?}: {err}",
+        output.status
+    );
 }
 
 #[test]
@@ -123,7 +154,7 @@ fn an_annotation_wins_over_the_label_and_the_label_over_the_flag() {
     let annotation = "app: web\n        downward.csi/adopt: none\n      annotations: {adopt.downward.csi/tls: Live}";
     for (metadata, mode) in [("app: web", "onRestart"), (label, "never"), (annotation, "live")] {
         let out = clean(&["--refresh", "ONRESTART"], deployment_with(&[("app: web", metadata)]));
-        assert_eq!(volumes(&out), ["downward-source-0", &format!("tls downward-source-0 {mode}")]);
+        assert_eq!(volumes(&out), ["tls", &format!("downward-0 tls {mode}")]);
     }
 }
 
@@ -133,15 +164,9 @@ fn numbers_start_above_the_highest_that_is_taken() {
         &[],
         deployment_with(&[
             ("volumeMounts:", "volumeMounts:\n            - {name: '7', mountPath: /7}"),
-            ("volumes:", "volumes:\n        - {name: '7', configMap: {name: c}}\n        - {name: downward-source-09}"),
+            ("volumes:", "volumes:\n        - {name: '7', configMap: {name: c}}\n        - {name: downward-09}"),
         ]),
     );
-    let expected = [
-        "downward-source-10",
-        "7 downward-source-10 live",
-        "downward-source-09",
-        "downward-source-11",
-        "tls downward-source-11 live",
-    ];
+    let expected = ["7", "downward-09", "tls", "downward-10 7 live", "downward-11 tls live"];
     assert_eq!(volumes(&out), expected);
 }

@@ -5,10 +5,19 @@ use serde_json::{Value, json};
 use crate::{Namespace, PodSpec, api};
 
 pub const LABEL: &str = "downward.csi/adopt";
+pub const EXCLUDES: &str = "backup.velero.io/backup-volumes-excludes";
 
 /// The source of a built-in `secret` volume.
 pub fn secret(name: &str) -> Value {
     json!({"secret": {"secretName": name}})
+}
+
+/// The names in the pod's annotation for Velero, sorted.
+pub fn excluded_from_backups(pod: &Value) -> Vec<String> {
+    let listed = pod["metadata"]["annotations"][EXCLUDES].as_str().into_iter().flat_map(|names| names.split(','));
+    let mut names: Vec<_> = listed.map(str::to_owned).collect();
+    names.sort();
+    names
 }
 
 /// Gives the namespace the label. The policy acts on it a moment later.

@@ -31,10 +31,17 @@ pub fn pod() -> Pod {
     pod_on(NODE_1)
 }
 
+/// The driver's pods on this node that are not being deleted, the oldest first. A second one stands by.
+pub fn pods_on(node: Node) -> Vec<Pod> {
+    let mut staying = pods(node);
+    staying.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+    staying.sort_by_key(|pod| pod["metadata"]["creationTimestamp"].to_string());
+    staying.iter().map(Pod::from_object).collect()
+}
+
 /// The driver's pod on this node, once there is one.
 pub fn pod_on(node: Node) -> Pod {
-    let staying = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
-    Pod::from_object(&eventually("the driver has a pod", || pods(node).into_iter().find(staying)))
+    eventually("the driver has a pod", || pods_on(node).into_iter().next())
 }
 
 pub fn container() -> Container {
@@ -56,7 +63,9 @@ fn address_on(node: Node) -> String {
 }
 
 pub fn wait_until_ready() {
-    eventually("the driver is ready", || node::http_get(&address(), "/readyz").is_ok_and(|(code, _)| code == 200));
+    eventually("the driver is ready", || {
+        node::http_get(&address(), "/readyz").is_ok_and(|answer| answer == (200, "ok\n".into()))
+    });
 }
 
 pub fn metrics() -> Metrics {
@@ -130,6 +139,15 @@ pub fn holders(of: &Pod, secret: &str) -> Vec<String> {
 /// Whether the installed driver reads as its node.
 pub fn has_node_identity() -> bool {
     daemon_set()["spec"]["template"]["spec"]["containers"][0]["args"].to_string().contains("--node-identity=true")
+}
+
+/// Installs the chart with `nodeIdentity` and no other value, by way of `transition` if it must.
+pub fn install_as(node_identity: bool) {
+    let install = |value: &str| node::try_cluster(&["install", "--set", &format!("nodeIdentity={value}")]);
+    if let Err(refusal) = install(&node_identity.to_string()) {
+        assert!(refusal.contains("nodeIdentity=transition"), "{refusal}");
+        install("transition").and_then(|_| install(&node_identity.to_string())).expect("install the chart");
+    }
 }
 
 /// Changes one value of the chart, and keeps the others. Dropping the result sets `usual`.

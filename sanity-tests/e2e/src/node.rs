@@ -92,7 +92,12 @@ impl Drop for Outage {
 /// Runs `sanity-tests/cluster` with these arguments.
 #[track_caller]
 pub fn cluster(arguments: &[&str]) -> String {
-    run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat())
+    try_cluster(arguments).unwrap_or_else(|output| panic!("cluster {arguments:?} failed: {output}"))
+}
+
+/// The same, where it may fail.
+pub fn try_cluster(arguments: &[&str]) -> Result<String, String> {
+    try_run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat(), "")
 }
 
 /// The name of an image with busybox, curl, PostgreSQL, nginx and Redis. The first call loads it into the cluster.

@@ -18,6 +18,8 @@ pub struct Pod {
     first_container: String,
     /// `None` if the scheduler had yet to place the pod, or if it is on a rig.
     bound_to: Option<Node>,
+    /// By the name of each adopted volume, that of the driver's volume which stands for it.
+    adopted: BTreeMap<String, String>,
 }
 
 /// One run of a container. It derefs to its root directory, as it sees it.
@@ -59,7 +61,11 @@ impl Pod {
         let [namespace, name, uid] = ["namespace", "name", "uid"].map(|field| api::text(&pod["metadata"][field]));
         let first_container = api::text(&pod["spec"]["containers"][0]["name"]);
         let bound_to = Node::all().find(|node| pod["spec"]["nodeName"] == node.name);
-        Self { namespace, name, uid, first_container, bound_to }
+        let adopted = crate::adoption::volumes(pod).into_iter().filter_map(|volume| {
+            let name = volume["name"].as_str().filter(|name| name.starts_with("downward-"))?;
+            Some((volume["csi"]["volumeAttributes"]["from"].as_str()?.to_owned(), name.to_owned()))
+        });
+        Self { namespace, name, uid, first_container, bound_to, adopted: adopted.collect() }
     }
 
     /// The node that runs the pod, or `node-1` while none does. This works while the API server is down.
@@ -163,6 +169,7 @@ impl Pod {
 
     /// The volume on the node, which is what a container would get if it started now.
     pub fn target(&self, volume: &str) -> Files {
+        let volume = self.adopted.get(volume).map_or(volume, String::as_str);
         Files::new(self.directory().join(format!("volumes/kubernetes.io~csi/{volume}/mount")))
     }
 

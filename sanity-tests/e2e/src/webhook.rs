@@ -1,5 +1,7 @@
 //! A mutating admission webhook on loopback, which stands for a sidecar injector.
 
+use std::sync::Arc;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -14,6 +16,7 @@ use crate::{Namespace, api, block_on, node, relay};
 
 const CONFIGURATIONS: &str = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
 
+type Patcher = Arc<dyn Fn(&Value) -> Value + Send + Sync>;
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
 /// Patches the new pods of one namespace, until it is dropped.
@@ -25,10 +28,19 @@ pub struct Webhook {
 impl Webhook {
     /// Registers a webhook that answers with this JSON patch. The API server takes a moment to start calling it.
     pub fn start(namespace: &Namespace, patch: &Value) -> Self {
+        let patch = patch.clone();
+        Self::register(namespace, "Never", Arc::new(move |_| patch.clone()))
+    }
+
+    /// The same with a patch that depends on the pod. It is called again if something later changes the pod.
+    pub fn reinvoked(namespace: &Namespace, patch: fn(&Value) -> Value) -> Self {
+        Self::register(namespace, "IfNeeded", Arc::new(patch))
+    }
+
+    fn register(namespace: &Namespace, reinvocation: &str, patch: Patcher) -> Self {
         let listener = block_on(TcpListener::bind("127.0.0.1:0")).expect("listen");
         let url = format!("https://{}", listener.local_addr().expect("an address"));
         let tls = relay::acceptor();
-        let patch = BASE64_STANDARD.encode(patch.to_string());
         let accept = async move {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(serve(stream, tls.clone(), patch.clone()));
@@ -43,6 +55,7 @@ impl Webhook {
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name}},
             "sideEffects": "None",
+            "reinvocationPolicy": reinvocation,
             "admissionReviewVersions": ["v1"],
         });
         api::create(CONFIGURATIONS, &json!({"metadata": {"name": namespace.name}, "webhooks": [webhook]}));
@@ -57,14 +70,15 @@ impl Drop for Webhook {
     }
 }
 
-async fn serve(stream: TcpStream, tls: TlsAcceptor, patch: String) -> Result<(), Error> {
+async fn serve(stream: TcpStream, tls: TlsAcceptor, patch: Patcher) -> Result<(), Error> {
     let service = hyper::service::service_fn(move |request| answer(request, patch.clone()));
     let io = TokioIo::new(tls.accept(stream).await?);
     Ok(hyper::server::conn::http2::Builder::new(TokioExecutor::new()).serve_connection(io, service).await?)
 }
 
-async fn answer(request: Request<Incoming>, patch: String) -> Result<Response<Full<Bytes>>, Error> {
+async fn answer(request: Request<Incoming>, patch: Patcher) -> Result<Response<Full<Bytes>>, Error> {
     let review: Value = serde_json::from_slice(&request.into_body().collect().await?.to_bytes())?;
+    let patch = BASE64_STANDARD.encode(patch(&review["request"]["object"]).to_string());
     let response = json!({"uid": review["request"]["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
     let review = json!({"apiVersion": review["apiVersion"], "kind": "AdmissionReview", "response": response});
     Ok(Response::builder().header("content-type", "application/json").body(review.to_string().into())?)

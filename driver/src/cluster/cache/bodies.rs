@@ -25,7 +25,14 @@ pub struct Cached {
     pub object: Arc<Object>,
     /// Of the keys and values.
     pub digest: Digest,
-    _charge: Charge,
+    charge: Charge,
+}
+
+impl Cached {
+    /// The memory that the cache needs for this object.
+    pub fn cost(&self) -> u64 {
+        self.charge.bytes() + OBJECT_OVERHEAD
+    }
 }
 
 pub struct Bodies {
@@ -46,6 +53,7 @@ pub struct WireObject {
     data: BTreeMap<String, Option<String>>,
     #[serde(default)]
     binary_data: BTreeMap<String, Option<String>>,
+    immutable: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -76,7 +84,13 @@ impl WireObject {
                 Content::new(BASE64_STANDARD.decode(value.unwrap_or_default()).map_err(|_| unreadable())?),
             );
         }
-        Ok(Object { version, annotations: annotations.collect(), data, binary_keys })
+        Ok(Object {
+            version,
+            annotations: annotations.collect(),
+            data,
+            binary_keys,
+            is_immutable: self.immutable == Some(true),
+        })
     }
 }
 
@@ -118,7 +132,7 @@ impl Bodies {
         let bytes: usize = keys.chain(object.data.values().map(|value| value.bytes().len())).sum();
         let mut charge = self.budget.charge(&self.namespace, Holder::Cache);
         Ok(charge.grow(bytes as u64).map(|()| {
-            let cached = Arc::new(Cached { object: Arc::new(object), digest, _charge: charge });
+            let cached = Arc::new(Cached { object: Arc::new(object), digest, charge });
             versions.push(Arc::downgrade(&cached));
             cached
         }))

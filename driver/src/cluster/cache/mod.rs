@@ -13,8 +13,8 @@ mod tests;
 mod watcher;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -41,6 +41,8 @@ pub struct Cache {
     next_consumer: AtomicU64,
     /// Locked before an entry's `standings`, which is locked before a standing's state.
     entries: Mutex<HashMap<Key, Running<Entry>>>,
+    /// By UID, the immutable objects that volumes keep with no subscription.
+    kept: Mutex<HashMap<String, Weak<Cached>>>,
 }
 
 /// Something with a task that ends when this is dropped.
@@ -81,7 +83,14 @@ struct Hint {
 
 impl Cache {
     pub fn new(api: Arc<Api>, budget: Arc<Budget>, metrics: Metrics) -> Arc<Self> {
-        Arc::new(Self { api, budget, metrics, next_consumer: AtomicU64::new(0), entries: Mutex::default() })
+        Arc::new(Self {
+            api,
+            budget,
+            metrics,
+            next_consumer: AtomicU64::new(0),
+            entries: Mutex::default(),
+            kept: Mutex::default(),
+        })
     }
 
     /// Keeps `object`, in `namespace`, up to date until the result is dropped.
@@ -110,6 +119,27 @@ impl Cache {
         drop(standings);
         let (reading, completed) = (standing.reading.subscribe(), standing.completed.subscribe());
         Subscription { entry, standing, id, fresh_from: Some(fresh_from), reading, completed, pace: Pace::Relaxed }
+    }
+
+    /// The node's one copy of an immutable object, which the caller has just read.
+    pub fn keep(&self, read: Arc<Cached>) -> Arc<Cached> {
+        let mut kept = self.kept.lock();
+        kept.retain(|_, cached| cached.strong_count() > 0);
+        let uid = &read.object.version.uid;
+        let held = kept.get(uid).and_then(Weak::upgrade).filter(|held| held.digest == read.digest);
+        let held = held.unwrap_or_else(|| read.clone());
+        kept.insert(uid.clone(), Arc::downgrade(&held));
+        held
+    }
+
+    /// Whether some volume has this object in memory already.
+    pub fn holds(&self, namespace: &str, object: &ObjectName) -> bool {
+        self.entries.lock().contains_key(&(namespace.to_owned(), object.clone()))
+    }
+
+    /// Whether some volume keeps this immutable object.
+    pub fn keeps(&self, read: &Cached) -> bool {
+        self.kept.lock().get(&read.object.version.uid).is_some_and(|held| held.strong_count() > 0)
     }
 
     fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
@@ -146,6 +176,16 @@ impl Subscription {
     pub fn reading(&mut self) -> Option<Reading> {
         self.fresh_from.take_if(|first| *self.completed.borrow() >= *first);
         self.fresh_from.map_or_else(|| self.reading.borrow_and_update().clone(), |_| None)
+    }
+
+    /// Waits for the first `reading`.
+    pub async fn first_answer(&mut self) -> Answer {
+        loop {
+            match self.reading() {
+                Some(reading) => return reading.answer,
+                None => self.changed().await,
+            }
+        }
     }
 
     /// Asks for the object to be watched.

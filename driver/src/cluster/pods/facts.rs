@@ -12,6 +12,7 @@ use super::nesting;
 use super::readers::Reader;
 use super::status::ContainerStatus;
 use super::wire::{Pod, Volume};
+use crate::budget::{Budget, Charge, Holder};
 use crate::cluster::api::{Failure, parse};
 use crate::request::{EmptyDirs, PodIdentity, PodVolumes, layout};
 use crate::source::{self, MountPoint, PodDetails, SubPath};
@@ -19,12 +20,16 @@ use crate::uses::{self, Uses};
 
 /// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
 const NO_SUB_PATH: &str = "CreateContainerConfigError";
+/// About what a label or an annotation costs besides its key and its value.
+const DETAIL_OVERHEAD: usize = 160;
+/// What each volume is charged covers this much of its pod's labels and annotations.
+const USUAL_DETAILS: usize = 4 << 10;
 /// Keeps an Event readable.
 const MAX_FAULTS: usize = 4;
 
 pub struct PodFacts {
     pub source: source::Pod,
-    /// These three are empty unless the pod has a volume of this driver.
+    /// These three are empty unless the pod has a volume of this driver, and has not finished.
     pub details: PodDetails,
     pub volumes: Arc<PodVolumes>,
     pub empty_dirs: Arc<EmptyDirs>,
@@ -34,6 +39,11 @@ pub struct PodFacts {
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
+    /// Whether its phase is `Succeeded` or `Failed`, so that no container will start again.
+    pub is_finished: bool,
+    pub is_unready: bool,
+    /// Whether any container has ever started.
+    pub has_run: bool,
     pub has_runtime_class: bool,
     /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
     pub references_seen: Instant,
@@ -41,6 +51,7 @@ pub struct PodFacts {
     mounts: Vec<Mount>,
     readers: Vec<Reader>,
     mount_points: Arc<MountPoints>,
+    _charge: Option<Charge>,
 }
 
 /// By volume. A pod with thousands of mounts makes these slow to find, and the one watch of all pods must not wait for
@@ -72,12 +83,13 @@ impl Mount {
 
 impl PodFacts {
     /// `json` is the text that `pod` was read from.
-    pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>) -> Result<Self, Failure> {
+    pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>, budget: &Arc<Budget>) -> Result<Self, Failure> {
         let Pod { mut metadata, mut spec, status } = pod;
-        let uses_driver = spec.volumes.iter().any(Volume::is_ours);
+        let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
+        let uses_driver = !is_finished && spec.volumes.iter().any(Volume::is_ours);
         let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
         // A pod's volumes, and the mounts of its lasting containers, never change.
-        let earlier = previous.filter(|previous| previous.uses_driver);
+        let earlier = previous.filter(|previous| previous.uses_driver && uses_driver);
         let (volumes, empty_dirs) = match earlier {
             Some(previous) => (previous.volumes.clone(), previous.empty_dirs.clone()),
             None => detailed.volumes(&spec).map(|(volumes, empty_dirs)| (Arc::new(volumes), Arc::new(empty_dirs)))?,
@@ -125,8 +137,16 @@ impl PodFacts {
         let faults = uses::reload::faults(&whole, &volumes).map(|(key, message)| (key.to_owned(), message));
         let faults = faults.take(MAX_FAULTS).collect();
         let unchanged = previous.filter(|previous| previous.source.owner_references == metadata.owner_references);
+        let details = detailed.details();
         Ok(Self {
-            details: detailed.details(),
+            _charge: charge_for(&details, &metadata.namespace, budget),
+            details,
+            is_finished,
+            is_unready: status
+                .conditions
+                .iter()
+                .any(|condition| condition.r#type == "Ready" && condition.status == "False"),
+            has_run: statuses.values().any(|it| !it.container_id.is_empty() || it.last_state.terminated.is_some()),
             uses: Uses::of(&whole),
             faults,
             volumes,
@@ -150,6 +170,11 @@ impl PodFacts {
 
     pub fn mounts(&self, volume: &str) -> impl Iterator<Item = &Mount> {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
+    }
+
+    /// The volumes of this driver that kubelet sets up, which are those that a container mounts.
+    pub fn mounted_volumes(&self) -> BTreeSet<&str> {
+        self.mounts.iter().map(|mount| mount.volume.as_str()).collect()
     }
 
     /// The containers that take variables from `volume`.
@@ -208,16 +233,43 @@ impl PodFacts {
     }
 }
 
+/// Counts labels and annotations that are larger than usual against the pod's namespace.
+fn charge_for(details: &PodDetails, namespace: &str, budget: &Arc<Budget>) -> Option<Charge> {
+    let texts = details.labels.iter().chain(&details.annotations);
+    let bytes: usize = texts.map(|(key, value)| key.len() + value.bytes().len() + DETAIL_OVERHEAD).sum();
+    let excess = bytes.checked_sub(USUAL_DETAILS)?;
+    let mut charge = budget.charge(namespace, Holder::Cache);
+    charge.set(excess as u64);
+    Some(charge)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::DRIVER_NAME;
+    use crate::limits::Limits;
+    use crate::{DRIVER_NAME, NODE_DRIVER_NAME};
 
     fn facts(pod: &serde_json::Value) -> PodFacts {
+        counted_in(pod, &Budget::new(Limits::DEFAULT))
+    }
+
+    fn counted_in(pod: &serde_json::Value, budget: &Arc<Budget>) -> PodFacts {
         let json = serde_json::value::to_raw_value(pod).unwrap();
-        PodFacts::new(serde_json::from_str(json.get()).unwrap(), &json, None).unwrap()
+        PodFacts::new(serde_json::from_str(json.get()).unwrap(), &json, None, budget).unwrap()
+    }
+
+    #[test]
+    fn large_annotations_are_counted_until_the_pod_finishes_and_then_freed() {
+        let held = |phase: &str| {
+            let spec = json!({"volumes": [{"name": "v", "csi": {"driver": NODE_DRIVER_NAME}}]});
+            let metadata = json!({"annotations": {"a": "b".repeat(200 << 10)}});
+            let budget = Budget::new(Limits::DEFAULT);
+            let pod = counted_in(&json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}), &budget);
+            (pod.details.annotations.len(), budget.held(Holder::Cache) >> 10)
+        };
+        assert_eq!(["Running", "Succeeded", "Failed"].map(held), [(1, 196), (0, 0), (0, 0)]);
     }
 
     #[test]

@@ -5,16 +5,18 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::DRIVER_NAME;
 use crate::cluster::api::parse;
 use crate::cluster::wire::Metadata;
 use crate::request::PodIdentity;
+use crate::{DRIVER_NAME, DRIVER_NAMES};
 
 pub struct InlineVolume {
     pub pod: PodIdentity,
     pub name: String,
     pub attributes: HashMap<String, String>,
     pub fs_group: Option<u32>,
+    /// Whether kubelet publishes it again at each sync of the pod.
+    pub is_republished: bool,
 }
 
 #[derive(Deserialize)]
@@ -57,8 +59,9 @@ pub fn of(pod: &RawValue) -> Vec<InlineVolume> {
     let pod = PodIdentity { namespace, name, uid, service_account: spec.service_account_name };
     let fs_group = spec.security_context.fs_group;
     let ours = spec.volumes.into_iter().filter_map(|Volume { name, csi }| {
-        let csi = csi.filter(|csi| csi.driver == DRIVER_NAME)?;
-        Some(InlineVolume { pod: pod.clone(), name, attributes: csi.volume_attributes, fs_group })
+        let csi = csi.filter(|csi| DRIVER_NAMES.contains(&&*csi.driver))?;
+        let is_republished = csi.driver == DRIVER_NAME;
+        Some(InlineVolume { pod: pod.clone(), name, attributes: csi.volume_attributes, fs_group, is_republished })
     });
     ours.collect()
 }

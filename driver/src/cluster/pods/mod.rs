@@ -28,6 +28,7 @@ use super::api::{Api, Failure, NodeIdentity, Query, Verb, collection, escape, pa
 use super::events::Events;
 use super::feed::{Feed, Sink};
 use super::wire::{List, Versioned};
+use crate::budget::Budget;
 use crate::request::PodIdentity;
 
 /// How far the watch may lag behind kubelet's before the driver asks the API server directly.
@@ -43,6 +44,7 @@ pub struct Pods {
 struct Mirror {
     api: Arc<Api>,
     events: Arc<Events>,
+    budget: Arc<Budget>,
     node: String,
     /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
     pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
@@ -101,13 +103,14 @@ pub enum PodProblem {
 }
 
 impl Pods {
-    pub fn start(api: Arc<Api>, events: Arc<Events>, node: &str) -> Self {
+    pub fn start(api: Arc<Api>, events: Arc<Events>, budget: Arc<Budget>, node: &str) -> Self {
         let feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", node);
         let (relist, relists) = watch::channel(String::new());
         let (sender, first_list) = oneshot::channel();
         let mirror = Arc::new(Mirror {
             api,
             events,
+            budget,
             node: node.to_owned(),
             pods: Mutex::default(),
             departed: Mutex::default(),
@@ -169,6 +172,17 @@ impl Pods {
     pub async fn first_list(&self) -> Vec<InlineVolume> {
         let Some(listed) = self.first_list.lock().take() else { return Vec::new() };
         listed.await.unwrap_or_default()
+    }
+
+    /// This driver's volumes in one pod, with their attributes. It takes a read from the API server.
+    pub async fn inline_volumes(&self, pod: &PodIdentity) -> Result<Vec<InlineVolume>, Failure> {
+        Ok(inline::of(&self.mirror.fetch(pod).await?))
+    }
+
+    /// Waits until the node's pods have been listed.
+    pub async fn listed(&self) {
+        // The mirror holds the sender.
+        drop(self.changes().wait_for(|()| self.is_listed()).await);
     }
 
     pub fn watch(&self, pod: &PodIdentity) -> PodWatch {
@@ -263,7 +277,7 @@ impl Mirror {
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
         let facts = parse::<Pod>(json.get().as_bytes()).and_then(|pod| {
             let previous = self.pods.lock().get(&pod.metadata.uid).and_then(|entry| entry.borrow().facts());
-            let facts = PodFacts::new(pod, json, previous.as_deref())?;
+            let facts = PodFacts::new(pod, json, previous.as_deref(), &self.budget)?;
             // A restarted driver does not repeat the warning to the pods of its first list.
             if previous.is_none() && self.first_list.lock().is_none() {
                 unexpanded::warn(&self.events, &facts, json);
@@ -306,7 +320,8 @@ impl Sink for &Mirror {
         for pod in &pods {
             gone.remove(&self.set(pod)?);
         }
-        if let Some(sender) = self.first_list.lock().take() {
+        let first = self.first_list.lock().take();
+        if let Some(sender) = first {
             drop(sender.send(pods.iter().flat_map(|pod| inline::of(pod)).collect()));
         }
         gone.iter().for_each(|uid| self.forget(uid));

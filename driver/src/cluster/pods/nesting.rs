@@ -24,9 +24,13 @@ pub fn mount_points(spec: &Spec, sources: &PodVolumes) -> HashMap<String, Vec<Mo
             }
             let below = inner_place.strip_prefix(outer_place).unwrap_or(inner_place);
             let Ok(path) = layout::clean(&Path::new(&outer.sub_path).join(below).to_string_lossy()) else { continue };
-            let is_file = volumes.get(&*inner.name).is_some_and(|volume| mounts_a_file(volume, inner, outer, sources));
-            let new = MountPoint { path: path.clone(), is_file, in_whole_mount: false };
-            found.entry(&outer.name).or_default().entry(path).or_insert(new).in_whole_mount |= !outer.is_partial();
+            let kind =
+                volumes.get(&*inner.name).map_or(Mounted::Either, |volume| mounted(volume, inner, outer, sources));
+            let (is_file, needs_directory) = (kind == Mounted::File, kind == Mounted::Directory);
+            let new = MountPoint { path: path.clone(), is_file, needs_directory, in_whole_mount: false };
+            let point = found.entry(&outer.name).or_default().entry(path).or_insert(new);
+            point.needs_directory &= needs_directory;
+            point.in_whole_mount |= !outer.is_partial();
         }
     }
     // A `live` volume makes links in the directories above such a point, and they lead out of a `subPath` mount of one.
@@ -56,26 +60,40 @@ fn place(mount: &VolumeMount) -> PathBuf {
     place.strip_prefix("/var/run").map_or_else(|_| place.clone(), |rest| Path::new("/run").join(rest))
 }
 
-/// Whether the pod's spec shows that the mount is of a single file, which the runtime cannot bind on a directory.
-fn mounts_a_file(volume: &Volume, mount: &VolumeMount, outer: &VolumeMount, sources: &PodVolumes) -> bool {
-    if let Some(host_path) = &volume.host_path {
-        return matches!(&*host_path.r#type, "File" | "FileOrCreate" | "Socket" | "CharDevice" | "BlockDevice");
+/// What the pod's spec shows of a mount. The runtime can bind neither a file on a directory nor the reverse.
+#[derive(Clone, Copy, PartialEq)]
+enum Mounted {
+    File,
+    Directory,
+    Either,
+}
+
+fn mounted(volume: &Volume, mount: &VolumeMount, outer: &VolumeMount, sources: &PodVolumes) -> Mounted {
+    // In its own volumes kubelet always makes a directory, and a pod that starts there must also start with `from`.
+    let has_from = sources.has_from(&outer.name);
+    let unknown = if has_from { Mounted::Directory } else { Mounted::Either };
+    match volume.host_path.as_ref().map(|host_path| &*host_path.r#type) {
+        Some("File" | "FileOrCreate" | "Socket" | "CharDevice" | "BlockDevice") => return Mounted::File,
+        Some("") => return unknown,
+        _ if !mount.is_partial() => return Mounted::Directory,
+        _ => {}
     }
     let source = sources.source(&volume.name).ok();
     let entries = || source.iter().flat_map(|source| &source.entries);
-    // In its own volumes kubelet always makes a directory, on which a `subPath` that does not exist can be mounted.
-    // Such a pod must also start with `from`, so only a file that is sure to be there gets a file to be mounted on.
-    if sources.has_from(&outer.name) {
-        let path = layout::clean_item(&mount.sub_path);
-        return entries().any(|entry| !entry.optional && path.as_ref() == Ok(&entry.path));
-    }
     let paths: Vec<_> = match volume.item_paths() {
         Some(paths) => paths.collect(),
         None if source.is_some() => entries().map(|entry| entry.path.as_str()).collect(),
-        None => return false,
+        None if volume.is_ours() => return Mounted::Either,
+        None => return unknown,
     };
     let is_below = |path: &str| Path::new(path).parent().is_some_and(|parent| parent.starts_with(&mount.sub_path));
-    mount.is_partial() && (mount.sub_path.is_empty() || !paths.into_iter().any(is_below))
+    if !mount.sub_path.is_empty() && paths.into_iter().any(is_below) {
+        return Mounted::Directory;
+    }
+    // A `subPath` that does not exist is a directory, so under `from` only a file that is sure to be there counts.
+    let path = layout::clean_item(&mount.sub_path);
+    let is_sure = entries().any(|entry| !entry.optional && path.as_ref() == Ok(&entry.path));
+    if is_sure || !has_from { Mounted::File } else { Mounted::Either }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::DRIVER_NAME;
+use crate::DRIVER_NAMES;
 use crate::cluster::wire::Metadata;
 
 #[derive(Deserialize)]
@@ -46,7 +46,7 @@ pub struct Volume {
 
 impl Volume {
     pub fn is_ours(&self) -> bool {
-        self.csi.as_ref().is_some_and(|csi| csi.driver == DRIVER_NAME)
+        self.csi.as_ref().is_some_and(|csi| DRIVER_NAMES.contains(&&*csi.driver))
     }
 
     /// The paths that the `items` of a `secret`, `configMap`, `downwardAPI` or `projected` volume name. `None` for a
@@ -140,9 +140,18 @@ impl VolumeMount {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
+    pub phase: String,
+    pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
     pub ephemeral_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
 }
 
 #[derive(Default, Deserialize)]

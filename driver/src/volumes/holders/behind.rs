@@ -103,7 +103,7 @@ fn event(volume: &Volume, container: &str) -> Event {
     let message = format!(
         "container {container:?} has run on an old snapshot of volume {:?} for ten minutes: restart it, or roll its \
          workload with downward-csi restart",
-        volume.target.volume()
+        volume.authors_name()
     );
     Event { warning: true, reason: "OldSnapshot", message }
 }

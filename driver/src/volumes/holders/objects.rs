@@ -21,15 +21,9 @@ type Reading = Result<Option<Arc<Object>>, Doubt>;
 
 /// As for a first publish, this is a read that begins now. It opens no watch.
 pub async fn read(context: &Context, namespace: &str, name: &ObjectName, identity: &Identity) -> Reading {
-    let mut subscription = context.cluster.cache.subscribe(namespace, name, identity, true);
-    let reading = loop {
-        match subscription.reading() {
-            Some(reading) => break reading,
-            None => subscription.changed().await,
-        }
-    };
+    let answer = context.cluster.cache.subscribe(namespace, name, identity, true).first_answer().await;
     let unreadable = |error: String| Doubt::Unreadable { what: name.to_string(), error };
-    match reading.answer {
+    match answer {
         Answer::Present(cached) => Ok(Some(cached.object.clone())),
         Answer::Absent => Ok(None),
         Answer::Forbidden => Err(Doubt::Forbidden(name.clone())),

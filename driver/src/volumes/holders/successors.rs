@@ -12,7 +12,7 @@ use crate::cluster::PodFacts;
 use crate::protocol::{Question, Reason, Successor};
 use crate::volumes::blocked::Blocked;
 use crate::volumes::context::Context;
-use crate::volumes::inputs::{Inputs, Update};
+use crate::volumes::inputs::{Inputs, Start, Update};
 use crate::volumes::output::Plan;
 use crate::volumes::rendering::{Basis, Rendering};
 
@@ -60,9 +60,10 @@ async fn of_kubelet(context: &Context, pod: &PodFacts) -> Checked {
 async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
     let plan = volume.status.plan.clone()?;
     let Plan { pod, target, spec, identity, .. } = &*plan;
-    let mut inputs = Inputs::new(context.clone(), pod.clone(), target.clone(), spec.clone(), identity.clone(), None);
+    let mut inputs =
+        Inputs::new(context.clone(), pod.clone(), target.clone(), spec.clone(), identity.clone(), Start::Trial);
     let blocked = match timeout(PATIENCE, inputs.next(Pace::Urgent)).await.ok()? {
-        Update::PodGone => return None,
+        Update::PodGone | Update::Final => return None,
         Update::Blocked(blocked) => Some(blocked),
         Update::Ready(gathered) => {
             let (plan, limits) = (plan.clone(), context.policy.limits);
@@ -75,7 +76,7 @@ async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
         volume.status.blocked.as_ref().map(|(blocked, _)| blocked).filter(|it| it.cause.reason() == Reason::Limit);
     match blocked.as_ref().or(for_memory) {
         Some(blocked) if blocked.cause.reason() == Reason::Api => None,
-        Some(Blocked { message, .. }) => Some(Some(format!("volume {:?} waits: {message}", target.volume()))),
+        Some(Blocked { message, .. }) => Some(Some(format!("volume {:?} waits: {message}", volume.authors_name()))),
         None => Some(None),
     }
 }

@@ -93,6 +93,7 @@ impl Node {
             budget,
             metrics,
             gathers: Mutex::new(0),
+            admission: Default::default(),
             rounds: Default::default(),
             looks: Looks::new(proc.processes()),
             runtime: Runtime::new(proc.pods_dir().into(), None),

@@ -26,6 +26,7 @@ pub struct State {
     variables: HashMap<Target, Option<File>>,
     pools: u32,
     warned: HashSet<Target>,
+    private: HashMap<Target, bool>,
     pub installs: usize,
     /// Each call of `install` fails with this.
     pub install_fault: Option<fn() -> Error>,
@@ -92,6 +93,8 @@ impl Storage for Memory {
         Ok(())
     }
 
+    fn count_abandoned(&self, _: &std::path::Path, _: u64, _: &str) {}
+
     fn files(self: Arc<Self>, target: Target, _: String, _: Refresh) -> Box<dyn Files> {
         Box::new(Volume { store: self, target })
     }
@@ -114,9 +117,14 @@ impl Files for Volume {
         self.store.0.lock().mounted.get(&self.target).is_some_and(|mounted| mounted.tree.directories.contains(path))
     }
 
+    fn is_private(&self) -> bool {
+        self.store.0.lock().private[&self.target]
+    }
+
     fn install(&mut self, snapshot: &Snapshot, placement: &Placement, _: u64) -> Result<Outcome, Error> {
         let mut state = self.store.0.lock();
         state.installs += 1;
+        state.private.insert(self.target.clone(), placement.is_private);
         state.placed.insert(self.target.clone(), (placement.pool, placement.group));
         if let Some(fault) = state.install_fault {
             return Err(fault());

@@ -12,7 +12,7 @@ fn a_converted_deployment_runs_with_the_roles_that_it_is_given() {
     kubectl(&ns.name, &["apply", "-f-"], &convert(&["--rbac"], &manifest));
 
     let pod = pod_of(&ns, "web");
-    assert_eq!(adopted(&pod.object()), ["db downward-source-0 live"]);
+    assert_eq!(adopted(&pod.object()), ["downward-0 db live"]);
     assert_eq!(pod.exec("cat /db/key").unwrap(), "v1");
     assert!(ns.can(ACCOUNT, "watch", SECRET, "db"));
     ns.put(SECRET, "db", &[("key", "v2")]);

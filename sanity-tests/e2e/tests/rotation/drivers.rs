@@ -41,7 +41,7 @@ pub fn wait_until_ready(node: Node) {
         let object = pod.object();
         let port = &object["spec"]["containers"][0]["ports"][0]["containerPort"];
         let address = format!("{}:{port}", object["status"]["podIP"].as_str()?);
-        let is_ready = object["status"]["phase"] == "Running" && node::http_get(&address, "/readyz").ok()?.0 == 200;
+        let is_ready = object["status"]["phase"] == "Running" && node::http_get(&address, "/readyz").ok()?.1 == "ok\n";
         is_ready.then_some(())
     });
 }

@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod admission;
 mod chain;
 mod check;
 mod commands;

@@ -1,7 +1,8 @@
-//! The upgrade from the released commit to this build, under running pods. `make compat` runs it, on a cluster that
+//! The upgrade from each released commit to this build, under running pods. `make compat` runs it, on a cluster that
 //! has no driver yet.
 #![cfg(test)]
 
+mod adopted;
 mod freeing;
 
 use std::collections::BTreeMap;
@@ -61,18 +62,18 @@ fn released(commit: &str) -> PathBuf {
 }
 
 /// Installs the released chart and image. Every value is given, as by an operator who edited a copy of values.yaml.
-fn install_the_release() {
+fn install_the_release(commit: &str, values: &str) {
     let cluster = node::repository().join("sanity-tests/cluster").display().to_string();
-    let [image, chart] = ["image.tar", "chart"].map(|name| released("a82bb54").join(name).display().to_string());
+    let [image, chart] = ["image.tar", "chart"].map(|name| released(commit).join(name).display().to_string());
     let install = ["env", &format!("DRIVER_IMAGE={image}"), &format!("DRIVER_CHART={chart}"), &cluster, "install"];
-    node::run(&[&install[..], &["--values", &format!("{chart}/values.yaml"), "--set", "log.format=json"]].concat());
+    node::run(&[&install[..], &["--values", &format!("{chart}/values.yaml"), "--set", values]].concat());
     assert_driver_is_from(&image);
 }
 
 #[test]
 fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     let _alone = alone();
-    install_the_release();
+    install_the_release("a82bb54", "log.format=json");
     node::label("example.com/rack", Some("a"));
     let ns = Namespace::with_objects("upgrade", &["db", "fixed"]);
     ns.create(&spec("web").workload("Deployment"));

@@ -25,7 +25,8 @@ pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) ->
     }
     let of_part = |part: &Part| {
         let is_same = is_same(records, part, standard).ok_or(Doubt::Unrecorded)?;
-        Ok(match part.follows {
+        let is_kept = matches!(standard, Standard::Object(name, _) if volume.status.kept.contains(name));
+        Ok(match part.follows && (is_same || !is_kept) {
             true => Evidence::Follows {
                 is_same,
                 has_changed: scene.is_since_start(container, last_change(records, standard)),

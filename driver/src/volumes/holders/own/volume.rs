@@ -47,6 +47,10 @@ impl Volume {
         names
     }
 
+    pub fn authors_name(&self) -> &str {
+        self.pod.volumes.authors_name(self.target.volume())
+    }
+
     pub fn name_of(&self, container: &str) -> Name {
         Name { pod_uid: self.target.pod_uid().to_owned(), container: container.to_owned() }
     }

@@ -1,10 +1,14 @@
 //! The tests that need the admission policy, or a driver that reads as its node.
 
 mod access;
+mod limits;
+mod neighbours;
 mod policy;
 mod random;
 mod rotation;
+mod second_name;
 mod settings;
+mod upgrades;
 mod values;
 mod variables;
 mod workloads;

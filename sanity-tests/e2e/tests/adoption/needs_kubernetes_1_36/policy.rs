@@ -1,5 +1,7 @@
 //! Which volumes the policy adopts, by server-side dry runs. `convert` must give the same in every case.
 
+use std::collections::BTreeMap;
+
 use sanity_tests::*;
 
 use crate::support::*;
@@ -10,7 +12,10 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
     // Every namespace has the account `default`, and a mirror pod may name none.
     let pods: Vec<_> = pods.iter().map(|pod| pod.clone().account("")).collect();
     eventually("the account exists", || api::find(&ns.path("v1", "serviceaccounts/default")));
-    let converted = convert(&["--refresh", label], &Value::from_iter(pods.iter().map(|pod| pod.0.clone())).to_string());
+    let converted = convert(
+        &["--node-identity", "--refresh", label],
+        &Value::from_iter(pods.iter().map(|pod| pod.0.clone())).to_string(),
+    );
     // The API server fills in defaults, such as modes. The policy leaves the driver's namespace alone, and with another
     // prefix the annotations for variables are not refused there.
     let converted = converted.replace("env.downward.csi/", "env.example.com/");
@@ -21,7 +26,10 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
 
     let admitted: Vec<_> = pods.iter().map(|pod| admit(ns, pod)).collect();
     for ((pod, admitted), converted) in pods.iter().zip(&admitted).zip(&defaulted) {
-        assert_eq!(volumes(admitted), volumes(converted), "the policy and convert differ on {}", pod.0);
+        // The API server runs the policies in no set order, and each adds its volumes at the end.
+        let by_name = |pod| BTreeMap::from_iter(volumes(pod).into_iter().map(|it| (it["name"].to_string(), it)));
+        assert_eq!(by_name(admitted), by_name(converted), "the policy and convert differ on {}", pod.0);
+        assert_eq!(excluded_from_backups(admitted), excluded_from_backups(converted), "{}", pod.0);
         for list in ["containers", "initContainers"] {
             assert_eq!(admitted["spec"][list], converted["spec"][list]);
         }
@@ -34,7 +42,7 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
 fn assert_modes(ns: &Namespace, label: &str, rows: &[(PodSpec, &str)]) {
     let pods: Vec<_> = rows.iter().map(|(pod, _)| pod.clone()).collect();
     for (admitted, (pod, mode)) in admit_and_convert(ns, label, &pods).iter().zip(rows) {
-        let expected = Vec::from_iter((!mode.is_empty()).then(|| format!("db downward-source-0 {mode}")));
+        let expected = Vec::from_iter((!mode.is_empty()).then(|| format!("downward-0 db {mode}")));
         assert_eq!(adopted(admitted), expected, "{}", pod.0);
     }
 }
@@ -54,17 +62,36 @@ fn annotated(pod: PodSpec, value: &str) -> PodSpec {
 }
 
 #[test]
-fn the_volume_is_renamed_and_the_drivers_takes_its_name() {
+fn the_volume_keeps_its_name_and_its_mounts_point_to_the_drivers() {
     let _cluster = shared_cluster();
     let ns = labelled_namespace("shape", "live");
     let pod = admit(&ns, &web().with_spec(json!({"automountServiceAccountToken": true})));
-    let [source, ours, token] = &volumes(&pod)[..] else { panic!("{pod}") };
-    assert_eq!(*source, json!({"name": "downward-source-0", "secret": {"secretName": "db", "defaultMode": 0o644}}));
-    let attributes = json!({"from": "downward-source-0", "refresh": "live"});
-    let csi = json!({"driver": "downward.csi", "readOnly": true, "volumeAttributes": attributes});
-    assert_eq!(*ours, json!({"name": "db", "csi": csi}));
+    let [source, token, ours] = &volumes(&pod)[..] else { panic!("{pod}") };
+    assert_eq!(*source, json!({"name": "db", "secret": {"secretName": "db", "defaultMode": 0o644}}));
+    let attributes = json!({"from": "db", "refresh": "live"});
+    let csi = json!({"driver": "node.downward.csi", "readOnly": true, "volumeAttributes": attributes});
+    assert_eq!(*ours, json!({"name": "downward-0", "csi": csi}));
     assert!(api::text(&token["name"]).starts_with("kube-api-access-") && token["projected"].is_object(), "{token}");
-    assert_eq!(pod["spec"]["containers"][0]["volumeMounts"][0], json!({"name": "db", "mountPath": "/db"}));
+    assert_eq!(pod["spec"]["containers"][0]["volumeMounts"][0], json!({"name": "downward-0", "mountPath": "/db"}));
+}
+
+#[test]
+fn a_label_makes_a_volume_with_no_object_live() {
+    let _cluster = shared_cluster();
+    let ns = labelled_namespace("no-object", "never");
+    let with_source = |source: Value| {
+        controlled(PodSpec::new("web").any_volume("db", source)).with_spec(json!({"hostNetwork": false}))
+    };
+    let own_fields = || with_source(json!({"downwardAPI": {}}));
+    let rows = [
+        (own_fields(), "live"),
+        (with_label(own_fields(), "onRestart"), "live"),
+        (with_label(own_fields(), "none"), ""),
+        (annotated(own_fields(), "never"), "never"),
+        (with_source(json!({"projected": {"sources": [{"downwardAPI": {}}]}})), "live"),
+        (with_source(json!({"projected": {"sources": [{"downwardAPI": {}}, {"secret": {"name": "db"}}]}})), "never"),
+    ];
+    assert_modes(&ns, "never", &rows);
 }
 
 #[test]
@@ -110,6 +137,9 @@ fn some_pods_and_volumes_are_never_adopted() {
         (unmounted().with_spec(in_init), "live"),
         (mounted_again(json!({"subPathExpr": "$(A)"})), ""),
         (mounted_again(json!({"subPath": "a"})), "live"),
+        (mounted_again(json!({"subPath": "..data"})), ""),
+        (mounted_again(json!({"subPath": "./..data/key"})), ""),
+        (mounted_again(json!({"subPath": "a/..data"})), "live"),
         (mounted_again(json!({"mountPropagation": "Bidirectional"})), ""),
         (mounted_again(json!({"mountPropagation": "HostToContainer"})), "live"),
         (beside_a_secret(json!({"configMap": {"name": "a"}})), "live"),
@@ -131,7 +161,17 @@ fn some_pods_are_adopted_only_by_their_own_label() {
     let ns = labelled_namespace("own", "live");
     let mut merely_owned = web();
     merely_owned.0["metadata"]["ownerReferences"][0]["controller"] = false.into();
+    let owned_by = |version: &str, kind: &str| {
+        let mut pod = web();
+        merge(&mut pod.0["metadata"]["ownerReferences"][0], json!({"apiVersion": version, "kind": kind}));
+        pod
+    };
+    let built_in =
+        [("apps/v1", "StatefulSet"), ("apps/v1", "DaemonSet"), ("batch/v1", "Job"), ("v1", "ReplicationController")];
+    assert_modes(&ns, "live", &built_in.map(|(version, kind)| (owned_by(version, kind), "live")));
     for pod in [
+        owned_by("postgresql.cnpg.io/v1", "Cluster"),
+        owned_by("apps.kruise.io/v1beta1", "StatefulSet"),
         web().with_spec(json!({"hostNetwork": true})),
         web().with_spec(json!({"runtimeClassName": runtime_class(&ns)})),
         ordinary("bare"),
@@ -152,12 +192,12 @@ fn admitting_an_adopted_pod_again_changes_nothing() {
     let _cluster = shared_cluster();
     let ns = labelled_namespace("twice", "live");
     let once = admit(&ns, &web().any_volume("app", json!({"configMap": {"name": "app"}})));
-    assert_eq!(adopted(&once), ["db downward-source-0 live", "app downward-source-1 live"]);
+    assert_eq!(adopted(&once), ["downward-0 db live", "downward-1 app live"]);
     let again = web().with_spec(once["spec"].clone());
     assert_eq!(admit(&ns, &with_label(again.clone(), "never"))["spec"], once["spec"]);
 
     let one_more = admit(&ns, &again.any_volume("new", secret("new")));
-    assert_eq!(adopted(&one_more)[2..], ["new downward-source-2 live"]);
+    assert_eq!(adopted(&one_more)[2..], ["downward-2 new live"]);
 }
 
 fn with_many_volumes(count: usize) -> PodSpec {
@@ -168,21 +208,25 @@ fn with_many_volumes(count: usize) -> PodSpec {
 }
 
 #[test]
-fn three_hundred_volumes_are_adopted() {
+fn four_hundred_volumes_are_adopted_and_of_a_thousand_volumes_says_why_not() {
     let _cluster = shared_cluster();
     let ns = labelled_namespace("many", "live");
-    let adopted = adopted(&admit_and_convert(&ns, "live", &[with_many_volumes(300)])[0]);
-    assert_eq!((adopted.len(), &*adopted[299]), (300, "v299 downward-source-299 live"));
+    let adopted = adopted(&admit_and_convert(&ns, "live", &[with_many_volumes(400)])[0]);
+    assert_eq!((adopted.len(), &*adopted[399]), (400, "downward-399 v399 live"));
+
+    let unscheduled =
+        with_label(with_many_volumes(1000), "live").with_spec(json!({"nodeName": null, "schedulerName": "none"}));
+    let pod = ns.create(&with_metadata(unscheduled, json!({"ownerReferences": null})).0);
+    assert_eq!(volumes(&pod).len(), 1000);
+    ns.cli("volumes").exits(0).says("the pod has 1000 volumes and 3000 mounts, and the policy takes at most 400");
 }
 
 #[test]
 fn a_pod_on_which_the_policy_fails_is_created_as_it_was() {
     let _cluster = shared_cluster();
     let ns = labelled_namespace("fault", "live");
-    let beside = |number: &str| web().any_volume(&format!("downward-source-{number}"), json!({"emptyDir": {}}));
+    let beside = |number: &str| web().any_volume(&format!("downward-{number}"), json!({"emptyDir": {}}));
     assert_modes(&ns, "live", &[(beside(&i64::MAX.to_string()), ""), (beside(&"9".repeat(30)), "")]);
-    // This costs more than the API server allows one expression.
-    assert_eq!(volumes(&admit(&ns, &with_many_volumes(1000))).len(), 1000);
 }
 
 /// A policy that runs makes the API server admit the pod twice, even when it changes nothing.
@@ -204,4 +248,35 @@ fn no_policy_runs_on_a_pod_for_which_nothing_asks() {
     assert!(runs_for(&with_label(web(), "live")) >= PODS, "the metric does not count the policy's runs");
     // Not zero, because a controller of an earlier test may still make a pod.
     assert!(runs_for(&web()) < PODS);
+    let only_a_token = PodSpec::new("web").with_spec(json!({"automountServiceAccountToken": true}));
+    assert!(runs_for(&with_label(only_a_token, "live")) < PODS);
+}
+
+/// A loop over a map costs the API server the square of its size.
+#[test]
+fn thirty_five_thousand_annotations_cost_the_policies_little() {
+    let _cluster = whole_cluster();
+    let ns = labelled_namespace("annotations", "live");
+    let annotations = Value::from_iter((0..35_000).map(|n| (format!("a{n}"), "")));
+    let pod = with_metadata(web(), json!({"annotations": annotations}));
+    let seconds_of_cpu = || -> f64 {
+        let metrics = api::text(&api::get("/metrics"));
+        metrics.lines().find_map(|line| line.strip_prefix("process_cpu_seconds_total ")).unwrap().parse().unwrap()
+    };
+    let cost_of = |resource: &str, object: &Value| {
+        let before = seconds_of_cpu();
+        let [_, _, admitted] = [(); 3].map(|()| api::create(&ns.path("v1", &format!("{resource}?dryRun=All")), object));
+        (seconds_of_cpu() - before, admitted)
+    };
+    // No policy looks at a PodTemplate.
+    let (without, _) =
+        cost_of("podtemplates", &json!({"metadata": pod.0["metadata"], "template": {"spec": pod.0["spec"]}}));
+    let (with, admitted) = cost_of("pods", &pod.0);
+    println!("{with:.2} s of CPU with the policies, and {without:.2} s without");
+    assert!(with < 4.0 * without, "{with} s against {without} s");
+    assert_eq!(adopted(&admitted), ["downward-0 db live"]);
+
+    let asking = pod.annotation("env.downward.csi/A", "a");
+    let refusal = api::request("POST", &ns.path("v1", "pods?dryRun=All"), &asking.0).unwrap_err();
+    assert!(refusal.message.contains("at most 1000 annotations"), "{refusal}");
 }

@@ -53,7 +53,8 @@ fn container(rng: &mut Rng, name: &str, volumes: &[String]) -> Value {
         let mut mount = match rng.u8(..30) {
             0 => json!({"subPathExpr": "$(A)"}),
             1 => json!({"mountPropagation": "Bidirectional"}),
-            2..6 => json!({"subPath": "k"}),
+            2..5 => json!({"subPath": "k"}),
+            5 => json!({"subPath": "..data/k"}),
             6..16 => json!({}),
             _ => continue,
         };
@@ -67,7 +68,7 @@ fn container(rng: &mut Rng, name: &str, volumes: &[String]) -> Value {
 
 fn pod(seed: u64, runtime_class: &str) -> PodSpec {
     let rng = &mut Rng::with_seed(seed);
-    let names = ["a", "b", "c", "7", "no", "downward-source-0", "downward-source-07", "downward-source-x"];
+    let names = ["a", "b", "c", "7", "no", "downward-0", "downward-07", "downward-x"];
     let mut names = names.map(str::to_owned).to_vec();
     rng.shuffle(&mut names);
     names.truncate(rng.usize(..names.len()));
@@ -97,7 +98,14 @@ fn pod(seed: u64, runtime_class: &str) -> PodSpec {
     let is_linux = pod.0["spec"]["nodeSelector"]["kubernetes.io/os"] == "linux";
     for name in ["A", "no", "7", "b.c-d"].into_iter().filter(|_| is_linux) {
         if rng.u8(..6) == 0 {
-            let values = ["${label:zone}", "", "true", "a\"\\\n\"B\": \"c\t# \u{e9}\r", " ${top:uid:-none} "];
+            let values = [
+                "${label:zone}",
+                "${ Secret:db/key}",
+                "",
+                "true",
+                "a\"\\\n\"B\": \"c\t# \u{e9}\r",
+                " ${top:uid:-none} ",
+            ];
             pod = pod.annotation(&format!("env.downward.csi/{name}"), rng.choice(values).unwrap());
         }
     }
@@ -115,7 +123,7 @@ fn soak_the_policy_and_convert_agree_on_random_pods() {
         let pods = Vec::from_iter((first_seed..first_seed + each).map(|seed| pod(seed, &class)));
         for (pod, admitted) in pods.iter().zip(admit_and_convert(&ns, label, &pods)) {
             adoptions += adopted(&admitted).len() as u64;
-            let again = pod.clone().account("").with_spec(json!({"volumes": admitted["spec"]["volumes"]}));
+            let again = pod.clone().account("").with_spec(admitted["spec"].clone());
             assert_eq!(volumes(&admit(&ns, &again)), volumes(&admitted), "admitted twice: {}", again.0);
         }
     }

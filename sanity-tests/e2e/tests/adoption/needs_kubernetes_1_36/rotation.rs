@@ -28,7 +28,7 @@ fn rolled_out(ns: &Namespace) -> Pod {
     let timeout = format!("--timeout={}s", patience().as_secs());
     kubectl(&ns.name, &["rollout", "status", "deployment/prod-web", &timeout], "");
     let pod = pod_of(ns, "web");
-    assert_eq!(adopted(&pod.object()), ["db downward-source-0 live"]);
+    assert_eq!(adopted(&pod.object()), ["downward-0 db live"]);
     pod
 }
 
@@ -108,7 +108,7 @@ fn after_sigkill_a_rotation_arrives_without_kubelet() {
     let ns = namespace("sigkill");
     let [live, on_restart] =
         [("live", "live"), ("restart", "onRestart")].map(|(name, mode)| ns.run(&labelled(name, mode)));
-    assert_eq!(adopted(&live.object()), ["db downward-source-0 live"]);
+    assert_eq!(adopted(&live.object()), ["downward-0 db live"]);
     let container = live.main();
     let address = driver::address();
 

@@ -16,9 +16,9 @@ fn set(values: &str) {
 }
 
 /// Dropping the result puts this program's usual values back.
-fn restore_afterwards() -> Outage {
+pub fn restore_afterwards() -> Outage {
     Outage::until_dropped(|| {
-        node::cluster(&["install", "--set", "nodeIdentity=true"]);
+        driver::install_as(true);
         labelled_namespace("restored", "live");
     })
 }
@@ -28,6 +28,7 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
     const WHY: &str = "does not let the driver act as its node: nodeIdentity needs";
     let _cluster = whole_cluster();
     let _restore = restore_afterwards();
+    set("nodeIdentity=transition");
     let before = NODES.map(|node| driver::pod_on(node).uid);
     // The rules of `false`, under a driver that is told `true`. The rollout cannot finish, so it is not waited for.
     let chart = node::repository().join("deploy/chart").display().to_string();
@@ -35,7 +36,7 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
     node::run(&["helm", "upgrade", "downward-csi", &chart, "-n", driver::NAMESPACE, "--reuse-values", "--set", values]);
 
     let is_new = |pod: &Pod| !before.contains(&pod.uid);
-    let driver = eventually("a driver is replaced", || NODES.map(driver::pod_on).into_iter().find(is_new));
+    let driver = eventually("a new driver stands by", || NODES.into_iter().flat_map(driver::pods_on).find(is_new));
     eventually("the driver is serving", || driver.exec_in("driver", &["downward-csi", "probe"]));
     let readiness = || driver.exec_in("driver", &["downward-csi", "probe", "--ready"]);
     eventually("its log says why", || {
@@ -53,6 +54,7 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
         driver.events().iter().any(|event| event["message"].to_string().contains("Readiness probe failed"))
     });
     eventually("its status says so", || driver.object()["status"]["containerStatuses"][0]["ready"] == false);
+    assert_eq!(NODES.map(|node| driver::pod_on(node).uid), before, "an old driver has given way");
 }
 
 #[test]
@@ -68,7 +70,7 @@ fn without_pod_tokens_adopted_pods_outlive_their_account_and_others_are_told_of_
 
     let mark = Mark::now();
     let pod = ns.run(&labelled("web", "live").volume("context", &[]));
-    assert_eq!(adopted(&pod.object()), ["db downward-source-0 live"]);
+    assert_eq!(adopted(&pod.object()), ["downward-0 db live"]);
     assert_eq!(pod.exec("cat /db/key /context/topology/zone").unwrap(), "v1z1");
     api::delete(&ns.path("v1", &format!("serviceaccounts/{ACCOUNT}")));
     ns.put(SECRET, "db", &[("key", "v2")]);
@@ -86,7 +88,7 @@ fn with_a_role(name: &str, node: Node) -> PodSpec {
 }
 
 /// Pods on both nodes, which must notice nothing of a change to `nodeIdentity`.
-struct Witnesses {
+pub struct Witnesses {
     ns: Namespace,
     pods: [(Pod, Container); 2],
     rounds: AtomicUsize,
@@ -95,7 +97,7 @@ struct Witnesses {
 impl Witnesses {
     const FILES: [&str; 2] = ["through/key", "direct/secrets/db/key"];
 
-    fn start() -> Self {
+    pub fn start() -> Self {
         let ns = Namespace::with_objects("witness", &["db"]);
         let pods = NODES.map(|node| ns.run(&with_a_role(node.name, node))).map(|pod| (pod.clone(), pod.main()));
         Self { ns, pods, rounds: AtomicUsize::new(0) }
@@ -109,7 +111,7 @@ impl Witnesses {
     }
 
     /// Rotates the Secret, and expects the new value in each running pod and in a new pod on each node.
-    fn rotate_and_start_pods(&self) {
+    pub fn rotate_and_start_pods(&self) {
         let value = format!("v{}", self.rounds.fetch_add(1, Ordering::Relaxed) + 2);
         self.ns.put(SECRET, "db", &[("key", &value)]);
         in_parallel(&self.pods, |(pod, container)| {

@@ -48,7 +48,7 @@ fn a_bad_value_from_before_the_policy_adopts_nothing_and_blocks_nothing() {
     let ns = namespace("before");
     let path = format!("/api/v1/namespaces/{}", ns.name);
     let label = |key: &str, value: &str| api::request("PATCH", &path, &json!({"metadata": {"labels": {key: value}}}));
-    let restore = Outage::until_dropped(|| drop(node::cluster(&["install", "--set", "nodeIdentity=true"])));
+    let restore = Outage::until_dropped(|| driver::install_as(true));
     node::cluster(&["install", "--set", "nodeIdentity=true,adoption.enabled=false"]);
     eventually("no policy refuses the value", || label(LABEL, "yes"));
     drop(restore);

@@ -82,6 +82,32 @@ fn a_container_that_a_webhook_adds_gets_the_variables() {
 }
 
 #[test]
+fn annotations_that_a_webhook_adds_are_refused_with_that_cause() {
+    let _cluster = shared_cluster();
+    let ns = namespace("late");
+    wait_for_the_policies(&ns);
+    let _webhook = Webhook::start(&ns, &json!([{"op": "add", "path": "/metadata/annotations", "value": {ZONE: "z"}}]));
+    let refusal = eventually("the webhook is called", || {
+        refusal(&ns.name, &PodSpec::new("web")).filter(|refusal| refusal.contains("env.downward.csi"))
+    });
+    assert!(refusal.contains("were added by a webhook"), "{refusal}");
+}
+
+#[test]
+fn variables_take_a_token_only_if_they_name_an_object() {
+    let _cluster = shared_cluster();
+    let ns = Namespace::with_objects("tokens", &["db"]);
+    wait_for_the_policies(&ns);
+    for (name, text, driver) in
+        [("direct", "${secret:db/key}", "downward.csi"), ("through", "${volume:db/key}", "node.downward.csi")]
+    {
+        let pod = ns.run(&labelled(name, "live").annotation("env.downward.csi/KEY", text));
+        let own = volumes(&pod.object()).into_iter().find(|volume| volume["name"] == "downward-env-driver").unwrap();
+        assert_eq!((&own["csi"]["driver"], &*pod.main().variables()["KEY"]), (&json!(driver), "v1"));
+    }
+}
+
+#[test]
 fn a_pod_that_is_never_adopted_is_refused_the_annotations() {
     let _cluster = shared_cluster();
     let ns = namespace("refused");

@@ -4,7 +4,7 @@ use sanity_tests::*;
 
 use crate::support::*;
 
-const DB: &str = "db downward-source-0 live";
+const DB: &str = "downward-0 db live";
 
 #[test]
 fn a_stateful_set_keeps_its_claims_and_its_pod() {
@@ -61,7 +61,7 @@ fn kubectl_debug_attaches_to_an_adopted_pod_and_copies_it() {
     };
 
     let custom = tempfile::NamedTempFile::with_suffix(".json").unwrap();
-    std::fs::write(&custom, json!({"volumeMounts": [{"name": "db", "mountPath": "/db"}]}).to_string()).unwrap();
+    std::fs::write(&custom, json!({"volumeMounts": [{"name": "downward-0", "mountPath": "/db"}]}).to_string()).unwrap();
     debug(&["--custom", custom.path().to_str().unwrap()]);
     assert_eq!(pod.container("debugger").text("db/key"), "v1");
 
@@ -90,23 +90,4 @@ fn pod_security_admits_an_adopted_pod_as_restricted() {
     let pod = pod_of(&ns, "web");
     assert_eq!(adopted(&pod.object()), [DB]);
     assert_eq!(pod.exec("id -u; cat /db/key").unwrap(), "1000\nv1");
-}
-
-#[test]
-fn a_volume_that_a_webhook_puts_in_front_is_adopted_too() {
-    let _cluster = shared_cluster();
-    let ns = labelled_namespace("injector", "live");
-    ns.put(CONFIG_MAP, "mesh", &[("key", "injected")]);
-    let patch = json!([
-        {"op": "add", "path": "/spec/volumes/0", "value": {"name": "mesh", "configMap": {"name": "mesh"}}},
-        {"op": "add", "path": "/spec/containers/0/volumeMounts/-", "value": {"name": "mesh", "mountPath": "/mesh"}},
-    ]);
-    let _webhook = Webhook::start(&ns, &patch);
-    let expected = ["mesh downward-source-1 live", DB];
-    eventually_eq("the webhook is called", expected, || adopted(&admit(&ns, &controlled(ordinary("web")))));
-
-    ns.create(&ordinary("web").workload("Deployment"));
-    let pod = pod_of(&ns, "web");
-    assert_eq!(adopted(&pod.object()), expected);
-    assert_eq!(pod.exec("cat /mesh/key /db/key").unwrap(), "injectedv1");
 }

@@ -53,11 +53,9 @@ fn an_upgrade_changes_no_mounted_file_and_rotations_resume() {
     assert_eq!(driver::metrics().count("snapshots_total", &[]), 2, "only the rotation makes snapshots");
 }
 
-/// Runs the manual's own command for listing the pods that use the driver.
+/// The pods that need the driver.
 fn users() -> String {
-    let manual = std::fs::read_to_string(node::repository().join("docs/install.md")).unwrap();
-    let command = manual.split("```").find(|block| block.contains("kubectl get pods -A -o json")).unwrap();
-    node::run(&["bash", "-eo", "pipefail", "-c", command.trim_start_matches("sh")])
+    Ran::of(std::process::Command::new(Rig::binary()).arg("unused")).out
 }
 
 /// Uses the installed driver, and then removes it with `uninstall`.
@@ -76,7 +74,7 @@ fn assert_removal_leaves_nothing(uninstall: &[&str]) {
     pod.wait_until_gone();
     let left: Vec<_> = mounts(std::process::id(), "/").into_iter().filter(Mount::is_the_drivers).collect();
     assert_eq!(left, []);
-    assert_eq!(node::run(&["find", node::KUBELET_DIR, "/run", "-xdev", "-name", "downward.csi*"]), "");
+    assert_eq!(node::run(&["find", node::KUBELET_DIR, "/run", "-xdev", "-name", "*downward.csi*"]), "");
     assert_eq!(api::find("/apis/storage.k8s.io/v1/csidrivers/downward.csi"), None);
     eventually("kubelet has forgotten the driver", || {
         !api::get("/apis/storage.k8s.io/v1/csinodes/node-1")["spec"].to_string().contains("downward.csi")
@@ -99,6 +97,7 @@ fn uninstalling_the_chart_or_the_plain_manifests_leaves_nothing() {
 fn kustomize_installs_the_manifests_with_node_identity_and_another_image_needs_kubernetes_1_36() {
     let _alone = alone();
     let _restore = Outage::until_dropped(|| drop(node::cluster(&["install"])));
+    eventually_eq("no pod uses the driver", "", users);
     node::run(&["helm", "uninstall", "downward-csi", "-n", driver::NAMESPACE, "--wait"]);
     let image = driver::IMAGE.replace("localhost", "example.com");
     node::run(&["ctr", "-n", "k8s.io", "images", "tag", "--force", driver::IMAGE, &image]);
@@ -129,7 +128,7 @@ fn kustomize_installs_the_manifests_with_node_identity_and_another_image_needs_k
     let mut spec = PodSpec::new("web").any_volume("db", json!({"secret": {"secretName": "db"}}));
     spec.0["metadata"]["labels"]["downward.csi/adopt"] = "live".into();
     eventually("the policy applies", || {
-        api::create(&ns.path("v1", "pods?dryRun=All"), &spec.0).to_string().contains("downward-source")
+        api::create(&ns.path("v1", "pods?dryRun=All"), &spec.0).to_string().contains("downward-0")
     });
     let pod = ns.run(&spec);
     assert_eq!(pod.target("db").text("key"), "v1");

@@ -49,6 +49,12 @@ fn bad_values_are_refused_by_name() {
 }
 
 #[test]
+fn the_startup_taint_may_have_the_prefix_that_gkes_autoscaler_knows() {
+    let taint = "startup-taint.cluster-autoscaler.kubernetes.io/downward";
+    assert!(render(&[&format!("startupTaint={taint}")]).unwrap().contains(&format!("--startup-taint={taint}")));
+}
+
+#[test]
 fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
     let parts = [
         "--node-identity",

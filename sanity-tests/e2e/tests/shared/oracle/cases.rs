@@ -9,13 +9,13 @@ use super::twins::Twins;
 use super::view::Seen;
 use crate::live::{drain, generations, inotify};
 
-fn secret(name: &str, optional: bool) -> Value {
+pub fn secret(name: &str, optional: bool) -> Value {
     json!({"secret": {"secretName": name, "optional": optional}})
 }
 
 /// Waits until `main` of both pods reads this text at the path.
 #[track_caller]
-fn both_read(twins: &Twins, path: &str, expected: &str) {
+pub fn both_read(twins: &Twins, path: &str, expected: &str) {
     twins.until(&format!("both pods read {expected:?} at {path}"), || {
         let texts = twins.both().map(|pod| std::fs::read_to_string(pod.main().path(path)).unwrap_or_default());
         if texts == [expected; 2] { Ok(()) } else { Err(format!("{texts:?}")) }

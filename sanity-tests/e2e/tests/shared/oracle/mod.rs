@@ -2,6 +2,7 @@
 
 mod cases;
 mod generate;
+mod noticing;
 mod objects;
 mod twins;
 mod view;

@@ -1,0 +1,66 @@
+{{/* What the admission policies share. */}}
+
+{{/*
+Each policy has the driver's DaemonSet as its parameter, and so does nothing once that is gone.
+
+Once no binding names DaemonSets, the API server's cache of them stops until it restarts (kubernetes#130887). From 1.37 it
+reads what that cache lacks. On 1.36 a second install would never adopt a pod, so there Helm uses no parameter: it
+removes the policies together with the driver in any case.
+*/}}
+{{- define "downward-csi.hasParam" -}}
+{{- if or (semverCompare ">=1.37.0-0" .Capabilities.KubeVersion.Version) (not (include "downward-csi.seesCluster" .)) }}true{{ end -}}
+{{- end }}
+
+{{- define "downward-csi.paramKind" -}}
+{{- if include "downward-csi.hasParam" . }}paramKind: {apiVersion: apps/v1, kind: DaemonSet}{{ end -}}
+{{- end }}
+
+{{- define "downward-csi.paramRef" -}}
+{{- if include "downward-csi.hasParam" . -}}
+paramRef: {name: downward-csi, namespace: {{ quote .Release.Namespace }}, parameterNotFoundAction: Allow}
+{{- end -}}
+{{- end }}
+
+{{/* The variable `driver`: the name for a volume that needs no token. */}}
+{{- define "downward-csi.driverVariable" -}}
+- name: driver
+{{- if eq (include "downward-csi.secondName" .) "on-every-node" }}
+  expression: "'node.downward.csi'"
+{{- else if include "downward-csi.hasParam" . }}
+  # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+  expression: >-
+    params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
+    params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
+      ? 'node.downward.csi' : 'downward.csi'
+{{- else }}
+  expression: "'downward.csi'"
+{{- end }}
+{{- end }}
+
+{{/*
+Takes the expression for a list of volumes' names. With these variables, `backupPatch` adds them to Velero's
+annotation. `downward-csi convert` does the same: change both together.
+*/}}
+{{- define "downward-csi.backupVariables" -}}
+- name: excluded
+  expression: object.metadata.?annotations[?'backup.velero.io/backup-volumes-excludes'].orValue('')
+- name: notExcluded
+  expression: >-
+    ({{ . }}).filter(name, !(',' + variables.excluded + ',').contains(',' + name + ','))
+- name: excludes
+  expression: >-
+    (variables.excluded == '' ? '' : variables.excluded + ',') + variables.notExcluded.join(',')
+{{- end }}
+
+{{- define "downward-csi.backupPatch" -}}
+(size(variables.notExcluded) == 0 ? [] :
+  (has(object.metadata.annotations) ? [] : [JSONPatch{op: 'add', path: '/metadata/annotations', value: {}}]) +
+  [JSONPatch{
+    op: 'add', path: '/metadata/annotations/backup.velero.io~1backup-volumes-excludes', value: variables.excludes
+  }])
+{{- end }}
+
+{{/*
+The API server's time for a loop grows with the square of its length, so no policy loops over more annotations than this.
+*/}}
+{{- define "downward-csi.maxAnnotations" }}1000{{ end }}

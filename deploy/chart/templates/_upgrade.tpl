@@ -1,0 +1,32 @@
+{{/* What depends on the release that is running. `helm template` sees no cluster, and so finds none. */}}
+
+{{- define "downward-csi.seesCluster" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
+{{- end }}
+
+{{/* Refuses a change of nodeIdentity that would take a right from the drivers that still run. */}}
+{{- define "downward-csi.checkUpgrade" -}}
+{{- with lookup "apps/v1" "DaemonSet" .Release.Namespace "downward-csi" -}}
+{{- $before := "false" -}}
+{{- range (first .spec.template.spec.containers).args -}}
+{{- if hasPrefix "--node-identity=" . }}{{ $before = trimPrefix "--node-identity=" . }}{{ end -}}
+{{- end -}}
+{{- $after := include "downward-csi.nodeIdentity" $ -}}
+{{- if and (ne $before $after) (not (has "transition" (list $before $after))) -}}
+{{- $command := printf "helm upgrade %s CHART -n %s --reset-then-reuse-values" $.Release.Name $.Release.Namespace -}}
+{{- fail (printf "nodeIdentity is %s, and this upgrade would make it %s, which stops rotations. To keep your values, run: %s --set NAME=VALUE. To change nodeIdentity, first run: %s --set nodeIdentity=transition" $before $after $command $command) -}}
+{{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* `on-every-node` once no driver can be left that registers only downward.csi, and until then `after-rollout`. */}}
+{{- define "downward-csi.secondName" -}}
+{{- $known := include "downward-csi.seesCluster" . -}}
+{{- with lookup "apps/v1" "DaemonSet" .Release.Namespace "downward-csi" -}}
+{{- $before := dig "metadata" "annotations" "downward.csi/second-name" "" . -}}
+{{- $isObserved := eq (int64 .status.observedGeneration) (int64 .metadata.generation) -}}
+{{- $isRolledOut := and $isObserved (ge (int64 .status.updatedNumberScheduled) (int64 .status.currentNumberScheduled)) -}}
+{{- $known = or (eq $before "on-every-node") (and $before $isRolledOut) -}}
+{{- end -}}
+{{- if $known }}on-every-node{{ else }}after-rollout{{ end -}}
+{{- end }}

@@ -1,0 +1,65 @@
+{{- /* Only Helm itself runs a hook. Whoever applies the output of `helm template` would run it at the install. */ -}}
+{{- if include "downward-csi.seesCluster" . -}}
+{{- $metadata := dict "name" "downward-csi-uninstall" "annotations" (dict "helm.sh/hook" "pre-delete" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed") -}}
+# Refuses `helm uninstall` while pods need the driver, since kubelet could not remove them without it. The account and its
+# right to list pods exist only while the check runs.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: downward-csi-uninstall}
+subjects:
+  - {kind: ServiceAccount, name: downward-csi-uninstall, namespace: {{ quote .Release.Namespace }}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: downward-csi-uninstall
+  namespace: {{ .Release.Namespace }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  # Helm before 3.18 does not print the log, so it stays for a while.
+  ttlSecondsAfterFinished: 3600
+  template:
+    spec:
+      restartPolicy: Never
+      serviceAccountName: downward-csi-uninstall
+      enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- include "downward-csi.placement" . | nindent 6 }}
+      containers:
+        - name: check
+          {{- include "downward-csi.image" . | nindent 10 }}
+          args: [unused]
+          {{- with include "downward-csi.env" . | trim }}
+          env:
+            {{- . | nindent 12 }}
+          {{- end }}
+          securityContext:
+            runAsUser: 65534
+            runAsNonRoot: true
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+{{- end }}

@@ -1,0 +1,75 @@
+//! Works out how much memory the volumes that a pod lacks would take, by reading their objects one at a time.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+
+use super::claims::Needs;
+use crate::cluster::{Answer, Identity, PodFacts};
+use crate::limits::Exceeded;
+use crate::request::{Refresh, Spec, Target};
+use crate::snapshot::values_used;
+use crate::store::cost_of_file;
+use crate::volumes::context::Context;
+
+/// What cannot be read counts as nothing: its volume is about to say why it waits.
+pub async fn needs(
+    context: &Arc<Context>,
+    pod: &Arc<PodFacts>,
+    target: &Target,
+    identity: &Identity,
+) -> Result<Needs, Exceeded> {
+    let Context { cluster, .. } = &**context;
+    let volumes = unmounted(context, pod, target).await;
+    let mut needs: Needs = volumes.iter().map(|(name, _)| (name.clone(), 0)).collect();
+    let mut add = |volume: &str, bytes| needs.get_mut(volume).into_iter().for_each(|total| *total += bytes);
+    // The cache lets go of what only `never` volumes use, so the largest of those is all that it needs room for.
+    let mut passing = 0;
+    for name in BTreeSet::from_iter(volumes.iter().flat_map(|(_, spec)| spec.all_objects())) {
+        let users = || volumes.iter().filter(|(_, spec)| spec.all_objects().any(|used| used == name));
+        let reader = match users().any(|(_, spec)| spec.built_in_objects().contains(name)) {
+            true => cluster.identity_for_built_in(identity),
+            false => identity.clone(),
+        };
+        let was_followed = cluster.cache.holds(&pod.namespace, name);
+        let cached = match cluster.cache.subscribe(&pod.namespace, name, &reader, true).first_answer().await {
+            Answer::Present(cached) => cached,
+            Answer::TooLarge(exceeded) => return Err(exceeded),
+            Answer::Absent | Answer::Forbidden | Answer::Failed(_) => continue,
+        };
+        let is_held = was_followed || cluster.cache.keeps(&cached);
+        match users().find(|(_, spec)| spec.refresh != Refresh::Never) {
+            _ if is_held => {}
+            Some((volume, _)) => add(volume, cached.cost()),
+            None => passing = cached.cost().max(passing),
+        }
+        // A volume that may share is taken to do so with whichever has the object already.
+        let mut in_pools = HashSet::new();
+        for (volume, spec) in users().filter(|(_, spec)| !(is_held && spec.is_shared())) {
+            let is_pooled = spec.is_shared() && spec.refresh != Refresh::Live;
+            let values = values_used(spec, name, &cached.object).into_iter();
+            let new = values.filter(|value| !is_pooled || in_pools.insert(*value.digest()));
+            add(volume, new.map(|value| cost_of_file(value.bytes().len())).sum());
+        }
+    }
+    add(target.volume(), passing);
+    Ok(needs)
+}
+
+/// The valid volumes of the pod that kubelet will ask for, and that are not mounted yet.
+async fn unmounted(context: &Arc<Context>, pod: &Arc<PodFacts>, target: &Target) -> Vec<(String, Spec)> {
+    let inline = context.cluster.pods.inline_volumes(&pod.identity()).await.unwrap_or_default();
+    let (own_context, own_pod, target) = (context.clone(), pod.clone(), target.clone());
+    let examine = move || {
+        let asked_for = own_pod.mounted_volumes();
+        let lacking = inline.into_iter().filter(|volume| {
+            asked_for.contains(&*volume.name)
+                && !matches!(own_context.storage.is_mounted(&target.beside(&volume.name)), Ok(true))
+        });
+        let parsed = lacking.filter_map(|volume| {
+            let spec = Spec::parse(&volume.attributes, &own_context.policy).ok()?;
+            Some((volume.name, spec.with_volumes(&own_pod.volumes).ok()?))
+        });
+        parsed.collect()
+    };
+    context.threads.run(&pod.namespace, examine).await
+}

@@ -1,0 +1,108 @@
+//! Lets a pod's volumes be mounted only if there is room for all of them.
+//!
+//! Kubelet publishes each volume by itself, and never gives one back while its pod waits. Pods that arrive together
+//! could so each hold a few, and none could start. The first volume of a pod therefore claims room for them all.
+//!
+//! Far from a limit, a generous guess is enough, and costs no request. Otherwise the namespace's pods go one at a time,
+//! and each is measured by reading its objects. After a reboot, the pods that ran before it go first.
+
+mod claims;
+mod measure;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use self::claims::{Claims, Step};
+use super::context::Context;
+use crate::cluster::{Identity, PodFacts};
+use crate::limits::Exceeded;
+use crate::request::Target;
+
+/// Claims also end by their age, of which nothing tells.
+const POLL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Admission {
+    claims: Mutex<Claims>,
+    /// The UIDs of the pods that had volumes when the driver started, until the first admission.
+    inherited: Mutex<Option<HashSet<String>>>,
+    changed: Notify,
+}
+
+impl Admission {
+    pub fn set_inherited(&self, uids: HashSet<String>) {
+        *self.inherited.lock() = Some(uids);
+    }
+}
+
+/// One volume's attempt at a first snapshot. If it is dropped, the room stays claimed for kubelet's next call.
+pub struct Ticket {
+    context: Arc<Context>,
+    target: Target,
+}
+
+impl Ticket {
+    /// The volume has its room now, or cannot use it for the time being.
+    pub fn release(self) {
+        self.context.admission.claims.lock().release(&self.target);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.context.admission.claims.lock().end_attempt(&self.target);
+        self.context.admission.changed.notify_waiters();
+    }
+}
+
+/// The turn of a namespace to measure one pod.
+struct Measuring<'a>(&'a Admission, &'a str);
+
+impl Drop for Measuring<'_> {
+    fn drop(&mut self) {
+        self.0.claims.lock().end_measuring(self.1);
+        self.0.changed.notify_waiters();
+    }
+}
+
+/// Waits until the pod has room, or is known to have none. `identity` is the pod's own.
+pub async fn admit(
+    context: &Arc<Context>,
+    pod: &Arc<PodFacts>,
+    target: &Target,
+    identity: &Identity,
+) -> Result<Ticket, Exceeded> {
+    let Context { admission, budget, cluster, policy, .. } = &**context;
+    cluster.pods.listed().await;
+    loop {
+        let changed = admission.changed.notified();
+        let step = {
+            let mut claims = admission.claims.lock();
+            if let Some(inherited) = admission.inherited.lock().take() {
+                let has_lost_its_volumes = |pod: &&Arc<PodFacts>| {
+                    pod.has_run && !pod.is_finished && !pod.deleting && !inherited.contains(&pod.source.version.uid)
+                };
+                cluster.pods.all().iter().filter(has_lost_its_volumes).for_each(|pod| claims.expect_back(pod));
+            }
+            claims.keep_only(|uid| {
+                cluster.pods.get(uid).is_some_and(|pod| !pod.is_finished && !pod.deleting) || uid == target.pod_uid()
+            });
+            claims.next(pod, budget, &policy.limits)
+        };
+        match step {
+            Step::Go => return Ok(Ticket { context: context.clone(), target: target.clone() }),
+            Step::Refuse(exceeded) => return Err(exceeded),
+            Step::Wait => drop(timeout(POLL, changed).await),
+            Step::Measure => {
+                let _turn = Measuring(admission, &pod.namespace);
+                let needs = measure::needs(context, pod, target, identity).await;
+                admission.claims.lock().decide(pod, needs, budget, &policy.limits);
+            }
+        }
+    }
+}
