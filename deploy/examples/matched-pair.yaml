@@ -31,6 +31,8 @@ metadata:
   name: matched-pair
   labels:
     app: matched-pair
+  annotations:
+    backup.velero.io/backup-volumes-excludes: tls
 spec:
   serviceAccountName: matched-pair
   securityContext:

@@ -14,6 +14,8 @@ metadata:
   name: postgresql
   labels:
     app: postgresql
+  annotations:
+    backup.velero.io/backup-volumes-excludes: config
 spec:
   serviceAccountName: postgresql
   securityContext:

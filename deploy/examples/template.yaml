@@ -39,6 +39,8 @@ metadata:
   name: template
   labels:
     app: template
+  annotations:
+    backup.velero.io/backup-volumes-excludes: config
 spec:
   serviceAccountName: shop
   containers:

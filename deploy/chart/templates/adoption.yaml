@@ -108,7 +108,8 @@ spec:
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
-    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source.
+    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
+    # is one with a path that kubelet takes and the driver might not.
     - name: adopted
       expression: >-
         variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
@@ -121,7 +122,9 @@ spec:
             source.all(kind, kind == 'name' || (
               kind in variables.kinds &&
               source[kind].all(field, field in variables.sourceFields) &&
-              source[kind].?items.orValue([]).all(item, item.all(field, field in variables.itemFields))))) &&
+              source[kind].?items.orValue([]).all(item,
+                item.all(field, field in variables.itemFields) &&
+                size(item.path) <= 500 && !(item.path.contains('..') && item.path.matches(r'^(\.?/)*\.\.')))))) &&
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)

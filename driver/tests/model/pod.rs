@@ -132,6 +132,8 @@ impl Pod {
             ("configMaps", names("configmaps")),
             ("from", if self.built_in { "source" } else { "" }.to_owned()),
             ("refresh", self.refresh.to_string()),
+            // A small ConfigMap is shared only if the volume asks for that.
+            ("shared", if self.built_in || self.refresh != Refresh::Live { "true" } else { "" }.to_owned()),
             ("topology", if self.zone { "zone" } else { "" }.to_owned()),
             ("owners", if self.chain { "chain" } else { "" }.to_owned()),
             ("matchAnnotation", if self.matched { SET } else { "" }.to_owned()),

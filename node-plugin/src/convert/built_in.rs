@@ -2,7 +2,7 @@
 
 use downward_csi_driver::request::yaml::Yaml;
 
-use crate::check::lookup::{fields, list};
+use crate::check::lookup::{fields, list, text};
 
 /// The kinds of volume and of projection that the driver can serve, and the fields of theirs that it knows.
 const KINDS: [&str; 3] = ["secret", "configMap", "downwardAPI"];
@@ -16,9 +16,19 @@ pub fn is_built_in(volume: &Yaml) -> bool {
 
 /// Whether a built-in volume takes files from a Secret or a ConfigMap.
 pub fn has_object(volume: &Yaml) -> bool {
+    sources(volume).any(|source| source.get("secret").or(source.get("configMap")).is_some())
+}
+
+/// The `path` of each of a built-in volume's items.
+pub fn item_paths(volume: &Yaml) -> impl Iterator<Item = &str> {
+    let settings = sources(volume).flat_map(|source| KINDS.iter().filter_map(|kind| source.get(kind)));
+    settings.flat_map(|settings| list(settings, "items")).map(|item| text(item, "path"))
+}
+
+/// The volume's projections, and the volume itself.
+fn sources(volume: &Yaml) -> impl Iterator<Item = &Yaml> {
     let projections = volume.get("projected").map(|projected| list(projected, "sources")).unwrap_or_default();
-    let mut sources = projections.iter().map(|source| &**source).chain([volume]);
-    sources.any(|source| source.get("secret").or(source.get("configMap")).is_some())
+    projections.iter().map(|source| &**source).chain([volume])
 }
 
 /// The first field of a built-in volume that the driver would refuse, such as `serviceAccountToken`.

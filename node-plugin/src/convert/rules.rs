@@ -10,7 +10,7 @@ use std::str::FromStr;
 use downward_csi_driver::request::yaml::Yaml;
 use downward_csi_driver::request::{ADOPTED_PREFIX, Refresh, adopted_digits};
 
-use super::built_in::{has_object, is_built_in, unknown_field};
+use super::built_in::{has_object, is_built_in, item_paths, unknown_field};
 use crate::check::findings::Findings;
 use crate::check::lookup::{containers, fields, list, text};
 use crate::check::manifest::{attributes, is_own};
@@ -22,6 +22,8 @@ const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
 /// Beyond these, the policy would cost the API server too much.
 const MAX_VOLUMES: usize = 400;
 const MAX_MOUNTS: usize = 1200;
+/// The driver takes any path of this length.
+const MAX_PATH: usize = 500;
 /// The controllers that do not compare their pods with what they asked for.
 const CONTROLLERS: [(&str, &str); 5] = [
     ("apps/v1", "ReplicaSet"),
@@ -198,6 +200,8 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
 
     if let Some(field) = unknown_field(volume) {
         Some(format!("the driver cannot serve {field:?}"))
+    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelets_own(path)) {
+        Some(format!("the path of an item has over {MAX_PATH} characters, or starts with .."))
     } else if mounts.is_empty() {
         Some("no container of this pod spec mounts it".to_owned())
     } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
@@ -214,7 +218,7 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
     }
 }
 
-/// Whether a `subPath` leads through `..data`, or another name of kubelet's layout.
+/// Whether a path leads through `..data`, or another name of kubelet's layout.
 fn is_kubelets_own(sub_path: &str) -> bool {
     sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
 }

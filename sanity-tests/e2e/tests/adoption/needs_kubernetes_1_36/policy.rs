@@ -118,6 +118,8 @@ fn some_pods_and_volumes_are_never_adopted() {
     let ns = labelled_namespace("never", "live");
     let with_source = |source: Value| with_label(PodSpec::new("web").any_volume("db", source), "live");
     let beside_a_secret = |source| with_source(json!({"projected": {"sources": [{"secret": {"name": "db"}}, source]}}));
+    let with_path =
+        |path: &str| with_source(json!({"secret": {"secretName": "db", "items": [{"key": "k", "path": path}]}}));
     let adoptable = || with_source(json!({"downwardAPI": {}}));
     let mounted_again = |mut mount: Value| {
         merge(&mut mount, json!({"name": "db", "mountPath": "/again"}));
@@ -146,6 +148,9 @@ fn some_pods_and_volumes_are_never_adopted() {
         (beside_a_secret(json!({"serviceAccountToken": {"path": "t"}})), ""),
         (beside_a_secret(json!({"clusterTrustBundle": {"name": "a", "path": "t"}})), ""),
         (beside_a_secret(json!({"podCertificate": certificate})), ""),
+        (with_path(&"a/".repeat(250)), "live"),
+        (with_path(&"a/".repeat(251)), ""),
+        (with_path("./..a"), ""),
         (with_source(json!({"projected": {}})), "live"),
         (with_source(json!({"emptyDir": {}})), ""),
     ];

@@ -73,7 +73,7 @@ fn a_sub_path_that_is_absent_is_a_directory_and_stays_one_when_the_file_comes() 
     assert_directories();
     both_read(&twins, "/restart/other", "v1");
 
-    // The pod that replaces it gets the file, and so cannot share the old pod's tmpfs.
+    // The pod that replaces it gets the file.
     let spec = add(PodSpec::new("new"), modes[0]).behind_from("live", &[("refresh", "live")]);
     assert_eq!(ns.run(&spec).main().text("/live-key"), "v1");
     assert_directories();
@@ -86,8 +86,6 @@ fn a_sub_path_whose_file_goes_is_a_directory_only_after_a_start_without_it_needs
     let spec = PodSpec::new("pod").any_volume("v", secret("db", true)).sub_path("v", "key", "/key");
     let twins = Twins::start(&ns, &spec, [("v", "live")]);
     both_read(&twins, "/key", "v1");
-    let neighbour = ns.run(&spec.behind_from("v", &[("refresh", "live")]));
-    assert_eq!(neighbour.main().metadata("/v").dev(), twins.driver.main().metadata("/v").dev());
     let remove_key = |value| {
         ns.put(SECRET, "db", &[("other", value)]);
         both_read(&twins, "/v/other", value);
@@ -104,13 +102,11 @@ fn a_sub_path_whose_file_goes_is_a_directory_only_after_a_start_without_it_needs
     in_parallel(twins.both(), Pod::restart);
     assert_eq!(Vec::from_iter(twins.agree_on("/key").into_values()), [Seen::Directory]);
 
-    // The pod that shares the tmpfs must not bring the file back, or the other could never start again.
+    // The file must not come back, or the container could never start again.
     ns.put(SECRET, "db", &[("key", "v5"), ("other", "v5")]);
-    neighbour.wait_for_event("SubPathIsDirectory", &["replace the pod"]);
+    twins.driver.wait_for_event("SubPathIsDirectory", &["replace the pod"]);
     both_read(&twins, "/v/other", "v5");
-    for container in in_parallel([&twins.driver, &neighbour], Pod::restart) {
-        assert!(container.metadata("/key").is_dir());
-    }
+    assert!(twins.driver.restart().metadata("/key").is_dir());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Kubelet is the oracle for `from`: a pod must see the same files from the driver as from its built-in volumes.
 
 mod cases;
+mod differences;
 mod generate;
 mod noticing;
 mod objects;
