@@ -54,12 +54,15 @@ pub fn address() -> String {
 }
 
 fn address_on(node: Node) -> String {
-    eventually("the driver has an address", || {
-        let pod = pod_on(node).object();
-        let ports = pod["spec"]["containers"][0]["ports"].as_array()?;
-        let port = ports.iter().find(|port| port["name"] == "http")?;
-        Some(format!("{}:{}", pod["status"]["podIP"].as_str()?, port["containerPort"]))
-    })
+    eventually("the driver has an address", || address_of(&pod_on(node)))
+}
+
+/// Where a pod of the driver serves its probes and metrics, once it has an address.
+pub fn address_of(pod: &Pod) -> Option<String> {
+    let pod = pod.object();
+    let ports = pod["spec"]["containers"][0]["ports"].as_array()?;
+    let port = ports.iter().find(|port| port["name"] == "http")?;
+    Some(format!("{}:{}", pod["status"]["podIP"].as_str()?, port["containerPort"]))
 }
 
 pub fn wait_until_ready() {

@@ -44,9 +44,9 @@ fn each_limit_of_a_volume_is_refused_by_name(kind: Kind) {
     rig.wait_until_empty();
 }
 
-/// Each object is held twice, in the cache and in a tmpfs, and its volume costs about 35 KiB more.
+/// Each object is held twice, in the cache and in a tmpfs, and its volume costs about 55 KiB more.
 fn a_full_namespace_does_not_affect_another_below_the_nodes_limit(kind: Kind) {
-    let rig = Rig::start(&["--max-namespace-bytes=300000", "--max-node-bytes=520000"]);
+    let rig = Rig::start(&["--max-namespace-bytes=300000", "--max-node-bytes=560000"]);
     let namespaces = ["first", "second", "third"].map(Namespace::new);
     let [first, second, third] = namespaces.each_ref().map(|ns| {
         ns.allow(ACCOUNT, kind, &["a", "b"]);
@@ -59,12 +59,12 @@ fn a_full_namespace_does_not_affect_another_below_the_nodes_limit(kind: Kind) {
 
     rig.publish(&first[0]);
     assert_refused(&rig, &first[1], Code::ResourceExhausted, "--max-namespace-bytes");
-    settle_below(250_000);
+    settle_below(270_000);
     rig.publish(&second[0]);
     assert_refused(&rig, &third[0], Code::ResourceExhausted, "--max-node-bytes");
 
     rig.unpublish(&first[0]);
-    settle_below(250_000);
+    settle_below(270_000);
     rig.publish(&third[0]);
 }
 

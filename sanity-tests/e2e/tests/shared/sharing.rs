@@ -21,7 +21,9 @@ fn soak_twenty_pods_share_one_watch_and_one_inode_through_rotations() {
     let start = |index: usize, modes: &[&str]| {
         let spec = PodSpec::new(&format!("p{index}")).account([ACCOUNT, "other"][index % 2]);
         ns.start(&modes.iter().fold(spec, |spec, mode| {
-            spec.volume(&mode.to_lowercase(), &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode)])
+            // A small ConfigMap is shared only on request.
+            let shared = ("shared", if *mode == "live" { "false" } else { "true" });
+            spec.volume(&mode.to_lowercase(), &[("secrets", "db"), ("configMaps", "db"), ("refresh", mode), shared])
         }))
     };
     let pods: Vec<_> = (0..20).map(|index| start(index, &["onRestart", "live"])).collect();
@@ -78,7 +80,7 @@ fn files_are_shared_only_within_a_namespace_and_with_equal_access(kind: Kind) {
     let rig = Rig::start(&[]);
     let [here, there] = ["here", "there"].map(|prefix| Namespace::with_objects(prefix, &["db"]));
     let mount = |ns, pod, more: &[_]| {
-        inode(&rig.mount(ns, pod, &[&[(kind.attribute, "db")], more].concat()), &kind.path("db", "key"))
+        inode(&rig.mount(ns, pod, &[&[(kind.attribute, "db"), ("shared", "true")], more].concat()), &kind.path("db", "key"))
     };
     let first = mount(&here, "first", &[]);
     assert_eq!(mount(&here, "with-owners", &[("owners", "direct")]), first);

@@ -150,9 +150,9 @@ fn registry(rig: &Rig) -> Files {
 }
 
 /// Connects as kubelet does, with the socket's percent-encoded path as the authority.
-fn as_kubelet(rig: &Rig) -> RegistrationClient<Channel> {
+fn as_kubelet(rig: &Rig, name: &str) -> RegistrationClient<Channel> {
     eventually("the registration socket answers", || {
-        let socket = registry(rig).path(&registry(rig).list("").into_iter().find(|name| !name.starts_with('.'))?);
+        let socket = registry(rig).path(&format!("{name}@reg.sock"));
         let authority = socket.to_str().unwrap().replace('/', "%2F");
         let origin = format!("http://{authority}").parse().expect("an authority that an HTTP/2 server accepts");
         let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display())).unwrap().origin(origin);
@@ -160,15 +160,15 @@ fn as_kubelet(rig: &Rig) -> RegistrationClient<Channel> {
     })
 }
 
-fn notify(rig: &Rig, plugin_registered: bool) {
+fn notify(rig: &Rig, name: &str, plugin_registered: bool) {
     let status = RegistrationStatus { plugin_registered, error: if plugin_registered { "" } else { "no" }.into() };
-    block_on(as_kubelet(rig).notify_registration_status(status)).unwrap();
+    block_on(as_kubelet(rig, name).notify_registration_status(status)).unwrap();
 }
 
 #[test]
 fn registration_accepts_kubelets_authority_and_is_tried_again() {
     let rig = Rig::start(&[]);
-    let info = block_on(as_kubelet(&rig).get_info(InfoRequest {})).unwrap().into_inner();
+    let info = block_on(as_kubelet(&rig, "downward.csi").get_info(InfoRequest {})).unwrap().into_inner();
     assert_eq!((&*info.r#type, &*info.name), ("CSIPlugin", "downward.csi"));
     assert_eq!((info.endpoint, info.supported_versions), (rig.socket().display().to_string(), vec!["1.0.0".into()]));
     let registered = || rig.metrics().count("registered", &[]);
@@ -178,13 +178,15 @@ fn registration_accepts_kubelets_authority_and_is_tried_again() {
     let watcher = crate::live::inotify();
     let created = nix::sys::inotify::AddWatchFlags::IN_CREATE | nix::sys::inotify::AddWatchFlags::IN_MOVED_TO;
     watcher.add_watch(&registry(&rig).path(""), created).unwrap();
-    notify(&rig, false);
+    notify(&rig, "downward.csi", false);
     eventually("the socket is created again after a failure", || !crate::live::drain(&watcher).is_empty());
-    notify(&rig, true);
+    notify(&rig, "downward.csi", true);
+    assert_eq!(registered(), 0, "the second name is not registered yet");
+    notify(&rig, "node.downward.csi", true);
     eventually_eq("the driver is registered", 1, registered);
 
-    std::fs::remove_file(registry(&rig).path(&registry(&rig).list("")[0])).unwrap();
-    block_on(as_kubelet(&rig).get_info(InfoRequest {})).unwrap();
+    std::fs::remove_file(registry(&rig).path("downward.csi@reg.sock")).unwrap();
+    block_on(as_kubelet(&rig, "downward.csi").get_info(InfoRequest {})).unwrap();
     eventually_eq("the driver waits to be registered again", 0, registered);
 }
 

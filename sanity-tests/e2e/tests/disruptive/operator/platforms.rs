@@ -73,15 +73,14 @@ fn a_driver_that_has_never_reached_the_api_server_holds_up_its_rollout() {
     let old = driver::pod();
     // Nothing listens on this port of the driver's own loopback address.
     upgrade("apiServer.host=127.0.0.1,apiServer.port=1");
-    let new = eventually("the pod is replaced", || Some(driver::pod()).filter(|pod| pod.uid != old.uid));
-    eventually("kubelet has registered the driver", || {
-        let metrics = node::http_get(&driver::address(), "/metrics");
-        metrics.is_ok_and(|(_, text)| text.contains("downward_csi_registered 1"))
+    let new = eventually("a second pod stands by", || driver::pods_on(NODE_1).into_iter().nth(1));
+    eventually("the new pod says why it is not ready", || {
+        let (code, cause) = node::http_get(&driver::address_of(&new)?, "/readyz").ok()?;
+        (code == 503 && cause.contains("API server")).then_some(())
     });
-    let (code, cause) = node::http_get(&driver::address(), "/readyz").unwrap();
-    assert!(code == 503 && cause.contains("API server"), "{code} {cause}");
     new.wait_for_event("Unhealthy", &["Readiness probe failed"]);
-    assert_eq!(driver::daemon_set()["status"]["numberReady"], 0);
+    assert_eq!(driver::pod().uid, old.uid);
+    assert_eq!(node::http_get(&driver::address(), "/readyz").unwrap().0, 200);
 }
 
 #[test]
