@@ -43,9 +43,9 @@ demo: root
 test: root lint unit mounts e2e demo tutorial
 
 lint:
-	@$(TOOLS) lint prometheus
+	@$(TOOLS) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --test '*' -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.36.0 --set nodeIdentity=true deploy/chart
@@ -54,8 +54,7 @@ lint:
 		{ echo 'the plain manifests are out of date: run make install.yaml' >&2; exit 1; }
 
 unit:
-	@$(TOOLS) rust python
-	sanity-tests/lab/run unit
+	cargo test --locked --workspace
 
 mounts: root
 	@$(TOOLS) rust strace

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use downward_csi_model::limits::{Exceeded, Limit, Limits};
 use parking_lot::Mutex;
-
-use crate::limits::{Exceeded, Limit, Limits};
 
 /// What a namespace may hold even on a full node is a 1,024th of the node's limit, and at least this. It is enough for
 /// two volumes of owners and topology.

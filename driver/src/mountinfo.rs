@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use crate::DRIVER_NAME;
+use downward_csi_model::DRIVER_NAME;
 
 /// One line of the table.
 #[derive(Clone, Debug)]

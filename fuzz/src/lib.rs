@@ -1,19 +1,12 @@
-//! The driver's modules that do no I/O, compiled alone so that the fuzzer instruments no network code.
+//! What every fuzz target does with its input.
 
-#[path = "../../driver/src/limits.rs"]
-pub mod limits;
-#[path = "../../driver/src/request/mod.rs"]
-pub mod request;
-#[path = "../../driver/src/snapshot/mod.rs"]
-pub mod snapshot;
-#[path = "../../driver/src/source/mod.rs"]
-pub mod source;
-#[path = "../../driver/src/snapshot/tests/world.rs"]
+// The model's own tests use this file too, so it names the model's modules as `crate`'s.
+#[path = "../../model/src/render/tests/world.rs"]
 mod world;
 
 use std::sync::LazyLock;
 
-const DRIVER_NAME: &str = "downward.csi";
+use downward_csi_model::*;
 
 /// Parses and renders the attributes, and panics if the result is not safe.
 pub fn assert_sound(attributes: &[(&str, &str)]) {

@@ -2,12 +2,12 @@
 
 use anyhow::Context;
 use clap::ValueEnum;
-use downward_csi_driver::request::Refresh;
-use downward_csi_driver::volumes::{Currency, Report, State, VolumeReport};
+use downward_csi_client::terminal::{align, block_on, print, word};
+use downward_csi_driver::volumes::{Freshness, Report, State, VolumeReport};
+use downward_csi_model::spec::Refresh;
 
+use crate::local;
 use crate::paths::Paths;
-use crate::table::align;
-use crate::{block_on, client, print, word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,10 +32,10 @@ enum Output {
 /// Asks the driver on this node for its volumes, and prints them.
 pub fn run(args: &Args) -> anyhow::Result<()> {
     if let Some(query) = &args.query {
-        let answer = block_on(client::admin(&args.paths, "/holders", Some(query.clone())))?;
+        let answer = block_on(local::admin(&args.paths, "/holders", Some(query.clone())))?;
         return Ok(print(&format!("{}\n", String::from_utf8_lossy(&answer)))?);
     }
-    let body = block_on(client::admin(&args.paths, "/inspect", None))?;
+    let body = block_on(local::admin(&args.paths, "/inspect", None))?;
     let mut report: Report =
         serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
     if args.stale {
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         report
             .volumes
-            .retain(|volume| volume.containers.iter().any(|container| container.snapshot != Currency::Current));
+            .retain(|volume| volume.containers.iter().any(|container| container.snapshot != Freshness::Current));
     }
     let text = match args.output {
         Output::Json => serde_json::to_string_pretty(&report)? + "\n",
@@ -82,10 +82,10 @@ fn table(volumes: &[VolumeReport]) -> String {
 
 fn row(volume: &VolumeReport) -> [String; 8] {
     let stale = volume.containers.iter().filter_map(|container| match container.snapshot {
-        Currency::Current => None,
-        Currency::Delivered => Some(format!("{}(delivered)", container.name)),
-        Currency::Unsure => Some(format!("{}(unsure)", container.name)),
-        Currency::Old => Some(container.name.clone()),
+        Freshness::Current => None,
+        Freshness::Delivered => Some(format!("{}(delivered)", container.name)),
+        Freshness::Unsure => Some(format!("{}(unsure)", container.name)),
+        Freshness::Old => Some(container.name.clone()),
     });
     let sources =
         volume.sources.iter().map(|source| format!("{}/{}@{}", source.kind, source.name, source.resource_version));

@@ -1,27 +1,24 @@
-//! The `downward-csi` binary.
+//! The `downward-csi` binary: its arguments, and the commands that run in the driver's own pod.
 
-mod check;
-#[cfg(target_os = "linux")]
-mod client;
-mod convert;
 #[cfg(target_os = "linux")]
 mod inspect;
 #[cfg(target_os = "linux")]
+mod local;
+#[cfg(target_os = "linux")]
 mod paths;
 mod plugin;
-mod policy;
 #[cfg(target_os = "linux")]
 mod probe;
-mod rotation;
 #[cfg(target_os = "linux")]
 mod serve;
-mod table;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+use downward_csi_client::commands::{holders, restart, unused, volumes};
+use downward_csi_client::terminal::print;
+use downward_csi_client::{check, convert};
 
 /// Gives a pod its owners, its node's topology, its Secrets and its ConfigMaps as files.
 #[derive(Parser)]
@@ -35,13 +32,13 @@ enum Command {
     /// Move the built-in volumes in manifests onto the driver, as the label downward.csi/adopt does
     Convert(convert::Args),
     /// List the containers that use Secrets or ConfigMaps, and which of them still have an old value
-    Holders(rotation::holders::Args),
+    Holders(holders::Args),
     /// Roll the workloads that have an old value, one at a time, and wait until no container has it
-    Restart(rotation::restart::Args),
+    Restart(restart::Args),
     /// List the pods' volumes that are on the driver, and why each built-in one is not
-    Volumes(rotation::volumes::Args),
+    Volumes(volumes::Args),
     /// Exit with 0 if no pod in the cluster needs the driver, and otherwise list those that do
-    Unused(rotation::unused::Args),
+    Unused(unused::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     #[cfg(target_os = "linux")]
     Inspect(inspect::Args),
@@ -61,10 +58,10 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Check(args) => return check::run(args),
         Command::Convert(args) => return convert::run(&args),
-        Command::Holders(args) => return rotation::holders::run(&args),
-        Command::Restart(args) => return rotation::restart::run(&args),
-        Command::Unused(args) => return rotation::unused::run(&args),
-        Command::Volumes(args) => return rotation::volumes::run(&args),
+        Command::Holders(args) => return holders::run(&args),
+        Command::Restart(args) => return restart::run(&args),
+        Command::Unused(args) => return unused::run(&args),
+        Command::Volumes(args) => return volumes::run(&args),
         #[cfg(target_os = "linux")]
         Command::Inspect(args) => inspect::run(&args),
         #[cfg(target_os = "linux")]
@@ -81,22 +78,4 @@ fn print_completions(shell: Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "downward-csi", &mut script);
     Ok(print(str::from_utf8(&script)?)?)
-}
-
-/// Runs the requests of a short command.
-fn block_on<T>(requests: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(requests)
-}
-
-/// Writes a command's result to standard output. A reader that stops early, as `head` does, is not an error.
-fn print(text: &str) -> io::Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written,
-    }
-}
-
-/// The name of an enum's variant, as JSON output spells it.
-fn word(variant: impl serde::Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }

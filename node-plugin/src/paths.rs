@@ -3,7 +3,7 @@
 
 use std::path::{Component, PathBuf};
 
-use downward_csi_driver::DRIVER_NAME;
+use downward_csi_model::DRIVER_NAME;
 
 #[derive(Clone, clap::Args)]
 pub struct Paths {

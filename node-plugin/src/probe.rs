@@ -1,7 +1,9 @@
 //! `downward-csi probe`: the exec form of `/healthz` and `/readyz`, which needs no network.
 
+use downward_csi_client::terminal::block_on;
+
+use crate::local;
 use crate::paths::Paths;
-use crate::{block_on, client};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,7 +16,7 @@ pub struct Args {
 
 pub fn run(Args { ready, paths }: &Args) -> anyhow::Result<()> {
     match ready {
-        true => block_on(client::admin(paths, "/readyz", None)).map(drop),
-        false => block_on(client::probe_csi(paths)),
+        true => block_on(local::admin(paths, "/readyz", None)).map(drop),
+        false => block_on(local::probe_csi(paths)),
     }
 }

@@ -23,11 +23,10 @@ httpGet:
 {{- end }}
 
 {{/*
-nodeIdentity as text: false, transition or true. After `helm upgrade --reuse-values` from a chart that had no such
-value, it is absent, which means false.
+nodeIdentity as text: false, transition or true.
 */}}
 {{- define "downward-csi.nodeIdentity" -}}
-{{- $value := .Values.nodeIdentity | default false | toString -}}
+{{- $value := toString .Values.nodeIdentity -}}
 {{- $version := .Capabilities.KubeVersion.Version -}}
 {{- if and (ne $value "false") (semverCompare "<1.36.0-0" $version) -}}
 {{- fail (printf "nodeIdentity needs Kubernetes 1.36 or later, and this is %s: leave it false and use `downward-csi convert`, or give `helm template` your --kube-version" $version) -}}
@@ -36,11 +35,11 @@ value, it is absent, which means false.
 {{- end }}
 
 {{/*
-The query port, or nothing if it is off. It is absent after `--reuse-values` from a chart that had none. With hostNetwork
-the loopback address is the node's: the port would be open to every such pod, and the viewer's Role to every port there.
+The query port, or nothing if it is off. With hostNetwork the loopback address is the node's:
+the port would be open to every such pod, and the viewer's Role to every port there.
 */}}
 {{- define "downward-csi.queryPort" -}}
-{{- $port := hasKey .Values "queryPort" | ternary .Values.queryPort 9809 | int64 -}}
+{{- $port := int64 .Values.queryPort -}}
 {{- if .Values.hostNetwork }}{{ $port = 0 }}{{ end -}}
 {{- if eq (int64 $port) (int64 .Values.httpPort) -}}
 {{- fail (printf "httpPort and queryPort are both %d: change one of them" $port) -}}
@@ -67,7 +66,7 @@ the loopback address is the node's: the port would be open to every such pod, an
 
 {{/* Not empty if the admission policies of adoption are to be installed. */}}
 {{- define "downward-csi.adopts" -}}
-{{- $enabled := (.Values.adoption | default dict).enabled -}}
+{{- $enabled := .Values.adoption.enabled -}}
 {{- if eq (include "downward-csi.nodeIdentity" .) "true" -}}
 {{- $narrowedBy := include "downward-csi.narrowedBy" . -}}
 {{- if kindIs "bool" $enabled -}}
@@ -100,7 +99,7 @@ imagePullPolicy: {{ .pullPolicy }}
 {{- end }}
 
 {{- define "downward-csi.env" -}}
-{{- with (.Values.apiServer | default dict).host }}
+{{- with .Values.apiServer.host }}
 - name: KUBERNETES_SERVICE_HOST
   value: {{ quote . }}
 - name: KUBERNETES_SERVICE_PORT

@@ -102,12 +102,10 @@ spec:
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
-    - name: kinds
-      expression: "['secret', 'configMap', 'downwardAPI']"
-    - name: sourceFields
-      expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
-    - name: itemFields
-      expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
+    {{- range $name, $fields := .Files.Get "built-in-fields.json" | fromJson }}
+    - name: {{ $name }}
+      expression: "['{{ join "', '" $fields }}']"
+    {{- end }}
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
     # is one with a path that kubelet takes and the driver might not.
     - name: adopted

@@ -13,8 +13,7 @@ spec:
   podInfoOnMount: true
   # Kubelet repeats each publish, which renews tokens and gives a restarted driver its volumes back.
   requiresRepublish: true
-  {{- /* After `helm upgrade --reuse-values` from a chart that had no podTokens, the value is absent, which means true. */}}
-  {{- if ne (toString .Values.podTokens) "false" }}
+  {{- if .Values.podTokens }}
   # Secrets and ConfigMaps are read with the pod's own token.
   tokenRequests:
     - audience: ""

@@ -42,7 +42,7 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
-      {{- if ne (toString .Values.hostPID) "false" }}
+      {{- if .Values.hostPID }}
       # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
       hostPID: true
       {{- end }}

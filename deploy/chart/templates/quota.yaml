@@ -1,6 +1,5 @@
 {{- $class := .Values.priorityClassName | default "" -}}
-{{- /* After `helm upgrade --reuse-values` from a chart that had no priorityClassQuota, the value is absent, which means true. */ -}}
-{{- if and (ne (toString .Values.priorityClassQuota) "false") (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") -}}
+{{- if and .Values.priorityClassQuota (hasPrefix "system-" $class) (ne .Release.Namespace "kube-system") -}}
 # GKE admits a pod of this priority class only in a namespace that has a quota for the class.
 apiVersion: v1
 kind: ResourceQuota

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::DRIVER_NAME;
+use downward_csi_model::call::PodIdentity;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
-use super::api::{Api, Failure, Query, Verb, collection};
-use crate::DRIVER_NAME;
-use crate::backoff::RateLimit;
-use crate::request::PodIdentity;
+use crate::backoff::{Backoff, POLL, RateLimit};
+use crate::kube::api::collection;
+use crate::kube::{Api, Failure, Query, Verb};
 use crate::turns::{Places, Turns};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -39,6 +42,19 @@ impl Events {
         Self { api, node: node.to_owned(), limit: Mutex::new(RateLimit::new(INTERVAL, BURST)), turns }
     }
 
+    /// Tries until the Event is posted, or the result is dropped.
+    pub fn post_in_background(self: &Arc<Self>, pod: PodIdentity, event: Event) -> AbortOnDropHandle<()> {
+        let events = self.clone();
+        let post = async move {
+            let mut backoff = Backoff::default();
+            while events.post(&pod, &event).await.is_err() {
+                sleep(backoff.next(POLL)).await;
+            }
+        };
+        AbortOnDropHandle::new(tokio::spawn(post.in_current_span()))
+    }
+
+    /// Tries once.
     pub async fn post(&self, pod: &PodIdentity, event: &Event) -> Result<(), Failure> {
         self.wait_for_turn(&pod.namespace).await;
         let now = Timestamp::now();
@@ -58,7 +74,8 @@ impl Events {
             "count": 1,
         });
         let query = Query::new(Verb::Create, "events", collection(&pod.namespace, "events"));
-        self.api.fetch_own(&Query { body: body.to_string().into(), ..query }).await.map(drop)
+        let posted = self.api.fetch_own(&Query { body: body.to_string().into(), ..query }).await;
+        posted.map(drop).inspect_err(|failure| tracing::debug!(%failure, "cannot post an Event"))
     }
 
     async fn wait_for_turn(&self, namespace: &str) {

@@ -1,38 +1,37 @@
-//! The transport, shared watches, access, owners and node: the only code that uses the network.
+//! What the driver knows of the cluster: the cache of objects, its node's pods, its Node, and owners.
 
-mod api;
 mod cache;
-mod config_error;
-mod connect;
-mod environment;
 mod events;
-mod feed;
-mod holds;
-mod http1;
-mod http2;
 mod node;
 mod owners;
 mod pods;
-mod proxy;
 mod taint;
-mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use downward_csi_model::policy::LabelPolicy;
 use tokio::sync::watch;
 
-pub use self::api::{Body, Endpoint, Failure, NodeIdentity, OwnToken, Transport};
-pub(crate) use self::cache::{Answer, Cached, Identity, Subscription};
-pub use self::config_error::ConfigError;
+use self::cache::Cache;
+pub(crate) use self::cache::Subscription;
+pub(crate) use self::cache::bodies::Cached;
+pub(crate) use self::cache::identity::Identity;
+pub(crate) use self::cache::standing::Answer;
 pub(crate) use self::events::Event;
+use self::events::Events;
+use self::node::NodeMirror;
 pub(crate) use self::node::{NodeFacts, NodeState};
 pub(crate) use self::owners::{Lineage, Owners};
-pub(crate) use self::pods::{ContainerStatus, InlineVolume, Mount, PodFacts, PodProblem, PodWatch, Reader};
-use self::{api::Api, cache::Cache, events::Events, node::NodeMirror, pods::Pods};
+use self::pods::Pods;
+pub(crate) use self::pods::facts::{Mount, PodFacts};
+pub(crate) use self::pods::inline::InlineVolume;
+pub(crate) use self::pods::readers::Reader;
+pub(crate) use self::pods::status::ContainerStatus;
+pub(crate) use self::pods::{PodProblem, PodWatch};
 use crate::budget::Budget;
+use crate::kube::{Api, Endpoint, NodeIdentity};
 use crate::metrics::Metrics;
-use crate::request::LabelPolicy;
 
 /// Dropping this ends the watches of the node and its pods.
 pub(crate) struct Cluster {
@@ -60,7 +59,7 @@ impl Cluster {
         Self {
             cache: Cache::new(api.clone(), budget.clone(), metrics.clone()),
             node: NodeMirror::start(api.clone(), node, labels),
-            pods: Pods::start(api.clone(), events.clone(), budget, node),
+            pods: Pods::start(api.clone(), budget, node),
             owners: Owners::new(api.clone()),
             events,
             node_identity: identity,

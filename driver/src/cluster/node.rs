@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use downward_csi_model::policy::LabelPolicy;
+use downward_csi_model::source::{Amounts, Node, Quantity};
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::api::{Api, Failure};
-use super::feed::{Feed, Sink};
-use super::wire::Metadata;
-use crate::request::LabelPolicy;
-use crate::source::{Amounts, Node, Quantity};
+use crate::kube::{Api, Failure, Feed, Metadata, Sink};
 
 /// What the driver keeps of its Node.
 pub struct NodeFacts {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::source::{self, Chain, ChainBreak, Owner, controller};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::Instant;
 
-use super::api::{Api, Failure, Query, Verb, escape, parse};
-use super::wire::Partial;
-use crate::source::{self, Chain, ChainBreak, Owner, controller};
+use crate::kube::api::{escape, parse};
+use crate::kube::{Api, Failure, Partial, Query, Verb};
 
 const MAX_DEPTH: usize = 16;
 /// How long an answer stays for the other pods of a rollout.

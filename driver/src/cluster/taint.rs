@@ -6,9 +6,10 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::api::{Api, Failure, Query, Verb, escape};
 use super::node::{NodeFacts, NodeState};
 use crate::backoff::{Backoff, OUTAGE};
+use crate::kube::api::escape;
+use crate::kube::{Api, Failure, Query, Verb};
 
 /// Removes each taint with this key, whenever the Node has one while `registered` is true.
 pub async fn keep_off(

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use downward_csi_model::call::Target;
+use downward_csi_model::protocol::Doubt;
 use jiff::Timestamp;
 
 use super::process::{Process, uptime};
 use crate::mountinfo::Mount;
-use crate::protocol::Doubt;
-use crate::request::Target;
 
 /// A process that has called `chroot` shows none of its container's mounts, so the next few are tried too.
 const TRIES: usize = 4;

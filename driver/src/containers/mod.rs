@@ -4,12 +4,14 @@
 //! inside a container's root is ever opened.
 
 mod census;
+mod looks;
 mod process;
 mod runtime;
 mod signal;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub use self::census::{Blind, Census, Name, Processes};
-pub use self::runtime::{Record, Runtime, Session};
-pub use self::signal::{Addressee, Delivery};
+pub(crate) use self::census::{Census, Name, Processes};
+pub(crate) use self::looks::{Look, Looks};
+pub(crate) use self::runtime::{Record, Runtime, Session};
+pub(crate) use self::signal::{Addressee, Delivery};

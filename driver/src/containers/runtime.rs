@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use downward_csi_model::protocol::Doubt;
 use downward_csi_proto::cri::runtime_service_client::RuntimeServiceClient;
 use downward_csi_proto::cri::{ContainerState, ContainerStatusRequest, ContainerStatusResponse};
 use hyper_util::rt::TokioIo;
@@ -22,7 +23,6 @@ use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::process::Process;
-use crate::protocol::Doubt;
 
 /// Where k3s and RKE2, k0s, MicroK8s, CRI-O and containerd listen. A node can have containerd for Docker beside its
 /// real runtime, so that comes last.

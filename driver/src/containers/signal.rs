@@ -3,13 +3,13 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use downward_csi_model::pod::reload::Signal;
 use jiff::Timestamp;
 use rustix::io::Errno;
 use rustix::process::{self as kernel, Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 
 use super::census::{Census, Name, Processes};
 use super::process::{Process, Stat, uptime};
-use crate::uses::reload::Signal;
 
 /// A pod's status gives a container's start to the second, and from another clock than the kernel's.
 const START_SLACK: Duration = Duration::from_secs(2);

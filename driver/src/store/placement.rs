@@ -1,10 +1,11 @@
 //! What the store must know of a snapshot besides its files.
 
-use super::variables::Variables;
-use crate::snapshot::{Imprints, Tree};
-use crate::source::{Digest, MountPoint};
+use downward_csi_model::render::Imprints;
+use downward_csi_model::source::{Digest, MountPoint};
 
-pub(crate) struct Placement {
+use super::records::Variables;
+
+pub struct Placement {
     /// `Tree::fingerprint` of the snapshot.
     pub fingerprint: Digest,
     /// Volumes that are not `live` share their files if this is equal.
@@ -28,21 +29,4 @@ pub(crate) struct Placement {
     pub imprints: Imprints,
     /// For a volume that has `env`.
     pub variables: Option<Variables>,
-}
-
-impl Placement {
-    /// With a metadata file, no mount points or imprints, and a directory or a `live` tmpfs of its own.
-    pub fn in_pool(pool: Digest, tree: &Tree) -> Self {
-        Self {
-            fingerprint: tree.fingerprint(),
-            pool,
-            directory: None,
-            mount_points: Vec::new(),
-            has_meta_file: true,
-            group: None,
-            is_private: false,
-            imprints: Imprints::default(),
-            variables: None,
-        }
-    }
 }

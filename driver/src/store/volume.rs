@@ -5,23 +5,20 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use downward_csi_model::call::Target;
+use downward_csi_model::render::{Meta, Snapshot};
+use downward_csi_model::spec::Refresh;
 use tokio::time::Instant;
 
 use super::error::{During, Result};
-use super::files::{self, Whole};
-use super::groups::SharedLive;
-use super::links::DATA;
-use super::live::Live;
+use super::live::{DATA, Live, SharedLive};
 use super::placement::Placement;
-use super::replaced::Replaced;
-use super::variables::{self, Settling};
-use super::{Store, marks, meta, mounts, records};
-use crate::request::{Refresh, Target};
-use crate::snapshot::{Meta, Snapshot};
-use crate::source::Digest;
+use super::pooled::Replaced;
+use super::records::{Settling, imprints, marks, meta, variables};
+use super::shared::Store;
+use super::storage::{Files, Generations, Outcome};
+use super::system::{Whole, files, mounts};
 
-/// The files at one target. Dropping this leaves the target mounted, and can block while a pool is unmounted.
 pub struct Volume {
     store: Arc<Store>,
     target: Target,
@@ -48,27 +45,87 @@ enum State {
     Mounted(Option<Whole>),
 }
 
-/// The way to follow the changes of a `live` volume.
-pub(crate) struct Generations {
-    /// The number of its tmpfs.
-    pub device: u64,
-    /// The name of the newest generation that is whole, links and all.
-    pub visible: watch::Receiver<Option<String>>,
-}
+impl Files for Volume {
+    /// A write:
+    ///
+    /// 1. Take over whatever an earlier run left at the target.
+    /// 2. Write the new variables, if the volume has any, under a name that kubelet does not read.
+    /// 3. Before the first snapshot, put them in place. A mounted target lets containers start, whatever becomes of
+    ///    the driver.
+    /// 4. Write the files, and make them the newest: `Replaced::install` for `onRestart` and `never`, and
+    ///    `Live::write` for `live`.
+    /// 5. Put later variables in place. The files are the likelier to fail, and a blocked volume must keep both.
+    fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome> {
+        // 1.
+        self.examine()?;
+        let is_first = !self.is_mounted();
+        if is_first {
+            self.is_private = placement.is_private;
+            marks::set_private(&self.target, self.is_private);
+        }
+        // 2.
+        let mut staged = None;
+        if let Some(wanted) = &placement.variables {
+            staged = variables::prepare(&self.target, wanted, &placement.imprints, is_first)?.zip(Some(&wanted.volume));
+        }
+        // 3.
+        if let Some((change, empty_dir)) = staged.take_if(|_| is_first) {
+            change.commit(empty_dir)?;
+        }
+        // 4.
+        let outcome = self.place_files(snapshot, placement, order, staged.is_some())?;
+        // 5.
+        if let Some((change, empty_dir)) = staged.filter(|_| outcome == Outcome::Installed) {
+            self.settling = change.commit(empty_dir)?.map(Box::new);
+        }
+        Ok(outcome)
+    }
 
-/// What an install has done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// The snapshot is now the volume's newest.
-    Installed,
-    /// The volume has these files already.
-    Unchanged,
-    /// Work on an earlier snapshot is not over. Try again at the time that `tend` gives.
-    Deferred,
+    fn tend(&mut self) -> Result<Option<Instant>> {
+        self.examine()?;
+        let settled = self.settling.take_if(|settling| settling.due <= Instant::now());
+        if let Some(Err(error)) = settled.map(|settling| settling.record()) {
+            tracing::debug!(%error, "the holders of the last variables may be unknown");
+        }
+        let next = self.tend_files()?;
+        Ok(next.into_iter().chain(self.settling.as_ref().map(|settling| settling.due)).min())
+    }
+
+    fn meta(&self) -> Option<Arc<Meta>> {
+        match &self.layout {
+            Layout::Replaced(replaced) if !replaced.is_ready() => self.covering.clone(),
+            _ => self.whole().map(|whole| whole.meta.clone()),
+        }
+    }
+
+    fn generations(&self) -> Option<Generations> {
+        let Layout::Live(Some(group)) = &self.layout else { return None };
+        let live = group.lock();
+        self.is_mounted().then(|| Generations { device: live.device, visible: live.visible.subscribe() })
+    }
+
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        files::read(&self.path(path)).ok()
+    }
+
+    fn is_directory(&self, path: &str) -> bool {
+        self.path(path).is_dir()
+    }
+
+    fn is_private(&self) -> bool {
+        self.is_private
+    }
+
+    fn remove(mut self: Box<Self>) -> Result<()> {
+        self.store.unmount(&self.target)?;
+        if let Layout::Replaced(replaced) = &mut self.layout {
+            replaced.discard();
+        }
+        Ok(())
+    }
 }
 
 impl Volume {
-    /// Touches nothing yet. The first `install` or `tend` takes over whatever is mounted at `target`.
     pub fn new(store: Arc<Store>, target: Target, namespace: String, refresh: Refresh) -> Self {
         let layout = match refresh {
             Refresh::Live => Layout::Live(None),
@@ -87,53 +144,12 @@ impl Volume {
     }
 
     /// Whether the last `install` or `tend` found the target mounted, or mounted it.
-    pub fn is_mounted(&self) -> bool {
+    fn is_mounted(&self) -> bool {
         matches!(self.state, State::Mounted(_))
-    }
-
-    /// The metadata of the mounted snapshot.
-    pub fn meta(&self) -> Option<&Arc<Meta>> {
-        match &self.layout {
-            Layout::Replaced(replaced) if !replaced.is_ready() => self.covering.as_ref(),
-            _ => self.whole().map(|whole| &whole.meta),
-        }
     }
 
     fn whole(&self) -> Option<&Whole> {
         if let State::Mounted(whole) = &self.state { whole.as_ref() } else { None }
-    }
-
-    /// Makes `snapshot` the volume's newest. Volumes with the same `pool` share their files. `tend` must follow.
-    pub fn install(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome> {
-        self.place(&snapshot, &Placement::in_pool(pool, &snapshot.tree), 0)
-    }
-
-    /// `install`, with all that can be said of where the snapshot goes.
-    ///
-    /// `order` is from `Context::in_order`, taken together with the sources. Each member of a `live` group offers its
-    /// snapshot, and one that is late must not undo a newer one.
-    pub(crate) fn place(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome> {
-        self.examine()?;
-        if !self.is_mounted() {
-            self.is_private = placement.is_private;
-            marks::set_private(&self.target, self.is_private);
-        }
-        let Some(wanted) = &placement.variables else { return self.place_files(snapshot, placement, order, false) };
-        let is_first = !self.is_mounted();
-        let Some(change) = variables::prepare(&self.target, wanted, &placement.imprints, is_first)? else {
-            return self.place_files(snapshot, placement, order, false);
-        };
-        // A mounted target lets containers start, whatever becomes of the driver. So the first variables come before it.
-        if is_first {
-            change.commit(&wanted.volume)?;
-            return self.place_files(snapshot, placement, order, false);
-        }
-        // Later ones come after the files, which are the likelier to fail, so that a blocked volume keeps both.
-        let outcome = self.place_files(snapshot, placement, order, true)?;
-        if outcome == Outcome::Installed {
-            self.settling = change.commit(&wanted.volume)?.map(Box::new);
-        }
-        Ok(outcome)
     }
 
     /// `is_new` makes this a new snapshot even if it has the same files as the last, as when only variables differ.
@@ -145,7 +161,7 @@ impl Volume {
         let after = match &mut self.layout {
             Layout::Replaced(replaced) if has(&offered) => {
                 if replaced.is_ready()
-                    && let Some(correction) = records::correction(self.target.path(), &placement.imprints)
+                    && let Some(correction) = imprints::correction(self.target.path(), &placement.imprints)
                 {
                     self.store.write_record(&self.target, |root| correction.write(root))?;
                 }
@@ -198,7 +214,7 @@ impl Volume {
                 live.whole = Some(offered);
             } else {
                 let current = live.tmpfs.path().join(DATA);
-                records::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
+                imprints::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
             }
             live.order = order;
             if let Some(key) = key {
@@ -224,17 +240,6 @@ impl Volume {
         {
             self.store.groups.leave(left);
         }
-    }
-
-    /// Does what an install or an earlier run left to do. Gives the time at which there will be more.
-    pub fn tend(&mut self) -> Result<Option<Instant>> {
-        self.examine()?;
-        let settled = self.settling.take_if(|settling| settling.due <= Instant::now());
-        if let Some(Err(error)) = settled.map(|settling| settling.record()) {
-            tracing::debug!(%error, "the holders of the last variables may be unknown");
-        }
-        let next = self.tend_files()?;
-        Ok(next.into_iter().chain(self.settling.as_ref().map(|settling| settling.due)).min())
     }
 
     fn tend_files(&mut self) -> Result<Option<Instant>> {
@@ -269,7 +274,7 @@ impl Volume {
                 live.examine();
                 // An earlier release sent no signals, and kept no mark.
                 if marks::signalled(target).is_none() {
-                    records::generation(path).inspect(|current| marks::set_signalled(target, current));
+                    imprints::generation(path).inspect(|current| marks::set_signalled(target, current));
                 }
                 live.whole.clone()
             }
@@ -284,43 +289,12 @@ impl Volume {
         Ok(())
     }
 
-    /// For a mounted `live` volume, its tmpfs and the generations as they become visible, whichever volume writes them.
-    pub(crate) fn generations(&self) -> Option<Generations> {
-        let Layout::Live(Some(group)) = &self.layout else { return None };
-        let live = group.lock();
-        self.is_mounted().then(|| Generations { device: live.device, visible: live.visible.subscribe() })
-    }
-
     /// A path in the mounted snapshot.
     fn path(&self, path: &str) -> PathBuf {
         match self.layout {
             Layout::Live(_) => self.target.path().join(DATA).join(path),
             Layout::Replaced(_) => self.target.path().join(path),
         }
-    }
-
-    /// A file of the mounted snapshot, if it can be read without waiting.
-    pub(crate) fn read(&self, path: &str) -> Option<Vec<u8>> {
-        files::read(&self.path(path)).ok()
-    }
-
-    /// `Placement::is_private` of the first snapshot.
-    pub(crate) fn is_private(&self) -> bool {
-        self.is_private
-    }
-
-    /// Whether the mounted snapshot has a directory at `path`.
-    pub(crate) fn is_directory(&self, path: &str) -> bool {
-        self.path(path).is_dir()
-    }
-
-    /// Unmounts the volume and deletes its files, once its pod has ended.
-    pub fn remove(mut self) -> Result<()> {
-        self.store.remove(&self.target)?;
-        if let Layout::Replaced(replaced) = &mut self.layout {
-            replaced.discard();
-        }
-        Ok(())
     }
 }
 

@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use downward_csi_model::render::Meta;
+use downward_csi_model::source::{Kind, ObjectName};
 use tokio::time::Instant;
 
 use super::inputs::Objects;
-use crate::snapshot::Meta;
-use crate::source::{Kind, ObjectName};
 
 const GRACE: Duration = Duration::from_secs(10);
 

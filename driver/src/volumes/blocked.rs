@@ -1,13 +1,14 @@
 //! Why a volume cannot take a snapshot, in words that say what to do.
 
+use downward_csi_model::call::PodIdentity;
+use downward_csi_model::limits::Exceeded;
+use downward_csi_model::protocol::Reason;
+use downward_csi_model::render::Problem;
+use downward_csi_model::source::{Chain, Kind, ObjectName};
+
 use super::error::Error;
-use crate::cluster::Failure;
-use crate::limits::Exceeded;
-use crate::protocol::Reason;
-use crate::request::PodIdentity;
-use crate::snapshot::Problem;
-use crate::source::{Chain, Kind, ObjectName};
-use crate::store::{self, EnvVolumeFault};
+use crate::kube::Failure;
+use crate::store;
 
 /// What blocks a volume, in enough detail to decide when it tries again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -167,12 +168,12 @@ impl Blocked {
 
 impl From<store::Error> for Blocked {
     fn from(error: store::Error) -> Self {
-        let cause = match (&error, error.env_volume_fault()) {
-            (store::Error::Limit(_), _) => Cause::Memory,
-            (_, Some(EnvVolumeFault::Awaited(_))) => Cause::EnvVolumeAwaited,
-            (_, Some(EnvVolumeFault::Unwritable(..))) => Cause::EnvVolumeUnwritable,
-            _ if error.is_mount_inside() => Cause::MountInside,
-            (store::Error::Layout(_) | store::Error::Io { .. }, None) => Cause::Mount,
+        let cause = match error {
+            store::Error::Limit(_) => Cause::Memory,
+            store::Error::EnvVolumeAwaited(_) => Cause::EnvVolumeAwaited,
+            store::Error::EnvVolumeUnwritable(..) => Cause::EnvVolumeUnwritable,
+            store::Error::MountInside => Cause::MountInside,
+            store::Error::Layout(_) | store::Error::Io { .. } => Cause::Mount,
         };
         Self::new(cause, error)
     }

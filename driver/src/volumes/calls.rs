@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
+use downward_csi_model::call::{Call, PodIdentity, Publish, Target, Token};
+use downward_csi_model::policy::Policy;
+use downward_csi_model::syntax::Refusal;
 use futures::future::select_all;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::error::Error;
-use crate::request::{Call, PodIdentity, Policy, Publish, Refusal, Target, Token};
 
 pub type Reply = oneshot::Sender<Result<(), Error>>;
 

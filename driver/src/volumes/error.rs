@@ -1,6 +1,7 @@
 //! Why a call from kubelet fails.
 
-use crate::request::Refusal;
+use downward_csi_model::syntax::Refusal;
+
 use crate::store;
 
 /// The answer to a call that failed. Each variant has a gRPC code of its own.
@@ -31,13 +32,13 @@ impl From<store::Error> for Error {
         match error {
             store::Error::Limit(_) => Self::Limit(error.to_string()),
             store::Error::Layout(message) => Self::Precondition(message),
-            store::Error::Io { .. } => Self::Internal(error.to_string()),
+            _ => Self::Internal(error.to_string()),
         }
     }
 }
 
 impl Error {
-    pub(super) fn stopping() -> Self {
+    pub(crate) fn stopping() -> Self {
         Self::Unavailable("the driver is stopping; kubelet will try again".to_owned())
     }
 }

@@ -1,282 +1,30 @@
-//! Publishes, refreshes and recovers volumes. All three are one path: gather the sources, render, install.
+//! Publishes, refreshes and recovers one volume. All three are one path: gather the sources, render, install.
 //!
 //! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other. Start with
-//! `phase.rs`, which has a worker's phases and the rule for when it tries again.
+//! `Worker::publish`, and then `phase.rs`, which has the rule for when a worker tries again.
 
-mod abandoned;
 mod absence;
 mod admission;
-mod annotations;
 mod blocked;
 mod calls;
-mod census;
-mod chain;
-mod context;
 mod error;
-mod holders;
-mod immutable;
 mod inputs;
-mod likeness;
-mod notifier;
 mod output;
 mod phase;
-mod pooling;
+mod plan;
 mod registry;
 mod rendering;
 mod report;
-mod resume;
-mod rounds;
-mod signal_requests;
-mod signals;
-mod standby;
-mod storage;
-#[cfg(test)]
-mod tests;
 mod worker;
 
-use std::collections::HashMap;
-use std::convert::Infallible;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-
-use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
-
-use self::admission::Admission;
-use self::calls::{Message, Reply, Request};
-use self::census::Looks;
-use self::context::{Context, FILE_WORK};
+pub(crate) use self::admission::state::Admission;
+pub(crate) use self::blocked::{Blocked, Cause};
+pub(crate) use self::calls::{Message, Reply, Request};
 pub use self::error::Error;
-use self::registry::Registry;
-pub use self::report::{BlockedReport, ContainerReport, Currency, Report, State, VolumeReport};
-use self::rounds::Rounds;
-pub use self::standby::Standby;
-use self::worker::Worker;
-use crate::budget::Budget;
-use crate::cluster::{Cluster, Endpoint, NodeIdentity};
-use crate::containers::{Processes, Runtime};
-use crate::metrics::Metrics;
-use crate::protocol::{Answer, Question};
-use crate::request::{Call, Policy, Target};
-use crate::store::{self, Histories, Inherited, PodDirectories, Store, Usage};
-use crate::turns::Threads;
-
-/// What the administrator has chosen for one node's driver.
-pub struct Config {
-    /// The name of the Node that the driver runs on.
-    pub node_name: String,
-    /// What a volume may ask for.
-    pub policy: Policy,
-    /// Where and how volumes are mounted.
-    pub store: store::Config,
-    /// A directory on tmpfs that outlasts the driver, for what it has seen of each pod.
-    pub history_dir: Option<PathBuf>,
-    /// The path on the node of the container runtime's socket. With none, the usual ones are tried.
-    pub runtime_socket: Option<PathBuf>,
-}
-
-/// All the volumes of one node.
-pub struct Volumes {
-    kubelet_dir: PathBuf,
-    context: Arc<Context>,
-    registry: Arc<Mutex<Registry>>,
-    _tasks: Vec<AbortOnDropHandle<()>>,
-}
-
-impl Volumes {
-    /// How many of the runtime's blocking threads the volumes use at most.
-    pub const THREADS: usize = FILE_WORK.total;
-
-    /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
-    pub async fn start(config: Config, endpoint: Endpoint) -> Result<Arc<Self>, store::Error> {
-        Self::start_as(config, endpoint, NodeIdentity::Off).await
-    }
-
-    /// `start`, for a driver that may read as its node.
-    pub async fn start_as(
-        config: Config,
-        endpoint: Endpoint,
-        identity: NodeIdentity,
-    ) -> Result<Arc<Self>, store::Error> {
-        let Config { node_name, policy, store: store_config, history_dir, runtime_socket } = config;
-        let budget = Budget::new(policy.limits);
-        let metrics = Metrics::default();
-        let kubelet_dir = store_config.kubelet_dir.clone();
-        let cluster = Cluster::start(endpoint, &node_name, identity, policy.labels.clone(), budget.clone(), &metrics);
-        let counts = (budget.clone(), metrics.clone());
-        let threads = Threads::new(FILE_WORK);
-        let (store, inherited) = threads.run("", move || Store::open(&store_config, counts.0, &counts.1)).await?;
-        tracing::info!(volumes = inherited.len(), swap = ?store.swap_method(), "opened the store");
-        let histories = threads.run("", move || Histories::open(history_dir.as_deref())).await;
-
-        let context = Context {
-            policy,
-            cluster,
-            storage: store.clone(),
-            threads,
-            budget,
-            metrics,
-            gathers: Mutex::new(0),
-            admission: Admission::default(),
-            rounds: Rounds::default(),
-            looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
-            runtime: Runtime::new("/proc".into(), runtime_socket.as_deref()),
-            pod_directories: PodDirectories::new(&kubelet_dir),
-            histories: Arc::new(histories),
-            snapshot_replaced: Notify::new(),
-            containers_behind: AtomicUsize::new(0),
-            containers_unsure: AtomicUsize::new(0),
-        };
-        let count_freed = async move {
-            let Err(error) = store.count_freed().await;
-            tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
-        };
-        Ok(Self::new(kubelet_dir, context, inherited, count_freed))
-    }
-
-    fn new(
-        kubelet_dir: PathBuf,
-        context: Context,
-        inherited: Vec<Inherited>,
-        count_freed: impl Future<Output = ()> + Send + 'static,
-    ) -> Arc<Self> {
-        context.admission.set_inherited(inherited.iter().map(|volume| volume.target.pod_uid().to_owned()).collect());
-        let has_inherited = !inherited.is_empty();
-        let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
-        let context = Arc::new(context);
-        let registry = Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false }));
-        let tasks = [
-            tokio::spawn(count_freed),
-            tokio::spawn(resume::run(context.clone(), registry.clone())),
-            tokio::spawn(holders::behind::run(context.clone(), registry.clone())),
-            tokio::spawn(holders::observer::run(context.clone(), registry.clone())),
-            tokio::spawn(holders::unready::run(context.clone(), registry.clone())),
-            tokio::spawn(annotations::run(context.clone())),
-        ];
-        let tasks = tasks.into_iter().chain(has_inherited.then(|| tokio::spawn(abandoned::count(context.clone()))));
-        Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new).collect() })
-    }
-
-    /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.
-    pub async fn publish(self: &Arc<Self>, target: &str, call: &Call<'_>, deadline: Instant) -> Result<(), Error> {
-        let target = Target::parse(&self.kubelet_dir, target)?;
-        let request = Request::new(call, &target);
-        // After a restart of kubelet no container of the pod starts until this is answered, so it waits for nothing,
-        // not even a blocking thread. The check is safe on this one: a mount pins every directory above it in memory.
-        if self.is_known_mounted(&target)
-            && !matches!(self.context.storage.is_mounted(&target), Ok(false) | Err(store::Error::Layout(_)))
-        {
-            return self.send(target, |_| Message::Republished(request)).map(drop);
-        }
-        self.ask(target, |reply| Message::Publish(request, reply, deadline)).await
-    }
-
-    fn is_known_mounted(&self, target: &Target) -> bool {
-        let registry = self.registry.lock();
-        let worker = registry.workers.get(target);
-        registry.inherited.contains_key(target)
-            || worker.is_some_and(|worker| worker.status.lock().state == State::Mounted)
-    }
-
-    /// A target that the driver cannot have mounted is left alone, and is no error.
-    pub async fn unpublish(self: &Arc<Self>, target: &str) -> Result<(), Error> {
-        match Target::parse(&self.kubelet_dir, target) {
-            Ok(target) => self.ask(target, Message::Unpublish).await,
-            Err(_) => Ok(()),
-        }
-    }
-
-    /// What the volume at `target` holds.
-    pub async fn usage(&self, target: &str) -> Result<Usage, Error> {
-        let target = Target::parse(&self.kubelet_dir, target).map_err(|_| Error::NotFound)?;
-        let storage = self.context.storage.clone();
-        let namespace = self.context.namespace_of(&target);
-        self.context.threads.run(&namespace, move || storage.usage(&target)).await?.ok_or(Error::NotFound)
-    }
-
-    /// Ends the publishes that wait and finishes the swaps that have begun. Every volume stays mounted.
-    pub async fn stop(&self) {
-        let stopped: Vec<_> = {
-            let mut registry = self.registry.lock();
-            registry.stopping = true;
-            registry.workers.values().map(|handle| handle.send(Message::Stop)).collect()
-        };
-        for answer in stopped {
-            drop(answer.await);
-        }
-    }
-
-    /// The state of each volume, in the order of namespace, pod and volume. It costs next to nothing, because it judges
-    /// no container.
-    pub fn report(&self) -> Report {
-        let statuses = self.registry.lock().statuses();
-        let pods = &self.context.cluster.pods;
-        Report::of(statuses.into_iter().map(|(target, status)| status.describe(&target, pods.get(target.pod_uid()))))
-    }
-
-    /// As [`Self::report`], but with what each container has in fact mounted, and with each `never` volume compared
-    /// with the API. It looks at every process of the node.
-    pub async fn inspect(&self) -> Report {
-        holders::inspect::report(&self.context, &self.registry).await
-    }
-
-    /// What the containers of the question's pods have of its objects. The answer comes within 5 s.
-    pub async fn holders(&self, question: &Question) -> Answer {
-        holders::query::answer(&self.context, &self.registry, question).await
-    }
-
-    /// How many running containers had an older snapshot than their volume, at most half a minute ago.
-    pub fn containers_on_old_snapshot(&self) -> usize {
-        self.context.containers_behind.load(Ordering::Relaxed)
-    }
-
-    /// Of how many running containers the driver could not tell that.
-    pub fn containers_unsure(&self) -> usize {
-        self.context.containers_unsure.load(Ordering::Relaxed)
-    }
-
-    /// Whether the API server answers the driver's own account. Unlike a volume's trouble, no tenant can cause `false`.
-    pub fn is_api_up(&self) -> bool {
-        self.context.cluster.pods.is_up()
-    }
-
-    /// Why the driver cannot serve pods although it runs, if it cannot.
-    pub fn unreadiness(&self) -> Option<&'static str> {
-        self.context.cluster.pods.unreadiness()
-    }
-
-    /// Takes each taint with this key off the driver's Node, whenever it has one while `registered` is true.
-    pub async fn keep_untainted(&self, key: &str, registered: watch::Receiver<bool>) -> Infallible {
-        self.context.cluster.keep_untainted(key, registered).await
-    }
-
-    /// The counters that the volumes and their sources keep.
-    pub fn metrics(&self) -> &Metrics {
-        &self.context.metrics
-    }
-
-    /// The memory that the volumes hold.
-    pub fn budget(&self) -> &Budget {
-        &self.context.budget
-    }
-
-    async fn ask(&self, target: Target, message: impl FnOnce(Reply) -> Message) -> Result<(), Error> {
-        self.send(target, message)?.await.unwrap_or_else(|_| Err(Error::stopping()))
-    }
-
-    /// Starts the target's worker if it has none.
-    fn send(
-        &self,
-        target: Target,
-        message: impl FnOnce(Reply) -> Message,
-    ) -> Result<oneshot::Receiver<Result<(), Error>>, Error> {
-        let locked = &mut *self.registry.lock();
-        if locked.stopping {
-            return Err(Error::stopping());
-        }
-        Ok(Worker::of(&self.context, &self.registry, locked, target).send(message))
-    }
-}
+pub(crate) use self::inputs::{Inputs, Start, Update};
+pub(crate) use self::plan::Plan;
+pub(crate) use self::registry::Registry;
+pub(crate) use self::rendering::Rendering;
+pub(crate) use self::report::Status;
+pub use self::report::{Freshness, Report, State, VolumeReport};
+pub(crate) use self::worker::Worker;

@@ -2,38 +2,26 @@
 
 use std::sync::Arc;
 
+use downward_csi_model::limits::{Exceeded, Limits};
+use downward_csi_model::render::{self, Meta};
+use downward_csi_model::source::{Chain, Digest, ObjectName, Version, is_earlier};
+use downward_csi_model::spec::Refresh;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::absence::Absences;
 use super::blocked::Blocked;
-use super::context::Context;
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
-use super::likeness::Likeness;
-use super::rendering::{Basis, Rendering};
-use super::signals;
-use super::storage::Files;
+use super::plan::Plan;
+use super::rendering::Rendering;
 use crate::budget::{Charge, Holder};
-use crate::cluster::Identity;
-use crate::limits::Exceeded;
-use crate::request::{PodIdentity, Refresh, Spec, Target};
-use crate::snapshot::{self, Meta};
-use crate::source::{Chain, Digest, ObjectName, Version, is_earlier};
-use crate::store::{self, Outcome, VARIABLES_COST};
+use crate::context::Context;
+use crate::notify::signals;
+use crate::store::{self, Files, Outcome, VARIABLES_COST};
 
 /// About what a volume costs the driver's process, besides its spec: its tasks, and its pod in the mirror.
 const VOLUME_OVERHEAD: u64 = 24 << 10;
-
-/// What a publish asked for.
-pub struct Plan {
-    pub target: Target,
-    pub pod: PodIdentity,
-    pub spec: Arc<Spec>,
-    pub fs_group: Option<u32>,
-    /// The pod's own. Even a `never` volume keeps it, for reading the objects when someone asks who holds them.
-    pub identity: Identity,
-}
 
 /// End this with `close` or `remove`: dropping the files unmounts their pool, which blocks.
 pub struct Output {
@@ -58,8 +46,6 @@ pub struct Output {
     is_mounted: bool,
     /// The files that the last snapshot left out for a directory at a `subPath`.
     hidden: Vec<String>,
-    /// Known from the first rendering on.
-    likeness: Option<Likeness>,
     /// There from when a `live` volume is mounted.
     signals: Option<AbortOnDropHandle<()>>,
     _charge: Charge,
@@ -81,7 +67,6 @@ struct Offered {
     outcome: Outcome,
     meta: Meta,
     hidden: Vec<String>,
-    likeness: Option<Likeness>,
 }
 
 impl Output {
@@ -111,7 +96,6 @@ impl Output {
             installed: Vec::new(),
             is_mounted: mounted,
             hidden: Vec::new(),
-            likeness: None,
             signals: None,
             _charge: charge,
         }))
@@ -122,7 +106,7 @@ impl Output {
         let until = self.absences.awaited_until(self.meta.as_deref(), &gathered.objects)?;
         // The loss of a required object blocks the volume, which the pod is told at once.
         let (plan, gathered, limits) = (self.plan.clone(), gathered.clone(), self.context.policy.limits);
-        let render = move || Rendering::new(&plan, &gathered, Basis::of(&plan, &gathered, None), &limits).is_ok();
+        let render = move || Rendering::new(&plan, &gathered, None, &limits).is_ok();
         self.context.threads.run(&self.plan.pod.namespace, render).await.then_some(until)
     }
 
@@ -135,23 +119,8 @@ impl Output {
         let is_mounted = self.is_mounted;
         let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.keeps_part_of(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
-        let round = self.likeness.map(|likeness| self.context.rounds.join(likeness));
-        let (installed, tended) = self
-            .then_tend(move |files| {
-                // Tending first can free memory for the install. An error here recurs in the tending after the
-                // install, and is reported from there.
-                drop(files.tend());
-                let basis = Basis::of(&plan, &gathered, is_mounted.then_some(&*files));
-                let render = |basis| Rendering::new(&plan, &gathered, basis, &limits);
-                let rendering = match &round {
-                    Some(round) => round.rendering(basis, render)?,
-                    None => Arc::new(render(basis)?),
-                };
-                let Rendering { snapshot, placement, hidden, likeness, .. } = &*rendering;
-                let outcome = files.install(snapshot, placement, gathered.order)?;
-                Ok(Offered { outcome, meta: snapshot.meta.clone(), hidden: hidden.clone(), likeness: *likeness })
-            })
-            .await;
+        let write = move |files: &mut dyn Files| render_and_install(&plan, &gathered, files, is_mounted, &limits);
+        let (installed, tended) = self.then_tend(write).await;
         let went_back = match &installed {
             Ok(Offered { outcome: Outcome::Installed, meta, .. }) => {
                 let earlier = std::mem::replace(&mut self.installed, objects);
@@ -167,14 +136,13 @@ impl Output {
             Ok(Offered { outcome: Outcome::Deferred, .. }) | Err(_) => false,
         };
         let mut newly_hidden = None;
-        let installed = installed.map(|Offered { outcome, hidden, likeness, .. }| {
+        let installed = installed.map(|Offered { outcome, hidden, .. }| {
             if is_mounted && can_be_kept && outcome == Outcome::Installed {
                 self.context.snapshot_replaced.notify_one();
             }
             self.is_mounted |= outcome != Outcome::Deferred;
             newly_hidden = hidden.iter().find(|path| !self.hidden.contains(path)).cloned();
             self.hidden = hidden;
-            self.likeness = likeness;
             outcome
         });
         Refreshed { installed, tended, went_back, newly_hidden }
@@ -183,7 +151,7 @@ impl Output {
     /// The chain of owners that the mounted files show, if they show one.
     pub async fn mounted_chain(&mut self) -> Option<Chain> {
         let spec = Some(self.plan.spec.clone()).filter(|spec| spec.needs_chain())?;
-        self.then_tend(move |files| snapshot::read_chain(&spec, |path| files.read(path))).await.0
+        self.then_tend(move |files| render::read_chain(&spec, |path| files.read(path))).await.0
     }
 
     pub async fn mounted_meta(&mut self) -> Option<Arc<Meta>> {
@@ -243,6 +211,23 @@ impl Output {
         let files = Arc::into_inner(self.files).expect("the worker awaits all work on the files").into_inner();
         self.context.threads.run(&self.plan.pod.namespace, move || files.remove()).await
     }
+}
+
+/// This blocks.
+fn render_and_install(
+    plan: &Plan,
+    gathered: &Gathered,
+    files: &mut dyn Files,
+    is_mounted: bool,
+    limits: &Limits,
+) -> Result<Offered, Blocked> {
+    // Tending first can free memory for the install. An error here recurs in the tending after the install, and is
+    // reported from there.
+    drop(files.tend());
+    let Rendering { snapshot, placement, hidden } =
+        Rendering::new(plan, gathered, is_mounted.then_some(files), limits)?;
+    let outcome = files.install(&snapshot, &placement, gathered.order)?;
+    Ok(Offered { outcome, meta: snapshot.meta, hidden })
 }
 
 fn has_older_source(new: &Meta, old: &Meta) -> bool {

@@ -13,6 +13,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::render::Meta;
+use downward_csi_model::spec::Refresh;
 use tokio::time::Instant;
 
 use super::blocked::Cause;
@@ -20,8 +22,6 @@ use super::calls::Callers;
 use super::inputs::Inputs;
 use super::output::Output;
 use crate::backoff::{self, Backoff, Pace};
-use crate::request::Refresh;
-use crate::snapshot::Meta;
 
 pub enum Phase {
     /// Nothing is mounted and no call waits, so the worker ends.

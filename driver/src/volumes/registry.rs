@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use downward_csi_model::call::Target;
+use downward_csi_model::render::Meta;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::calls::{Message, Reply};
 use super::error::Error;
 use super::report::Status;
-use crate::request::Target;
-use crate::snapshot::Meta;
 
 pub struct Registry {
     pub workers: HashMap<Target, Handle>,

@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
+use downward_csi_model::call::{PodIdentity, Target};
+use downward_csi_model::protocol::{Reason, Verdict};
+use downward_csi_model::render::{Meta, SourceVersion};
+use downward_csi_model::source::{Kind, ObjectName};
+use downward_csi_model::spec::Refresh;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::blocked::Blocked;
-use super::output::Plan;
+use super::plan::Plan;
 use crate::cluster::PodFacts;
-use crate::protocol::{Reason, Verdict};
-use crate::request::{PodIdentity, Refresh, Target};
-use crate::snapshot::{Meta, SourceVersion};
-use crate::source::{Kind, ObjectName};
 
 /// What a worker shows of itself.
 #[derive(Clone)]
@@ -112,13 +113,13 @@ pub struct ContainerReport {
     /// From the pod's status, to the second.
     pub started_at: Timestamp,
     /// Whether it sees the newest snapshot.
-    pub snapshot: Currency,
+    pub snapshot: Freshness,
 }
 
 /// Whether a container has the volume's newest snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Currency {
+pub enum Freshness {
     /// It has.
     Current,
     /// Its files have changed while it ran, and nothing shows that its program has read them.
@@ -129,7 +130,7 @@ pub enum Currency {
     Old,
 }
 
-impl From<Verdict> for Currency {
+impl From<Verdict> for Freshness {
     fn from(verdict: Verdict) -> Self {
         match verdict {
             Verdict::Current => Self::Current,
@@ -141,7 +142,7 @@ impl From<Verdict> for Currency {
 }
 
 impl Report {
-    pub(super) fn of(volumes: impl Iterator<Item = VolumeReport>) -> Self {
+    pub(crate) fn of(volumes: impl Iterator<Item = VolumeReport>) -> Self {
         let mut volumes: Vec<_> = volumes.collect();
         volumes.sort_by(|a, b| (&a.namespace, &a.pod, &a.volume).cmp(&(&b.namespace, &b.pod, &b.volume)));
         Self { volumes }
@@ -168,7 +169,7 @@ impl Status {
             facts.iter().flat_map(|facts| facts.readers(target.volume())).map(|it| (&it.container, &it.status));
         for (name, status) in mounts.chain(readers) {
             if let Some(started_at) = status.started_at.filter(|_| containers.iter().all(|known| known.name != *name)) {
-                containers.push(ContainerReport { name: name.clone(), started_at, snapshot: Currency::Unsure });
+                containers.push(ContainerReport { name: name.clone(), started_at, snapshot: Freshness::Unsure });
             }
         }
         let Self { state, pod, refresh, meta, blocked, .. } = self;

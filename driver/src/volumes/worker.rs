@@ -3,6 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::call::{Publish, Target};
+use downward_csi_model::protocol::Reason;
+use downward_csi_model::render::Meta;
+use downward_csi_model::spec::Refresh;
+use downward_csi_model::syntax::{Refusal, quote};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
@@ -10,21 +15,16 @@ use tracing::{Instrument, Span};
 
 use super::blocked::{Blocked, Cause};
 use super::calls::{Callers, Message, Reply, Request};
-use super::chain::ChainInput;
-use super::context::Context;
 use super::error::Error;
-use super::immutable::Kept;
-use super::inputs::{Gathered, Inputs, Start, Update};
-use super::notifier::Notifier;
-use super::output::{Output, Plan, Refreshed};
+use super::inputs::{ChainInput, Gathered, Inputs, Kept, Start, Update};
+use super::output::{Output, Refreshed};
 use super::phase::{self, Outcome, Phase, Retry};
+use super::plan::Plan;
 use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
-use crate::cluster::Identity;
-use crate::protocol::Reason;
-use crate::request::{Publish, Refresh, Refusal, Target, quote};
-use crate::snapshot::Meta;
+use crate::context::Context;
+use crate::notify::Notifier;
 use crate::store;
 
 /// Longer than kubelet's longest pause between two publishes of a volume.
@@ -160,7 +160,21 @@ impl Worker {
         }
     }
 
+    /// A publish, from kubelet's call to its answer:
+    ///
+    /// 1. If the target is mounted already, answer at once.
+    /// 2. Validate the request.
+    /// 3. Count the volume against its namespace.
+    /// 4. Start to read the sources, and leave the call waiting.
+    ///
+    /// The worker must hear an unpublish or a deadline meanwhile, so it goes back to `run`. When `Inputs` has one
+    /// version of every source, `refresh` does the rest, as it does for each later change:
+    ///
+    /// 5. Render the snapshot, and install it.
+    /// 6. Answer the calls that wait.
+    /// 7. Tell the pod of any trouble, and decide when to try again.
     async fn publish(&mut self, request: Box<Request>, reply: Reply, deadline: Instant) {
+        // 1.
         self.identify(&request);
         let (storage, target) = (self.context.storage.clone(), self.target.clone());
         let is_mounted = self.run_blocking(move || storage.is_mounted(&target)).await;
@@ -174,23 +188,22 @@ impl Worker {
             drop(reply.send(Ok(())));
             return self.republish(request).await;
         }
-        match (is_mounted, self.parse(request).await) {
-            (_, Err(refusal)) => refuse(reply, refusal.into()),
-            (Err(error), _) => refuse(reply, error.into()),
+        // 2.
+        let publish = match (is_mounted, self.parse(request).await) {
+            (_, Err(refusal)) => return refuse(reply, refusal.into()),
+            (Err(error), _) => return refuse(reply, error.into()),
             (Ok(_), Ok(Publish { token: None, spec, .. })) if !spec.objects().is_empty() => {
-                refuse(reply, Error::Precondition(NO_TOKEN.to_owned()));
+                return refuse(reply, Error::Precondition(NO_TOKEN.to_owned()));
             }
-            (Ok(_), Ok(publish)) => self.begin(publish, reply, deadline).await,
-        }
-    }
-
-    /// Starts on a first publish. Any that waits already goes on waiting with it.
-    async fn begin(&mut self, Publish { pod, token, fs_group, spec }: Publish, reply: Reply, deadline: Instant) {
+            (Ok(_), Ok(publish)) => publish,
+        };
+        // Any call that waits already goes on waiting with this one.
         let mut callers = self.close().await;
         callers.add(reply, deadline);
-        let identity = Identity::of_pod(&pod, token);
-        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
+        // 3.
+        let plan = Plan::new(self.target.clone(), publish);
         match Output::new(self.context.clone(), plan, false) {
+            // 4.
             Ok(output) => {
                 self.phase = Phase::Waiting { inputs: self.inputs(&output, Start::FirstPublish), output, callers }
             }
@@ -199,6 +212,65 @@ impl Worker {
                 callers.answer(Err(Error::Limit(exceeded.to_string())));
             }
         }
+    }
+
+    /// Steps 5 to 7 of `publish`, and all of a rotation.
+    async fn refresh(&mut self, gathered: Gathered) {
+        let is_first = self.phase.is_waiting();
+        let noticed = self.deferred_since.take().unwrap_or(gathered.noticed);
+        let is_chain_in_doubt = gathered.is_chain_in_doubt;
+        let Some(output) = self.phase.output() else { return };
+        if let Some(until) = output.awaits_return(&gathered).await {
+            return self.succeed(Outcome::Deferred(until));
+        }
+        // 5.
+        let Refreshed { installed, tended, went_back, newly_hidden } = output.refresh(gathered).await;
+        let outcome = match installed {
+            Ok(store::Outcome::Deferred) => {
+                self.deferred_since = Some(noticed);
+                Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now))
+            }
+            _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
+            _ => Outcome::UpToDate,
+        };
+        if installed == Ok(store::Outcome::Installed) {
+            output.is_first_snapshot = is_first;
+            self.context.metrics.snapshots.inc();
+            if is_first {
+                // 6.
+                self.published();
+            } else {
+                self.context.metrics.refresh_duration.observe(noticed.elapsed().as_secs_f64());
+                tracing::debug!("refreshed");
+            }
+        }
+        // 7.
+        if let Some(notifier) = self.notifier.as_mut().filter(|_| went_back) {
+            notifier.announce(true, "VolumeRolledBack", WENT_BACK);
+        }
+        if let Some((notifier, path)) = self.notifier.as_mut().zip(newly_hidden) {
+            notifier.announce(
+                true,
+                "SubPathIsDirectory",
+                &format!("leaves out the file {}: {KEPT_DIRECTORY}", quote(&path)),
+            );
+        }
+        match installed.and(tended) {
+            Ok(()) => self.succeed(outcome),
+            Err(blocked) => self.block(blocked).await,
+        }
+    }
+
+    fn published(&mut self) {
+        let Phase::Waiting { mut inputs, output, callers } = self.phase.take() else { return };
+        inputs.published();
+        self.phase = match output.plan.spec.refresh {
+            Refresh::Never => Phase::Frozen { output },
+            Refresh::OnRestart | Refresh::Live => Phase::Following { inputs, output },
+        };
+        self.show();
+        callers.answer(Ok(()));
+        tracing::info!("published");
     }
 
     /// A republish has been answered already, whatever comes of this.
@@ -221,10 +293,9 @@ impl Worker {
         self.tend().await;
     }
 
-    async fn take_back(&mut self, Publish { pod, token, fs_group, spec }: Publish) {
+    async fn take_back(&mut self, publish: Publish) {
         tracing::info!("taking the volume back");
-        let identity = Identity::of_pod(&pod, token);
-        let plan = Plan { target: self.target.clone(), pod, spec: Arc::new(spec), fs_group, identity };
+        let plan = Plan::new(self.target.clone(), publish);
         let Ok(mut output) = Output::new(self.context.clone(), plan, true) else { return };
         self.phase = match output.plan.spec.refresh {
             Refresh::Never => Phase::Frozen { output },
@@ -345,61 +416,6 @@ impl Worker {
             self.phase = Phase::Frozen { output };
         }
         self.forget_trouble();
-    }
-
-    async fn refresh(&mut self, gathered: Gathered) {
-        let is_first = self.phase.is_waiting();
-        let noticed = self.deferred_since.take().unwrap_or(gathered.noticed);
-        let is_chain_in_doubt = gathered.is_chain_in_doubt;
-        let Some(output) = self.phase.output() else { return };
-        if let Some(until) = output.awaits_return(&gathered).await {
-            return self.succeed(Outcome::Deferred(until));
-        }
-        let Refreshed { installed, tended, went_back, newly_hidden } = output.refresh(gathered).await;
-        let outcome = match installed {
-            Ok(store::Outcome::Deferred) => {
-                self.deferred_since = Some(noticed);
-                Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now))
-            }
-            _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
-            _ => Outcome::UpToDate,
-        };
-        if installed == Ok(store::Outcome::Installed) {
-            output.is_first_snapshot = is_first;
-            self.context.metrics.snapshots.inc();
-            if is_first {
-                self.published();
-            } else {
-                self.context.metrics.refresh_duration.observe(noticed.elapsed().as_secs_f64());
-                tracing::debug!("refreshed");
-            }
-        }
-        if let Some(notifier) = self.notifier.as_mut().filter(|_| went_back) {
-            notifier.announce(true, "VolumeRolledBack", WENT_BACK);
-        }
-        if let Some((notifier, path)) = self.notifier.as_mut().zip(newly_hidden) {
-            notifier.announce(
-                true,
-                "SubPathIsDirectory",
-                &format!("leaves out the file {}: {KEPT_DIRECTORY}", quote(&path)),
-            );
-        }
-        match installed.and(tended) {
-            Ok(()) => self.succeed(outcome),
-            Err(blocked) => self.block(blocked).await,
-        }
-    }
-
-    fn published(&mut self) {
-        let Phase::Waiting { mut inputs, output, callers } = self.phase.take() else { return };
-        inputs.published();
-        self.phase = match output.plan.spec.refresh {
-            Refresh::Never => Phase::Frozen { output },
-            Refresh::OnRestart | Refresh::Live => Phase::Following { inputs, output },
-        };
-        self.show();
-        callers.answer(Ok(()));
-        tracing::info!("published");
     }
 
     /// Says whether the files are in order.

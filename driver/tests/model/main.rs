@@ -17,12 +17,15 @@ use std::thread;
 use std::time::Duration;
 
 use downward_csi_driver::budget::Holder;
-use downward_csi_driver::cluster::{Endpoint, NodeIdentity, OwnToken};
-use downward_csi_driver::limits::Limits;
-use downward_csi_driver::protocol::Reason;
-use downward_csi_driver::request::{Call, KUBELET_PREFIX, Policy, Refresh, Target};
+use downward_csi_driver::kube::{Endpoint, NodeIdentity, OwnToken};
+use downward_csi_driver::node::{Config, Volumes};
 use downward_csi_driver::store::SwapMethod;
-use downward_csi_driver::volumes::{Config, Error, Volumes};
+use downward_csi_driver::volumes::Error;
+use downward_csi_model::call::{Call, Target};
+use downward_csi_model::limits::Limits;
+use downward_csi_model::policy::Policy;
+use downward_csi_model::protocol::Reason;
+use downward_csi_model::spec::{KUBELET_PREFIX, Refresh};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
@@ -144,7 +147,7 @@ impl Model {
         };
         let endpoint =
             Endpoint { transport: Arc::new(Server(self.world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };
-        let volumes = Volumes::start_as(config, endpoint, self.identity).await.expect("start the driver");
+        let volumes = Volumes::start(config, endpoint, self.identity).await.expect("start the driver");
         self.check();
         self.run += 1;
         self.calls.clear();

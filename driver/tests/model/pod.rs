@@ -5,9 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use downward_csi_driver::cluster::NodeIdentity;
-use downward_csi_driver::request::{KUBELET_PREFIX, Refresh, Target};
-use downward_csi_driver::snapshot::Meta;
+use downward_csi_driver::kube::NodeIdentity;
+use downward_csi_model::call::Target;
+use downward_csi_model::render::Meta;
+use downward_csi_model::spec::{KUBELET_PREFIX, Refresh};
 use serde_json::{Value, json};
 
 use crate::api::{Account, Key, NODE, Role, SET, World, Write, controller};

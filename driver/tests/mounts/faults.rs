@@ -46,7 +46,7 @@ fn an_error_at_each_step_does_no_harm(swap: SwapMethod) {
     for (call, from_there_on) in calls.into_iter().flat_map(|call| [(call, ""), (call, "+")]) {
         for nth in 1.. {
             let (old, new) = (value(target.path()), format!("{call} {nth}{from_there_on}"));
-            let refresh = || volume.install(snapshot(&new), pool(&new)).and_then(|_| volume.tend());
+            let refresh = || volume.put(snapshot(&new), pool(&new)).and_then(|_| volume.tend());
             let (result, injected) = failing(call, &format!("{nth}{from_there_on}"), refresh);
             assert_eq!(&value(target.path()), if result.is_ok() { &new } else { &old }, "{new}");
             let mut now = mount_points(KUBELET_DIR);
@@ -54,7 +54,7 @@ fn an_error_at_each_step_does_no_harm(swap: SwapMethod) {
             assert_eq!(now, mounts, "{new}");
 
             settle(&mut volume);
-            volume.install(snapshot(&new), pool(&new)).expect("try again");
+            volume.put(snapshot(&new), pool(&new)).expect("try again");
             settle(&mut volume);
             assert_eq!(value(target.path()), new);
             assert_eq!(mount_points(KUBELET_DIR), mounts, "{new}");
@@ -87,13 +87,13 @@ fn the_next_start_finishes_an_interrupted_swap(swap: SwapMethod) {
     let target = target("pod");
     let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
     rotate(&mut volume, "old");
-    volume.install(snapshot("new"), pool("new")).expect("install");
+    volume.put(snapshot("new"), pool("new")).expect("install");
     drop(volume);
     assert_eq!((mount_points(target.path()).len(), value(target.path())), (2, "old".to_owned()));
 
     let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
     assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));
-    assert_eq!(volume.install(snapshot("new"), pool("new")).expect("install"), Outcome::Unchanged);
+    assert_eq!(volume.put(snapshot("new"), pool("new")).expect("install"), Outcome::Unchanged);
 }
 
 #[test]
@@ -113,8 +113,8 @@ fn a_busy_snapshot_defers_the_next_swap_and_is_detached_in_the_end() {
     let mut volume = Driver::open(None, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
     rotate(&mut volume, "old");
     let reader = fs::File::open(target.path().join("a")).unwrap();
-    volume.install(snapshot("new"), pool("new")).unwrap();
-    assert_eq!(volume.install(snapshot("newer"), pool("newer")).unwrap(), Outcome::Deferred);
+    volume.put(snapshot("new"), pool("new")).unwrap();
+    assert_eq!(volume.put(snapshot("newer"), pool("newer")).unwrap(), Outcome::Deferred);
 
     settle(&mut volume);
     assert_eq!((mount_points(target.path()).len(), value(target.path())), (1, "new".to_owned()));

@@ -12,12 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use downward_csi_driver::budget::Budget;
-use downward_csi_driver::limits::Limits;
 use downward_csi_driver::metrics::Metrics;
-use downward_csi_driver::request::{Refresh, Target};
-use downward_csi_driver::snapshot::{File, Meta, Snapshot, Tree};
-use downward_csi_driver::source::{Content, Digest};
-use downward_csi_driver::store::{Outcome, Store, SwapMethod, Volume};
+use downward_csi_driver::store::{Error, Files, Outcome, Placement, Storage, Store, SwapMethod};
+use downward_csi_model::call::Target;
+use downward_csi_model::limits::Limits;
+use downward_csi_model::render::{File, Imprints, Meta, Snapshot, Tree};
+use downward_csi_model::source::{Content, Digest};
+use downward_csi_model::spec::Refresh;
 
 struct Driver {
     store: Arc<Store>,
@@ -33,7 +34,35 @@ impl Driver {
     }
 
     fn volume(&self, target: &Target, refresh: Refresh) -> Volume {
-        Volume::new(self.store.clone(), target.clone(), "default".to_owned(), refresh)
+        Volume(self.store.clone().files(target.clone(), "default".to_owned(), refresh))
+    }
+}
+
+struct Volume(Box<dyn Files>);
+
+impl Volume {
+    /// Installs a snapshot that has a directory, or a `live` tmpfs, of its own.
+    fn put(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error> {
+        let placement = Placement {
+            fingerprint: snapshot.tree.fingerprint(),
+            pool,
+            directory: None,
+            mount_points: Vec::new(),
+            has_meta_file: true,
+            group: None,
+            is_private: false,
+            imprints: Imprints::default(),
+            variables: None,
+        };
+        self.0.install(&snapshot, &placement, 0)
+    }
+
+    fn tend(&mut self) -> Result<Option<tokio::time::Instant>, Error> {
+        self.0.tend()
+    }
+
+    fn remove(self) -> Result<(), Error> {
+        self.0.remove()
     }
 }
 
@@ -51,7 +80,7 @@ fn pool(name: &str) -> Digest {
 
 /// Installs `value` in a pool of its own, and finishes the swap.
 fn rotate(volume: &mut Volume, value: &str) {
-    assert_eq!(volume.install(snapshot(value), pool(value)).expect("install"), Outcome::Installed);
+    assert_eq!(volume.put(snapshot(value), pool(value)).expect("install"), Outcome::Installed);
     settle(volume);
 }
 

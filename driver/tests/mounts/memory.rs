@@ -33,11 +33,11 @@ fn an_old_snapshot_counts_until_its_last_container_exits() {
     let container = Container::start(&target);
     rotate(&mut volume, "second");
     assert_eq!(driver.budget.held(Holder::Tmpfs), 2 * one);
-    assert!(matches!(volume.install(snapshot("third"), pool("third")), Err(Error::Limit(_))));
+    assert!(matches!(volume.put(snapshot("third"), pool("third")), Err(Error::Limit(_))));
     assert_eq!([value(&container.path("")), value(target.path())], ["first", "second"]);
 
     drop(container);
-    until("the memory is free", || volume.install(snapshot("third"), pool("third")).is_ok());
+    until("the memory is free", || volume.put(snapshot("third"), pool("third")).is_ok());
     settle(&mut volume);
     assert_eq!(value(target.path()), "third");
     assert_eq!(mount_points("/run/work").len(), 3, "the workspace, one pool and its view");
@@ -54,7 +54,7 @@ fn a_pod_that_ends_takes_its_own_files_from_the_pool() {
     rotate(&mut going, "shared");
     let file = |target: &Target| target.path().join("a").metadata().map(|found| (found.dev(), found.ino())).unwrap();
     assert_eq!(file(&stays), file(&goes));
-    going.install(snapshot("its own"), pool("shared")).unwrap();
+    going.put(snapshot("its own"), pool("shared")).unwrap();
     settle(&mut going);
 
     going.remove().unwrap();
@@ -69,7 +69,7 @@ fn a_volume_leaves_a_pool_in_which_it_has_replaced_64_directories() {
     let mut volume = Driver::open(None, Limits::DEFAULT).volume(&target, Refresh::OnRestart);
     let mut containers = Vec::new();
     for n in 0..66 {
-        volume.install(snapshot(&n.to_string()), pool("the same")).unwrap();
+        volume.put(snapshot(&n.to_string()), pool("the same")).unwrap();
         settle(&mut volume);
         containers.push(Container::start(&target));
     }
@@ -87,7 +87,7 @@ fn a_live_volume_bounds_its_generations_and_deletes_them() {
     let mut volume = driver.volume(&target, Refresh::Live);
     let names = || fs::read_dir(target.path()).unwrap().map(|entry| entry.unwrap().file_name());
     let generations = || names().filter(|name| name.to_string_lossy().starts_with("..2")).count();
-    let outcomes: Vec<_> = (0..20).map(|n| volume.install(snapshot(&n.to_string()), pool("")).unwrap()).collect();
+    let outcomes: Vec<_> = (0..20).map(|n| volume.put(snapshot(&n.to_string()), pool("")).unwrap()).collect();
     assert_eq!(outcomes, [[Outcome::Installed; 9].as_slice(), &[Outcome::Deferred; 11]].concat());
     assert_eq!(generations(), 9);
 
@@ -102,10 +102,10 @@ fn a_live_volume_at_the_limit_waits_for_its_own_generations_to_go() {
     let namespace_bytes = 2 * cost_of_one(Refresh::Live);
     let driver = Driver::open(None, Limits { namespace_bytes, ..Limits::DEFAULT });
     let mut volume = driver.volume(&target("pod"), Refresh::Live);
-    let outcomes = ["1", "2", "3"].map(|text| volume.install(snapshot(text), pool("")).unwrap());
+    let outcomes = ["1", "2", "3"].map(|text| volume.put(snapshot(text), pool("")).unwrap());
     assert_eq!(outcomes, [Outcome::Installed, Outcome::Installed, Outcome::Deferred]);
     settle(&mut volume);
-    assert_eq!(volume.install(snapshot("3"), pool("")).unwrap(), Outcome::Installed);
+    assert_eq!(volume.put(snapshot("3"), pool("")).unwrap(), Outcome::Installed);
 }
 
 #[test]
@@ -119,17 +119,17 @@ fn a_full_namespace_overdraws_only_while_no_restart_could_make_room() {
     rotate(&mut b, "b1");
     let container = Container::start(&targets[0]);
     rotate(&mut a, "a2");
-    assert!(matches!(b.install(snapshot("b2"), pool("b2")), Err(Error::Limit(_))));
+    assert!(matches!(b.put(snapshot("b2"), pool("b2")), Err(Error::Limit(_))));
 
     drop(container);
-    until("the restart has made room", || b.install(snapshot("b2"), pool("b2")).is_ok());
+    until("the restart has made room", || b.put(snapshot("b2"), pool("b2")).is_ok());
     settle(&mut b);
     // A change within one pool moves to another, since nothing could free the old snapshot where it is.
-    until("the old pool is freed", || b.install(snapshot("b3"), pool("b2")).is_ok());
+    until("the old pool is freed", || b.put(snapshot("b3"), pool("b2")).is_ok());
     settle(&mut b);
     assert_eq!(targets.each_ref().map(|target| value(target.path())), ["a2", "b3"]);
     let larger = "x".repeat(5000);
-    assert!(matches!(a.install(snapshot(&larger), pool(&larger)), Err(Error::Limit(_))), "growth needs room");
+    assert!(matches!(a.put(snapshot(&larger), pool(&larger)), Err(Error::Limit(_))), "growth needs room");
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_deleted_live_file_counts_for_as_long_as_it_is_open() {
     let mut volume = driver.volume(&target, Refresh::Live);
     rotate(&mut volume, &"x".repeat(1 << 20));
     let open = fs::File::open(target.path().join("a")).unwrap();
-    volume.install(snapshot("small"), pool("")).unwrap();
+    volume.put(snapshot("small"), pool("")).unwrap();
     until("the generation is deleted", || volume.tend().is_ok() && open.metadata().unwrap().nlink() == 0);
     assert!(volume.tend().unwrap().is_some() && driver.budget.held(Holder::Tmpfs) > 1 << 20);
 
@@ -158,7 +158,7 @@ fn a_pod_that_ends_takes_its_own_files_from_an_earlier_runs_pool() {
         let mut both = snapshot("shared");
         both.tree.files.insert("own".to_owned(), snapshot(&"x".repeat(own)).tree.files["a"].clone());
         let mut volume = first.volume(target, Refresh::OnRestart);
-        volume.install(both, pool("")).unwrap();
+        volume.put(both, pool("")).unwrap();
         volume
     });
     drop((volumes, first));

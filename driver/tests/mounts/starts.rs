@@ -82,7 +82,7 @@ fn a_volume_is_read_only_and_hardened_after_every_kind_of_mount(swap: SwapMethod
         // The second driver takes over from the first.
         for text in ["first", "second"] {
             let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, refresh);
-            volume.install(snapshot(text), pool(text)).expect("install");
+            volume.put(snapshot(text), pool(text)).expect("install");
             volume.tend().expect("tend");
             assert_eq!(value(target.path()), text);
             let flags = statvfs(target.path()).expect("examine the mount").flags();

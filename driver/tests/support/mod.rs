@@ -4,8 +4,8 @@ use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use downward_csi_driver::request::Target;
 use downward_csi_driver::store::{Config, SwapMethod};
+use downward_csi_model::call::Target;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use rustix::mount::{OpenTreeFlags, open_tree};

@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use downward_csi_driver::cluster::NodeIdentity;
-use downward_csi_driver::limits::Limits;
-use downward_csi_driver::request::is_label_key;
+use downward_csi_client::policy::PolicyArgs;
+use downward_csi_driver::kube::NodeIdentity;
+use downward_csi_driver::node::Config;
 use downward_csi_driver::store::{self, SwapMethod};
-use downward_csi_driver::volumes::Config;
+use downward_csi_model::limits::Limits;
+use downward_csi_model::syntax::is_label_key;
 
 use super::logging::{Format, Level};
 use crate::paths::Paths;
-use crate::policy::PolicyArgs;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use downward_csi_driver::request::{Call, Refusal};
-use downward_csi_driver::volumes::{Error, Volumes};
+use downward_csi_driver::node::Volumes;
+use downward_csi_driver::volumes::Error;
+use downward_csi_model::call::Call;
+use downward_csi_model::syntax::Refusal;
 use downward_csi_proto::csi::identity_server::{Identity, IdentityServer};
 use downward_csi_proto::csi::node_server::{Node, NodeServer};
 use downward_csi_proto::csi::node_service_capability::{self, Rpc, rpc};
@@ -16,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::transport::Server;
 use tonic::{Code, Request, Response, Status};
 
-use super::Args;
+use super::args::Args;
 use super::metrics::Exporter;
 use super::sockets::incoming;
 

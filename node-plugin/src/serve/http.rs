@@ -16,7 +16,7 @@ use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::serve::Listener;
-use downward_csi_driver::volumes::{Standby, Volumes};
+use downward_csi_driver::node::{Standby, Volumes};
 use futures::future::join_all;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -139,7 +139,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Fails only if kubelet could not call the driver, which a restart mends. The API server plays no part.
 async fn healthz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
-    match crate::client::probe_csi(&routes.paths).await {
+    match crate::local::probe_csi(&routes.paths).await {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
         Err(error) => (StatusCode::SERVICE_UNAVAILABLE, format!("{error:#}\n")),
     }

@@ -5,9 +5,10 @@ use std::time::Instant;
 
 use downward_csi_driver::budget::Holder;
 use downward_csi_driver::metrics::latency_histogram;
-use downward_csi_driver::protocol::Reason;
-use downward_csi_driver::request::Refresh;
-use downward_csi_driver::volumes::{State, Volumes};
+use downward_csi_driver::node::Volumes;
+use downward_csi_driver::volumes::State;
+use downward_csi_model::protocol::Reason;
+use downward_csi_model::spec::Refresh;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
@@ -102,8 +103,12 @@ impl Exporter {
             single(awaiting),
         );
 
-        let by_reason = Reason::ALL
-            .map(|reason| (crate::word(reason), blocked().filter(|cause| cause.reason == reason).count() as u64));
+        let by_reason = Reason::ALL.map(|reason| {
+            (
+                downward_csi_client::terminal::word(reason),
+                blocked().filter(|cause| cause.reason == reason).count() as u64,
+            )
+        });
         registry.register("blocked_volumes", "Volumes that wait or cannot refresh", labelled("reason", by_reason));
         let oldest = blocked().map(|cause| cause.seconds).max().unwrap_or(0);
         registry.register("oldest_blocked_seconds", "The longest that a volume has now been blocked", single(oldest));

@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use downward_csi_driver::DRIVER_NAMES;
-use downward_csi_driver::cluster::Endpoint;
-use downward_csi_driver::volumes::{Config, Standby, Volumes};
+use downward_csi_driver::kube::Endpoint;
+use downward_csi_driver::node::{Config, Standby, Volumes};
+use downward_csi_model::DRIVER_NAMES;
 use futures::TryFutureExt;
 use futures::future::try_join_all;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -24,10 +24,8 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub use self::args::Args;
-use self::{
-    metrics::Exporter,
-    sockets::{PluginDirectory, Socket},
-};
+use self::metrics::Exporter;
+use self::sockets::{PluginDirectory, Socket};
 
 /// The volumes never take the last few, which read the driver's token and look up the API server's name.
 const BLOCKING_THREADS: usize = Volumes::THREADS + 4;
@@ -70,7 +68,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
         locks = lock(args, &config) => locks?,
         () = &mut signalled => return Ok(()),
     };
-    let volumes = Volumes::start_as(config, endpoint, args.node_identity()).await?;
+    let volumes = Volumes::start(config, endpoint, args.node_identity()).await?;
     let (registration, registered) = watch::channel(false);
     let exporter = Arc::new(Exporter::new(volumes.clone(), registered.clone(), args.max_node_bytes));
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use downward_csi_driver::DRIVER_NAMES;
+use downward_csi_model::DRIVER_NAMES;
 use downward_csi_proto::registration::registration_server::{Registration, RegistrationServer};
 use downward_csi_proto::registration::{InfoRequest, PluginInfo, RegistrationStatus, RegistrationStatusResponse};
 use futures::future::try_join_all;

@@ -11,10 +11,9 @@ use crate::idle::Idle;
 use crate::observe::{MountTableReader, kernel_memory, resident};
 use crate::requests::Requests;
 use crate::rotation::{LARGE, SMALL, Secret};
-use crate::site::{self, Route, Site};
+use crate::site::{self, PODS, Route, Site};
 use crate::table::{Figure, Table, Tables};
 
-pub const PODS: usize = 100;
 const IDLE_MINUTES: usize = 5;
 
 struct Crowd<'a> {

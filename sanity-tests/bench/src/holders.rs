@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use sanity_tests::Namespace;
 
-use crate::crowd::PODS;
 use crate::rotation::{SMALL, Secret};
+use crate::site::PODS;
 use crate::table::{Figure, Table};
 
 const TRIALS: usize = 20;

@@ -7,6 +7,8 @@ use sanity_tests::{ACCOUNT, CONFIG_MAP, Files, Namespace, Pod, PodSpec, SECRET, 
 
 use crate::rotation::Secret;
 
+pub const PODS: usize = 100;
+
 /// Installs the driver with `nodeIdentity`, these values, and the defaults for the rest.
 pub fn install(values: &[&str]) {
     node::cluster(&["install", "--set", &[&["nodeIdentity=true"], values].concat().join(",")]);

@@ -5,14 +5,15 @@ use std::sync::{Arc, Weak};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use downward_csi_model::limits::Exceeded;
+use downward_csi_model::source::{Content, Digest, Digester, Kind, Object, Version};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use crate::budget::{Budget, Charge, Holder};
-use crate::cluster::api::{Failure, unreadable};
-use crate::limits::Exceeded;
+use crate::kube::Failure;
+use crate::kube::api::unreadable;
 use crate::metrics::{Metrics, Share};
-use crate::source::{Content, Digest, Digester, Kind, Object, Version};
 
 /// A digest of this would be a digest of the Secret, and no set is matched by it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use downward_csi_model::call::{PodIdentity, Token};
+use downward_csi_model::source::Digester;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::cluster::api::Proof;
-use crate::request::{PodIdentity, Token};
-use crate::source::Digester;
+use crate::kube::Proof;
 
 /// Whom the API server takes a reader for. Volumes share an answer only if their principals are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

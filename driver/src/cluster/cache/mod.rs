@@ -4,10 +4,11 @@
 //! service account, which proves the permission and gives the current version. Only the node, after its first `get`,
 //! takes later versions straight from a watch of its own, as kubelet does.
 
-mod bodies;
-mod identity;
+pub(crate) mod bodies;
+mod entry;
+pub(crate) mod identity;
 mod reader;
-mod standing;
+pub(crate) mod standing;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -16,23 +17,19 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
+use downward_csi_model::source::ObjectName;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
-pub use self::bodies::Cached;
-pub use self::identity::Identity;
-use self::identity::Principal;
-pub use self::standing::{Answer, Reading};
-use self::{bodies::Bodies, standing::Standing};
-use super::api::Api;
+use self::bodies::{Bodies, Cached};
+use self::entry::{Entry, Hint, Key, Running};
+pub(crate) use self::identity::Identity;
+use self::standing::{Answer, Reading, Standing};
 use crate::backoff::Pace;
 use crate::budget::Budget;
+use crate::kube::Api;
 use crate::metrics::Metrics;
-use crate::source::ObjectName;
-
-type Key = (String, ObjectName);
 
 pub struct Cache {
     api: Arc<Api>,
@@ -43,42 +40,6 @@ pub struct Cache {
     entries: Mutex<HashMap<Key, Running<Entry>>>,
     /// By UID, the immutable objects that volumes keep with no subscription.
     kept: Mutex<HashMap<String, Weak<Cached>>>,
-}
-
-/// Something with a task that ends when this is dropped.
-struct Running<T> {
-    shared: Arc<T>,
-    _task: AbortOnDropHandle<()>,
-}
-
-impl<T> Running<T> {
-    fn new<F: Future<Output = ()> + Send + 'static>(shared: T, task: impl FnOnce(Arc<T>) -> F) -> Self {
-        let shared = Arc::new(shared);
-        Self { _task: AbortOnDropHandle::new(tokio::spawn(task(shared.clone()))), shared }
-    }
-}
-
-/// One object.
-struct Entry {
-    cache: Arc<Cache>,
-    key: Key,
-    standings: Mutex<HashMap<Principal, Running<Standing>>>,
-    bodies: Bodies,
-    /// What the watch last reported.
-    hint: watch::Sender<Hint>,
-    /// Since when there has been no watch, if there is none.
-    unwatched: watch::Sender<Option<Instant>>,
-    /// Tells the watcher that a consumer, a token or a permission has come or gone.
-    consumers_changed: Notify,
-}
-
-#[derive(Clone)]
-struct Hint {
-    /// The object as the open watch has it. This also keeps the body for the reads that are about to ask for it.
-    state: Option<Answer>,
-    /// Whether that watch was opened as the node.
-    from_node: bool,
-    at: Instant,
 }
 
 impl Cache {
@@ -118,7 +79,16 @@ impl Cache {
         let fresh_from = if first_publish || is_first || standing.has_failed() { standing.want_read() } else { 1 };
         drop(standings);
         let (reading, completed) = (standing.reading.subscribe(), standing.completed.subscribe());
-        Subscription { entry, standing, id, fresh_from: Some(fresh_from), reading, completed, pace: Pace::Relaxed }
+        Subscription {
+            cache: self.clone(),
+            entry,
+            standing,
+            id,
+            fresh_from: Some(fresh_from),
+            reading,
+            completed,
+            pace: Pace::Relaxed,
+        }
     }
 
     /// The node's one copy of an immutable object, which the caller has just read.
@@ -142,9 +112,10 @@ impl Cache {
         self.kept.lock().get(&read.object.version.uid).is_some_and(|held| held.strong_count() > 0)
     }
 
-    fn new_entry(self: &Arc<Self>, key: Key) -> Entry {
+    fn new_entry(&self, key: Key) -> Entry {
         Entry {
-            cache: self.clone(),
+            api: self.api.clone(),
+            metrics: self.metrics.clone(),
             bodies: Bodies::new(self.budget.clone(), &self.metrics, &key.0, key.1.kind),
             key,
             standings: Mutex::default(),
@@ -157,6 +128,7 @@ impl Cache {
 
 /// One volume's interest in one object.
 pub struct Subscription {
+    cache: Arc<Cache>,
     entry: Arc<Entry>,
     standing: Arc<Standing>,
     id: u64,
@@ -223,7 +195,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.set_pace(Pace::Relaxed);
-        let mut entries = self.entry.cache.entries.lock();
+        let mut entries = self.cache.entries.lock();
         let mut standings = self.entry.standings.lock();
         if self.standing.leave(self.id) {
             standings.remove(&self.standing.principal);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::entry::{Entry, Hint};
 use super::identity::Principal;
 use super::standing::{Answer, Reading, Standing};
-use super::{Entry, Hint};
 use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
-use crate::cluster::api::{Failure, Proof, Query, Verb, collection, escape, parse};
-use crate::cluster::wire::Partial;
+use crate::kube::api::{collection, escape, parse};
+use crate::kube::{Failure, Partial, Proof, Query, Verb};
 
 /// The first change is read at once. Those that follow it within this time are read together.
 const COALESCE: Duration = Duration::from_millis(100);
@@ -93,7 +93,7 @@ impl Reader {
 
     async fn read_and_share(&mut self, hinted: Option<Instant>) -> Answer {
         let noticed = hinted.unwrap_or_else(Instant::now);
-        let _turn = self.entry.cache.api.turn_to_read(&self.entry.key.0).await;
+        let _turn = self.entry.api.turn_to_read(&self.entry.key.0).await;
         // This read begins after every hint so far, and so answers them.
         let from_own_watch = {
             let hint = self.hints.borrow_and_update();
@@ -143,17 +143,17 @@ impl Reader {
     }
 
     async fn get(&self, proof: &Proof, by_version: bool) -> Result<Answer, Failure> {
-        let Entry { cache, key: (namespace, object), bodies, .. } = &*self.entry;
+        let Entry { api, key: (namespace, object), bodies, .. } = &*self.entry;
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
         if by_version {
             let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only();
-            let Partial { metadata } = parse(&cache.api.fetch(&query, proof).await?)?;
+            let Partial { metadata } = parse(&api.fetch(&query, proof).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
                 return Ok(Answer::Present(cached));
             }
         }
-        let body = cache.api.fetch(&Query::new(Verb::Get, resource, uri), proof).await?;
+        let body = api.fetch(&Query::new(Verb::Get, resource, uri), proof).await?;
         Ok(bodies.keep(parse(&body)?)?.into())
     }
 }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::limits::Exceeded;
+use downward_csi_model::source::is_earlier;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
@@ -11,9 +13,7 @@ use tokio::time::Instant;
 use super::bodies::Cached;
 use super::identity::{Credential, Principal};
 use crate::backoff::{Backoff, Pace};
-use crate::cluster::api::Failure;
-use crate::limits::Exceeded;
-use crate::source::is_earlier;
+use crate::kube::Failure;
 
 /// How often an account that has only `get` is tried for a watch, in case its Role has grown.
 const WATCH_RETRY: Duration = Duration::from_secs(600);

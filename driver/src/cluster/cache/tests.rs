@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use downward_csi_model::call::{PodIdentity, Token};
+use downward_csi_model::limits::Limits;
+use downward_csi_model::source::Kind;
 use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::cluster::{Endpoint, NodeIdentity, OwnToken};
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
-use crate::limits::Limits;
-use crate::request::{PodIdentity, Token};
-use crate::source::Kind;
+use crate::kube::{Endpoint, NodeIdentity, OwnToken};
 
 /// Longer than any delay of the API server in memory, and shorter than any poll.
 const MOMENT: Duration = Duration::from_secs(3);

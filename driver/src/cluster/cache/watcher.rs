@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tokio::time::{Instant, sleep};
 
 use super::bodies::WireObject;
+use super::entry::{Entry, Hint};
 use super::identity::{Credential, Principal};
 use super::standing::{Answer, Standing};
-use super::{Entry, Hint};
 use crate::backoff::at;
-use crate::cluster::api::{Failure, collection};
-use crate::cluster::feed::{Feed, Sink};
+use crate::kube::api::collection;
+use crate::kube::{Failure, Feed, Sink};
 use crate::metrics::Share;
 
 pub async fn run(entry: Arc<Entry>) {
@@ -30,7 +30,7 @@ pub async fn run(entry: Arc<Entry>) {
             }
         };
         let round = tokio::select! {
-            round = feed.follow(&entry.cache.api, &proof, &mut sink) => round,
+            round = feed.follow(&entry.api, &proof, &mut sink) => round,
             () = withdrawn => continue,
         };
         drop(sink);
@@ -129,7 +129,7 @@ impl Sink for Watch<'_> {
     }
 
     fn opened(&mut self) {
-        self.open = Some(Share::new(&self.entry.cache.metrics.watches, 1));
+        self.open = Some(Share::new(&self.entry.metrics.watches, 1));
         self.standing.watch_opened();
         self.entry.unwatched.send_replace(None);
     }

@@ -4,19 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use serde_json::value::RawValue;
+use downward_csi_model::call::PodIdentity;
+use downward_csi_model::pod::parser::{Pod, Role};
+use downward_csi_model::pod::{self, Uses};
+use downward_csi_model::source::{self, MountPoint, PodDetails, SubPath};
+use downward_csi_model::spec::{ENV_ANNOTATION_PREFIX, EmptyDirs, PodVolumes, is_own_volume, paths};
 use tokio::time::Instant;
 
-use super::details::DetailedPod;
-use super::nesting;
+use super::nesting::{self, Nesting};
 use super::readers::Reader;
 use super::status::ContainerStatus;
-use super::wire::{Pod, Volume};
 use crate::budget::{Budget, Charge, Holder};
-use crate::cluster::api::{Failure, parse};
-use crate::request::{EmptyDirs, PodIdentity, PodVolumes, layout};
-use crate::source::{self, MountPoint, PodDetails, SubPath};
-use crate::uses::{self, Uses};
 
 /// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
 const NO_SUB_PATH: &str = "CreateContainerConfigError";
@@ -36,6 +34,9 @@ pub struct PodFacts {
     pub uses: Uses,
     /// The annotations about reloading that cannot work, each as its key and a message.
     pub faults: Vec<(String, String)>,
+    /// Whether its `env.downward.csi/` annotations have done nothing. The mirror leaves this false for the pods of its
+    /// first list, so that a restarted driver does not repeat its warning.
+    pub has_ignored_variables: bool,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
@@ -82,73 +83,32 @@ impl Mount {
 }
 
 impl PodFacts {
-    /// `json` is the text that `pod` was read from.
-    pub fn new(pod: Pod, json: &RawValue, previous: Option<&Self>, budget: &Arc<Budget>) -> Result<Self, Failure> {
-        let Pod { mut metadata, mut spec, status } = pod;
-        let is_finished = matches!(&*status.phase, "Succeeded" | "Failed");
-        let uses_driver = !is_finished && spec.volumes.iter().any(Volume::is_ours);
-        let detailed: DetailedPod = if uses_driver { parse(json.get().as_bytes())? } else { DetailedPod::default() };
+    /// `previous` is an earlier state of the same pod.
+    pub fn new(pod: &Pod, previous: Option<&Self>, budget: &Arc<Budget>) -> Self {
+        let Pod { metadata, spec, status } = pod;
+        let uses_driver = !pod.is_finished() && spec.volumes.iter().any(is_own_volume);
         // A pod's volumes, and the mounts of its lasting containers, never change.
-        let earlier = previous.filter(|previous| previous.uses_driver && uses_driver);
-        let (volumes, empty_dirs) = match earlier {
-            Some(previous) => (previous.volumes.clone(), previous.empty_dirs.clone()),
-            None => detailed.volumes(&spec).map(|(volumes, empty_dirs)| (Arc::new(volumes), Arc::new(empty_dirs)))?,
+        let (volumes, empty_dirs, mount_points) = match previous.filter(|it| it.uses_driver == uses_driver) {
+            Some(it) => (it.volumes.clone(), it.empty_dirs.clone(), it.mount_points.clone()),
+            None if uses_driver => read_volumes(pod),
+            None => read_volumes(&Pod::default()),
         };
-        let statuses =
-            [&status.container_statuses, &status.init_container_statuses, &status.ephemeral_container_statuses];
-        let statuses: HashMap<_, _> = statuses.into_iter().flatten().map(|status| (&status.name, status)).collect();
-        let ours: HashSet<_> =
-            spec.volumes.iter().filter(|volume| volume.is_ours()).map(|volume| &volume.name).collect();
-        let lasting = spec.init_containers.iter().chain(&spec.containers).map(|container| (container, false));
-        let mut mounts = Vec::new();
-        let mut readers = Vec::new();
-        for (container, ephemeral) in lasting.chain(spec.ephemeral_containers.iter().map(|container| (container, true)))
-        {
-            let status = statuses.get(&container.name);
-            readers.extend(Reader::all_of(container, status.copied(), &empty_dirs));
-            let waiting = status.and_then(|status| status.state.waiting.as_ref());
-            let is_awaited = waiting.is_some_and(|waiting| waiting.reason == NO_SUB_PATH);
-            mounts.extend(container.volume_mounts.iter().filter(|mount| ours.contains(&mount.name)).map(|mount| {
-                Mount {
-                    volume: mount.name.clone(),
-                    container: container.name.clone(),
-                    sub_path: mount.is_partial(),
-                    path: Path::new("/").join(&mount.mount_path),
-                    status: status.copied().map(ContainerStatus::from).unwrap_or_default(),
-                    is_live: volumes.is_live(&mount.name),
-                    run_as_user: container.security_context.run_as_user.or(spec.security_context.run_as_user),
-                    ephemeral,
-                    part: layout::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
-                }
-            }));
-        }
-        // These stay for as long as the pod does, and most have one item and room for four.
-        mounts.shrink_to_fit();
-        metadata.owner_references.shrink_to_fit();
-        let service_account = std::mem::take(&mut spec.service_account_name);
-        let has_runtime_class = spec.runtime_class_name.is_some();
-        let mount_points = earlier.map(|earlier| earlier.mount_points.clone()).unwrap_or_else(|| {
-            let input = uses_driver.then(|| (spec, volumes.clone()));
-            let find = || input.map(|(spec, volumes)| nesting::mount_points(&spec, &volumes)).unwrap_or_default();
-            Arc::new(MountPoints::new(Box::new(find)))
-        });
-        // A pod that cannot be read like this still gets its volumes. Its holders are then unknown.
-        let whole: uses::Pod = parse(json.get().as_bytes()).unwrap_or_default();
-        let faults = uses::reload::faults(&whole, &volumes).map(|(key, message)| (key.to_owned(), message));
+        let (mounts, readers) = read_containers(pod, &volumes, &empty_dirs);
+        let faults = pod::reload::faults(pod, &volumes).map(|(key, message)| (key.to_owned(), message));
         let faults = faults.take(MAX_FAULTS).collect();
+        let asks_for_variables = || metadata.annotations.keys().any(|key| key.starts_with(ENV_ANNOTATION_PREFIX));
         let unchanged = previous.filter(|previous| previous.source.owner_references == metadata.owner_references);
-        let details = detailed.details();
-        Ok(Self {
+        let details = if uses_driver { pod.details() } else { PodDetails::default() };
+        Self {
             _charge: charge_for(&details, &metadata.namespace, budget),
             details,
-            is_finished,
-            is_unready: status
-                .conditions
-                .iter()
-                .any(|condition| condition.r#type == "Ready" && condition.status == "False"),
-            has_run: statuses.values().any(|it| !it.container_id.is_empty() || it.last_state.terminated.is_some()),
-            uses: Uses::of(&whole),
+            is_finished: pod.is_finished(),
+            is_unready: status.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "False"),
+            has_run: pod.statuses().values().any(|it| it.id().is_some() || it.last_state.terminated.is_some()),
+            uses: Uses::of(pod),
             faults,
+            has_ignored_variables: previous
+                .map_or_else(|| !empty_dirs.has_variables() && asks_for_variables(), |it| it.has_ignored_variables),
             volumes,
             empty_dirs,
             readers,
@@ -156,16 +116,16 @@ impl PodFacts {
             references_seen: unchanged.map_or_else(Instant::now, |previous| previous.references_seen),
             source: source::Pod {
                 version: metadata.version(),
-                name: metadata.name,
-                owner_references: metadata.owner_references,
+                name: metadata.name.clone(),
+                owner_references: metadata.owner_references.clone(),
             },
-            namespace: metadata.namespace,
+            namespace: metadata.namespace.clone(),
             mount_points,
-            service_account,
-            has_runtime_class,
+            service_account: spec.service_account_name.clone(),
+            has_runtime_class: spec.runtime_class_name.is_some(),
             deleting: metadata.deletion_timestamp.is_some(),
             mounts,
-        })
+        }
     }
 
     pub fn mounts(&self, volume: &str) -> impl Iterator<Item = &Mount> {
@@ -233,6 +193,44 @@ impl PodFacts {
     }
 }
 
+fn read_volumes(pod: &Pod) -> (Arc<PodVolumes>, Arc<EmptyDirs>, Arc<MountPoints>) {
+    let names: Vec<_> = pod.lasting_containers().map(|container| container.name.as_str()).collect();
+    let volumes = Arc::new(PodVolumes::new(&pod.spec.volumes, &names));
+    let mounts = pod.lasting_containers().flat_map(|container| &container.volume_mounts);
+    let empty_dirs = EmptyDirs::new(&pod.spec.volumes, mounts.map(|mount| (mount.name.as_str(), mount.read_only)));
+    let (nesting, sources) = (Nesting::of(pod), volumes.clone());
+    let mount_points = MountPoints::new(Box::new(move || nesting::mount_points(&nesting, &sources)));
+    (volumes, Arc::new(empty_dirs), Arc::new(mount_points))
+}
+
+/// How the pod's containers use the driver's volumes: by mounting them, and by taking variables from them.
+fn read_containers(pod: &Pod, volumes: &PodVolumes, empty_dirs: &EmptyDirs) -> (Vec<Mount>, Vec<Reader>) {
+    let ours = pod.spec.volumes.iter().filter(|volume| is_own_volume(volume));
+    let ours: HashSet<_> = ours.filter_map(|volume| volume["name"].as_str()).collect();
+    let statuses = pod.statuses();
+    let (mut mounts, mut readers) = (Vec::new(), Vec::new());
+    for (container, role) in pod.containers() {
+        let status = statuses.get(container.name.as_str()).copied();
+        readers.extend(Reader::all_of(container, status, empty_dirs));
+        let waiting = status.and_then(|status| status.state.waiting.as_ref());
+        let is_awaited = waiting.is_some_and(|waiting| waiting.reason == NO_SUB_PATH);
+        mounts.extend(container.volume_mounts.iter().filter(|mount| ours.contains(&*mount.name)).map(|mount| Mount {
+            volume: mount.name.clone(),
+            container: container.name.clone(),
+            sub_path: !mount.is_whole(),
+            path: Path::new("/").join(&mount.mount_path),
+            status: status.map(ContainerStatus::from).unwrap_or_default(),
+            is_live: volumes.is_live(&mount.name),
+            run_as_user: container.security_context.run_as_user.or(pod.spec.security_context.run_as_user),
+            ephemeral: role == Role::Ephemeral,
+            part: paths::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
+        }));
+    }
+    // These stay for as long as the pod does, and most have one item and room for four.
+    mounts.shrink_to_fit();
+    (mounts, readers)
+}
+
 /// Counts labels and annotations that are larger than usual against the pod's namespace.
 fn charge_for(details: &PodDetails, namespace: &str, budget: &Arc<Budget>) -> Option<Charge> {
     let texts = details.labels.iter().chain(&details.annotations);
@@ -248,16 +246,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::limits::Limits;
-    use crate::{DRIVER_NAME, NODE_DRIVER_NAME};
+    use downward_csi_model::limits::Limits;
+    use downward_csi_model::{DRIVER_NAME, NODE_DRIVER_NAME};
 
     fn facts(pod: &serde_json::Value) -> PodFacts {
         counted_in(pod, &Budget::new(Limits::DEFAULT))
     }
 
     fn counted_in(pod: &serde_json::Value, budget: &Arc<Budget>) -> PodFacts {
-        let json = serde_json::value::to_raw_value(pod).unwrap();
-        PodFacts::new(serde_json::from_str(json.get()).unwrap(), &json, None, budget).unwrap()
+        PodFacts::new(&serde_json::from_value(pod.clone()).unwrap(), None, budget)
     }
 
     #[test]

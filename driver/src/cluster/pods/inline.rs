@@ -2,13 +2,10 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-use crate::cluster::api::parse;
-use crate::cluster::wire::Metadata;
-use crate::request::PodIdentity;
-use crate::{DRIVER_NAME, DRIVER_NAMES};
+use downward_csi_model::DRIVER_NAME;
+use downward_csi_model::call::PodIdentity;
+use downward_csi_model::pod::Pod;
+use downward_csi_model::spec::is_own_volume;
 
 pub struct InlineVolume {
     pub pod: PodIdentity,
@@ -19,49 +16,15 @@ pub struct InlineVolume {
     pub is_republished: bool,
 }
 
-#[derive(Deserialize)]
-struct Pod {
-    metadata: Metadata,
-    spec: Spec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Spec {
-    service_account_name: String,
-    security_context: SecurityContext,
-    volumes: Vec<Volume>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct SecurityContext {
-    fs_group: Option<u32>,
-}
-
-#[derive(Deserialize)]
-struct Volume {
-    name: String,
-    csi: Option<Csi>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Csi {
-    driver: String,
-    volume_attributes: HashMap<String, String>,
-}
-
-/// Gives none for a pod that cannot be read.
-pub fn of(pod: &RawValue) -> Vec<InlineVolume> {
-    let Ok(Pod { metadata, spec }) = parse(pod.get().as_bytes()) else { return Vec::new() };
-    let Metadata { namespace, name, uid, .. } = metadata;
+pub fn of(Pod { metadata, spec, .. }: Pod) -> Vec<InlineVolume> {
+    let (namespace, name, uid) = (metadata.namespace, metadata.name, metadata.uid);
     let pod = PodIdentity { namespace, name, uid, service_account: spec.service_account_name };
-    let fs_group = spec.security_context.fs_group;
-    let ours = spec.volumes.into_iter().filter_map(|Volume { name, csi }| {
-        let csi = csi.filter(|csi| DRIVER_NAMES.contains(&&*csi.driver))?;
-        let is_republished = csi.driver == DRIVER_NAME;
-        Some(InlineVolume { pod: pod.clone(), name, attributes: csi.volume_attributes, fs_group, is_republished })
+    let ours = spec.volumes.into_iter().filter(is_own_volume).map(|mut volume| InlineVolume {
+        pod: pod.clone(),
+        name: volume["name"].as_str().unwrap_or_default().to_owned(),
+        fs_group: spec.security_context.fs_group,
+        is_republished: volume["csi"]["driver"] == DRIVER_NAME,
+        attributes: serde_json::from_value(volume["csi"]["volumeAttributes"].take()).unwrap_or_default(),
     });
     ours.collect()
 }

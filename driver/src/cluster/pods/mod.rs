@@ -1,35 +1,28 @@
 //! Mirrors the pods of the driver's node, with one watch for all of them.
 
-mod details;
-mod facts;
-mod inline;
+pub(crate) mod facts;
+pub(crate) mod inline;
 mod nesting;
-mod readers;
-mod status;
-mod unexpanded;
-mod wire;
+pub(crate) mod readers;
+pub(crate) mod status;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use downward_csi_model::call::PodIdentity;
+use downward_csi_model::pod::Pod;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use self::facts::{Mount, PodFacts};
-pub use self::inline::InlineVolume;
-pub use self::readers::Reader;
-pub use self::status::ContainerStatus;
-use self::wire::Pod;
-use super::api::{Api, Failure, NodeIdentity, Query, Verb, collection, escape, parse};
-use super::events::Events;
-use super::feed::{Feed, Sink};
-use super::wire::{List, Versioned};
+use self::facts::PodFacts;
+use self::inline::InlineVolume;
 use crate::budget::Budget;
-use crate::request::PodIdentity;
+use crate::kube::api::{collection, escape, parse};
+use crate::kube::{Api, Failure, Feed, List, NodeIdentity, Query, Sink, Verb, Versioned};
 
 /// How far the watch may lag behind kubelet's before the driver asks the API server directly.
 const LAG: Duration = Duration::from_secs(1);
@@ -43,7 +36,6 @@ pub struct Pods {
 
 struct Mirror {
     api: Arc<Api>,
-    events: Arc<Events>,
     budget: Arc<Budget>,
     node: String,
     /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
@@ -103,13 +95,12 @@ pub enum PodProblem {
 }
 
 impl Pods {
-    pub fn start(api: Arc<Api>, events: Arc<Events>, budget: Arc<Budget>, node: &str) -> Self {
+    pub fn start(api: Arc<Api>, budget: Arc<Budget>, node: &str) -> Self {
         let feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", node);
         let (relist, relists) = watch::channel(String::new());
         let (sender, first_list) = oneshot::channel();
         let mirror = Arc::new(Mirror {
             api,
-            events,
             budget,
             node: node.to_owned(),
             pods: Mutex::default(),
@@ -176,7 +167,7 @@ impl Pods {
 
     /// This driver's volumes in one pod, with their attributes. It takes a read from the API server.
     pub async fn inline_volumes(&self, pod: &PodIdentity) -> Result<Vec<InlineVolume>, Failure> {
-        Ok(inline::of(&self.mirror.fetch(pod).await?))
+        Ok(inline_volumes(&self.mirror.fetch(pod).await?))
     }
 
     /// Waits until the node's pods have been listed.
@@ -232,7 +223,7 @@ impl PodWatch {
         match self.mirror.fetch(&self.pod).await.map(|json| parse::<Pod>(json.get().as_bytes())) {
             Ok(Err(_)) => return Err(PodProblem::Unreadable),
             Ok(Ok(pod)) if pod.metadata.uid != self.pod.uid => return Err(PodProblem::Gone),
-            Ok(Ok(pod)) if pod.spec.node_name != self.mirror.node => return Err(PodProblem::Mismatch),
+            Ok(Ok(pod)) if pod.spec.node_name.as_ref() != Some(&self.mirror.node) => return Err(PodProblem::Mismatch),
             Ok(Ok(_)) if self.facts.borrow().exists() => {}
             Ok(Ok(pod)) => drop(self.mirror.relist.send_replace(pod.metadata.resource_version)),
             Err(Failure::NotFound) => return Err(PodProblem::Gone),
@@ -275,14 +266,11 @@ impl Mirror {
 
     /// Gives the pod's UID.
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
-        let facts = parse::<Pod>(json.get().as_bytes()).and_then(|pod| {
+        let facts = parse::<Pod>(json.get().as_bytes()).map(|pod| {
             let previous = self.pods.lock().get(&pod.metadata.uid).and_then(|entry| entry.borrow().facts());
-            let facts = PodFacts::new(pod, json, previous.as_deref(), &self.budget)?;
-            // A restarted driver does not repeat the warning to the pods of its first list.
-            if previous.is_none() && self.first_list.lock().is_none() {
-                unexpanded::warn(&self.events, &facts, json);
-            }
-            Ok(facts)
+            let mut facts = PodFacts::new(&pod, previous.as_deref(), &self.budget);
+            facts.has_ignored_variables &= self.first_list.lock().is_none();
+            facts
         });
         let (uid, seen) = match facts {
             Ok(facts) => (facts.source.version.uid.clone(), Seen::Known(Arc::new(facts))),
@@ -306,6 +294,11 @@ impl Mirror {
     }
 }
 
+/// Gives none for a pod that cannot be read.
+fn inline_volumes(json: &RawValue) -> Vec<InlineVolume> {
+    parse(json.get().as_bytes()).map(inline::of).unwrap_or_default()
+}
+
 fn uid_of(json: &RawValue) -> Result<String, Failure> {
     Ok(parse::<Versioned>(json.get().as_bytes())?.metadata.uid)
 }
@@ -322,7 +315,7 @@ impl Sink for &Mirror {
         }
         let first = self.first_list.lock().take();
         if let Some(sender) = first {
-            drop(sender.send(pods.iter().flat_map(|pod| inline::of(pod)).collect()));
+            drop(sender.send(pods.iter().flat_map(|pod| inline_volumes(pod)).collect()));
         }
         gone.iter().for_each(|uid| self.forget(uid));
         self.changes.send_replace(());

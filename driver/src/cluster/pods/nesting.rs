@@ -3,39 +3,77 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Component, Path, PathBuf};
 
-use super::wire::{Spec, Volume, VolumeMount};
-use crate::request::{PodVolumes, layout};
-use crate::source::MountPoint;
+use downward_csi_model::pod::parser::{Mount, Pod};
+use downward_csi_model::source::MountPoint;
+use downward_csi_model::spec::{KNOWN_FIELDS, PodVolumes, is_own_volume, paths};
+use serde_json::Value;
 
-/// The mount points that each of the driver's volumes needs, by volume. A debug container adds none.
-pub fn mount_points(spec: &Spec, sources: &PodVolumes) -> HashMap<String, Vec<MountPoint>> {
+/// As much of a pod's spec as decides where its mounts lie in each other. A debug container adds none.
+pub struct Nesting {
+    volumes: Vec<Volume>,
+    /// The mounts of each container.
+    containers: Vec<Vec<Mount>>,
+}
+
+struct Volume {
+    name: String,
+    is_ours: bool,
+    host_path_type: Option<String>,
+    /// The paths that the `items` of a built-in volume name. `None` for a volume of any other kind.
+    item_paths: Option<Vec<String>>,
+}
+
+impl Nesting {
+    pub fn of(pod: &Pod) -> Self {
+        let containers = pod.lasting_containers().map(|container| container.volume_mounts.clone()).collect();
+        Self { volumes: pod.spec.volumes.iter().map(Volume::of).collect(), containers }
+    }
+}
+
+impl Volume {
+    fn of(volume: &Value) -> Self {
+        let kinds = || KNOWN_FIELDS.kinds.iter();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let sources = volume["projected"]["sources"].as_array().into_iter().flatten().chain([volume]);
+        let items = sources.flat_map(|source| kinds().filter_map(|kind| source[*kind]["items"].as_array())).flatten();
+        let is_built_in = kinds().chain(&["projected"]).any(|kind| volume[kind].is_object());
+        Self {
+            name: text(&volume["name"]),
+            is_ours: is_own_volume(volume),
+            host_path_type: volume.get("hostPath").map(|host_path| text(&host_path["type"])),
+            item_paths: is_built_in.then(|| items.map(|item| text(&item["path"])).collect()),
+        }
+    }
+}
+
+/// The mount points that each of the driver's volumes needs, by volume.
+pub fn mount_points(spec: &Nesting, sources: &PodVolumes) -> HashMap<String, Vec<MountPoint>> {
     let volumes: HashMap<_, _> = spec.volumes.iter().map(|volume| (volume.name.as_str(), volume)).collect();
-    let containers = || spec.init_containers.iter().chain(&spec.containers);
     let mut found = HashMap::<&str, BTreeMap<String, MountPoint>>::new();
-    for container in containers() {
-        let by_place: HashMap<_, _> = container.volume_mounts.iter().map(|mount| (place(mount), mount)).collect();
+    for mounts in &spec.containers {
+        let by_place: HashMap<_, _> = mounts.iter().map(|mount| (place(mount), mount)).collect();
         for (inner_place, inner) in &by_place {
             let nearest =
-                inner_place.ancestors().skip(1).take(layout::MAX_DEPTH).find_map(|above| by_place.get_key_value(above));
+                inner_place.ancestors().skip(1).take(paths::MAX_DEPTH).find_map(|above| by_place.get_key_value(above));
             let Some((outer_place, outer)) = nearest else { continue };
             // Only kubelet knows what a `subPathExpr` comes to.
-            if !volumes.get(&*outer.name).is_some_and(|volume| volume.is_ours()) || !outer.sub_path_expr.is_empty() {
+            if !volumes.get(&*outer.name).is_some_and(|volume| volume.is_ours) || !outer.sub_path_expr.is_empty() {
                 continue;
             }
             let below = inner_place.strip_prefix(outer_place).unwrap_or(inner_place);
-            let Ok(path) = layout::clean(&Path::new(&outer.sub_path).join(below).to_string_lossy()) else { continue };
+            let Ok(path) = paths::clean(&Path::new(&outer.sub_path).join(below).to_string_lossy()) else { continue };
             let kind =
                 volumes.get(&*inner.name).map_or(Mounted::Either, |volume| mounted(volume, inner, outer, sources));
             let (is_file, needs_directory) = (kind == Mounted::File, kind == Mounted::Directory);
             let new = MountPoint { path: path.clone(), is_file, needs_directory, in_whole_mount: false };
             let point = found.entry(&outer.name).or_default().entry(path).or_insert(new);
             point.needs_directory &= needs_directory;
-            point.in_whole_mount |= !outer.is_partial();
+            point.in_whole_mount |= outer.is_whole();
         }
     }
     // A `live` volume makes links in the directories above such a point, and they lead out of a `subPath` mount of one.
-    for mount in containers().flat_map(|container| &container.volume_mounts).filter(|mount| mount.is_partial()) {
-        let sub_path = layout::clean(&mount.sub_path).ok();
+    for mount in spec.containers.iter().flatten().filter(|mount| !mount.is_whole()) {
+        let sub_path = paths::clean(&mount.sub_path).ok();
         for point in found.get_mut(&*mount.name).into_iter().flat_map(BTreeMap::values_mut) {
             point.in_whole_mount &= match &sub_path {
                 Some(sub_path) => !Path::new(&point.path).starts_with(sub_path),
@@ -48,7 +86,7 @@ pub fn mount_points(spec: &Spec, sources: &PodVolumes) -> HashMap<String, Vec<Mo
 
 /// Where the mount lands. Nearly every image links `/var/run` to `/run`, so a volume at `/run/secrets` has the service
 /// account's token inside it.
-fn place(mount: &VolumeMount) -> PathBuf {
+fn place(mount: &Mount) -> PathBuf {
     let mut place = PathBuf::from("/");
     for part in Path::new(&mount.mount_path).components() {
         match part {
@@ -68,22 +106,22 @@ enum Mounted {
     Either,
 }
 
-fn mounted(volume: &Volume, mount: &VolumeMount, outer: &VolumeMount, sources: &PodVolumes) -> Mounted {
+fn mounted(volume: &Volume, mount: &Mount, outer: &Mount, sources: &PodVolumes) -> Mounted {
     // In its own volumes kubelet always makes a directory, and a pod that starts there must also start with `from`.
     let has_from = sources.has_from(&outer.name);
     let unknown = if has_from { Mounted::Directory } else { Mounted::Either };
-    match volume.host_path.as_ref().map(|host_path| &*host_path.r#type) {
+    match volume.host_path_type.as_deref() {
         Some("File" | "FileOrCreate" | "Socket" | "CharDevice" | "BlockDevice") => return Mounted::File,
         Some("") => return unknown,
-        _ if !mount.is_partial() => return Mounted::Directory,
+        _ if mount.is_whole() => return Mounted::Directory,
         _ => {}
     }
     let source = sources.source(&volume.name).ok();
     let entries = || source.iter().flat_map(|source| &source.entries);
-    let paths: Vec<_> = match volume.item_paths() {
-        Some(paths) => paths.collect(),
+    let paths: Vec<_> = match &volume.item_paths {
+        Some(paths) => paths.iter().map(String::as_str).collect(),
         None if source.is_some() => entries().map(|entry| entry.path.as_str()).collect(),
-        None if volume.is_ours() => return Mounted::Either,
+        None if volume.is_ours => return Mounted::Either,
         None => return unknown,
     };
     let is_below = |path: &str| Path::new(path).parent().is_some_and(|parent| parent.starts_with(&mount.sub_path));
@@ -91,14 +129,14 @@ fn mounted(volume: &Volume, mount: &VolumeMount, outer: &VolumeMount, sources: &
         return Mounted::Directory;
     }
     // A `subPath` that does not exist is a directory, so under `from` only a file that is sure to be there counts.
-    let path = layout::clean_item(&mount.sub_path);
+    let path = paths::clean_item(&mount.sub_path);
     let is_sure = entries().any(|entry| !entry.optional && path.as_ref() == Ok(&entry.path));
     if is_sure || !has_from { Mounted::File } else { Mounted::Either }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
 
@@ -111,9 +149,9 @@ mod tests {
         };
         let spec = json!({
             "volumes": [
-                {"name": "v", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": attributes}},
+                {"name": "v", "csi": {"driver": downward_csi_model::DRIVER_NAME, "volumeAttributes": attributes}},
                 {"name": "tls", "secret": {"secretName": "tls", "items": [{"key": "key", "path": "dir/key"}]}},
-                {"name": "adopted", "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": {"from": "tls"}}},
+                {"name": "adopted", "csi": {"driver": downward_csi_model::DRIVER_NAME, "volumeAttributes": {"from": "tls"}}},
                 {"name": "tmp", "emptyDir": {}},
                 {"name": "socket", "hostPath": {"type": "Socket"}},
                 {"name": "conf", "projected": {"sources": [{"configMap": {"items": [{"path": "dir/key"}]}}]}},
@@ -125,7 +163,7 @@ mod tests {
             format!("{lasting}{}{}", point.path, if point.is_file { "=" } else { "" })
         };
         let sources = PodVolumes::new(spec["volumes"].as_array().unwrap(), &[]);
-        mount_points(&serde_json::from_value(spec).unwrap(), &sources)
+        mount_points(&Nesting::of(&serde_json::from_value(json!({"spec": spec})).unwrap()), &sources)
             .get("v")
             .into_iter()
             .flatten()

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use downward_csi_model::pod::parser;
+use downward_csi_model::spec::EmptyDirs;
+
 use super::status::ContainerStatus;
-use super::wire;
-use crate::request::EmptyDirs;
 
 /// One container's use of the variables of one volume.
 pub struct Reader {
@@ -21,18 +22,19 @@ pub struct Reader {
 
 impl Reader {
     pub fn all_of(
-        container: &wire::Container,
-        status: Option<&wire::ContainerStatus>,
+        container: &parser::Container,
+        status: Option<&parser::ContainerStatus>,
         empty_dirs: &EmptyDirs,
     ) -> Vec<Self> {
         let mut by_empty_dir = BTreeMap::<&str, Vec<_>>::new();
-        for reference in container.env.iter().filter_map(|variable| variable.value_from.file_key_ref.as_ref()) {
+        for reference in container.env.iter().filter_map(|variable| variable.value_from.as_ref()?.file_key_ref.as_ref())
+        {
             by_empty_dir.entry(&reference.volume_name).or_default().push(reference.key.clone());
         }
         for mount in container.volume_mounts.iter().filter(|mount| !empty_dirs.writers(&mount.name).is_empty()) {
             by_empty_dir.entry(&mount.name).or_default();
         }
-        let has_sub_path = |name| container.volume_mounts.iter().any(|mount| mount.name == name && mount.is_partial());
+        let has_sub_path = |name| container.volume_mounts.iter().any(|mount| mount.name == name && !mount.is_whole());
         let reader = |(empty_dir, variables): (_, Vec<_>)| {
             Some(Self {
                 is_pinned: !variables.is_empty() || has_sub_path(empty_dir),

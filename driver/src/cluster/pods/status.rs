@@ -1,8 +1,7 @@
 //! What a pod's status says of one container. It lags behind the container's processes by a second or more.
 
+use downward_csi_model::pod::parser;
 use jiff::Timestamp;
-
-use super::wire;
 
 #[derive(Clone, Default)]
 pub struct ContainerStatus {
@@ -17,13 +16,13 @@ pub struct ContainerStatus {
     pub finished_at: Option<Timestamp>,
 }
 
-impl From<&wire::ContainerStatus> for ContainerStatus {
-    fn from(status: &wire::ContainerStatus) -> Self {
+impl From<&parser::ContainerStatus> for ContainerStatus {
+    fn from(status: &parser::ContainerStatus) -> Self {
         let running = status.state.running.as_ref();
         let ends = [&status.state, &status.last_state].map(|state| state.terminated.as_ref()?.finished_at);
         Self {
             finished_at: ends.into_iter().flatten().max(),
-            id: status.container_id.split_once("://").map(|(_, id)| id.to_owned()),
+            id: status.id().map(str::to_owned),
             is_running: running.is_some(),
             started_at: running.and_then(|running| running.started_at),
             is_started: running.is_some() && status.started == Some(true),

@@ -1,11 +1,12 @@
 //! The census and the choice of a main process, on a `/proc` of plain files. No signal is sent here.
 
-pub mod proc;
+pub(crate) mod proc;
 
 use jiff::{SignedDuration, Timestamp};
 
 use self::proc::{Fake, Proc, UPTIME, bind, id};
-use super::{Addressee, Blind, Name};
+use super::census::{Blind, Name};
+use super::signal::Addressee;
 
 fn main_of_web() -> Name {
     Name { pod_uid: "web".into(), container: "main".into() }

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
-use crate::containers::Processes;
+use crate::containers::census::Processes;
 
 pub const UPTIME: u64 = 5000;
 const DISK: &str = "1 1 8:1 / / rw - ext4 /dev/sda rw\n";

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
+use downward_csi_model::call::Target;
+use downward_csi_model::limits::{Exceeded, Limit, Limits};
 use tokio::time::Instant;
 
 use crate::budget::Budget;
 use crate::cluster::PodFacts;
-use crate::limits::{Exceeded, Limit, Limits};
-use crate::request::Target;
 
 /// An object has at most 1 MiB, which is held once in the cache and once as files.
 const MOST_PER_OBJECT: u64 = (2 << 20) + (128 << 10);

@@ -3,13 +3,15 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use downward_csi_model::call::Target;
+use downward_csi_model::limits::Exceeded;
+use downward_csi_model::render::values_used;
+use downward_csi_model::spec::{Refresh, Spec};
+
 use super::claims::Needs;
 use crate::cluster::{Answer, Identity, PodFacts};
-use crate::limits::Exceeded;
-use crate::request::{Refresh, Spec, Target};
-use crate::snapshot::values_used;
-use crate::store::cost_of_file;
-use crate::volumes::context::Context;
+use crate::context::Context;
+use crate::store::memory::cost;
 
 /// What cannot be read counts as nothing: its volume is about to say why it waits.
 pub async fn needs(
@@ -48,7 +50,7 @@ pub async fn needs(
             let is_pooled = spec.is_shared() && spec.refresh != Refresh::Live;
             let values = values_used(spec, name, &cached.object).into_iter();
             let new = values.filter(|value| !is_pooled || in_pools.insert(*value.digest()));
-            add(volume, new.map(|value| cost_of_file(value.bytes().len())).sum());
+            add(volume, new.map(|value| cost::of_file(value.bytes().len())).sum());
         }
     }
     add(target.volume(), passing);

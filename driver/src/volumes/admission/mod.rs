@@ -8,37 +8,22 @@
 
 mod claims;
 mod measure;
+pub(crate) mod state;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use downward_csi_model::call::Target;
+use downward_csi_model::limits::Exceeded;
 use tokio::time::timeout;
 
-use self::claims::{Claims, Step};
-use super::context::Context;
+use self::claims::Step;
+use self::state::Admission;
 use crate::cluster::{Identity, PodFacts};
-use crate::limits::Exceeded;
-use crate::request::Target;
+use crate::context::Context;
 
 /// Claims also end by their age, of which nothing tells.
 const POLL: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub struct Admission {
-    claims: Mutex<Claims>,
-    /// The UIDs of the pods that had volumes when the driver started, until the first admission.
-    inherited: Mutex<Option<HashSet<String>>>,
-    changed: Notify,
-}
-
-impl Admission {
-    pub fn set_inherited(&self, uids: HashSet<String>) {
-        *self.inherited.lock() = Some(uids);
-    }
-}
 
 /// One volume's attempt at a first snapshot. If it is dropped, the room stays claimed for kubelet's next call.
 pub struct Ticket {

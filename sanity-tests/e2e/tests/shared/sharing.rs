@@ -80,7 +80,10 @@ fn files_are_shared_only_within_a_namespace_and_with_equal_access(kind: Kind) {
     let rig = Rig::start(&[]);
     let [here, there] = ["here", "there"].map(|prefix| Namespace::with_objects(prefix, &["db"]));
     let mount = |ns, pod, more: &[_]| {
-        inode(&rig.mount(ns, pod, &[&[(kind.attribute, "db"), ("shared", "true")], more].concat()), &kind.path("db", "key"))
+        inode(
+            &rig.mount(ns, pod, &[&[(kind.attribute, "db"), ("shared", "true")], more].concat()),
+            &kind.path("db", "key"),
+        )
     };
     let first = mount(&here, "first", &[]);
     assert_eq!(mount(&here, "with-owners", &[("owners", "direct")]), first);

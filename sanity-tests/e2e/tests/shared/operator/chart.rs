@@ -79,19 +79,19 @@ fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
 
 /// `helm upgrade --reuse-values` from a chart that lacked these values does not give them their defaults.
 #[test]
-fn absent_values_mean_what_the_first_release_did() {
-    let newer =
-        ["nodeIdentity", "podTokens", "adoption", "hostNetwork", "apiServer", "startupTaint", "priorityClassQuota"];
-    assert_eq!(render(&[&newer.map(|name| format!("{name}=null")).join(",")]).unwrap(), render(&[]).unwrap());
+fn an_absent_value_is_refused_and_never_taken_for_false() {
+    for name in ["nodeIdentity", "podTokens", "adoption", "apiServer", "priorityClassQuota", "hostPID", "queryPort"] {
+        let refusal = render(&[&format!("{name}=null")]).expect_err(name);
+        assert!(refusal.contains(name), "{refusal}");
+    }
     assert_eq!(render(&["podAnnotations=null"]).unwrap(), render(&[]).unwrap());
-    assert!(render_for_1_36(&["nodeIdentity=true,adoption=null"]).unwrap().contains("MutatingAdmissionPolicy"));
 }
 
 #[test]
 fn host_pid_and_the_query_port_are_on_unless_they_are_turned_off() {
     let parts = ["hostPID: true", "--query-port=9809", "- name: query", "name: downward-csi-viewer"];
     let has = |values| parts.map(|part| render(&[values]).unwrap().contains(part));
-    assert_eq!(has("hostPID=null,queryPort=null"), [true; 4], "as after --reuse-values");
+    assert_eq!(has("log.level=info"), [true; 4]);
     assert_eq!(has("hostPID=false"), [false, true, true, true]);
     assert_eq!(has("queryPort=0"), [true, false, false, false]);
 }

@@ -1,0 +1,93 @@
+//! Reads a pod's `env.downward.csi/NAME` annotations, as the chart's `templates/variables.yaml` does.
+
+use std::collections::BTreeMap;
+
+use downward_csi_model::policy::Policy;
+use downward_csi_model::spec::{ENV_ANNOTATION_PREFIX, Spec};
+use downward_csi_model::syntax::is_label_key;
+use downward_csi_model::syntax::yaml::{Value, Yaml};
+
+use crate::manifest::{Findings, FoundSpec, scalars, sources};
+
+/// The names of the two volumes that the annotations stand for.
+pub const EMPTY_DIR: &str = "downward-env";
+pub const DRIVER_VOLUME: &str = "downward-env-driver";
+
+/// The API server of an older cluster says only that it does not know a field, or that a `valueFrom` is empty.
+pub const VERSION_NOTE: &str = "note: variables need Kubernetes 1.35 or later\n";
+
+/// What a pod's annotations ask for.
+pub struct Annotated<'a> {
+    /// The variables, in order.
+    pub names: Vec<&'a str>,
+    /// The `env` attribute that gives them.
+    pub attribute: String,
+    /// The start of a message about them.
+    pub place: String,
+}
+
+/// Whether this metadata has such an annotation.
+pub fn has_any(metadata: Option<&Yaml>) -> bool {
+    of(metadata).next().is_some()
+}
+
+/// Each such annotation, as its key and its value.
+fn of(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
+    let pairs = metadata.and_then(|metadata| metadata.get("annotations")).map(Yaml::pairs).unwrap_or_default();
+    pairs.iter().map(|(key, value)| (&**key, &**value)).filter(|(key, _)| key.starts_with(ENV_ANNOTATION_PREFIX))
+}
+
+impl<'a> Annotated<'a> {
+    /// `None` if the pod has none, or if they can have no effect. Notes what the API server would refuse.
+    pub fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Option<Self> {
+        let (_, first) = of(pod.metadata).next()?;
+        let place = format!("{}, annotations {ENV_ANNOTATION_PREFIX}*", pod.object.place(first));
+        if pod.spec.get("containers").is_none() {
+            findings
+                .warning(place, "they are not a pod's, and so do nothing: move them to the pod template's metadata");
+            return None;
+        }
+        if let Some(reason) = pod.never_adopted() {
+            findings.error(place, format!("the pod cannot have them, since {reason}: remove them"));
+            return None;
+        }
+        let mut values = BTreeMap::new();
+        for (key, node) in of(pod.metadata) {
+            match value(key, node) {
+                Ok(text) => drop(values.insert(&key[ENV_ANNOTATION_PREFIX.len()..], text)),
+                Err(fault) => findings.error(pod.object.place(node), format!("the annotation {key:?} {fault}")),
+            }
+        }
+        let lines = values.iter().map(|(name, text)| format!("{}: {}\n", quoted(name), quoted(text)));
+        Some(Self { attribute: lines.collect(), names: values.into_keys().collect(), place })
+    }
+
+    /// The volume that they stand for, unless the driver would refuse it.
+    pub fn parse(&self, pod: &FoundSpec, policy: &Policy, findings: &mut Findings) -> Option<Spec> {
+        let spec = Spec::parse([("env", &*self.attribute), ("envVolume", EMPTY_DIR)], policy);
+        let spec = spec.and_then(|spec| spec.with_volumes(&sources::of(pod.spec)));
+        spec.map_err(|refusal| refusal.lines().iter().for_each(|line| findings.error(&self.place, line))).ok()
+    }
+}
+
+fn value<'a>(key: &str, node: &'a Yaml) -> Result<&'a str, &'static str> {
+    match &node.value {
+        _ if !is_label_key(key) => Err(
+            "has a key that Kubernetes refuses: end it with up to 63 of a-z, A-Z, 0-9 and _-., with none of the last \
+                 three at either end",
+        ),
+        _ if node.is_null() => Err("has no value: give it one, or remove it"),
+        Value::Scalar { text, plain } if !(*plain && scalars::is_typed(text)) => Ok(text),
+        _ => Err("is not a string: put it in quotes"),
+    }
+}
+
+/// As CEL's `strings.quote` writes it, which YAML reads back as the same text.
+fn quoted(text: &str) -> String {
+    let escape = |character| match character {
+        '"' | '\\' => format!("\\{character}"),
+        '\x07'..='\r' => format!("\\{}", char::from(b"abtnvfr"[character as usize - 7])),
+        _ => character.to_string(),
+    };
+    format!("\"{}\"", String::from_iter(text.chars().map(escape)))
+}

@@ -1,0 +1,241 @@
+//! Decides which volumes of a pod are adopted, and how they refresh.
+//!
+//! The chart's `templates/adoption.yaml` has the same rules, with the reason for each. Change both together: the
+//! end-to-end tests compare them.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::str::FromStr;
+
+use downward_csi_model::spec::{ADOPTED_PREFIX, Refresh, adopted_digits};
+use downward_csi_model::syntax::yaml::Yaml;
+
+use super::built_in::{has_object, is_built_in, item_paths, unknown_field};
+use crate::manifest::lookup::{containers, fields, list, text};
+use crate::manifest::volume::is_true;
+use crate::manifest::workloads::{attributes, is_own};
+use crate::manifest::{Findings, FoundSpec};
+
+pub const LABEL: &str = "downward.csi/adopt";
+const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
+/// Beyond these, the policy would cost the API server too much.
+const MAX_VOLUMES: usize = 400;
+const MAX_MOUNTS: usize = 1200;
+/// The driver takes any path of this length.
+const MAX_PATH: usize = 500;
+/// The controllers that do not compare their pods with what they asked for.
+const CONTROLLERS: [(&str, &str); 5] = [
+    ("apps/v1", "ReplicaSet"),
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "DaemonSet"),
+    ("batch/v1", "Job"),
+    ("v1", "ReplicationController"),
+];
+
+/// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
+#[derive(Clone, Copy, Debug)]
+pub struct Choice(Option<Refresh>);
+
+impl Choice {
+    pub fn refresh(self) -> Option<Refresh> {
+        self.0
+    }
+}
+
+impl FromStr for Choice {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.to_ascii_lowercase() {
+            "live" => Ok(Self(Some(Refresh::Live))),
+            "onrestart" => Ok(Self(Some(Refresh::OnRestart))),
+            "never" => Ok(Self(Some(Refresh::Never))),
+            "none" => Ok(Self(None)),
+            _ => Err("use live, onRestart, never or none"),
+        }
+    }
+}
+
+/// One volume that moves onto the driver.
+pub struct Adoption {
+    /// The name of the built-in volume.
+    pub source: String,
+    /// The name of the driver's volume.
+    pub name: String,
+    /// The mode of the driver's volume.
+    pub refresh: Refresh,
+}
+
+/// The volumes to adopt, in order. Notes a warning for each built-in volume that is left alone, and an error for a bad
+/// label or annotation. `default` stands for the namespace's label.
+pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
+    let mut last_number = highest_number(list(pod.spec, "volumes"));
+    let mut adoptions = Vec::new();
+    for (_, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
+        let adoption = decision.and_then(|refresh| {
+            last_number = last_number.and_then(|last| last.checked_add(1));
+            let number = last_number.ok_or(format!("a {ADOPTED_PREFIX}N has too high a number: rename it"))?;
+            Ok(Adoption { source: text(volume, "name").to_owned(), name: format!("{ADOPTED_PREFIX}{number}"), refresh })
+        });
+        match adoption {
+            Ok(adoption) => adoptions.push(adoption),
+            Err(reason) => {
+                let place = format!("{}, volume {:?}", pod.object.place(volume), text(volume, "name"));
+                findings.warning(place, format!("left alone: {reason}"));
+            }
+        }
+    }
+    adoptions
+}
+
+/// Each built-in volume with its place in the list, and its mode or the reason why it stays with kubelet. `default` is
+/// the namespace's mode, or the reason why it has none.
+pub fn decisions<'a>(
+    pod: &FoundSpec<'a>,
+    default: Result<Refresh, &str>,
+    findings: &mut Findings,
+) -> Vec<(usize, &'a Yaml, Result<Refresh, String>)> {
+    let choices = Choices::read(pod, findings);
+    let pod_exclusion = pod_exclusion(pod, choices.label.is_some());
+    let mounts = mounts(pod.spec);
+    let own = list(pod.spec, "volumes").iter().filter(|volume| is_own(volume)).flat_map(|volume| attributes(volume));
+    let sources: HashSet<_> =
+        own.filter(|(key, _)| key.trim().eq_ignore_ascii_case("from")).map(|(_, it)| it.trim()).collect();
+    let decide = |(index, volume): (usize, &'a Rc<Yaml>)| {
+        let name = text(volume, "name");
+        let mounts = mounts.get(name).map(Vec::as_slice).unwrap_or_default();
+        let is_adopted_already = mounts.is_empty() && sources.contains(name);
+        let exclusion = pod_exclusion.clone().or_else(|| volume_exclusion(pod, volume, mounts));
+        (!is_adopted_already)
+            .then(|| (index, &**volume, exclusion.map_or_else(|| choices.refresh(volume, default), Err)))
+    };
+    list(pod.spec, "volumes").iter().enumerate().filter(|(_, volume)| is_built_in(volume)).filter_map(decide).collect()
+}
+
+/// Why the admission policy passes over a pod that `convert` would take.
+pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
+    let (volumes, mounts) = (list(spec, "volumes").len(), mounts(spec).values().map(Vec::len).sum::<usize>());
+    (volumes > MAX_VOLUMES || mounts > MAX_MOUNTS).then(|| {
+        format!(
+            "the pod has {volumes} volumes and {mounts} mounts, and the policy takes at most {MAX_VOLUMES} and \
+             {MAX_MOUNTS}: use downward-csi convert"
+        )
+    })
+}
+
+/// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
+pub fn refresh_of_variables(pod: &FoundSpec, default: Choice) -> Refresh {
+    // `adoptions` reports a bad label.
+    match Choices::read(pod, &mut Findings::default()).label.unwrap_or(default) {
+        Choice(Some(Refresh::Never)) => Refresh::Never,
+        _ => Refresh::OnRestart,
+    }
+}
+
+/// What the pod's own label and annotations ask for.
+struct Choices<'a> {
+    label: Option<Choice>,
+    by_volume: HashMap<&'a str, Choice>,
+}
+
+impl<'a> Choices<'a> {
+    fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Self {
+        let mut parse = |key: &str, node: &Yaml| {
+            let value = node.text().unwrap_or_default();
+            let report = |fix| findings.error(pod.object.place(node), format!("{key}={value:?} is not valid: {fix}"));
+            value.parse().map_err(report).ok()
+        };
+        let label = pod.metadata.and_then(|metadata| metadata.get("labels")?.get(LABEL));
+        let label = label.and_then(|value| parse(LABEL, value));
+        let annotations = pod.metadata.and_then(|metadata| metadata.get("annotations"));
+        let by_volume = annotations.into_iter().flat_map(fields);
+        let by_volume =
+            by_volume.filter_map(|(key, value)| Some((key.strip_prefix(ANNOTATION_PREFIX)?, parse(key, value)?)));
+        Self { label, by_volume: by_volume.collect() }
+    }
+
+    /// The mode of one volume, or else the setting that says `none`.
+    fn refresh(&self, volume: &Yaml, default: Result<Refresh, &str>) -> Result<Refresh, String> {
+        let name = text(volume, "name");
+        let by_label = match (self.by_volume.get(name), self.label) {
+            (Some(choice), _) => return choice.0.ok_or(format!("the annotation {ANNOTATION_PREFIX}{name} is none")),
+            (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
+            (None, None) => default.map_err(str::to_owned),
+        };
+        // Programs wait for a change of the pod's own labels and annotations.
+        by_label.map(|refresh| if has_object(volume) { refresh } else { Refresh::Live })
+    }
+}
+
+/// Why none of the pod's volumes can be adopted.
+fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
+    let FoundSpec { spec, metadata, .. } = *pod;
+    let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
+    let controller = owners.iter().find(|owner| owner.get("controller").is_some_and(is_true));
+    let controller = controller.map(|owner| (text(owner, "apiVersion"), text(owner, "kind")));
+    let ask = |cause: &str| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
+
+    if let Some(reason) = pod.never_adopted() {
+        Some(reason.to_owned())
+    } else if has_own_label {
+        None
+    } else if spec.get("hostNetwork").is_some_and(is_true) {
+        ask("a hostNetwork pod may have to start before the driver")
+    } else if !text(spec, "runtimeClassName").is_empty() {
+        ask("the pod has a runtimeClassName")
+    } else if pod.is_pod && controller.is_none() {
+        ask("the pod has no controller")
+    } else if let Some((_, kind)) = controller.filter(|controller| pod.is_pod && !CONTROLLERS.contains(controller)) {
+        ask(&format!("the operator of the pod's {kind} may compare it with what it asked for"))
+    } else {
+        None
+    }
+}
+
+/// Why one built-in volume, which has these mounts, cannot be adopted.
+fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<String> {
+    let claims = pod.root.get("spec").map(|spec| list(spec, "volumeClaimTemplates")).unwrap_or_default();
+    let has_its_name = |claim: &Yaml| claim.get("metadata").is_some_and(|it| text(it, "name") == text(volume, "name"));
+
+    if let Some(field) = unknown_field(volume) {
+        Some(format!("the driver cannot serve {field:?}"))
+    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelets_own(path)) {
+        Some(format!("the path of an item has over {MAX_PATH} characters, or starts with .."))
+    } else if mounts.is_empty() {
+        Some("no container of this pod spec mounts it".to_owned())
+    } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
+        Some("it is mounted with subPathExpr".to_owned())
+    } else if mounts.iter().any(|mount| is_kubelets_own(text(mount, "subPath"))) {
+        Some("it is mounted with a subPath that starts with ..".to_owned())
+    } else if mounts.iter().any(|mount| text(mount, "mountPropagation") == "Bidirectional") {
+        Some("it is mounted Bidirectional".to_owned())
+    } else if claims.iter().any(|claim| has_its_name(claim)) {
+        // The policy never sees such a volume, since the StatefulSet's controller has dropped it from the pod.
+        Some("the volumeClaimTemplate of the same name replaces it".to_owned())
+    } else {
+        None
+    }
+}
+
+/// Whether a path leads through `..data`, or another name of kubelet's layout.
+fn is_kubelets_own(sub_path: &str) -> bool {
+    sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
+}
+
+/// The `volumeMounts` of all containers, by the name of their volume.
+fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
+    let mut mounts: HashMap<_, Vec<_>> = HashMap::new();
+    for container in containers(spec) {
+        for mount in list(container, "volumeMounts") {
+            mounts.entry(text(mount, "name")).or_default().push(&**mount);
+        }
+    }
+    mounts
+}
+
+/// The highest N of the volumes called `downward-N`, or -1 if there is none. `None` if one is too large for the
+/// policy's integers.
+fn highest_number(volumes: &[Rc<Yaml>]) -> Option<i64> {
+    let mut numbers = volumes.iter().filter_map(|volume| adopted_digits(text(volume, "name")));
+    numbers.try_fold(-1, |highest: i64, digits| Some(highest.max(digits.parse().ok()?)))
+}

@@ -1,0 +1,81 @@
+//! Checks a volume against the Secrets and ConfigMaps that the input itself defines.
+
+use downward_csi_model::source::{Kind, ObjectName};
+use downward_csi_model::syntax::yaml::Yaml;
+
+use crate::manifest::{Findings, Input, ValidVolume, Workload};
+
+/// kustomize ends a generated name in `-` and ten of these.
+const HASH_CHARACTERS: &str = "2456789bcdfghkmt";
+const HASH_LENGTH: usize = 10;
+
+/// The Secrets and ConfigMaps that the input defines.
+#[derive(Default)]
+pub struct DefinedObjects<'a>(Vec<Defined<'a>>);
+
+struct Defined<'a> {
+    namespace: Option<&'a str>,
+    name: ObjectName,
+    root: &'a Yaml,
+}
+
+impl<'a> DefinedObjects<'a> {
+    pub fn of(inputs: &'a [Input]) -> Self {
+        let mut defined = Self::default();
+        inputs.iter().flat_map(|input| &input.documents).for_each(|document| defined.add(document));
+        defined
+    }
+
+    fn add(&mut self, node: &'a Yaml) {
+        let listed = node.get("items").map(Yaml::items).unwrap_or_default();
+        node.items().iter().chain(listed).for_each(|item| self.add(item));
+        let kind = match node.get("kind").and_then(Yaml::text) {
+            Some("Secret") => Kind::Secret,
+            Some("ConfigMap") => Kind::ConfigMap,
+            _ => return,
+        };
+        let metadata = |field| node.get("metadata")?.get(field)?.text();
+        let Some(name) = metadata("name").map(|name| ObjectName { kind, name: name.to_owned() }) else { return };
+        self.0.push(Defined { namespace: metadata("namespace"), name, root: node });
+    }
+
+    /// Those that may end up in the workload's namespace.
+    fn beside(&self, workload: &Workload) -> impl DoubleEndedIterator<Item = &Defined<'a>> {
+        self.0.iter().filter(move |object| object.namespace.zip(workload.object.namespace).is_none_or(|(a, b)| a == b))
+    }
+
+    /// Notes an error for each `template` entry whose text is in the input, and which the driver would refuse.
+    pub fn check_templates(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
+        let value = |name: &ObjectName, key: &str| {
+            let field = if name.kind == Kind::Secret { "stringData" } else { "data" };
+            self.beside(workload).rfind(|object| object.name == *name)?.root.get(field)?.get(key)?.text()
+        };
+        volume.spec.check_templates(value).iter().for_each(|fault| findings.error(&volume.place, fault));
+    }
+
+    /// Warns of each object that the attributes name, and that the input has only under a name made from that one, as
+    /// when kustomize has changed the name everywhere else.
+    pub fn warn_about(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
+        let in_namespace = || self.beside(workload).map(|object| &object.name);
+        let named = volume.spec.objects();
+        for wanted in named.iter().filter(|wanted| in_namespace().all(|object| object != *wanted)) {
+            let mut others = in_namespace().filter(|object| object.kind == wanted.kind && !named.contains(object));
+            if let Some(renamed) = others.find(|other| is_renamed(&wanted.name, &other.name, workload.object.name)) {
+                let message = format!(
+                    "the input has no {wanted}, but it has {renamed}. kustomize does not rename inside attributes: \
+                     name the object in a built-in volume, and take that with from"
+                );
+                findings.warning(&volume.place, message);
+            }
+        }
+    }
+}
+
+/// Whether `other` is `name` with a generator's hash, or with a prefix and a suffix that the workload's name has too.
+fn is_renamed(name: &str, other: &str, workload: &str) -> bool {
+    let is_hash = |end: &str| end.len() == HASH_LENGTH && end.chars().all(|c| HASH_CHARACTERS.contains(c));
+    let other = other.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(other, |(start, _)| start);
+    other
+        .match_indices(name)
+        .any(|(at, _)| workload.starts_with(&other[..at]) && workload.ends_with(&other[at + name.len()..]))
+}

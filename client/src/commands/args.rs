@@ -1,0 +1,110 @@
+//! The arguments that the commands share, and what they ask to be read and printed.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::ensure;
+use downward_csi_model::syntax::is_dns_label;
+use jiff::SignedDuration;
+use serde_json::Value;
+
+use crate::api::{Api, kubeconfig};
+use crate::survey::{Allow, Scope, Survey, Verdict, object, output};
+use crate::terminal::{block_on, print};
+
+pub const DEFAULT_TIMEOUT: &str = "5m";
+/// The exit status when the question could not be asked. clap gives the same for a bad flag.
+const NOT_ASKED: u8 = 2;
+
+/// The cluster and the namespace to talk to.
+#[derive(clap::Args)]
+// As with kubectl, the last of a repeated flag wins, so that a shell alias can carry a namespace.
+#[command(args_override_self = true)]
+pub struct Place {
+    /// The namespace [default: that of the kubeconfig's context]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long)]
+    context: Option<String>,
+    /// The kubeconfig [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+}
+
+/// What both `holders` and `restart` take.
+#[derive(clap::Args)]
+pub struct Common {
+    #[command(flatten)]
+    place: Place,
+    /// The namespace in which the driver is installed
+    #[arg(long, value_name = "NAMESPACE", default_value = "downward-csi", env = "DOWNWARD_CSI_DRIVER_NAMESPACE")]
+    driver_namespace: String,
+    #[command(flatten)]
+    pub allow: Allow,
+    /// The form of the result
+    #[arg(short, long, default_value = "table", ignore_case = true)]
+    pub output: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+}
+
+/// Reads a time as kubectl writes it. A number alone is seconds.
+pub fn timeout(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().map(Duration::from_secs);
+    let with_units = || text.trim().parse::<SignedDuration>().ok()?.try_into().ok();
+    seconds.or_else(with_units).ok_or("give a time such as 30s, 5m or 1h30m")
+}
+
+/// As with kubectl, an empty flag counts as absent, so that scripts can pass a variable that may be unset.
+fn given(flag: &Option<String>) -> Option<&str> {
+    flag.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn checked(namespace: &str) -> anyhow::Result<String> {
+    ensure!(
+        is_dns_label(namespace),
+        "no namespace can be called {namespace:?}: use lower-case letters, digits and '-'"
+    );
+    Ok(namespace.to_owned())
+}
+
+/// Runs a command, and turns its result into the exit status.
+pub fn exit_status(command: impl Future<Output = anyhow::Result<u8>>) -> ExitCode {
+    let status = block_on(command).inspect_err(|error| eprintln!("error: {error:#}"));
+    status.unwrap_or(NOT_ASKED).into()
+}
+
+impl Place {
+    /// Gives the namespace too, unless the user wants all.
+    pub async fn connect(&self, all_namespaces: bool) -> anyhow::Result<(Api, Option<String>)> {
+        let file = given(&self.kubeconfig).map(PathBuf::from);
+        let config = kubeconfig::load(file.as_deref(), given(&self.context)).await?;
+        let of_context = Some(config.default_namespace.as_str()).filter(|name| !name.is_empty());
+        let namespace = checked(given(&self.namespace).or(of_context).unwrap_or("default"))?;
+        Ok((Api::new(config)?, (!all_namespaces).then_some(namespace)))
+    }
+}
+
+impl Common {
+    pub async fn scope(&self, objects: &[String], all_namespaces: bool) -> anyhow::Result<Scope> {
+        let (objects, driver_namespace) = (object::parse(objects)?, checked(self.driver_namespace.trim())?);
+        let (api, namespace) = self.place.connect(all_namespaces).await?;
+        Ok(Scope { api, objects, namespace, driver_namespace })
+    }
+
+    /// Prints the last survey, and gives its verdict. `json` is what to print for `-o json`.
+    pub fn report(&self, scope: &Scope, survey: &Survey, json: &Value) -> anyhow::Result<Verdict> {
+        print(&match self.output {
+            Format::Json => serde_json::to_string_pretty(json)? + "\n",
+            Format::Table => output::table(scope, survey),
+        })?;
+        eprint!("{}", output::notes(scope, survey, self.allow));
+        Ok(survey.verdict(self.allow))
+    }
+}

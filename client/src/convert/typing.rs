@@ -1,0 +1,98 @@
+//! What a text holds that its parsed tree does not: the comments, and how each key was typed.
+
+use std::collections::HashMap;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+
+/// The comments and keys of one file.
+#[derive(Default)]
+pub struct Typing {
+    /// The comments, in order.
+    pub comments: Vec<Comment>,
+    /// The tree has a key's text and the line of its value, so a key is looked up by those two.
+    keys: HashMap<(usize, String), KeyStyle>,
+}
+
+/// One comment.
+pub struct Comment {
+    /// Its line in the input.
+    pub line: usize,
+    /// What follows the `#`.
+    pub text: String,
+}
+
+/// How one key of a map was typed.
+#[derive(Clone, Copy)]
+pub struct KeyStyle {
+    /// Its line in the input.
+    pub line: usize,
+    /// Whether it had no quotes. kubectl reads the key `no` as "false", and `"no"` as "no".
+    pub plain: bool,
+}
+
+/// What the next node is, in a list or map that is still open.
+enum Next {
+    Item,
+    Key,
+    ValueOf(String, KeyStyle),
+}
+
+impl Typing {
+    /// Reads a text that `input::documents` accepts, and that has no byte order mark.
+    pub fn of(text: &str) -> Self {
+        let mut typing = Self::default();
+        let mut open = Vec::new();
+        let mut anchor_lines = HashMap::new();
+        // Only a series of JSON values can fail here, and JSON has neither comments nor keys without quotes.
+        for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+            let line = span.start.line();
+            match &event {
+                Event::Comment(text, _) => typing.comments.push(Comment { line, text: text.to_string() }),
+                Event::SequenceEnd | Event::MappingEnd => drop(open.pop()),
+                // In the tree, an alias has the line of its anchor.
+                Event::Alias(anchor) => {
+                    typing.take(open.last_mut(), &event, anchor_lines.get(anchor).copied().unwrap_or(line));
+                }
+                Event::Scalar(_, _, anchor, _)
+                | Event::SequenceStart(_, anchor, _)
+                | Event::MappingStart(_, anchor, _) => {
+                    anchor_lines.insert(*anchor, line);
+                    typing.take(open.last_mut(), &event, line);
+                }
+                _ => {}
+            }
+            match event {
+                Event::SequenceStart(..) => open.push(Next::Item),
+                Event::MappingStart(..) => open.push(Next::Key),
+                _ => {}
+            }
+        }
+        typing
+    }
+
+    /// How the key was typed whose value starts on this line. A key that is not found counts as quoted, unless it
+    /// has been added since.
+    pub fn key(&self, text: &str, value_line: usize) -> KeyStyle {
+        self.keys
+            .get(&(value_line, text.to_owned()))
+            .copied()
+            .unwrap_or(KeyStyle { line: value_line, plain: value_line == 0 })
+    }
+
+    /// Notes the start of a node, which is the `next` of its parent.
+    fn take(&mut self, next: Option<&mut Next>, event: &Event, line: usize) {
+        let Some(next) = next else { return };
+        *next = match (std::mem::replace(next, Next::Item), event) {
+            (Next::Item, _) => Next::Item,
+            (Next::Key, Event::Scalar(text, style, _, tag)) => {
+                Next::ValueOf(text.to_string(), KeyStyle { line, plain: *style == ScalarStyle::Plain && tag.is_none() })
+            }
+            (Next::Key, _) => Next::ValueOf(String::new(), KeyStyle { line, plain: false }),
+            (Next::ValueOf(text, style), _) => {
+                // If one line has the same key with quotes and without, both get quotes.
+                self.keys.entry((line, text)).and_modify(|other| other.plain &= style.plain).or_insert(style);
+                Next::Key
+            }
+        };
+    }
+}

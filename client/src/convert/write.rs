@@ -1,0 +1,159 @@
+//! Writes documents as YAML in which every scalar means to kubectl what it meant in the input.
+//!
+//! A serialiser would have to decide what `0440`, `no` and `1.10` are, and kubectl's YAML 1.1 decides otherwise than
+//! YAML 1.2 does. So nothing is decided here: what had no quotes is written as typed, and a string stays a string.
+
+use downward_csi_model::syntax::yaml::{Value, Yaml};
+
+use super::typing::{Comment, Typing};
+
+/// The documents of one file, with its comments. Each starts with `---`, so that the outputs of several can be joined.
+pub fn documents(documents: &[Yaml], typing: &Typing) -> String {
+    let mut writer = Writer { text: String::new(), typing, comments: &typing.comments };
+    for document in documents {
+        writer.text += "---\n";
+        writer.comments_above(document.line, 0);
+        writer.node(document, 0);
+    }
+    writer.comments_above(usize::MAX, 0);
+    writer.text
+}
+
+struct Writer<'a> {
+    text: String,
+    typing: &'a Typing,
+    /// The comments that are yet to be written.
+    comments: &'a [Comment],
+}
+
+impl Writer<'_> {
+    /// Writes a node from the current place, which is at the column `indent`, to the end of its last line.
+    fn node(&mut self, node: &Yaml, indent: usize) {
+        match &node.value {
+            Value::Scalar { text, .. } if fits_a_block(text) => self.block(text, indent),
+            Value::Scalar { text, plain } => self.end_line(&one_line(text, *plain), node.line),
+            Value::List(items) if items.is_empty() => self.end_line("[]", node.line),
+            Value::Map(pairs) if pairs.is_empty() => self.end_line("{}", node.line),
+            Value::List(items) => {
+                for item in items {
+                    self.start_line(item.line, indent);
+                    self.text += "- ";
+                    self.node(item, indent + 2);
+                }
+            }
+            Value::Map(pairs) => {
+                for (key, value) in pairs {
+                    let style = self.typing.key(key, value.line);
+                    self.start_line(style.line, indent);
+                    // Only a quoted key can be empty.
+                    self.text += &one_line(key, style.plain && !key.is_empty());
+                    self.text += if has_children(value) { ":\n" } else { ": " };
+                    self.node(value, indent + 2);
+                }
+            }
+        }
+    }
+
+    /// Starts the line of an item or a pair, unless it follows the `- ` of its parent.
+    fn start_line(&mut self, input_line: usize, indent: usize) {
+        if self.text.ends_with('\n') {
+            self.comments_above(input_line, indent);
+            self.text += &" ".repeat(indent);
+        }
+    }
+
+    /// Ends a line with a value, and with the comment that stood beside that value in the input.
+    fn end_line(&mut self, value: &str, input_line: usize) {
+        if value.is_empty() {
+            self.text.truncate(self.text.trim_end_matches(' ').len());
+        }
+        self.text += value;
+        if let Some(comment) = self.next_comment(|line| line == input_line) {
+            self.text += &format!(" {comment}");
+        }
+        self.text.push('\n');
+    }
+
+    fn comments_above(&mut self, input_line: usize, indent: usize) {
+        while let Some(comment) = self.next_comment(|line| line < input_line) {
+            self.text += &format!("{:indent$}{comment}\n", "");
+        }
+    }
+
+    /// Takes the next comment, with its `#`, if it was on a line that is `due`.
+    fn next_comment(&mut self, due: impl Fn(usize) -> bool) -> Option<String> {
+        let (comment, rest) = self.comments.split_first().filter(|(comment, _)| due(comment.line))?;
+        self.comments = rest;
+        Some(format!("#{}", comment.text))
+    }
+
+    /// Writes text of several lines as a literal block. Its header says how many line breaks the text ends with.
+    fn block(&mut self, text: &str, indent: usize) {
+        self.text += match text.len() - text.trim_end_matches('\n').len() {
+            0 => "|-\n",
+            1 => "|\n",
+            _ => "|+\n",
+        };
+        for line in text.split_terminator('\n') {
+            let indent = if line.is_empty() { 0 } else { indent };
+            self.text += &format!("{:indent$}{line}\n", "");
+        }
+    }
+}
+
+fn has_children(node: &Yaml) -> bool {
+    match &node.value {
+        Value::Scalar { .. } => false,
+        Value::List(items) => !items.is_empty(),
+        Value::Map(pairs) => !pairs.is_empty(),
+    }
+}
+
+/// Whether a literal block keeps the text as it is. White space at its start would be taken for indentation.
+fn fits_a_block(text: &str) -> bool {
+    text.contains('\n')
+        && !text.starts_with(char::is_whitespace)
+        && !text.chars().any(|c| needs_escape(c) && c != '\n' && c != '\t')
+}
+
+/// Whether YAML 1.1 forbids the character, or may take it for a line break or a byte order mark.
+fn needs_escape(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+}
+
+fn one_line(text: &str, plain: bool) -> String {
+    let is_bare = if plain { is_plain_in_a_block(text) } else { is_only_a_word(text) };
+    if is_bare { text.to_owned() } else { quoted(text) }
+}
+
+/// Whether text that had no quotes can do without them here too. Some is valid only inside brackets, or only where it
+/// does not start a line. None of that is a number, a boolean or null, so quotes do not change its meaning.
+fn is_plain_in_a_block(text: &str) -> bool {
+    !text.contains(needs_escape)
+        && !["-", "?"].contains(&text)
+        && !text.ends_with(':')
+        && !text.starts_with("---")
+        && !text.starts_with("...")
+}
+
+/// Whether a string needs no quotes in any version of YAML. Leaving them off makes JSON input read like a manifest.
+fn is_only_a_word(text: &str) -> bool {
+    const NOT_STRINGS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    text.starts_with(|c: char| c.is_ascii_alphabetic())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
+        && !NOT_STRINGS.iter().any(|word| word.eq_ignore_ascii_case(text))
+}
+
+fn quoted(text: &str) -> String {
+    let mut quoted = String::from('"');
+    for c in text.chars() {
+        match c {
+            '"' | '\\' => quoted.extend(['\\', c]),
+            '\n' => quoted += "\\n",
+            '\t' => quoted += "\\t",
+            _ if needs_escape(c) => quoted += &format!("\\u{:04x}", u32::from(c)),
+            _ => quoted.push(c),
+        }
+    }
+    quoted + "\""
+}

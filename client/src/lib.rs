@@ -1,0 +1,14 @@
+//! What runs off the node: the commands, and what they share. It builds on macOS too.
+
+mod adoption;
+mod api;
+pub mod check;
+pub mod commands;
+pub mod convert;
+mod manifest;
+pub mod policy;
+mod rollout;
+mod survey;
+pub mod terminal;
+#[cfg(test)]
+mod tests;

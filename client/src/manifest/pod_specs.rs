@@ -1,0 +1,90 @@
+//! Finds pod specs together with their metadata: where each built-in kind has one, and anywhere in a custom resource.
+
+use downward_csi_model::syntax::yaml::Yaml;
+
+use super::findings::Findings;
+use super::lookup::text;
+use super::object::ManifestObject;
+use super::search::{self, Object, Spot};
+
+/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
+const DRIVER_NAMESPACE: &str = "downward-csi";
+
+/// Says whether to find a map, given the `metadata` that stands beside it.
+pub type IsWanted = fn(&Yaml, Option<&Yaml>) -> bool;
+
+pub struct FoundSpec<'a> {
+    /// The object that holds the pod spec, for messages.
+    pub object: ManifestObject<'a>,
+    /// The whole of that object.
+    pub root: &'a Yaml,
+    /// Whether the object is a Pod, rather than something that makes pods.
+    pub is_pod: bool,
+    /// Whether the spec is that of a Pod or of a pod template, so that the pod's `metadata` belongs beside it.
+    pub is_in_template: bool,
+    /// The `metadata` beside the spec, which has the pod's own labels and annotations.
+    pub metadata: Option<&'a Yaml>,
+    /// The pod spec: the map that has the list of volumes.
+    pub spec: &'a Yaml,
+    /// The way from the document to the pod spec: the position of the child to take at each level.
+    pub spec_at: Vec<usize>,
+}
+
+impl FoundSpec<'_> {
+    /// Why the admission policies leave this pod alone, whatever it asks for.
+    pub fn never_adopted(&self) -> Option<&'static str> {
+        let annotations = self.metadata.and_then(|metadata| metadata.get("annotations"));
+        let says_windows = |map, key| self.spec.get(map).is_some_and(|map| text(map, key) == "windows");
+        if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
+            Some("this is the mirror of a static pod")
+        } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
+            Some("the driver does not run on Windows")
+        } else if self.object.namespace == Some(DRIVER_NAMESPACE) {
+            Some("the pod is in the driver's own namespace")
+        } else {
+            None
+        }
+    }
+}
+
+/// Searches one document. `namespace` is for the objects that name none.
+pub fn find<'a>(
+    file: &'a str,
+    document: &'a Yaml,
+    namespace: Option<&'a str>,
+    is_wanted: IsWanted,
+    findings: &mut Findings,
+) -> Vec<FoundSpec<'a>> {
+    let mut found = Vec::new();
+    for object in search::objects(file, document, namespace, findings) {
+        let Object { id, root, .. } = object;
+        let expected = object.built_in.filter(|(kind, _)| *kind == id.kind).map(|(_, path)| path);
+        let before = found.len();
+        object.walk(&mut |Spot { node, parent, path, at }| {
+            let metadata = parent.filter(|_| path.ends_with(&["spec"])).and_then(|parent| parent.get("metadata"));
+            if path.ends_with(&["volumes"]) || !is_wanted(node, metadata) {
+                return !path.ends_with(&["volumes"]);
+            }
+            let place = [path, &["volumes"]].concat().join(".");
+            if let Some((expected, volumes)) = expected.filter(|expected| *expected != place).zip(node.get("volumes")) {
+                findings.error(id.place(volumes), format!("the volumes are at {place:?}: move them to {expected}"));
+            }
+            let is_pod = expected.is_some() && id.kind == "Pod";
+            let is_in_template = is_pod || matches!(path, [_, .., "spec"]);
+            found.push(FoundSpec {
+                object: id,
+                root,
+                is_pod,
+                is_in_template,
+                metadata,
+                spec: node,
+                spec_at: at.into(),
+            });
+            true
+        });
+        if !object.has_kind && found.len() > before {
+            findings.error(id.place(root), "there is no kind: give convert whole Kubernetes objects");
+        }
+    }
+    found
+}

@@ -1,0 +1,30 @@
+//! The flags that decide which attributes are accepted. `check` takes the same ones as `serve`, to agree with it.
+
+use anyhow::Context;
+use downward_csi_model::limits::Limits;
+use downward_csi_model::policy::{LabelPolicy, Policy};
+
+#[derive(Debug, clap::Args)]
+pub struct PolicyArgs {
+    /// Node labels that pods may read besides the topology labels: keys, or patterns such as example.com/*
+    #[arg(long, env = "DOWNWARD_CSI_EXTRA_LABELS", value_delimiter = ',', value_name = "LABELS")]
+    extra_labels: Vec<String>,
+    /// The limit on the bytes of a volume's attributes
+    #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
+    max_attribute_bytes: u64,
+    /// The limit on a volume's Secrets and ConfigMaps
+    #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
+    max_objects: u64,
+    /// The limit on a volume's files
+    #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
+    max_files: u64,
+}
+
+impl PolicyArgs {
+    /// `others` has the limits that depend on the data, and so have no flag here.
+    pub fn policy(&self, others: Limits) -> anyhow::Result<Policy> {
+        let labels = LabelPolicy::new(&self.extra_labels).context("--extra-labels")?;
+        let (attribute_bytes, objects, files) = (self.max_attribute_bytes, self.max_objects, self.max_files);
+        Ok(Policy { labels, limits: Limits { attribute_bytes, objects, files, ..others } })
+    }
+}

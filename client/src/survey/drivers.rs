@@ -1,0 +1,154 @@
+//! Asks the drivers of several nodes, side by side, what their containers hold.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use downward_csi_model::pod::Pod;
+use downward_csi_model::protocol::{Answer, Question, VERSION};
+use futures::{StreamExt, TryStreamExt, stream};
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
+use k8s_openapi::api::core::v1::Pod as ApiPod;
+use kube::api::{AttachParams, ListParams};
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, DuplexStream};
+
+use crate::api::requests::collection;
+use crate::api::{Api, Permission};
+
+/// The time for one node. A driver takes up to 5 s, when it has to read the object first.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Each node that is being asked takes a connection to the API server.
+const NODES_AT_ONCE: usize = 64;
+/// The chart's names for the driver's pods, its container, and the port on its loopback.
+const SELECTOR: &str = "app.kubernetes.io/name=downward-csi";
+const CONTAINER: &str = "driver";
+const PORT: &str = "query";
+const OTHER_VERSION: &str = "it is of another version than this command: use the same release of both";
+
+/// By the name of a node, its driver's answer or why there is none.
+pub type Answers = BTreeMap<String, Result<Answer, String>>;
+
+/// The installed drivers, as the user reaches them.
+pub struct Drivers<'a> {
+    pub api: &'a Api,
+    pub namespace: &'a str,
+}
+
+impl Drivers<'_> {
+    /// Sends each node its question. Only a missing permission is an error: any other failure is that node's own.
+    pub async fn ask(&self, questions: BTreeMap<String, Question>) -> anyhow::Result<Answers> {
+        let ask = async |(node, question): (String, Question)| {
+            let answer = answer(async { self.ask_pod(self.list(Some(&node)).await?, &question).await }).await?;
+            Ok((node, answer))
+        };
+        stream::iter(questions).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+    }
+
+    /// The same for every node that has a driver, and for which `question` gives one.
+    pub async fn ask_all(&self, question: impl Fn(&str) -> Option<Question>) -> anyhow::Result<Answers> {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        for pod in self.list(None).await? {
+            if let Some(node) = pod.spec.node_name.clone() {
+                by_node.entry(node).or_default().push(pod);
+            }
+        }
+        let asked = by_node.into_iter().filter_map(|(node, pods)| Some((question(&node)?, node, pods)));
+        let ask = async |(question, node, pods)| Ok((node, answer(self.ask_pod(pods, &question)).await?));
+        stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+    }
+
+    /// `pods` are the driver's on one node.
+    async fn ask_pod(&self, pods: Vec<Pod>, question: &Question) -> anyhow::Result<Vec<u8>> {
+        ensure!(
+            !pods.is_empty(),
+            "it has no pod in the namespace {:?}. If it is installed in another, pass --driver-namespace",
+            self.namespace
+        );
+        let running = pods.into_iter().filter(|pod| pod.status.phase == "Running");
+        // During an upgrade a node has two, and the newer stands by until the older is deleted.
+        let serving =
+            running.min_by_key(|pod| (pod.metadata.deletion_timestamp.is_some(), pod.metadata.creation_timestamp));
+        let pod = serving.context("its pod is not running")?;
+        let query = &serde_json::to_string(question)?;
+        let name = &pod.metadata.name;
+        let mut ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
+        match ports.find(|port| port.name == PORT) {
+            // The loopback of such a pod is the node's, where any program could be listening on the port.
+            _ if pod.spec.host_network => self.by_exec(name, query).await,
+            Some(port) => self.by_port(name, port.container_port, query).await,
+            None => self.by_exec(name, query).await,
+        }
+    }
+
+    /// The driver's pods on one node, or on all.
+    async fn list(&self, node: Option<&str>) -> anyhow::Result<Vec<Pod>> {
+        let needs = Permission::new("list", "pods", self.namespace).in_viewer_role();
+        let mut params = ListParams::default().labels(SELECTOR);
+        params.field_selector = node.map(|node| format!("spec.nodeName={node}"));
+        Ok(self.api.list(&collection("api/v1", self.namespace, "pods"), params, &needs).await?.items)
+    }
+
+    fn pods(&self) -> kube::Api<ApiPod> {
+        kube::Api::namespaced(self.api.client.clone(), self.namespace)
+    }
+
+    async fn by_port(&self, pod: &str, port: u16, query: &str) -> anyhow::Result<Vec<u8>> {
+        let needs = Permission::new("get,create", "pods/portforward", self.namespace).in_viewer_role();
+        let forwarded = self.pods().portforward(pod, &[port]).await;
+        let mut forwarder = forwarded.map_err(|error| self.api.explain(&error, &needs))?;
+        let stream = forwarder.take_stream(port).context("the port was not forwarded")?;
+        let failure = forwarder.take_error(port).context("the port was not forwarded")?;
+        tokio::select! {
+            body = post(stream, query) => body,
+            // The runtime's message is long, and says no more than this.
+            Some(_) = failure => bail!("nothing answers on its port {port}"),
+        }
+    }
+
+    async fn by_exec(&self, pod: &str, query: &str) -> anyhow::Result<Vec<u8>> {
+        let needs = Permission::new("get,create", "pods/exec", self.namespace);
+        let params = AttachParams::default().container(CONTAINER).stderr(false);
+        let started = self.pods().exec(pod, ["downward-csi", "inspect", "--query", query], &params).await;
+        let mut process = started.map_err(|error| self.api.explain(&error, &needs))?;
+        let ended = process.take_status().context("the command has no status")?;
+        let mut body = Vec::new();
+        process.stdout().context("the command has no output")?.read_to_end(&mut body).await?;
+        let status = ended.await.context("the connection was lost")?;
+        ensure!(
+            status.status.as_deref() == Some("Success"),
+            "`downward-csi inspect` fails in its pod, or {OTHER_VERSION}"
+        );
+        Ok(body)
+    }
+}
+
+/// Reads a response's body. No error quotes it.
+async fn answer(body: impl Future<Output = anyhow::Result<Vec<u8>>>) -> anyhow::Result<Result<Answer, String>> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let read = |body: &[u8]| {
+        let is_known = serde_json::from_slice::<Versioned>(body).is_ok_and(|answer| answer.version == VERSION);
+        serde_json::from_slice(body).ok().filter(|_| is_known).ok_or(OTHER_VERSION.to_owned())
+    };
+    Ok(match tokio::time::timeout(TIME_LIMIT, body).await {
+        Ok(Ok(body)) => read(&body),
+        Ok(Err(error)) if error.is::<Permission>() => return Err(error),
+        Ok(Err(error)) => Err(format!("{error:#}")),
+        Err(_) => Err(format!("it gave no answer in {TIME_LIMIT:?}")),
+    })
+}
+
+/// Makes the one HTTP request of a forwarded connection, and gives the response's body.
+async fn post(stream: DuplexStream, query: &str) -> anyhow::Result<Vec<u8>> {
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let request = http::Request::post("/holders").header(http::header::HOST, "localhost");
+    let response = sender.send_request(request.body(query.to_owned())?).await.context("it closed the connection")?;
+    ensure!(response.status() != http::StatusCode::METHOD_NOT_ALLOWED, OTHER_VERSION);
+    ensure!(response.status().is_success(), "it answered with status {}", response.status());
+    Ok(response.into_body().collect().await?.to_bytes().into())
+}

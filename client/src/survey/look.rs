@@ -1,0 +1,239 @@
+//! One look at the cluster: who uses the objects, and what each of them has.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use downward_csi_model::pod::{self, Metadata, Pod, Use};
+use downward_csi_model::protocol::{Question, Seen};
+use downward_csi_model::source::{self, ObjectName};
+use kube::api::ListParams;
+
+use super::drivers::{Answers, Drivers};
+use super::object::short_name;
+use super::rows::{Allow, Evidence, Row, State, Verdict};
+use super::versions::{self, Key, Version, Versions};
+use crate::api::requests::collection;
+use crate::api::{Api, Listed, Permission};
+
+/// How often to start again because an object changed meanwhile, or a driver had yet to hear of a pod's deletion.
+const ATTEMPTS: usize = 5;
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// What to ask about, and where.
+pub struct Scope {
+    pub api: Api,
+    /// With none, every object that the pods use.
+    pub objects: Vec<ObjectName>,
+    /// `None` for all.
+    pub namespace: Option<String>,
+    pub driver_namespace: String,
+}
+
+/// Every use of the objects, each judged against one version of its object.
+pub struct Survey {
+    /// Those versions, where the user or a driver could read them. `None` for an object that does not exist.
+    pub versions: BTreeMap<Key, Option<source::Version>>,
+    pub rows: Vec<Row>,
+    pub pods: Vec<Pod>,
+    /// The nodes whose drivers may have missed a pod that was deleted by force.
+    pub lagging: Vec<String>,
+    /// The nodes that have no row, and whose drivers could not be asked for such pods.
+    pub unswept: Vec<String>,
+    /// The objects that changed during the survey.
+    unsteady: BTreeSet<Key>,
+}
+
+impl Survey {
+    /// The worst of the rows' verdicts.
+    pub fn verdict(&self, allow: Allow) -> Verdict {
+        let of_rows = self.rows.iter().map(|row| row.verdict(allow));
+        of_rows.chain(self.lagging.first().map(|_| Verdict::Behind)).max().unwrap_or(Verdict::Clear)
+    }
+}
+
+impl Scope {
+    /// Whether the user has named what to look at, in one namespace. If not, the rows can be thousands.
+    pub fn is_narrow(&self) -> bool {
+        !self.objects.is_empty() && self.namespace.is_some()
+    }
+
+    pub fn drivers(&self) -> Drivers<'_> {
+        Drivers { api: &self.api, namespace: &self.driver_namespace }
+    }
+
+    /// A command's first survey. It refuses a name that neither the API nor any pod knows, since a typing mistake must
+    /// not pass for an all-clear.
+    pub async fn first_survey(&self) -> anyhow::Result<Survey> {
+        let survey = self.steady_survey(true).await?;
+        for object in &self.objects {
+            let exists = survey.versions.iter().any(|((_, name), version)| name == object && version.is_some());
+            let is_used = survey.rows.iter().any(|row| row.object.as_ref().is_none_or(|own| own == object));
+            let object = short_name(object);
+            match &self.namespace {
+                _ if exists || is_used => {}
+                Some(namespace) => bail!(
+                    "there is no {object} in the namespace {namespace:?}, and no pod there uses one: check the name, and -n"
+                ),
+                None => bail!("no pod in any namespace uses a {object}: check the name"),
+            }
+        }
+        if let Some(namespace) = self.namespace.as_ref().filter(|_| self.objects.is_empty()) {
+            let is_empty = survey.pods.is_empty() && survey.rows.is_empty();
+            ensure!(!is_empty, "there is no pod in the namespace {namespace:?}: check -n");
+        }
+        Ok(survey)
+    }
+
+    pub async fn survey(&self) -> anyhow::Result<Survey> {
+        self.steady_survey(false).await
+    }
+
+    async fn steady_survey(&self, is_first: bool) -> anyhow::Result<Survey> {
+        let mut survey = self.look(is_first).await?;
+        // Among all of a cluster's objects some never hold still, so those get only one more try.
+        for _ in 1..if self.is_narrow() { ATTEMPTS } else { 2 } {
+            if survey.unsteady.is_empty() && survey.lagging.is_empty() {
+                break;
+            }
+            tokio::time::sleep(PAUSE).await;
+            survey = self.look(is_first).await?;
+        }
+        if let Some((_, object)) = survey.unsteady.first().filter(|_| self.is_narrow()) {
+            bail!("{} changed during each of {ATTEMPTS} attempts: ask again once it is steady", short_name(object));
+        }
+        for row in &mut survey.rows {
+            let key = row.object.clone().map(|object| (row.namespace.clone(), object));
+            if let Some((_, object)) = key.filter(|key| survey.unsteady.contains(key)) {
+                row.state = State::Unknown;
+                row.cause = Some(format!("{} keeps changing: ask again once it is steady", short_name(&object)));
+            }
+        }
+        Ok(survey)
+    }
+
+    /// 1. Reads the objects' versions, and lists the pods.
+    /// 2. Asks the drivers of the nodes that have a use.
+    /// 3. Asks all other drivers for pods that were deleted by force, unless a wait would go on anyway.
+    /// 4. Reads the versions again.
+    async fn look(&self, is_first: bool) -> anyhow::Result<Survey> {
+        let named = self.namespace.iter().flat_map(|it| self.objects.iter().map(|object| (it.clone(), object.clone())));
+        let mut versions = versions::read(&self.api, named).await?;
+        let namespace = self.namespace.as_deref();
+        let needs = Permission::new("list", "pods", namespace);
+        let Listed::<Pod> { items: pods, resource_version: listed_at } =
+            self.api.list(&collection("api/v1", namespace, "pods"), ListParams::default(), &needs).await?;
+        let blank = Question {
+            namespace: self.namespace.clone(),
+            objects: self.objects.clone(),
+            listed_at,
+            ..Question::default()
+        };
+        let is_asked = |used: &Use| used.object.as_ref().is_none_or(|object| blank.is_about(object));
+        let uses: Vec<_> = pods
+            .iter()
+            .flat_map(|pod| pod::all(pod).into_iter().filter(is_asked).map(move |used| (pod, used)))
+            .collect();
+        let unread = uses.iter().filter_map(|(pod, used)| key_of(pod, used)).filter(|key| !versions.contains_key(key));
+        versions.extend(versions::read(&self.api, BTreeSet::from_iter(unread)).await?);
+
+        let mut uids = HashMap::<&str, Vec<String>>::new();
+        for (node, pod) in pods.iter().filter_map(|pod| Some((pod.spec.node_name.as_deref()?, pod))) {
+            uids.entry(node).or_default().push(pod.metadata.uid.clone());
+        }
+        let question = |node: &str| Question { pods: uids.get(node).cloned().unwrap_or_default(), ..blank.clone() };
+        let replica_sets = self.replica_sets(uses.iter().map(|(pod, _)| *pod)).await?;
+        let mut answers = self.drivers().ask(questions(&uses, &versions, question)).await?;
+        let evidence = Evidence::new(&versions, &answers, &replica_sets);
+        let mut rows: Vec<_> = uses.iter().map(|(pod, used)| evidence.row(pod, used)).collect();
+
+        let mut unswept = Vec::new();
+        if is_first || !rows.iter().any(|row| matches!(row.state, State::Old | State::Unknown)) {
+            let others = self.drivers().ask_all(|node| (!answers.contains_key(node)).then(|| question(node))).await?;
+            unswept.extend(others.iter().filter(|(_, answer)| answer.is_err()).map(|(node, _)| node.clone()));
+            answers.extend(others);
+        }
+        let answered = || answers.iter().filter_map(|(node, answer)| Some((node, answer.as_ref().ok()?)));
+        for (node, answer) in answered() {
+            rows.extend(answer.strays.iter().flat_map(|stray| Row::of_stray(node, stray)));
+        }
+        rows.sort_by(|a, b| {
+            (&a.namespace, &a.object, &a.workload, &a.pod).cmp(&(&b.namespace, &b.object, &b.workload, &b.pod))
+        });
+        let lagging = answered().filter(|(_, answer)| answer.is_lagging).map(|(node, _)| node.clone()).collect();
+
+        self.require_permissions(&versions, &rows)?;
+        let readable = versions.iter().filter(|(_, version)| version.is_ok()).map(|(key, _)| key.clone());
+        let (versions, unsteady) = agree(&versions, &versions::read(&self.api, readable).await?, &answers);
+        Ok(Survey { versions, rows, pods, lagging, unswept, unsteady })
+    }
+
+    /// The user needs to read a named object only where no driver has: to tell that it exists, or when it was written.
+    fn require_permissions(&self, versions: &Versions, rows: &[Row]) -> Result<(), Permission> {
+        for ((_, object), version) in versions.iter().filter(|_| self.is_narrow()) {
+            let own: Vec<_> = rows.iter().filter(|row| row.object.as_ref() == Some(object)).collect();
+            if own.is_empty() || own.iter().any(|row| row.gap.is_some()) {
+                version.as_ref().map_err(Permission::clone)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// By UID, the ReplicaSets, which lead from pods to Deployments. None are read unless one owns a holder.
+    async fn replica_sets(&self, holders: impl Iterator<Item = &Pod>) -> anyhow::Result<HashMap<String, Metadata>> {
+        if !holders.filter_map(|pod| pod.metadata.controller()).any(|owner| owner.kind == "ReplicaSet") {
+            return Ok(HashMap::new());
+        }
+        let namespace = self.namespace.as_deref();
+        let needs = Permission::new("list", "replicasets.apps", namespace);
+        let all = self.api.list_metadata(&collection("apis/apps/v1", namespace, "replicasets"), &needs).await?;
+        Ok(all.into_iter().map(|metadata| (metadata.uid.clone(), metadata)).collect())
+    }
+}
+
+fn key_of(pod: &Pod, used: &Use) -> Option<Key> {
+    Some((pod.metadata.namespace.clone(), used.object.clone()?))
+}
+
+/// One for each node whose driver can judge some use, with the versions of the objects that are used there.
+fn questions(
+    uses: &[(&Pod, Use)],
+    versions: &Versions,
+    blank: impl Fn(&str) -> Question,
+) -> BTreeMap<String, Question> {
+    let mut keys = BTreeMap::<&str, BTreeSet<Key>>::new();
+    for (pod, used) in uses.iter().filter(|(_, used)| used.route.reaches_container()) {
+        if let Some(node) = &pod.spec.node_name {
+            keys.entry(node).or_default().extend(key_of(pod, used));
+        }
+    }
+    let seen = |key: Key| {
+        let version = versions.get(&key)?.as_ref().ok()?.as_ref().map(Version::id);
+        Some(Seen { namespace: key.0, object: key.1, version })
+    };
+    let question = |(node, keys): (&str, BTreeSet<Key>)| {
+        (node.to_owned(), Question { versions: keys.into_iter().filter_map(seen).collect(), ..blank(node) })
+    };
+    keys.into_iter().map(question).collect()
+}
+
+/// The version of each object, and the objects of which the user's two reads and the drivers saw more than one.
+fn agree(
+    before: &Versions,
+    after: &Versions,
+    answers: &Answers,
+) -> (BTreeMap<Key, Option<source::Version>>, BTreeSet<Key>) {
+    let own = before
+        .iter()
+        .chain(after)
+        .filter_map(|(key, it)| Some((key.clone(), it.as_ref().ok()?.as_ref().map(Version::id))));
+    let by_drivers = answers.values().flatten().flat_map(|answer| &answer.versions);
+    let by_drivers = by_drivers.map(|seen| ((seen.namespace.clone(), seen.object.clone()), seen.version.clone()));
+    let (mut versions, mut unsteady) = (BTreeMap::new(), BTreeSet::new());
+    for (key, version) in own.chain(by_drivers) {
+        if versions.insert(key.clone(), version.clone()).is_some_and(|other| other != version) {
+            unsteady.insert(key);
+        }
+    }
+    (versions, unsteady)
+}

@@ -1,0 +1,19 @@
+//! Finds out who holds an object. `look.rs` reads the objects' metadata and the pods, and asks the drivers. `rows.rs`
+//! gives each use its state from that.
+
+mod drivers;
+mod look;
+pub(crate) mod object;
+pub(crate) mod output;
+mod rows;
+mod versions;
+mod wait;
+mod workload;
+
+pub(crate) use self::look::{Scope, Survey};
+pub(crate) use self::rows::{Allow, Replacement, Row, State, Verdict};
+pub(crate) use self::versions::Key;
+pub(crate) use self::wait::Wait;
+pub(crate) use self::workload::Workload;
+#[cfg(test)]
+pub(crate) use self::{drivers::Answers, rows::Evidence, versions::Version, versions::Versions};

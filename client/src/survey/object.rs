@@ -1,0 +1,50 @@
+//! How people name the Secrets and ConfigMaps that a command is about.
+
+use anyhow::{bail, ensure};
+use downward_csi_model::source::{Kind, ObjectName};
+use downward_csi_model::syntax::is_subdomain;
+
+const FORM: &str = "name each object as in secret/db or configmap/settings";
+
+/// Reads `KIND/NAME...` or `KIND NAME...`, with the kind in any of kubectl's spellings. Gives each object once.
+pub fn parse(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
+    let words: Vec<_> = words.iter().map(|word| word.trim()).collect();
+    let pairs: Option<Vec<_>> = match &words[..] {
+        [kind, names @ ..] if !kind.contains('/') && !names.is_empty() => {
+            names.iter().map(|name| (!name.contains('/')).then_some((*kind, *name))).collect()
+        }
+        _ => {
+            // A list with commas is as natural to type as one with spaces, and no name has either.
+            let items = words.iter().flat_map(|word| word.split(',')).filter(|item| !item.trim().is_empty());
+            let pairs = items.map(|item| item.split_once('/').filter(|(_, name)| !name.contains('/')));
+            // An unset variable in a script must not turn into a question about everything.
+            pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.is_empty() == words.is_empty())
+        }
+    };
+    let Some(pairs) = pairs else { bail!("cannot read {:?}: {FORM}", words.join(" ")) };
+    let mut objects = Vec::new();
+    for (kind, name) in pairs {
+        let object = named(kind.trim(), name.trim())?;
+        if !objects.contains(&object) {
+            objects.push(object);
+        }
+    }
+    Ok(objects)
+}
+
+fn named(kind: &str, name: &str) -> anyhow::Result<ObjectName> {
+    let lower = kind.to_ascii_lowercase();
+    // In full, kubectl's form is RESOURCE.VERSION.GROUP, and the group of both kinds is empty.
+    let kind = match lower.trim_end_matches('.').trim_end_matches(".v1") {
+        "secret" | "secrets" => Kind::Secret,
+        "configmap" | "configmaps" | "cm" => Kind::ConfigMap,
+        _ => bail!("the kind {kind:?} is neither secret nor configmap: {FORM}"),
+    };
+    ensure!(is_subdomain(name), "no {kind} can be called {name:?}: a name has lower-case letters, digits, '-' and '.'");
+    Ok(ObjectName { kind, name: name.to_owned() })
+}
+
+/// The object as kubectl prints it, such as `secret/db`.
+pub fn short_name(object: &ObjectName) -> String {
+    format!("{}/{}", object.kind.to_string().to_ascii_lowercase(), object.name)
+}

@@ -1,0 +1,61 @@
+//! Says, for `inspect` and the metric, whether each running container has its volume's newest snapshot.
+
+use std::time::Duration;
+
+use downward_csi_model::protocol::{Question, Verdict};
+use downward_csi_model::spec::Refresh;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::own::{Scene, Standard, Volume, reading};
+use crate::context::Context;
+use crate::volumes::{Registry, Report, VolumeReport};
+
+/// An operator needs `inspect` most on a node that is in trouble, so it never waits longer than this for the kernel or
+/// for the API server. The command itself gives up after 10 s.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
+    let statuses = registry.lock().statuses();
+    let (mut reports, mut volumes) = (Vec::new(), Vec::new());
+    for (target, status) in statuses {
+        match context.cluster.pods.get(target.pod_uid()) {
+            None => reports.push(status.describe(&target, None)),
+            Some(pod) => volumes.push(Volume { target, status, pod }),
+        }
+    }
+    let judged = timeout(PATIENCE, judged(context, &volumes)).await;
+    Report::of(reports.into_iter().chain(judged.unwrap_or_else(|_| volumes.iter().map(unjudged).collect())))
+}
+
+/// A report for each volume, in the same order.
+pub async fn judged(context: &Context, volumes: &[Volume]) -> Vec<VolumeReport> {
+    let mut reports: Vec<_> = volumes.iter().map(unjudged).collect();
+    if reports.iter().all(|report| report.containers.is_empty()) {
+        return reports;
+    }
+    // A `never` volume has one snapshot, which is old once the API has something else.
+    let everything = Question::default();
+    let now = join_all(volumes.iter().map(async |volume| match volume.refresh() {
+        Some(Refresh::Never) => reading::now(context, volume, &everything).await,
+        _ => reading::Now::new(),
+    }));
+    let now = now.await;
+    for ((report, scene), now) in reports.iter_mut().zip(Scene::of_each(context, volumes).await).zip(now) {
+        let Ok(scene) = scene else { continue };
+        for reported in &mut report.containers {
+            let Some(container) = scene.volume.pod.uses.container(&reported.name) else { continue };
+            let by_objects = now.iter().map(|(name, now)| match now {
+                Ok(now) => scene.verdict(container, Standard::Object(name, now)),
+                Err(doubt) => Verdict::Unknown(doubt.clone()),
+            });
+            reported.snapshot = by_objects.fold(scene.verdict(container, Standard::Newest), Verdict::max).into();
+        }
+    }
+    reports
+}
+
+fn unjudged(volume: &Volume) -> VolumeReport {
+    volume.status.clone().describe(&volume.target, Some(volume.pod.clone()))
+}

@@ -1,0 +1,101 @@
+//! Compares the files that kubelet keeps for one mount of a built-in volume with those that it would write now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
+
+use downward_csi_model::pod::{BuiltInMount, Digests, Objects, expand};
+use downward_csi_model::protocol::{Doubt, Verdict};
+use downward_csi_model::source::ObjectName;
+use jiff::Timestamp;
+
+use super::case::{Case, Run, too_large};
+use crate::cluster::PodFacts;
+use crate::containers::Record;
+use crate::holders::judge::{self, Evidence, Reload};
+use crate::store::{BuiltInFiles, FileChanges, PodDirectories};
+
+/// The files of a built-in volume that objects have a say in. This blocks.
+pub fn read(directories: &PodDirectories, pod: &PodFacts, volume: &str) -> Result<BuiltInFiles, Doubt> {
+    let built_in = &pod.uses.volumes[volume];
+    let others = built_in.supply.other_names();
+    directories.files(&pod.source.version.uid, built_in.plugin, volume, |path| !others.contains(path))
+}
+
+/// The paths of the files that have come, changed or gone since `start`. `None` if any may have.
+pub fn changed_since(known: Option<&FileChanges>, files: &BuiltInFiles, start: Timestamp) -> Option<Vec<String>> {
+    let changes = FileChanges::after(known, files);
+    let later = changes.changed.into_iter().filter(|(_, time)| start <= *time).map(|(path, _)| path);
+    (changes.known_since < start).then(|| later.collect())
+}
+
+/// Where in the volume the mount lies, if it keeps what kubelet bound at its start. `None` if it has the whole volume.
+pub fn bound_path(mount: &BuiltInMount, record: Option<&Record>) -> Option<PathBuf> {
+    let filled = |record: &Record| expand(&mount.sub_path, |name| record.variables.get(name).map(String::as_str));
+    let text = match mount.is_expression {
+        // Before its first run, it may get any part.
+        true => record.and_then(filled).unwrap_or_else(|| "..data".to_owned()),
+        false => mount.sub_path.clone(),
+    };
+    let path: PathBuf = Path::new(&text).components().filter(|part| *part != Component::CurDir).collect();
+    (path != Path::new("")).then(|| path.strip_prefix("..data").unwrap_or(&path).to_owned())
+}
+
+/// For each object of the volume. This blocks.
+pub fn verdicts<'a>(
+    case: &Case<'a>,
+    mount: &BuiltInMount,
+    objects: &Objects,
+) -> Result<BTreeMap<&'a ObjectName, Verdict>, Doubt> {
+    let Case { pod, container, run, history, directories } = *case;
+    let supply = &pod.uses.volumes[&mount.volume].supply;
+    let expected = supply.expected(objects, |_| None).ok_or_else(too_large)?;
+    let noted = history.run(&container.name, container.id.as_deref());
+    let record = match run {
+        Run::Running(record) | Run::Finished(record) => Some(record),
+        Run::Waiting(last) => last.as_ref(),
+    };
+    let path = bound_path(mount, record);
+    let differing = |had: &Digests| -> BTreeSet<_> {
+        let is_seen = |name: &str| path.as_ref().is_none_or(|path| Path::new(name).starts_with(path));
+        let layers = expected.stale(had, noted.and_then(|run| run.files.get(&mount.volume)), is_seen);
+        layers.into_iter().filter_map(|layer| supply.object_at(layer)).collect()
+    };
+    let bound = |path: &Path| {
+        directories.bound(&pod.source.version.uid, &mount.volume, &container.name, mount.index, &path.to_string_lossy())
+    };
+    let each = |evidence: &dyn Fn(&ObjectName) -> Result<Evidence, Doubt>| {
+        let reload = Reload::by_annotation(container.reloads);
+        Ok(supply.objects().map(|object| (object, judge::verdict(evidence(object), reload))).collect())
+    };
+    let kept = |stale: BTreeSet<&ObjectName>| each(&|object| Ok(Evidence::Kept { is_same: !stale.contains(object) }));
+
+    match (run, &path, noted.and_then(|run| run.copies.get(&mount.volume))) {
+        (Run::Finished(_), _, Some(copy)) => kept(differing(copy)),
+        (Run::Running(_) | Run::Finished(_), Some(path), _) => kept(differing(&bound(path)?)),
+        (Run::Running(record) | Run::Finished(record), ..) => {
+            let files = read(directories, pod, &mount.volume)?;
+            let stale = differing(&files.digests);
+            // What a file had before it changed is not known, so it stands here with a digest that no value has.
+            let changed = changed_since(history.volumes.get(&mount.volume), &files, record.created_at).map(|paths| {
+                differing(&files.digests.into_iter().chain(paths.into_iter().map(|path| (path, 0))).collect())
+            });
+            each(&|object| {
+                let (is_same, has_changed) =
+                    (!stale.contains(object), changed.as_ref().is_none_or(|it| it.contains(object)));
+                Ok(match run {
+                    Run::Finished(_) => Evidence::Kept { is_same: is_same && !has_changed },
+                    _ => Evidence::Follows { is_same, has_changed },
+                })
+            })
+        }
+        (Run::Waiting(_), ..) => {
+            let stale = differing(&read(directories, pod, &mount.volume)?.digests);
+            let prepared =
+                path.as_deref().and_then(|path| bound(path).ok()).map(|had| differing(&had)).unwrap_or_default();
+            each(&|object| match (!stale.contains(object), prepared.contains(object)) {
+                (true, true) => Err(Doubt::Prepared),
+                (is_same, _) => Ok(Evidence::Awaits { is_same }),
+            })
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The evidence for what kubelet gives a container: its variables (`variables.rs`) and built-in volumes (`files.rs`).
+//!
+//! The objects are read as the node, which may read whatever its pods name. Nothing in a pod is changed.
+
+mod case;
+pub(crate) mod files;
+mod variables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use downward_csi_model::pod::{ContainerUses, Objects, Route, Stage, Supply};
+use downward_csi_model::protocol::{Doubt, Finding, Gap, Question, Seen, Verdict};
+use downward_csi_model::source::ObjectName;
+use futures::future::join_all;
+
+use self::case::Case;
+pub(crate) use self::case::Run;
+pub(crate) use self::variables::Comparison;
+use super::objects::NodeReadings;
+use crate::cluster::PodFacts;
+use crate::containers::{Look, Name, Session};
+use crate::context::Context;
+use crate::kube::NodeIdentity;
+
+/// Finding the runtime serves every namespace, so it takes its turns under a name that none can have.
+const TURN: &str = "/runtime";
+
+/// `None` if the driver finds no runtime.
+pub async fn session(context: &Context) -> Option<Session> {
+    let runtime = context.runtime.clone();
+    context.threads.run(TURN, move || runtime.session()).await
+}
+
+/// Why the driver cannot judge these routes, if it cannot.
+pub fn gap(context: &Context, session: Option<&Session>) -> Option<Gap> {
+    let by_identity = (context.cluster.node_identity == NodeIdentity::Off).then_some(Gap::NoNodeIdentity);
+    by_identity.or(session.is_none().then_some(Gap::NoRuntime))
+}
+
+/// One question, with the objects that it needs.
+pub struct Inquiry<'a> {
+    context: &'a Context,
+    session: &'a Session,
+    question: Arc<Question>,
+    pods: &'a [Arc<PodFacts>],
+    readings: Arc<NodeReadings>,
+}
+
+impl<'a> Inquiry<'a> {
+    pub async fn begin(
+        context: &'a Context,
+        session: &'a Session,
+        question: &Question,
+        pods: &'a [Arc<PodFacts>],
+    ) -> Self {
+        let mut wanted = BTreeSet::new();
+        for pod in pods.iter().filter(|pod| !pod.uses.containers.is_empty()) {
+            let names = pod.uses.supplies().flat_map(|supply| supply.needed_for(|name| question.is_about(name)));
+            wanted.extend(names.map(|name| (pod.namespace.clone(), name.clone())));
+        }
+        let readings = Arc::new(NodeReadings::read(context, wanted).await);
+        Self { context, session, question: Arc::new(question.clone()), pods, readings }
+    }
+
+    pub fn versions(&self) -> Vec<Seen> {
+        self.readings.versions().collect()
+    }
+
+    pub async fn findings(&self) -> Vec<Finding> {
+        // A pod's status may have caught up with its processes since the last look.
+        let latest = |pod: &Arc<PodFacts>| self.context.cluster.pods.get(&pod.source.version.uid);
+        let pods: Vec<_> = self.pods.iter().filter_map(latest).collect();
+        let asked =
+            |pod: &PodFacts, container: &ContainerUses| uses_of(pod, container).any(|it| self.question.is_about(it.0));
+        let containers: Vec<_> = (pods.iter())
+            .flat_map(|pod| {
+                pod.uses.containers.iter().enumerate().filter(|(_, it)| asked(pod, it)).map(move |it| (pod, it))
+            })
+            .collect();
+        let has_waiting = containers.iter().any(|(_, (_, container))| matches!(container.stage, Stage::Waiting { .. }));
+        let look = if has_waiting { Some(self.context.looks.fresh(&self.context.threads).await) } else { None };
+        let of_container = async |(pod, (index, container)): (&Arc<PodFacts>, (usize, &ContainerUses))| {
+            let run = run_of(self.session, look.as_ref(), pod, container).await;
+            let (pod, question, readings) = (pod.clone(), self.question.clone(), self.readings.clone());
+            let (directories, namespace) = (self.context.pod_directories.clone(), pod.namespace.clone());
+            let history = self.context.histories.get(&pod.source.version.uid);
+            let judge = move || {
+                let container = &pod.uses.containers[index];
+                let case = run.as_ref().map(|run| Case {
+                    pod: &pod,
+                    container,
+                    run,
+                    history: &history,
+                    directories: &directories,
+                });
+                findings(&pod, container, case, &question, &readings)
+            };
+            self.context.threads.run(&namespace, judge).await
+        };
+        join_all(containers.into_iter().map(of_container)).await.concat()
+    }
+}
+
+fn uses_of<'a>(pod: &'a PodFacts, container: &'a ContainerUses) -> impl Iterator<Item = (&'a ObjectName, Route)> {
+    let by_files = container
+        .mounts
+        .iter()
+        .flat_map(|mount| pod.uses.volumes[&mount.volume].supply.objects().map(|object| (object, mount.route())));
+    container.variables.variable_routes().map(|(_, object, route)| (object, route)).chain(by_files)
+}
+
+/// `look` is needed only for a container that the pod's status shows as waiting.
+pub async fn run_of(
+    session: &Session,
+    look: Option<&Look>,
+    pod: &PodFacts,
+    container: &ContainerUses,
+) -> Result<Run, Doubt> {
+    let record = async || session.record(container.id.as_deref().ok_or(Doubt::StatusLags)?).await;
+    match container.stage {
+        Stage::Running { .. } => {
+            Some(record().await?).filter(|it| it.is_running).map(Run::Running).ok_or(Doubt::StatusLags)
+        }
+        Stage::Finished { .. } => record().await.map(Run::Finished),
+        Stage::Waiting { .. } => {
+            let census = look.ok_or(Doubt::StatusLags)?.as_ref().as_ref()?;
+            let name = Name { pod_uid: pod.source.version.uid.clone(), container: container.name.clone() };
+            if census.instances(&name, container.id.as_deref()).next().is_some() {
+                return Err(Doubt::StatusLags);
+            }
+            match record().await {
+                Err(Doubt::StatusLags | Doubt::RuntimeForgot) => Ok(Run::Waiting(None)),
+                last => last.map(|last| Run::Waiting(Some(last))),
+            }
+        }
+    }
+}
+
+fn findings(
+    pod: &PodFacts,
+    container: &ContainerUses,
+    case: Result<Case, &Doubt>,
+    question: &Question,
+    readings: &NodeReadings,
+) -> Vec<Finding> {
+    let objects = |supply: &Supply| -> Result<Objects, Doubt> {
+        readings.get(&pod.namespace, supply.needed_for(|name| question.is_about(name)))
+    };
+    let is_asked = |supply: &Supply| supply.objects().any(|name| question.is_about(name));
+    let case = || case.as_ref().map_err(|doubt| (*doubt).clone());
+    let mut worst = BTreeMap::<(&ObjectName, Route), Verdict>::new();
+    let mut add = |object, route, verdict: Verdict| {
+        let known = worst.entry((object, route)).or_insert(Verdict::Current);
+        *known = verdict.max(known.clone());
+    };
+    if is_asked(&container.variables) {
+        let verdicts = case().and_then(|case| variables::verdicts(case, &objects(&container.variables)?));
+        for (layer, object, route) in container.variables.variable_routes() {
+            add(
+                object,
+                route,
+                verdicts.as_ref().map_or_else(|doubt| Verdict::Unknown(doubt.clone()), |all| all[&layer].clone()),
+            );
+        }
+    }
+    for mount in &container.mounts {
+        let supply = &pod.uses.volumes[&mount.volume].supply;
+        if is_asked(supply) {
+            let verdicts = case().and_then(|case| files::verdicts(case, mount, &objects(supply)?));
+            for object in supply.objects() {
+                let verdict =
+                    verdicts.as_ref().map_or_else(|doubt| Verdict::Unknown(doubt.clone()), |all| all[object].clone());
+                add(object, mount.route(), verdict);
+            }
+        }
+    }
+    let finding = |((object, route), verdict): ((&ObjectName, Route), Verdict)| Finding {
+        pod: pod.source.version.uid.clone(),
+        container: container.name.clone(),
+        object: object.clone(),
+        route,
+        verdict,
+        blocked: None,
+    };
+    worst.into_iter().filter(|((object, _), _)| question.is_about(object)).map(finding).collect()
+}

@@ -1,0 +1,227 @@
+//! Writes down in each pod's history what a later question could no longer find out:
+//!
+//! - what an init container could read, since it may have left a copy;
+//! - which files have changed in a built-in volume that has several sources;
+//! - which object gave each variable or file, where several could have.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use downward_csi_model::pod::{ContainerUses, Stage, Supply};
+use downward_csi_model::protocol::Doubt;
+use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::kubelets::{self, Comparison, Run as Found, files};
+use super::objects::NodeReadings;
+use super::own::{Volume, read_by_init_container};
+use crate::cluster::PodFacts;
+use crate::containers::{Record, Session};
+use crate::context::Context;
+use crate::kube::NodeIdentity;
+use crate::store::{FileChanges, History, Run};
+use crate::volumes::Registry;
+
+/// Kubelet writes a built-in volume with no word to anyone, at most about once a minute.
+const INTERVAL: Duration = Duration::from_secs(20);
+/// Lets the changes of pods that start together share one round.
+const GATHERING: Duration = Duration::from_millis(100);
+const PODS_AT_ONCE: usize = 4;
+/// How long after its creation a container is taken to have just what its objects have.
+const NEW: SignedDuration = SignedDuration::from_secs(30);
+
+/// The runs of one pod's containers that need no further look: each one's ID, and whether it had finished.
+type Done = BTreeSet<(String, bool)>;
+
+pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
+    let mut changes = context.cluster.pods.changes();
+    // By UID, each pod's version at the last look.
+    let mut seen = HashMap::<String, (String, Done)>::new();
+    let mut next_sweep = Instant::now();
+    loop {
+        let is_sweep = next_sweep <= Instant::now();
+        if is_sweep {
+            next_sweep = Instant::now() + INTERVAL;
+        }
+        Box::pin(round(&context, &registry, &mut seen, is_sweep)).await;
+        tokio::select! {
+            _ = changes.changed() => sleep(GATHERING).await,
+            () = sleep_until(next_sweep) => {}
+        }
+        changes.mark_unchanged();
+    }
+}
+
+/// A sweep looks at every pod, and any other round only at those that have changed.
+async fn round(
+    context: &Context,
+    registry: &Mutex<Registry>,
+    seen: &mut HashMap<String, (String, Done)>,
+    is_sweep: bool,
+) {
+    let mut earlier = std::mem::take(seen);
+    let mut due = Vec::new();
+    for pod in context.cluster.pods.all().into_iter().filter(|pod| !pod.uses.containers.is_empty()) {
+        let version = &pod.source.version;
+        match earlier.remove(&version.uid).unwrap_or_default() {
+            (last, done) if last == version.resource_version && !is_sweep => {
+                drop(seen.insert(version.uid.clone(), (last, done)))
+            }
+            (_, done) => due.push((pod, done)),
+        }
+    }
+    let has_init = due.iter().any(|(pod, _)| pod.uses.containers.iter().any(|container| container.may_copy));
+    let volumes = if has_init { Volume::all(context, registry) } else { Vec::new() };
+    let as_node = context.cluster.node_identity != NodeIdentity::Off && !due.is_empty();
+    let session = if as_node { kubelets::session(context).await } else { None };
+    let looks =
+        Vec::from_iter(due.into_iter().map(|(pod, done)| observe(context, session.as_ref(), &volumes, pod, done)));
+    seen.extend(stream::iter(looks).buffer_unordered(PODS_AT_ONCE).collect::<Vec<_>>().await);
+    forget(context, seen).await;
+}
+
+/// Drops what is kept of pods that have ended or gone.
+async fn forget(context: &Context, seen: &HashMap<String, (String, Done)>) {
+    let pods = &context.cluster.pods;
+    let ended =
+        Vec::from_iter(context.histories.pods().into_iter().filter(|uid| pods.is_listed() && !seen.contains_key(uid)));
+    let mut departed = Vec::from_iter(pods.departed().into_keys());
+    if ended.is_empty() && departed.is_empty() {
+        return;
+    }
+    let (histories, directories) = (context.histories.clone(), context.pod_directories.clone());
+    let work = move || {
+        ended.iter().for_each(|uid| histories.remove(uid));
+        departed.retain(|uid| !directories.has(uid));
+        departed
+    };
+    context.threads.run("", work).await.iter().for_each(|uid| pods.forget_departed(uid));
+}
+
+async fn observe(
+    context: &Context,
+    session: Option<&Session>,
+    volumes: &[Volume],
+    pod: Arc<PodFacts>,
+    mut done: Done,
+) -> (String, (String, Done)) {
+    let uid = pod.source.version.uid.clone();
+    let before = context.histories.get(&uid);
+    let mut history = History::clone(&before);
+    if session.is_some() {
+        note_changes(context, &pod, &mut history).await;
+    }
+    done.retain(|(id, _)| pod.uses.containers.iter().any(|container| container.id.as_ref() == Some(id)));
+    for container in pod.uses.containers.iter().filter(|it| !matches!(it.stage, Stage::Waiting { .. })) {
+        let Some(id) = &container.id else { continue };
+        let stage = (id.clone(), matches!(container.stage, Stage::Finished { .. }));
+        if done.contains(&stage) {
+            continue;
+        }
+        let blank = Run { id: id.clone(), ..Run::default() };
+        let mut run = history.run(&container.name, Some(id)).unwrap_or(&blank).clone();
+        let own = volumes.iter().filter(|it| it.target.pod_uid() == uid && it.is_mounted_by(&container.name));
+        for volume in own.filter(|_| container.may_copy) {
+            note_imprints(context, volume, container, &mut run).await;
+        }
+        let noted = match session {
+            Some(session) => note_start(context, session, &pod, container, &history, &mut run).await,
+            None => Ok(()),
+        };
+        if matches!(noted, Ok(()) | Err(Doubt::RuntimeForgot)) {
+            done.insert(stage);
+        }
+        if run != blank {
+            history.runs.insert(container.name.clone(), run);
+        }
+    }
+    if history != *before {
+        let (histories, uid) = (context.histories.clone(), uid.clone());
+        context.threads.run(&pod.namespace, move || histories.set(&uid, history)).await;
+    }
+    (uid, (pod.source.version.resource_version.clone(), done))
+}
+
+async fn note_imprints(context: &Context, volume: &Volume, container: &ContainerUses, run: &mut Run) {
+    let Some(records) = volume.records(context).await else { return };
+    let marks = volume.marks(context, &records).await;
+    if let Some(imprints) = read_by_init_container(volume, &records, &marks, container) {
+        run.imprints.entry(volume.target.volume().to_owned()).or_insert_with(|| imprints.clone());
+    }
+}
+
+async fn note_changes(context: &Context, pod: &Arc<PodFacts>, history: &mut History) {
+    if !pod.uses.volumes.values().any(|volume| volume.supply.is_mixed()) {
+        return;
+    }
+    let (directories, own, mut known) = (context.pod_directories.clone(), pod.clone(), history.volumes.clone());
+    let work = move || {
+        for (name, volume) in own.uses.volumes.iter().filter(|(_, volume)| volume.supply.is_mixed()) {
+            let written = directories.written(&own.source.version.uid, volume.plugin, name).ok();
+            if written != known.get(name).map(|known| known.written)
+                && let Ok(files) = files::read(&directories, &own, name)
+            {
+                known.insert(name.clone(), FileChanges::after(known.get(name), &files));
+            }
+        }
+        known
+    };
+    history.volumes = context.threads.run(&pod.namespace, work).await;
+}
+
+/// Notes what kubelet has given a run. An error means that a later look may find out more.
+async fn note_start(
+    context: &Context,
+    session: &Session,
+    pod: &Arc<PodFacts>,
+    container: &ContainerUses,
+    history: &History,
+    run: &mut Run,
+) -> Result<(), Doubt> {
+    let supply = |volume: &str| &pod.uses.volumes[volume].supply;
+    let is_finished = matches!(container.stage, Stage::Finished { .. });
+    let mut volumes = BTreeSet::from_iter(container.mounts.iter().map(|mount| &mount.volume));
+    volumes.retain(|it| {
+        (is_finished && !run.copies.contains_key(*it)) || (supply(it).is_ambiguous() && !run.files.contains_key(*it))
+    });
+    let has_open_variables = run.variables.is_none() && container.variables.has_open_names();
+    if volumes.is_empty() && !has_open_variables {
+        return Ok(());
+    }
+    let (Found::Running(record) | Found::Finished(record)) = kubelets::run_of(session, None, pod, container).await?
+    else {
+        return Ok(());
+    };
+    let objects = async |supply: &Supply| {
+        let wanted = supply.objects().map(|name| (pod.namespace.clone(), name.clone())).collect();
+        NodeReadings::read(context, wanted).await.get(&pod.namespace, supply.objects())
+    };
+    for volume in volumes {
+        let (directories, own, name) = (context.pod_directories.clone(), pod.clone(), volume.clone());
+        let files = context.threads.run(&pod.namespace, move || files::read(&directories, &own, &name)).await?;
+        if files::changed_since(history.volumes.get(volume), &files, record.created_at).is_none_or(|it| !it.is_empty())
+        {
+            continue;
+        }
+        if is_finished {
+            run.copies.insert(volume.clone(), files.digests.clone());
+        }
+        if supply(volume).is_ambiguous() && !run.files.contains_key(volume) {
+            let expected = supply(volume).expected(&objects(supply(volume)).await?, |_| None);
+            let matching = expected.filter(|expected| expected.stale(&files.digests, None, |_| true).is_empty());
+            run.files.extend(matching.map(|expected| (volume.clone(), expected.suppliers())));
+        }
+    }
+    if has_open_variables && (container.variables.is_ambiguous() || !Comparison::is_exact(container, &record)) {
+        let comparison = Comparison::new(container, &record, &objects(&container.variables).await?)?;
+        run.variables = comparison.suppliers(is_new(&record));
+    }
+    Ok(())
+}
+
+fn is_new(record: &Record) -> bool {
+    Timestamp::now().duration_since(record.created_at) < NEW
+}

@@ -1,0 +1,136 @@
+//! The evidence from a container's mounts of one volume. No I/O.
+
+use downward_csi_model::pod::{ContainerUses, Stage};
+use downward_csi_model::protocol::Doubt;
+use downward_csi_model::render::{Imprints, Meta};
+use downward_csi_model::source::{Kind, ObjectName};
+use downward_csi_model::spec::Refresh;
+use jiff::{SignedDuration, Timestamp};
+
+use super::holding::{self, Holding, Part};
+use super::reading::version_in;
+use super::scene::{SECOND, Scene, Standard};
+use super::volume::{Marks, Volume};
+use crate::holders::judge::Evidence;
+use crate::store::Records;
+
+/// From the rendering of a pooled snapshot until it is in place.
+const SWAP: SignedDuration = SignedDuration::from_secs(2);
+
+/// One for each mount.
+pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) -> Vec<Result<Evidence, Doubt>> {
+    let Scene { volume, records, .. } = scene;
+    if !volume.is_mounted_by(&container.name) {
+        return Vec::new();
+    }
+    let of_part = |part: &Part| {
+        let is_same = is_same(records, part, standard).ok_or(Doubt::Unrecorded)?;
+        let is_kept = matches!(standard, Standard::Object(name, _) if volume.status.kept.contains(name));
+        Ok(match part.follows && (is_same || !is_kept) {
+            true => Evidence::Follows {
+                is_same,
+                has_changed: scene.is_since_start(container, last_change(records, standard)),
+            },
+            false => Evidence::Kept { is_same },
+        })
+    };
+    let next_start = holding::newest(volume, records, &container.name);
+    // Such a volume has only ever had one snapshot, so no process needs to be found.
+    if volume.refresh() == Some(Refresh::Never) {
+        return next_start.iter().map(of_part).collect();
+    }
+    if let Stage::Finished { from, .. } = container.stage {
+        let run = scene.history.run(&container.name, container.id.as_deref());
+        let is_steady = was_in_place(records, &scene.marks, standard, from);
+        let of_copy = |part: &Part| match (run.and_then(|run| run.imprints.get(volume.target.volume())), standard) {
+            (Some(had), Standard::Object(name, now)) => {
+                Ok(Evidence::Kept { is_same: had.shows_the_same(now, name, &part.path).ok_or(Doubt::Unrecorded)? })
+            }
+            _ if is_steady => of_part(part),
+            _ => Ok(Evidence::Kept { is_same: false }),
+        };
+        return next_start.iter().map(of_copy).collect();
+    }
+    match scene.look.as_ref().as_ref().map(|census| holding::find(census, volume, records, &container.name)) {
+        Err(blind) => vec![Err(blind.into())],
+        Ok(Holding::Unseen) => vec![Err(Doubt::Unseen)],
+        Ok(Holding::Running(parts)) => parts.iter().map(of_part).collect(),
+        Ok(Holding::Stopped { prepared }) => {
+            let is_old = prepared.iter().any(|part| is_same(records, part, standard) != Some(true));
+            next_start.iter().map(of_part).chain(is_old.then_some(Err(Doubt::Prepared))).collect()
+        }
+    }
+}
+
+/// `None` if the part's snapshot has no imprints to tell by.
+fn is_same(records: &Records, part: &Part, standard: Standard) -> Option<bool> {
+    let imprints = |place| records.snapshots.get(place)?.as_ref();
+    match (standard, imprints(&part.place)) {
+        (Standard::Object(name, now), Some(own)) => own.shows_the_same(now, name, &part.path),
+        (Standard::Object(name, now), None) => {
+            let meta = records.meta.as_ref().filter(|_| part.place == records.newest)?;
+            now.is_of(name, version_in(meta, name).as_ref()).then_some(true)
+        }
+        (Standard::Newest, _) if part.is_newest => Some(true),
+        (Standard::Newest, own) => {
+            Some(is_like_newest(records, own, imprints(&records.newest), |own, newest, name| {
+                own.shows_the_same(newest, name, &part.path)
+            }))
+        }
+    }
+}
+
+/// Whether an earlier snapshot or edition is as good as the newest, because it `has_the_same` of each object.
+pub fn is_like_newest(
+    records: &Records,
+    earlier: Option<&Imprints>,
+    newest: Option<&Imprints>,
+    has_the_same: impl Fn(&Imprints, &Imprints, &ObjectName) -> Option<bool>,
+) -> bool {
+    // Imprints cover only objects, so they cannot clear a snapshot that has other sources too.
+    let has_only_objects = |meta: &Meta| meta.sources.iter().all(|source| Kind::parse(&source.kind).is_some());
+    let both = earlier.zip(newest).filter(|_| records.meta.as_ref().is_some_and(has_only_objects));
+    both.is_some_and(|(earlier, newest)| {
+        newest.objects().all(|name| has_the_same(earlier, newest, &name) == Some(true))
+    })
+}
+
+/// A time by which the files that the standard covers were as they are now, in a `live` volume.
+pub fn last_change(records: &Records, standard: Standard) -> Timestamp {
+    let Some(changes) = &records.changes else { return Timestamp::MAX };
+    match (standard, records.snapshots.get(&records.newest)) {
+        (Standard::Object(name, _), _) => changes.last_of(name),
+        (Standard::Newest, Some(Some(newest))) => {
+            newest.objects().map(|name| changes.last_of(&name)).max().unwrap_or(Timestamp::MIN)
+        }
+        (Standard::Newest, _) => changes.newest,
+    }
+}
+
+/// Whether a container whose status says that it started at `start` can have seen only the files that are there now.
+fn was_in_place(records: &Records, marks: &Marks, standard: Standard, start: Timestamp) -> bool {
+    let Some(meta) = &records.meta else { return false };
+    let (in_place_by, seems_first) = match records.changes {
+        Some(_) => (last_change(records, standard), marks.is_settled && marks.sent.is_empty()),
+        None => (meta.taken_at + SWAP, records.snapshots.len() == 1),
+    };
+    // A pod's first container often starts in the very second of its first snapshot.
+    in_place_by <= start || (seems_first && meta.taken_at < start + SECOND)
+}
+
+/// The imprints of all that an init container can have read, if the volume still has that.
+pub fn read_by_init_container<'a>(
+    volume: &Volume,
+    records: &'a Records,
+    marks: &Marks,
+    container: &ContainerUses,
+) -> Option<&'a Imprints> {
+    let start = match container.stage {
+        Stage::Finished { from, .. } => from,
+        // It keeps the snapshot that it started on.
+        Stage::Running { since } if volume.refresh() == Some(Refresh::OnRestart) => since?,
+        Stage::Running { .. } | Stage::Waiting { .. } => return None,
+    };
+    let newest = records.snapshots.get(&records.newest)?.as_ref();
+    newest.filter(|_| was_in_place(records, marks, Standard::Newest, start))
+}

@@ -1,0 +1,33 @@
+//! Takes the evidence of a scene to the judge.
+
+use downward_csi_model::pod::ContainerUses;
+use downward_csi_model::protocol::Verdict;
+
+use super::scene::{Scene, Standard};
+use super::{files, variables};
+use crate::holders::judge::{self, Reload};
+use crate::notify::signal_requests;
+
+impl Scene {
+    /// What the container has by its files and by its variables, whichever is worse.
+    pub fn verdict(&self, container: &ContainerUses, standard: Standard) -> Verdict {
+        let of_files = files::evidence(self, container, standard).into_iter();
+        let of_files = of_files.map(|evidence| judge::verdict(evidence, self.reload(container)));
+        let of_variables = variables::evidence(self, container, standard);
+        let of_variables = of_variables.map(|it| judge::verdict(it, Reload::by_annotation(container.reloads)));
+        of_files.chain(of_variables).max().unwrap_or(Verdict::Current)
+    }
+
+    fn reload(&self, container: &ContainerUses) -> Reload {
+        let requests = signal_requests::of(&self.volume.pod, self.volume.target.volume());
+        let wants_signal = requests.iter().any(|request| request.container == container.name);
+        let has_changed = || self.is_since_start(container, files::last_change(&self.records, Standard::Newest));
+        match container.reloads {
+            true => Reload::Declared,
+            false if wants_signal && self.marks.sent.contains(&container.name) => Reload::SignalSent,
+            // The one container that gets none is one whose annotation came after the pod's signals for these files.
+            false if wants_signal && !(self.marks.is_settled && has_changed()) => Reload::SignalDue,
+            false => Reload::Nothing,
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Answers `downward-csi holders`. In doubt, no container is current.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use downward_csi_model::pod::Route;
+use downward_csi_model::protocol::{Answer, Finding, Question, Seen, VERSION, Verdict};
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::kubelets::{self, Inquiry};
+use super::own::{Scene, Standard, Volume, reading};
+use super::{strays, successors};
+use crate::context::Context;
+use crate::volumes::Registry;
+
+/// For each part of the answer. They are made side by side, so that one that is stuck spoils no other.
+const DEADLINE: Duration = Duration::from_millis(4500);
+/// How long to look again at a volume that is changing, or at a container that has just started or exited.
+const SETTLING: Duration = Duration::from_millis(1500);
+const PAUSE: Duration = Duration::from_millis(200);
+
+type Found = (Vec<Finding>, Vec<Seen>);
+
+pub async fn answer(context: &Arc<Context>, registry: &Mutex<Registry>, question: &Question) -> Answer {
+    let uids: HashSet<_> = question.pods.iter().map(String::as_str).collect();
+    let mut pods = context.cluster.pods.all();
+    pods.retain(|pod| uids.contains(pod.source.version.uid.as_str()) && question.is_in(&pod.namespace));
+    let mut volumes = Volume::all(context, registry);
+    volumes.retain(|volume| uids.contains(volume.target.pod_uid()) && question.is_in(&volume.pod.namespace));
+    let session = kubelets::session(context).await;
+    let (gap, usable) = (kubelets::gap(context, session.as_ref()), session.as_ref());
+    let of_kubelet = async {
+        let Some(session) = usable.filter(|_| gap.is_none()) else { return Found::default() };
+        let inquiry = Inquiry::begin(context, session, question, &pods).await;
+        (settled(|| inquiry.findings()).await, inquiry.versions())
+    };
+    let (own, of_kubelet, strays, successors) = tokio::join!(
+        timeout(DEADLINE, of_volumes(context, question, &volumes)),
+        timeout(DEADLINE, of_kubelet),
+        timeout(DEADLINE, strays::find(context, registry, usable, question)),
+        timeout(DEADLINE, successors::check(context, question, &pods, &volumes, gap.is_none())),
+    );
+    let mut answer = Answer { version: VERSION, gap, successors: successors.unwrap_or_default(), ..Answer::default() };
+    (answer.strays, answer.is_lagging) = strays.unwrap_or((Vec::new(), true));
+    for (findings, versions) in [own, of_kubelet].into_iter().flatten() {
+        answer.findings.extend(findings);
+        for seen in versions.into_iter().filter(|seen| question.is_about(&seen.object)) {
+            if !answer.versions.contains(&seen) {
+                answer.versions.push(seen);
+            }
+        }
+    }
+    answer
+}
+
+/// Looks again for as long as that may well clear a doubt.
+async fn settled<F: Future<Output = Vec<Finding>>>(look: impl Fn() -> F) -> Vec<Finding> {
+    let end = Instant::now() + SETTLING;
+    loop {
+        let findings = look().await;
+        let is_passing = |finding: &Finding| matches!(&finding.verdict, Verdict::Unknown(doubt) if doubt.is_passing());
+        if Instant::now() >= end || !findings.iter().any(is_passing) {
+            return findings;
+        }
+        sleep(PAUSE).await;
+    }
+}
+
+async fn of_volumes(context: &Context, question: &Question, volumes: &[Volume]) -> Found {
+    let now = join_all(volumes.iter().map(|volume| reading::now(context, volume, question))).await;
+    let (volumes, now): (Vec<_>, Vec<_>) = volumes.iter().cloned().zip(now).filter(|(_, now)| !now.is_empty()).unzip();
+    let findings = settled(|| look(context, &volumes, &now)).await;
+    let mut versions = Vec::new();
+    for (volume, now) in volumes.iter().zip(&now) {
+        for (name, now) in now.iter().filter_map(|(name, now)| Some((name, now.as_ref().ok()?))) {
+            let namespace = volume.pod.namespace.clone();
+            versions.push(Seen { namespace, object: name.clone(), version: now.version(name).cloned() });
+        }
+    }
+    (findings, versions)
+}
+
+async fn look(context: &Context, volumes: &[Volume], now: &[reading::Now]) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for ((volume, now), scene) in volumes.iter().zip(now).zip(Scene::of_each(context, volumes).await) {
+        let volume = scene.as_ref().map_or(volume, |scene| &scene.volume);
+        for container in volume.containers().into_iter().filter_map(|name| volume.pod.uses.container(name)) {
+            findings.extend(now.iter().map(|(name, now)| Finding {
+                pod: volume.target.pod_uid().to_owned(),
+                container: container.name.clone(),
+                object: name.clone(),
+                route: Route::Driver { volume: volume.target.volume().to_owned() },
+                verdict: match (now, &scene) {
+                    (Ok(now), Ok(scene)) => scene.verdict(container, Standard::Object(name, now)),
+                    (Err(doubt), _) | (_, Err(doubt)) => Verdict::Unknown(doubt.clone()),
+                },
+                blocked: volume.status.blocked.as_ref().map(|(blocked, _)| blocked.cause.reason()),
+            }));
+        }
+    }
+    findings
+}

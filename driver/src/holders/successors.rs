@@ -1,0 +1,79 @@
+//! Finds out whether a new pod like an existing one would get its volumes and variables now.
+
+use std::sync::Arc;
+
+use downward_csi_model::protocol::{Question, Reason, Successor};
+use futures::future::join_all;
+use tokio::time::timeout;
+
+use super::objects::{NodeReadings, PATIENCE};
+use super::own::Volume;
+use crate::backoff::Pace;
+use crate::cluster::PodFacts;
+use crate::context::Context;
+use crate::volumes::{Blocked, Inputs, Plan, Rendering, Start, Update};
+
+/// `None` if the driver cannot tell. Otherwise, what a new pod would wait for, if anything.
+type Checked = Option<Option<String>>;
+
+/// Leaves out the pods for which it cannot tell. `as_node` is whether it may read what kubelet would.
+pub async fn check(
+    context: &Arc<Context>,
+    question: &Question,
+    pods: &[Arc<PodFacts>],
+    volumes: &[Volume],
+    as_node: bool,
+) -> Vec<Successor> {
+    let check_pod = async |pod: &Arc<PodFacts>| {
+        let uid = &pod.source.version.uid;
+        let own = volumes.iter().filter(|volume| volume.target.pod_uid() == uid);
+        let of_kubelet = async { if as_node { of_kubelet(context, pod).await } else { Some(None) } };
+        let (mut all, of_kubelet) = tokio::join!(join_all(own.map(|volume| of_volume(context, volume))), of_kubelet);
+        all.push(of_kubelet);
+        let obstacle = all.iter().flatten().flatten().next().cloned();
+        (obstacle.is_some() || all.iter().all(Option::is_some)).then(|| Successor { pod: uid.clone(), obstacle })
+    };
+    let asked = pods.iter().filter(|pod| question.successors.contains(&pod.source.version.uid));
+    join_all(asked.map(check_pod)).await.into_iter().flatten().collect()
+}
+
+async fn of_kubelet(context: &Context, pod: &PodFacts) -> Checked {
+    let names = pod.uses.objects();
+    let wanted = names.iter().map(|name| (pod.namespace.clone(), (*name).clone())).collect();
+    let objects = NodeReadings::read(context, wanted).await.get(&pod.namespace, names).ok()?;
+    Some(pod.uses.supplies().find_map(|supply| {
+        supply.missing(|name, key, binary_counts| {
+            let has = |object: &Arc<downward_csi_model::source::Object>| {
+                key.is_none_or(|key| {
+                    object.data.contains_key(key) && (binary_counts || !object.binary_keys.contains(key))
+                })
+            };
+            objects.get(name).is_some_and(has)
+        })
+    }))
+}
+
+/// Does all that a first publish does, short of writing the files.
+async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
+    let plan = volume.status.plan.clone()?;
+    let Plan { pod, target, spec, identity, .. } = &*plan;
+    let mut inputs =
+        Inputs::new(context.clone(), pod.clone(), target.clone(), spec.clone(), identity.clone(), Start::Trial);
+    let blocked = match timeout(PATIENCE, inputs.next(Pace::Urgent)).await.ok()? {
+        Update::PodGone | Update::Final => return None,
+        Update::Blocked(blocked) => Some(blocked),
+        Update::Ready(gathered) => {
+            let (plan, limits) = (plan.clone(), context.policy.limits);
+            let render = move || Rendering::new(&plan, &gathered, None, &limits).err();
+            context.threads.run(&pod.namespace, render).await
+        }
+    };
+    // Only a write shows that the namespace has no room.
+    let for_memory =
+        volume.status.blocked.as_ref().map(|(blocked, _)| blocked).filter(|it| it.cause.reason() == Reason::Limit);
+    match blocked.as_ref().or(for_memory) {
+        Some(blocked) if blocked.cause.reason() == Reason::Api => None,
+        Some(Blocked { message, .. }) => Some(Some(format!("volume {:?} waits: {message}", volume.authors_name()))),
+        None => Some(None),
+    }
+}

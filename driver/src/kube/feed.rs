@@ -1,0 +1,294 @@
+//! Lists a collection and then watches it.
+
+use std::time::Duration;
+
+use downward_csi_model::source::is_earlier;
+use futures::TryStreamExt;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::api::{Api, Body, Failure, MAX_OBJECT, Proof, Query, Verb, escape, parse, unreadable};
+use super::wire;
+use crate::backoff::{self, Backoff};
+
+/// The server ends each watch after a time in this range, so that one that has stalled is replaced.
+const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+/// The server starts a watch's clock a little before the driver sees it open.
+const TIMEOUT_SLACK: Duration = Duration::from_secs(5);
+/// A watch that lasted this long was healthy, however it ended.
+const HEALTHY: Duration = Duration::from_secs(10);
+
+/// What a feed keeps up to date.
+pub trait Sink: Send {
+    type Item: DeserializeOwned;
+    /// Whether a list may go back in time. If not, the first one is a consistent read.
+    const LIST_MAY_BE_STALE: bool;
+
+    fn listed(&mut self, items: Vec<Self::Item>) -> Result<(), Failure>;
+    fn changed(&mut self, item: Self::Item, deleted: bool) -> Result<(), Failure>;
+    fn opened(&mut self) {}
+    /// A mirror has lost its place, so the sink may be out of date until the next list.
+    fn interrupted(&mut self) {}
+    fn failed(&mut self, _failure: &Failure) {}
+}
+
+pub struct Feed {
+    resource: &'static str,
+    uri: String,
+    position: Position,
+    backoff: Backoff,
+}
+
+/// How much of the collection the sink has seen, which decides the feed's next request.
+enum Position {
+    /// Nothing that can be built on. Next is a list of the newest state, which the API server may take from etcd.
+    Unknown,
+    /// Everything up to this version, if the API server still has the same history. After a restore of etcd it has
+    /// not, and a watch from here would be accepted and stay silent. So next is a list that is no older, which the
+    /// server either answers from its cache or refuses as too new.
+    Behind(String),
+    /// Everything up to this version, from a list or from a watch that has just run its full time. Next is a watch.
+    At(String),
+}
+
+impl Position {
+    /// Makes the next request a list, no older than `version` or than what the sink has seen.
+    fn catch_up_with(&mut self, version: String) {
+        *self = match std::mem::replace(self, Self::Unknown) {
+            Self::Behind(seen) | Self::At(seen) if is_earlier(&version, &seen) => Self::Behind(seen),
+            Self::Behind(_) | Self::At(_) => Self::Behind(version),
+            Self::Unknown => Self::Unknown,
+        };
+    }
+}
+
+/// How one call of `Feed::follow` ended.
+#[derive(Debug)]
+pub struct Round {
+    pub result: Result<(), Failure>,
+    /// How long the watch was open. It is zero if none was.
+    watched: Duration,
+}
+
+impl Round {
+    pub fn failed(failure: Failure) -> Self {
+        Self { result: Err(failure), watched: Duration::ZERO }
+    }
+
+    fn was_healthy(&self) -> bool {
+        self.watched > HEALTHY
+    }
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+impl Feed {
+    /// The objects at `path` whose `field` is `value`.
+    pub fn new(resource: &'static str, path: &str, field: &str, value: &str) -> Self {
+        let uri = format!("{path}?fieldSelector={field}%3D{}", escape(value));
+        Self { resource, uri, position: Position::Unknown, backoff: Backoff::default() }
+    }
+
+    /// Follows the collection as the driver or as its node, for ever. A version that is sent to `relist` ends the
+    /// watch, for a list that is no older.
+    pub async fn mirror(mut self, api: &Api, mut sink: impl Sink, mut relist: watch::Receiver<String>) {
+        let mut failing = false;
+        loop {
+            // A fresh list is given time, or a stream of new pods would never let one finish.
+            let listing = !matches!(self.position, Position::At(_));
+            relist.mark_unchanged();
+            let asked = async {
+                sleep(if listing { HEALTHY } else { Duration::ZERO }).await;
+                relist.changed().await.ok()?;
+                Some(relist.borrow().clone())
+            };
+            let follow = async {
+                let round = match api.proof_for_node().await {
+                    Ok(proof) => self.follow(api, &proof, &mut sink).await,
+                    Err(failure) => Round::failed(failure),
+                };
+                if let (Err(_), Position::At(seen)) = (&round.result, &self.position) {
+                    self.position = Position::Behind(seen.clone());
+                }
+                if !matches!(self.position, Position::At(_)) {
+                    sink.interrupted();
+                }
+                failing &= !round.was_healthy();
+                if let Some(failure) = round.result.as_ref().err().filter(|failure| **failure != Failure::Expired) {
+                    sink.failed(failure);
+                    if !std::mem::replace(&mut failing, true) {
+                        tracing::warn!(resource = self.resource, %failure, "cannot watch; trying again");
+                    }
+                }
+                sleep(self.pause(&round)).await;
+            };
+            tokio::select! {
+                () = follow => {}
+                Some(version) = asked => self.position.catch_up_with(version),
+            }
+        }
+    }
+
+    /// How long to wait after `round`, before the next.
+    pub fn pause(&mut self, round: &Round) -> Duration {
+        if round.was_healthy() {
+            self.backoff = Backoff::default();
+        }
+        if round.was_healthy() && round.result.is_ok() { Duration::ZERO } else { self.backoff.next(backoff::OUTAGE) }
+    }
+
+    /// Lists if need be, and watches until the watch ends. Dropping this loses nothing.
+    pub async fn follow<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Round {
+        let version = match &self.position {
+            Position::At(version) => Ok(version.clone()),
+            Position::Unknown | Position::Behind(_) => self.list(api, proof, sink).await,
+        };
+        match version {
+            Ok(version) => self.watch(api, proof, sink, version).await,
+            // The server may never reach the version that was asked for, as after a restore of etcd.
+            Err(Failure::Expired) => {
+                self.position = Position::Unknown;
+                Round::failed(Failure::Expired)
+            }
+            Err(failure) => Round::failed(failure),
+        }
+    }
+
+    async fn list<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Result<String, Failure> {
+        let uri = match &self.position {
+            _ if S::LIST_MAY_BE_STALE => format!("{}&resourceVersion=0", self.uri),
+            Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
+            Position::Unknown | Position::At(_) => self.uri.clone(),
+        };
+        let query = Query::new(Verb::List, self.resource, uri);
+        let list: wire::List<S::Item> = parse(&api.fetch(&query, proof).await?)?;
+        sink.listed(list.items.unwrap_or_default())?;
+        Ok(list.metadata.resource_version)
+    }
+
+    async fn watch<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S, from: String) -> Round {
+        let seconds = fastrand::u64(WATCH_SECONDS);
+        let uri = format!(
+            "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
+            self.uri,
+            escape(&from)
+        );
+        self.position = Position::Behind(from);
+        let query = Query::new(Verb::Watch, self.resource, uri);
+        let body = match api.open(&query, proof).await {
+            Ok(body) => body,
+            Err(failure) => return Round::failed(failure),
+        };
+        sink.opened();
+        let opened = Instant::now();
+        let result = timeout(Duration::from_secs(seconds + 30), self.read(body, sink)).await;
+        let round = Round { result: result.unwrap_or(Err(Failure::Expired)), watched: opened.elapsed() };
+        // A watch that ends early, even cleanly, may have been ended by a server that is stopping.
+        if let (Ok(()), Position::Behind(version)) = (&round.result, &self.position)
+            && round.watched + TIMEOUT_SLACK >= Duration::from_secs(seconds)
+        {
+            self.position = Position::At(version.clone());
+        }
+        round
+    }
+
+    async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S) -> Result<(), Failure> {
+        // Not a line codec: that would keep a buffer as large as the largest event for each idle watch.
+        let mut line = Vec::new();
+        while let Some(chunk) = body.try_next().await? {
+            for part in chunk.split_inclusive(|&byte| byte == b'\n') {
+                line.extend_from_slice(part);
+                if part.ends_with(b"\n") || line.len() > MAX_OBJECT {
+                    // After an error event or an unreadable one, only a list can tell what was missed.
+                    self.apply(&std::mem::take(&mut line), sink).map_err(|_| Failure::Expired)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn apply<S: Sink>(&mut self, line: &[u8], sink: &mut S) -> Result<(), Failure> {
+        let event: WatchEvent = parse(line)?;
+        let object = event.object.get().as_bytes();
+        match event.r#type {
+            "ADDED" | "MODIFIED" => sink.changed(parse(object)?, false)?,
+            "DELETED" => sink.changed(parse(object)?, true)?,
+            "BOOKMARK" => {}
+            _ => return Err(unreadable()),
+        }
+        self.position = Position::Behind(parse::<wire::Versioned>(object)?.metadata.resource_version);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use futures::{FutureExt, StreamExt};
+    use http::{Request, Response};
+    use parking_lot::Mutex;
+
+    use super::*;
+    use crate::kube::api::{Endpoint, OwnToken, Transport};
+
+    /// Each request's end, as it must be, with the status and body of its answer.
+    struct Script(Mutex<VecDeque<(&'static str, u16, &'static str)>>);
+
+    impl Transport for Script {
+        fn send(&self, request: Request<Bytes>) -> futures::future::BoxFuture<'_, std::io::Result<Response<Body>>> {
+            let (end, status, body) = self.0.lock().pop_front().unwrap();
+            let uri = request.uri().to_string();
+            assert!(uri.ends_with(end), "{uri} does not end with {end}");
+            let body = futures::stream::iter([Ok(Bytes::from(format!("{body}\n")))]).boxed();
+            std::future::ready(Ok(Response::builder().status(status).body(body).unwrap())).boxed()
+        }
+    }
+
+    impl Sink for () {
+        type Item = wire::Partial;
+        const LIST_MAY_BE_STALE: bool = false;
+
+        fn listed(&mut self, _: Vec<wire::Partial>) -> Result<(), Failure> {
+            Ok(())
+        }
+
+        fn changed(&mut self, _: wire::Partial, _: bool) -> Result<(), Failure> {
+            Ok(())
+        }
+    }
+
+    #[tokio::test]
+    async fn a_list_after_a_broken_or_expired_watch_spares_etcd_unless_that_version_is_out_of_reach() {
+        let steps = [
+            ("%3Dnode", 200, r#"{"metadata": {"resourceVersion": "5"}}"#),
+            ("&resourceVersion=5", 200, r#"{"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}}"#),
+            ("%3Dnode&resourceVersion=7", 200, r#"{"metadata": {"resourceVersion": "7"}}"#),
+            ("&resourceVersion=7", 200, r#"{"type": "ERROR", "object": {"code": 410}}"#),
+            ("%3Dnode&resourceVersion=7", 503, ""),
+            ("%3Dnode&resourceVersion=7", 504, ""),
+            ("%3Dnode", 503, ""),
+        ];
+        let script = Arc::new(Script(Mutex::new(steps.into())));
+        let api = Api::new(
+            Endpoint { transport: script.clone(), token: OwnToken::Fixed("".into()) },
+            "node",
+            Default::default(),
+            Default::default(),
+        );
+        let mut feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", "node");
+        while !script.0.lock().is_empty() {
+            drop(feed.follow(&api, &Proof::Token("token".into()), &mut ()).await);
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The way to the API server: connections, requests and watches. This is the only code that uses the network.
+
+pub(crate) mod api;
+mod config_error;
+mod connect;
+mod environment;
+mod feed;
+mod http1;
+mod http2;
+mod proxy;
+mod throttle;
+mod wire;
+
+pub(crate) use self::api::{Api, Failure, Proof, Query, Verb};
+pub use self::api::{Body, Endpoint, NodeIdentity, OwnToken, Transport};
+pub(crate) use self::feed::{Feed, Sink};
+pub(crate) use self::wire::{List, Metadata, Partial, Versioned};

@@ -1,0 +1,54 @@
+//! The fields that the driver reads from the API's JSON. None of these types can be printed.
+
+use std::collections::BTreeMap;
+
+use downward_csi_model::source::{OwnerReference, Version};
+use serde::Deserialize;
+
+/// Any object, by its metadata. The annotations are left out: kubectl copies a Secret's values into one.
+#[derive(Deserialize)]
+pub struct Partial {
+    pub metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub deletion_timestamp: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub owner_references: Vec<OwnerReference>,
+}
+
+impl Metadata {
+    pub fn version(&self) -> Version {
+        Version { uid: self.uid.clone(), resource_version: self.resource_version.clone() }
+    }
+}
+
+/// Any object, by the two fields that can be read whatever else is wrong with it.
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub metadata: VersionFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct VersionFields {
+    pub uid: String,
+    pub resource_version: String,
+}
+
+#[derive(Deserialize)]
+pub struct List<T> {
+    pub metadata: Metadata,
+    pub items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+pub struct Status {
+    pub reason: String,
+}

@@ -1,0 +1,10 @@
+//! The workers against an API server and a store in memory, on a paused clock. None of this needs root.
+
+mod built_in;
+mod holders;
+mod neighbours;
+mod phases;
+mod rig;
+mod staleness;
+mod store;
+mod variables;

@@ -1,0 +1,45 @@
+//! Tells each pod of the node, adopted or not, when one of its annotations cannot work.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use downward_csi_model::pod::reload::RELOADS;
+
+use crate::cluster::{Event, PodFacts};
+use crate::context::Context;
+
+const VARIABLES_IGNORED: &str = "the env.downward.csi/ annotations have set no variable. They need the chart's \
+                                 nodeIdentity and adoption, on Kubernetes 1.36 or later. On 1.35, pass the manifest \
+                                 through `downward-csi convert`. Before that, have a shell source a file of the volume";
+
+pub async fn run(context: Arc<Context>) {
+    let mut changes = context.cluster.pods.changes();
+    // By the pod's UID and the Event's reason and message, so that a fault is told once for as long as it stands.
+    let mut told = HashMap::new();
+    loop {
+        let mut earlier = std::mem::take(&mut told);
+        for pod in context.cluster.pods.all() {
+            for (reason, message) in warnings(&pod) {
+                let key = (pod.source.version.uid.clone(), reason, message.clone());
+                let event = Event { warning: true, reason, message };
+                let post = || context.cluster.events.post_in_background(pod.identity(), event);
+                let posting = earlier.remove(&key).unwrap_or_else(post);
+                told.insert(key, posting);
+            }
+        }
+        drop(earlier);
+        // The context holds the sender.
+        drop(changes.changed().await);
+    }
+}
+
+/// The reason and the message of each Event.
+fn warnings(pod: &PodFacts) -> impl Iterator<Item = (&'static str, String)> {
+    let about_reloading = [("SignalInvalid", false), ("ReloadsInvalid", true)].map(|(reason, is_reloads)| {
+        let faults = pod.faults.iter().filter(|(key, _)| (key == RELOADS) == is_reloads);
+        (reason, Vec::from_iter(faults.map(|(_, message)| message.as_str())).join("; "))
+    });
+    let is_running = !pod.uses.containers.is_empty();
+    let about_reloading = about_reloading.into_iter().filter(move |(_, message)| is_running && !message.is_empty());
+    about_reloading.chain(pod.has_ignored_variables.then(|| ("VariablesIgnored", VARIABLES_IGNORED.to_owned())))
+}

@@ -1,0 +1,109 @@
+//! Counts the containers that run on an old snapshot, and tells a pod that has had one for ten minutes.
+//!
+//! Only a new snapshot can put a container behind, so this looks at no process until a volume has taken one, and stops
+//! when every container has caught up. A `never` volume takes none, and so never counts.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use downward_csi_model::spec::Refresh;
+use futures::FutureExt;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::cluster::Event;
+use crate::context::Context;
+use crate::holders::{Volume, inspect};
+use crate::volumes::{Freshness, Registry};
+
+/// From a new snapshot to the first look, so that the look does not slow the node's other volumes in taking theirs.
+const DELAY: Duration = Duration::from_secs(2);
+const INTERVAL: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// One run of a container: its pod's UID, its name and its start.
+type Run = (String, String, Timestamp);
+
+#[derive(Default)]
+struct Laggards {
+    /// When each was first seen on an old snapshot.
+    since: HashMap<Run, Instant>,
+    /// By UID, the pods that have been told since they last caught up.
+    told: HashMap<String, AbortOnDropHandle<()>>,
+}
+
+pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
+    let mut laggards = Laggards::default();
+    if !registry.lock().inherited.is_empty() {
+        context.snapshot_replaced.notify_one();
+    }
+    loop {
+        context.snapshot_replaced.notified().await;
+        sleep(DELAY).await;
+        // One clean look is not enough: a container that was starting on the old snapshot does not run yet.
+        let mut clean_looks = 0;
+        while clean_looks < 2 {
+            let is_clean = Box::pin(laggards.look(&context, &registry)).await && context.cluster.pods.is_up();
+            sleep(INTERVAL).await;
+            let has_changed = context.snapshot_replaced.notified().now_or_never().is_some();
+            clean_looks = if is_clean && !has_changed { clean_looks + 1 } else { 0 };
+        }
+    }
+}
+
+impl Laggards {
+    /// Says whether no container is behind, or may be.
+    async fn look(&mut self, context: &Arc<Context>, registry: &Mutex<Registry>) -> bool {
+        let mut volumes = Volume::all(context, registry);
+        volumes.retain(can_be_behind);
+        let reports = inspect::judged(context, &volumes).await;
+
+        let earlier = std::mem::take(&mut self.since);
+        let mut pods = BTreeSet::new();
+        for (volume, report) in volumes.iter().zip(&reports) {
+            for container in report.containers.iter().filter(|container| container.snapshot == Freshness::Old) {
+                let run = (report.pod_uid.clone(), container.name.clone(), container.started_at);
+                let since = earlier.get(&run).copied().unwrap_or_else(Instant::now);
+                self.since.insert(run, since);
+                pods.insert(&report.pod_uid);
+                if since.elapsed() >= PATIENCE && !self.told.contains_key(&report.pod_uid) {
+                    let posting = context
+                        .cluster
+                        .events
+                        .post_in_background(volume.pod.identity(), event(volume, &container.name));
+                    self.told.insert(report.pod_uid.clone(), posting);
+                }
+            }
+        }
+        self.told.retain(|uid, _| pods.contains(uid));
+        context.containers_behind.store(self.since.len(), Ordering::Relaxed);
+        let containers =
+            reports.iter().flat_map(|report| report.containers.iter().map(move |it| (&report.pod_uid, it)));
+        let unsure = containers.filter(|(_, it)| it.snapshot == Freshness::Unsure).map(|(pod, it)| (pod, &it.name));
+        let unsure = BTreeSet::from_iter(unsure).len();
+        context.containers_unsure.store(unsure, Ordering::Relaxed);
+        self.since.is_empty() && unsure == 0
+    }
+}
+
+fn can_be_behind(volume: &Volume) -> bool {
+    let pins = match volume.refresh() {
+        Some(Refresh::OnRestart) => true,
+        Some(Refresh::Live) => volume.pod.keeps_part_of(volume.target.volume()),
+        Some(Refresh::Never) | None => false,
+    };
+    pins && !volume.status.is_first_snapshot
+}
+
+fn event(volume: &Volume, container: &str) -> Event {
+    let message = format!(
+        "container {container:?} has run on an old snapshot of volume {:?} for ten minutes: restart it, or roll its \
+         workload with downward-csi restart",
+        volume.authors_name()
+    );
+    Event { warning: true, reason: "OldSnapshot", message }
+}

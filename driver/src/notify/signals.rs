@@ -1,0 +1,175 @@
+//! Signals the containers that ask for it when their `live` volume has changed. Each such volume has a task here.
+//!
+//! The task follows the volume's tmpfs rather than its worker, since any member of a shared one may write it. A mark
+//! names the last generation for which every signal was sent, so a driver that is killed in between sends them again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use downward_csi_model::call::{PodIdentity, Target};
+use futures::future::join_all;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use super::signal_requests::{self, Request};
+use crate::backoff::{Backoff, POLL, at};
+use crate::cluster::{Event, PodFacts};
+use crate::containers::{Addressee, Delivery, Name};
+use crate::context::Context;
+use crate::store::Generations;
+
+/// How long a signal may fail before the pod is told. The status of a container that has exited lags by less.
+const PATIENCE: Duration = Duration::from_secs(20);
+const NO_PROCESS: &str = "the driver finds no main process of it on the node, as under a runtime of virtual machines";
+
+struct Signals {
+    context: Arc<Context>,
+    pod: PodIdentity,
+    target: Target,
+    /// There from when the pod is told that a signal fails, until all have got through.
+    failure_event: Option<AbortOnDropHandle<()>>,
+}
+
+/// A generation for which signals are owed.
+struct Change {
+    generation: String,
+    /// A time by which its files were in place, on the clock that the kernel's processes are compared with.
+    noticed: std::time::Instant,
+    /// The containers that are owed nothing more for it.
+    done: BTreeSet<String>,
+    failing_since: Option<Instant>,
+    backoff: Backoff,
+}
+
+enum Attempt {
+    Done,
+    /// The container has a process, but does not count as started yet. Its pod's status will say when it does.
+    NotStarted,
+    Failed(String),
+}
+
+pub fn spawn(
+    context: Arc<Context>,
+    pod: PodIdentity,
+    target: Target,
+    generations: Generations,
+) -> AbortOnDropHandle<()> {
+    let signals = Signals { context, pod, target, failure_event: None };
+    AbortOnDropHandle::new(tokio::spawn(signals.run(generations).in_current_span()))
+}
+
+impl Signals {
+    async fn run(mut self, mut generations: Generations) {
+        let mut pod_watch = self.context.cluster.pods.watch(&self.pod);
+        let (storage, target) = (self.context.storage.clone(), self.target.clone());
+        let mark = self.context.threads.run(&self.pod.namespace, move || storage.signalled(&target)).await;
+        let mut seen = mark.or_else(|| generations.visible.borrow().clone());
+        let mut owed = None;
+        loop {
+            if let Some(visible) = generations.visible.borrow_and_update().clone()
+                && seen.replace(visible.clone()).as_ref() != Some(&visible)
+            {
+                owed = Some(Change::new(visible));
+            }
+            let mut retry_at = None;
+            if let Some(pod) = self.context.cluster.pods.get(&self.pod.uid) {
+                let requests = signal_requests::of(&pod, self.target.volume());
+                // With no request the change stays owed, so that an annotation that comes later has its effect.
+                if !requests.is_empty() {
+                    retry_at = Box::pin(self.settle(&mut owed, &pod, &requests, generations.device)).await;
+                }
+            }
+            tokio::select! {
+                _ = pod_watch.changed() => {}
+                Ok(()) = generations.visible.changed() => {}
+                Some(()) = at(retry_at) => {}
+            }
+        }
+    }
+
+    /// Sends what can be sent of the signals that are owed. Gives the time to try those again that failed.
+    async fn settle(
+        &mut self,
+        owed: &mut Option<Change>,
+        pod: &PodFacts,
+        requests: &[Request],
+        device: u64,
+    ) -> Option<Instant> {
+        let change = owed.as_mut()?;
+        let open: Vec<_> = requests.iter().filter(|request| !change.done.contains(&request.container)).collect();
+        let attempts = join_all(open.iter().map(|request| self.attempt(request, device, change.noticed))).await;
+        let (mut failure, done_before) = (None, change.done.len());
+        for (request, attempt) in open.into_iter().zip(attempts) {
+            match attempt {
+                Attempt::Done => drop(change.done.insert(request.container.clone())),
+                Attempt::NotStarted => {}
+                Attempt::Failed(cause) => failure = Some((&request.container, cause)),
+            }
+        }
+        if change.done.len() > done_before {
+            let (storage, target) = (self.context.storage.clone(), self.target.clone());
+            let (generation, done) = (change.generation.clone(), change.done.clone());
+            self.context.threads.run(&self.pod.namespace, move || storage.set_sent(&target, generation, done)).await;
+        }
+        if let Some((container, cause)) = failure {
+            let has_lasted = change.failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
+            if has_lasted && self.failure_event.is_none() && !pod.deleting {
+                let volume = self.context.authors_name(&self.target);
+                let message =
+                    format!("volume {volume:?} has changed, but container {container:?} got no signal: {cause}");
+                self.failure_event = Some(self.warn("SignalFailed", message));
+            }
+            return Some(Instant::now() + change.backoff.next(POLL));
+        }
+        change.failing_since = None;
+        if requests.iter().all(|request| change.done.contains(&request.container)) {
+            let generation = owed.take()?.generation;
+            self.failure_event = None;
+            let (storage, target) = (self.context.storage.clone(), self.target.clone());
+            self.context.threads.run(&self.pod.namespace, move || storage.set_signalled(&target, &generation)).await;
+        }
+        None
+    }
+
+    async fn attempt(&self, request: &Request, device: u64, changed: std::time::Instant) -> Attempt {
+        let Context { looks, threads, .. } = &*self.context;
+        let Request { container, signal, status } = request;
+        let look = looks.fresh(threads).await;
+        let name = Name { pod_uid: self.pod.uid.clone(), container: container.clone() };
+        let started = status.id.clone().zip(status.started_at).filter(|_| status.is_started);
+        let Some((id, started_at)) = started else {
+            // A container that has no process after the change will read the new files when it starts.
+            let is_absent = (*look).as_ref().is_ok_and(|census| census.instances(&name, None).next().is_none());
+            return if is_absent && !status.is_running { Attempt::Done } else { Attempt::NotStarted };
+        };
+        let (processes, signal) = (looks.processes.clone(), *signal);
+        let send = move || {
+            let census = (*look).as_ref().map_err(ToString::to_string)?;
+            let addressee = Addressee { name, id, started_at, device };
+            processes.signal(census, &addressee, signal, changed).map_err(|error| error.to_string())
+        };
+        match threads.run(&self.pod.namespace, send).await {
+            Ok(Delivery::Sent) => {
+                tracing::info!(container, ?signal, "signalled");
+                Attempt::Done
+            }
+            Ok(Delivery::Needless) => Attempt::Done,
+            Ok(Delivery::NoProcess) => Attempt::Failed(NO_PROCESS.to_owned()),
+            Err(cause) => Attempt::Failed(cause),
+        }
+    }
+
+    fn warn(&self, reason: &'static str, message: String) -> AbortOnDropHandle<()> {
+        tracing::warn!(reason, news = message, "announced");
+        self.context.cluster.events.post_in_background(self.pod.clone(), Event { warning: true, reason, message })
+    }
+}
+
+impl Change {
+    fn new(generation: String) -> Self {
+        let noticed = std::time::Instant::now();
+        Self { generation, noticed, done: BTreeSet::new(), failing_since: None, backoff: Backoff::default() }
+    }
+}

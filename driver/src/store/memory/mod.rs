@@ -1,0 +1,8 @@
+//! The tmpfs mounts that hold snapshots, and the count of what they cost.
+
+pub(crate) mod cost;
+mod lifetimes;
+mod tmpfs;
+
+pub(crate) use self::lifetimes::{Lifetimes, Meter};
+pub(crate) use self::tmpfs::{Private, Tmpfs, Workspace};

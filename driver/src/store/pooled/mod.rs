@@ -1,0 +1,10 @@
+//! The layout of `onRestart` and `never`: snapshots in shared pools, and the swap of one mount for the next.
+
+mod inherited;
+mod pool;
+mod replaced;
+pub(crate) mod swap;
+
+pub(crate) use self::inherited::Leftovers;
+pub(crate) use self::pool::Pools;
+pub(crate) use self::replaced::Replaced;

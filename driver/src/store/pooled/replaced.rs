@@ -1,0 +1,145 @@
+//! The layout of `onRestart` and `never`: a snapshot is never edited, and a refresh replaces the mount.
+
+use std::sync::{Arc, Weak};
+
+use downward_csi_model::call::Target;
+use downward_csi_model::limits::{Exceeded, Limit};
+use downward_csi_model::render::Snapshot;
+use tokio::time::Instant;
+
+use super::pool::{Directory, Pool};
+use super::swap;
+use crate::budget::Room;
+use crate::store::error::{During, Error, Result};
+use crate::store::memory::Meter;
+use crate::store::placement::Placement;
+use crate::store::records::Attributes;
+use crate::store::shared::Store;
+use crate::store::system::{files, mounts};
+
+/// Nothing tells when a replaced directory loses its last reader, so a volume leaves a pool in which it has this many.
+const MAX_REPLACED: usize = 64;
+
+#[derive(Default)]
+pub struct Replaced {
+    pool: Option<Arc<Pool>>,
+    /// In place of `pool`, while the snapshot is one that an earlier run mounted.
+    inherited: Option<Meter>,
+    /// The volume's directories, current and replaced, in pools that the driver can still write to.
+    directories: Vec<(Weak<Pool>, Arc<Directory>)>,
+    /// Since when the old snapshot has covered the new one.
+    covered: Option<Instant>,
+    /// The old snapshot's pool. Letting go of it takes time, so that waits until the swap is over.
+    previous: Option<Arc<Pool>>,
+}
+
+impl Replaced {
+    /// Takes over a mounted volume, and counts its share of its pool.
+    pub fn reopen(store: &Store, target: &Target, namespace: &str) -> Result<Self> {
+        let meter = store.workspace.lifetimes.meter(target.path(), namespace)?;
+        let share = files::share_of_pool(target.path()).during("measure the volume")?;
+        {
+            let mut charge = meter.lock();
+            let bytes = charge.bytes();
+            charge.set(bytes + share);
+        }
+        let covered = store.leftovers.take_stacked(target.path()).then(Instant::now);
+        Ok(Self { inherited: Some(meter), covered, ..Self::default() })
+    }
+
+    /// A stacked target must not be swapped again: that would expose the wrong snapshot.
+    pub fn is_ready(&self) -> bool {
+        self.covered.is_none()
+    }
+
+    /// Writes one snapshot:
+    ///
+    /// 1. Copy the records of the snapshots that containers may still hold.
+    /// 2. Write the files and the records in a directory of a pool, linking each file that the pool has already.
+    /// 3. Mount that directory at the target, beneath the old snapshot if there is one.
+    /// 4. Leave the old snapshot on top. `tend` unmounts it, and every container that starts then gets the new one.
+    pub fn install(
+        &mut self,
+        store: &Store,
+        target: &Target,
+        namespace: &str,
+        snapshot: &Snapshot,
+        placement: &Placement,
+    ) -> Result<()> {
+        // 1.
+        let old = mounts::open_mounted(target.path()).during("examine the target")?;
+        let stacked = old.is_some();
+        let mut records = Attributes::of(&placement.imprints);
+        if let Some(old) = old {
+            let is_freed = |device| store.workspace.lifetimes.is_freed(device);
+            records.inherit(&old, is_freed).during("examine the target")?;
+        }
+        // 2.
+        let (pool, directory) = self.write(store, namespace, snapshot, placement, &records)?;
+        // 3.
+        let source = pool.source(&directory);
+        let mounted = match stacked {
+            true => store.swap.stack(&store.workspace, &source, target.path()),
+            false => Store::bind_target(&source, target),
+        };
+        if mounted.is_err() {
+            pool.remove(&directory);
+            return mounted;
+        }
+        // 4.
+        store.leftovers.take_pooled(target.path());
+        self.covered = stacked.then(Instant::now);
+        self.directories.retain(|(pool, _)| pool.strong_count() > 0);
+        self.directories.push((Arc::downgrade(&pool), directory));
+        self.previous = self.pool.replace(pool).filter(|_| stacked);
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        store: &Store,
+        namespace: &str,
+        snapshot: &Snapshot,
+        placement: &Placement,
+        records: &Attributes,
+    ) -> Result<(Arc<Pool>, Arc<Directory>)> {
+        let uses = |pool: &Weak<Pool>| self.directories.iter().filter(|(own, _)| own.ptr_eq(pool)).count();
+        let pool = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > MAX_REPLACED)?;
+        let error = match pool.add(snapshot, placement, records, Room::Limit) {
+            Ok(directory) => return Ok((pool, directory)),
+            Err(error) => error,
+        };
+        // While there is nothing that a restart would free, a namespace at its limit would be blocked for good. So the
+        // volume may then overdraw by the size of the pool that it leaves, which restarts will give back.
+        let inherited = self.inherited.as_ref().map(|meter| meter.lock().bytes());
+        let Some(leaving) = self.pool.as_ref().map(|pool| pool.bytes()).or(inherited) else { return Err(error) };
+        let is_full = matches!(error, Error::Limit(Exceeded { limit: Limit::NamespaceBytes, .. }));
+        if !is_full || store.workspace.lifetimes.has_abandoned(namespace) {
+            return Err(error);
+        }
+        let other = store.pools.get(&store.workspace, namespace, placement.pool, |pool| uses(pool) > 0)?;
+        let directory = other.add(snapshot, placement, records, Room::Overdraft(leaving))?;
+        Ok((other, directory))
+    }
+
+    /// Finishes a swap. Gives the time to try again, if the old snapshot is busy.
+    pub fn tend(&mut self, target: &Target) -> Result<Option<Instant>> {
+        let Some(since) = self.covered else { return Ok(None) };
+        if !swap::uncover(target.path(), since.elapsed())? {
+            return Ok(Some(Instant::now() + swap::BUSY_RETRY));
+        }
+        self.covered = None;
+        self.previous = None;
+        self.inherited = None;
+        Ok(None)
+    }
+
+    /// Gives up the volume's directories, once its pod has ended.
+    pub fn discard(&mut self) {
+        for (pool, directory) in self.directories.drain(..) {
+            if let Some(pool) = pool.upgrade() {
+                pool.remove(&directory);
+            }
+        }
+    }
+}

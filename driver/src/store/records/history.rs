@@ -1,0 +1,148 @@
+//! What the driver has seen of a pod, and could not find out later: what its init containers read, for one.
+//!
+//! A history only ever makes an answer more exact. Without it, a container that may be behind counts as behind.
+//! It has digests of values, so it is kept in memory, and for the next run of the driver in a file on tmpfs.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use downward_csi_model::pod::{Digests, Suppliers};
+use downward_csi_model::render::Imprints;
+use jiff::Timestamp;
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::store::system::{BuiltInFiles, files};
+
+const FORMAT: u32 = 1;
+/// For one pod. No limit of a namespace counts this memory, so it must be small.
+const MAX_BYTES: usize = 64 << 10;
+/// No pod has this UID.
+const STAGED: &str = ".new";
+
+/// The histories of the node's pods, by their UIDs. Only one task may change them.
+pub struct Histories {
+    directory: Option<PathBuf>,
+    pods: Mutex<HashMap<String, Arc<History>>>,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    /// By name, the built-in volumes that kubelet also writes for other causes than a change of one object.
+    pub volumes: BTreeMap<String, FileChanges>,
+    /// By the container's name.
+    pub runs: BTreeMap<String, Run>,
+}
+
+/// When each file of a built-in volume last changed.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct FileChanges {
+    /// Any file may have changed until then.
+    pub known_since: Timestamp,
+    /// With `digests`, the last state that was seen.
+    pub written: Timestamp,
+    digests: Digests,
+    /// By path, the files that have come, changed or gone since `known_since`.
+    pub changed: BTreeMap<String, Timestamp>,
+}
+
+/// What one run of a container started with.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// The runtime's.
+    pub id: String,
+    /// Which object each variable came from, where the spec leaves that open.
+    pub variables: Option<Suppliers>,
+    /// The same for the files of each built-in volume.
+    pub files: BTreeMap<String, Suppliers>,
+    /// For an init container, what it could read in each built-in volume.
+    pub copies: BTreeMap<String, Digests>,
+    /// The same for each volume of the driver.
+    pub imprints: BTreeMap<String, Imprints>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<T> {
+    format: u32,
+    history: T,
+}
+
+impl Histories {
+    /// Reads what an earlier run left in `directory`. With none, or one that is not on tmpfs, nothing outlasts this run.
+    pub fn open(directory: Option<&Path>) -> Self {
+        let is_on_tmpfs = |path: &&Path| statfs(*path).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC);
+        let usable = directory.filter(is_on_tmpfs);
+        if let (Some(directory), None) = (directory, usable) {
+            tracing::warn!(
+                ?directory,
+                "not a directory on tmpfs, so after a restart more containers may count as behind"
+            );
+        }
+        let mut pods = HashMap::new();
+        for (directory, uid) in
+            usable.iter().flat_map(|it| files::names(it).into_iter().flatten().map(move |n| (it, n)))
+        {
+            let stored = fs::read(directory.join(&uid)).ok().and_then(|json| serde_json::from_slice(&json).ok());
+            let history = stored.filter(|it: &Stored<History>| it.format == FORMAT).map(|it| it.history);
+            pods.insert(uid, Arc::new(history.unwrap_or_default()));
+        }
+        Self { directory: usable.map(Path::to_owned), pods: Mutex::new(pods) }
+    }
+
+    pub fn get(&self, pod_uid: &str) -> Arc<History> {
+        self.pods.lock().get(pod_uid).cloned().unwrap_or_default()
+    }
+
+    pub fn pods(&self) -> Vec<String> {
+        self.pods.lock().keys().cloned().collect()
+    }
+
+    /// A history that is too large is dropped. This blocks.
+    pub fn set(&self, pod_uid: &str, history: History) {
+        let json = serde_json::to_vec(&Stored { format: FORMAT, history: &history }).unwrap_or_default();
+        if json.len() > MAX_BYTES {
+            return self.remove(pod_uid);
+        }
+        let mut pods = self.pods.lock();
+        pods.insert(pod_uid.to_owned(), Arc::new(history));
+        let write = |directory: &Path| -> io::Result<()> {
+            let staged = directory.join(STAGED);
+            fs::File::options().write(true).create(true).truncate(true).mode(0o600).open(&staged)?.write_all(&json)?;
+            fs::rename(staged, directory.join(pod_uid))
+        };
+        if let Some(Err(error)) = self.directory.as_deref().map(write) {
+            tracing::warn!(%error, "cannot store a pod's history, so after a restart it may count as behind");
+        }
+    }
+
+    /// This blocks.
+    pub fn remove(&self, pod_uid: &str) {
+        self.pods.lock().remove(pod_uid);
+        self.directory.iter().for_each(|directory| drop(fs::remove_file(directory.join(pod_uid))));
+    }
+}
+
+impl History {
+    /// The record of this run of the container, if there is one.
+    pub fn run(&self, container: &str, id: Option<&str>) -> Option<&Run> {
+        self.runs.get(container).filter(|run| Some(run.id.as_str()) == id)
+    }
+}
+
+impl FileChanges {
+    /// What is known once the volume has `files`.
+    pub fn after(earlier: Option<&Self>, files: &BuiltInFiles) -> Self {
+        let BuiltInFiles { written, digests } = files.clone();
+        let Some(earlier) = earlier else { return Self { known_since: written, written, digests, changed: [].into() } };
+        let mut changed = earlier.changed.clone();
+        let differing =
+            earlier.digests.keys().chain(digests.keys()).filter(|it| earlier.digests.get(*it) != digests.get(*it));
+        changed.extend(differing.map(|path| (path.clone(), written)));
+        Self { known_since: earlier.known_since, written, digests, changed }
+    }
+}

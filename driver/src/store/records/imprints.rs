@@ -1,0 +1,237 @@
+//! Keeps the imprints of each snapshot that a container may hold, so that any run of the driver can tell what it has.
+//!
+//! They are `trusted.` extended attributes of a snapshot's directory, which are on tmpfs and hidden from containers.
+//! A `live` generation stays reachable for as long as it is in use, and so keeps its own. A replaced pooled snapshot
+//! can be reached only through a container's root, so its successor carries its imprints. All of a volume's snapshots
+//! in one pool are made from the same data, so one set for each pool is enough.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use downward_csi_model::render::{Imprints, META_DIRECTORY, Meta};
+use downward_csi_model::source::{Digest, Digester, ObjectName};
+use jiff::Timestamp;
+use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, flistxattr_query, fsetxattr};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::meta;
+use crate::store::live::DATA;
+use crate::store::system::files;
+
+pub(super) const OWN: &str = "trusted.downward.csi.imprints";
+/// A device number follows.
+pub(super) const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
+pub(super) const LAST_READ: &str = "trusted.downward.csi.last-read";
+/// On a `live` generation: a [`Steady`].
+const STEADY: &str = "trusted.downward.csi.steady";
+/// From the time on the link `..data`, whose clock is coarse, until every link of its generation is in place.
+const LINKING: Duration = Duration::from_millis(20);
+/// The most that the kernel takes in one attribute.
+const MAX_BYTES: usize = 64 << 10;
+/// What an attribute takes besides its value: its name, and the kernel's header.
+const OVERHEAD: u64 = 128;
+/// A pool is forgotten once the kernel has freed it, so only very many lagging pods can bring a volume to this.
+const MAX_PREDECESSORS: usize = 128;
+
+/// Where a snapshot is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Place {
+    /// In the pool with this device number.
+    Pool(u64),
+    /// In the directory of this name, in a `live` tmpfs.
+    Generation(String),
+}
+
+/// What is written on a mounted volume about its snapshots.
+#[derive(Clone, PartialEq)]
+pub struct Records {
+    /// Of the tmpfs that is mounted at the target.
+    pub device: u64,
+    pub newest: Place,
+    /// Of the newest snapshot. `None` if that is damaged.
+    pub meta: Option<Meta>,
+    /// `None` for a snapshot of a release that wrote none.
+    pub snapshots: HashMap<Place, Option<Imprints>>,
+    /// Of the objects as they were when a question last made the driver read them.
+    pub last_read: Option<Imprints>,
+    /// For a `live` volume, since when its files have been as they are.
+    pub changes: Option<Changes>,
+}
+
+/// When the files of a `live` volume last changed.
+#[derive(Clone, PartialEq)]
+pub struct Changes {
+    /// A time by which the newest generation was in place.
+    pub newest: Timestamp,
+    /// The objects whose files that generation has left as they were, with the time of their last change.
+    pub earlier: Vec<(ObjectName, Timestamp)>,
+}
+
+impl Changes {
+    /// A time by which the files of this object were as they are now.
+    pub fn last_of(&self, object: &ObjectName) -> Timestamp {
+        self.earlier.iter().find(|(own, _)| own == object).map_or(self.newest, |(_, time)| *time)
+    }
+}
+
+/// [`Changes::earlier`], as it is stored. Without it, every object counts as changed by the generation.
+#[derive(Serialize, Deserialize)]
+struct Steady {
+    format: u32,
+    objects: Vec<(ObjectName, Timestamp)>,
+}
+
+/// The attributes to write on a new snapshot's directory.
+#[derive(Default)]
+pub struct Attributes(Vec<(String, Vec<u8>)>);
+
+impl Attributes {
+    pub fn of(imprints: &Imprints) -> Self {
+        Self(vec![(OWN.to_owned(), encode(imprints))])
+    }
+
+    /// For the next generation of the `live` volume at `root`.
+    pub fn of_generation(root: &Path, imprints: &Imprints) -> Self {
+        let previous = File::open(root.join(DATA)).ok();
+        let before = previous.as_ref().and_then(|previous| decode::<Imprints>(previous, OWN)).zip(changes(root));
+        let steady_since = |object: ObjectName| match (&previous, &before) {
+            (None, _) => Some((object, Timestamp::UNIX_EPOCH)),
+            (_, Some((before, changes))) if before.shows_the_same(imprints, &object, "") == Some(true) => {
+                Some((object.clone(), changes.last_of(&object)))
+            }
+            _ => None,
+        };
+        let steady = Steady { format: 1, objects: imprints.objects().filter_map(steady_since).collect() };
+        let json =
+            serde_json::to_vec(&steady).ok().filter(|json| !steady.objects.is_empty() && json.len() <= MAX_BYTES);
+        let mut attributes = Self::of(imprints);
+        attributes.0.extend(json.map(|json| (STEADY.to_owned(), json)));
+        attributes
+    }
+
+    /// Adds the pooled snapshot in `directory` and its own predecessors, apart from the pools that
+    /// `is_freed` names by their device numbers.
+    pub fn inherit(&mut self, directory: &File, is_freed: impl Fn(u64) -> bool) -> io::Result<()> {
+        let device = directory.metadata()?.dev();
+        let earlier = predecessors(directory).into_iter().filter(|(other, _)| *other != device && !is_freed(*other));
+        for (device, name) in [(device, OWN.to_owned())].into_iter().chain(earlier).take(MAX_PREDECESSORS) {
+            self.0.push((format!("{PREDECESSOR}{device}"), get(directory, &name).unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    /// About what these cost the kernel, which rounds each allocation up.
+    ///
+    /// Even a first snapshot is charged for the usual two predecessors, the one that it replaces and one that a
+    /// container holds. A namespace at its limit could not otherwise rotate to a value of the same size.
+    pub fn cost(&self) -> u64 {
+        let costs = || self.0.iter().map(|(_, value)| (value.len() as u64 + OVERHEAD).next_power_of_two());
+        costs().sum::<u64>().max(3 * costs().next().unwrap_or(0))
+    }
+
+    /// `key`, made different for each set of attributes.
+    pub fn qualify(&self, key: &Digest) -> Digest {
+        let mut digester = Digester::default();
+        digester.digest(key);
+        for (name, value) in &self.0 {
+            digester.field(name).field(value);
+        }
+        digester.finish()
+    }
+
+    /// A volume works without them, and its holders are then unknown. So a failure is only logged.
+    pub fn write(&self, directory: &Path) {
+        let write = |directory: File| {
+            self.0.iter().try_for_each(|(name, value)| Ok(fsetxattr(&directory, name, value, XattrFlags::empty())?))
+        };
+        if let Err(error) = File::open(directory).and_then(write) {
+            tracing::warn!(%error, "cannot record a snapshot's imprints, so its holders will be unknown");
+        }
+    }
+}
+
+/// The attributes that the snapshot in `directory` needs, given that objects with `imprints` make the very same files.
+/// It needs some if an earlier release wrote it, or if a key has changed that another source hides.
+pub fn correction(directory: &Path, imprints: &Imprints) -> Option<Attributes> {
+    let recorded: Option<Imprints> = decode(&File::open(directory).ok()?, OWN);
+    recorded.is_none_or(|recorded| !recorded.has_the_values_of(imprints)).then(|| Attributes::of(imprints))
+}
+
+/// `root` is a writable mount of the volume.
+pub fn write_last_read(root: &Path, imprints: &Imprints) {
+    let data = root.join(DATA);
+    Attributes(vec![(LAST_READ.to_owned(), encode(imprints))]).write(if data.is_symlink() { &data } else { root });
+}
+
+/// The records of the volume that is mounted at `target`.
+pub fn read(target: &Path) -> io::Result<Records> {
+    // Everything is read through this one descriptor, because a swap can put another snapshot at the target's path.
+    let opened = File::open(target)?;
+    let device = opened.metadata()?.dev();
+    let root = format!("/proc/thread-self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&opened));
+    let root = Path::new(&root);
+    let Some(current) = generation(root) else {
+        let earlier = predecessors(&opened).into_iter().map(|(device, name)| (Place::Pool(device), name));
+        let all = earlier.chain([(Place::Pool(device), OWN.to_owned())]);
+        let snapshots = all.map(|(place, name)| (place, decode(&opened, &name))).collect();
+        let last_read = decode(&opened, LAST_READ);
+        let newest = Place::Pool(device);
+        return Ok(Records { device, newest, meta: meta::read(root), snapshots, last_read, changes: None });
+    };
+    let attribute = |generation: &str, name| decode(&File::open(root.join(generation)).ok()?, name);
+    let is_generation = |name: &String| name.starts_with("..") && !name.starts_with(DATA) && name != META_DIRECTORY;
+    let generations = files::names(root)?.into_iter().filter(is_generation);
+    Ok(Records {
+        device,
+        meta: meta::read(&root.join(&current)),
+        snapshots: generations.map(|name| (Place::Generation(name.clone()), attribute(&name, OWN))).collect(),
+        last_read: attribute(&current, LAST_READ),
+        newest: Place::Generation(current),
+        changes: changes(root),
+    })
+}
+
+fn changes(root: &Path) -> Option<Changes> {
+    let steady: Option<Steady> = decode(&File::open(root.join(DATA)).ok()?, STEADY);
+    // Read second, so that a generation which comes in between can only make the time later.
+    let link = fs::symlink_metadata(root.join(DATA)).ok()?;
+    let newest = Timestamp::new(link.ctime(), link.ctime_nsec().try_into().ok()?).ok()? + LINKING;
+    Some(Changes { newest, earlier: steady.filter(|it| it.format == 1).map(|it| it.objects).unwrap_or_default() })
+}
+
+/// The name of the current generation, if the volume at `root` is `live`.
+pub fn generation(root: &Path) -> Option<String> {
+    fs::read_link(root.join(DATA)).ok()?.into_os_string().into_string().ok()
+}
+
+/// The device number of each predecessor, with the name of its attribute.
+fn predecessors(directory: &File) -> Vec<(u64, String)> {
+    // The kernel allocates as much as it is offered, so the size is asked for first. A shared directory may gain its
+    // count of users and its last read in between.
+    let mut names = vec![0; flistxattr_query(directory).unwrap_or(0) + 2 * OVERHEAD as usize];
+    let length = flistxattr(directory, &mut names[..]).unwrap_or(0);
+    let names = names[..length].split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
+    names.filter_map(|name| Some((name.strip_prefix(PREDECESSOR)?.parse().ok()?, name.to_owned()))).collect()
+}
+
+fn get(directory: &File, name: &str) -> Option<Vec<u8>> {
+    let mut value = vec![0; fgetxattr_query(directory, name).ok()?];
+    let length = fgetxattr(directory, name, &mut value[..]).ok()?;
+    value.truncate(length);
+    Some(value)
+}
+
+fn decode<T: DeserializeOwned>(directory: &File, name: &str) -> Option<T> {
+    serde_json::from_slice(&get(directory, name)?).ok()
+}
+
+/// Imprints that are too large for an attribute lose their `subPath` views first, and then everything.
+fn encode(imprints: &Imprints) -> Vec<u8> {
+    let fitting = |imprints: &Imprints| serde_json::to_vec(imprints).ok().filter(|json| json.len() <= MAX_BYTES);
+    fitting(imprints).or_else(|| fitting(&imprints.clone().without_sub_paths())).unwrap_or_default()
+}

@@ -1,0 +1,110 @@
+//! Reads the files that kubelet keeps for a pod's built-in volumes. It writes nothing, and follows no link but `..data`.
+
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use downward_csi_model::pod::Digests;
+use downward_csi_model::protocol::Doubt;
+use downward_csi_model::source::Digest;
+use jiff::Timestamp;
+
+use crate::store::live::DATA;
+
+/// From the time on the link `..data`, whose clock is coarse, until kubelet has put every link in place.
+const LINKING: Duration = Duration::from_millis(20);
+/// No object has a larger value.
+const MAX_FILE_BYTES: u64 = 2 << 20;
+
+/// Kubelet's directory of pods.
+#[derive(Clone)]
+pub struct PodDirectories(PathBuf);
+
+/// One state of a built-in volume.
+#[derive(Clone)]
+pub struct BuiltInFiles {
+    /// A time by which kubelet had written it. Each state has another.
+    pub written: Timestamp,
+    pub digests: Digests,
+}
+
+impl PodDirectories {
+    pub fn new(kubelet_dir: &Path) -> Self {
+        Self(kubelet_dir.join("pods"))
+    }
+
+    /// Kubelet deletes a pod's directory only after its containers have ended.
+    pub fn has(&self, pod_uid: &str) -> bool {
+        self.0.join(pod_uid).try_exists().unwrap_or(true)
+    }
+
+    /// [`BuiltInFiles::written`], without reading the files.
+    pub fn written(&self, pod_uid: &str, plugin: &str, volume: &str) -> Result<Timestamp, Doubt> {
+        // Not the time of the last change of the inode, which kubelet renews whenever it applies an `fsGroup`.
+        let time = fs::symlink_metadata(self.data(pod_uid, plugin, volume)).and_then(|link| link.modified());
+        Ok(Timestamp::try_from(time.map_err(doubt)? + LINKING).unwrap_or(Timestamp::MAX))
+    }
+
+    /// The volume's files, apart from those whose paths `is_wanted` turns down.
+    pub fn files(
+        &self,
+        pod_uid: &str,
+        plugin: &str,
+        volume: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<BuiltInFiles, Doubt> {
+        let written = self.written(pod_uid, plugin, volume)?;
+        let mut digests = Digests::new();
+        let read = add_directory(&self.data(pod_uid, plugin, volume), Path::new(""), &is_wanted, &mut digests);
+        if self.written(pod_uid, plugin, volume)? != written {
+            return Err(Doubt::Changing);
+        }
+        read.map(|()| BuiltInFiles { written, digests }).map_err(doubt)
+    }
+
+    /// The files in kubelet's bind for the `subPath` at this place in a container's `volumeMounts`. `path` is where
+    /// that lies in the volume. Kubelet binds before each start, and leaves the bind until the next.
+    pub fn bound(
+        &self,
+        pod_uid: &str,
+        volume: &str,
+        container: &str,
+        index: usize,
+        path: &str,
+    ) -> Result<Digests, Doubt> {
+        let bind = self.0.join(format!("{pod_uid}/volume-subpaths/{volume}/{container}/{index}"));
+        let mut digests = Digests::new();
+        add(&bind, Path::new(path), &|_| true, &mut digests).map(|()| digests).map_err(doubt)
+    }
+
+    fn data(&self, pod_uid: &str, plugin: &str, volume: &str) -> PathBuf {
+        self.0.join(format!("{pod_uid}/volumes/{plugin}/{volume}/{DATA}"))
+    }
+}
+
+fn add(at: &Path, name: &Path, is_wanted: &dyn Fn(&str) -> bool, digests: &mut Digests) -> io::Result<()> {
+    let (found, path) = (fs::symlink_metadata(at)?, name.to_string_lossy());
+    if found.is_dir() {
+        add_directory(at, name, is_wanted, digests)?;
+    } else if found.is_file() && is_wanted(&path) {
+        let mut bytes = Vec::new();
+        fs::File::open(at)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        digests.insert(path.into_owned(), Digest::of(&bytes).shortened());
+    }
+    Ok(())
+}
+
+fn add_directory(at: &Path, name: &Path, is_wanted: &dyn Fn(&str) -> bool, digests: &mut Digests) -> io::Result<()> {
+    fs::read_dir(at)?.try_for_each(|entry| {
+        let entry = entry?;
+        add(&entry.path(), &name.join(entry.file_name()), is_wanted, digests)
+    })
+}
+
+fn doubt(error: io::Error) -> Doubt {
+    match error.kind() {
+        io::ErrorKind::NotFound => Doubt::NotMounted,
+        _ => Doubt::Unreadable { what: "kubelet's directory for the volume".to_owned(), error: error.to_string() },
+    }
+}

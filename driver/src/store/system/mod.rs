@@ -1,0 +1,12 @@
+//! Mounts and files as the kernel has them, and kubelet's own directories.
+
+pub(crate) mod built_in;
+mod empty_dir;
+pub(crate) mod files;
+pub(crate) mod mounts;
+mod table;
+
+pub(crate) use self::built_in::BuiltInFiles;
+pub(crate) use self::empty_dir::{EmptyDir, Held, Staged};
+pub(crate) use self::files::{Usage, Whole};
+pub(crate) use self::table::Table;

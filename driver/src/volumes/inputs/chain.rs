@@ -1,0 +1,71 @@
+//! One volume's chain of owners. No watch reports on owners, so the chain is read when the pod's references change,
+//! and again for as long as it is in doubt.
+
+use std::sync::Arc;
+
+use downward_csi_model::source::{Chain, controller};
+use tokio::time::Instant;
+
+use crate::backoff::POLL;
+use crate::cluster::{Lineage, Owners, PodFacts};
+use crate::kube::Failure;
+use crate::volumes::blocked::{Blocked, Cause};
+
+#[derive(Default)]
+pub struct ChainInput {
+    /// The chain that the volume's files are made from.
+    known: Option<Arc<Chain>>,
+    /// Whether the last reading failed, or ended in a way that may pass.
+    in_doubt: bool,
+    /// When the driver had first seen the references that were last read, unless another reading is due.
+    read_for: Option<Instant>,
+    /// When the last reading ended. The next takes any answer since then, so the pods of one owner share them.
+    last_read: Option<Instant>,
+    /// Until this time a chain in doubt blocks the volume, because the mounted files may be from a complete one.
+    protect_until: Option<Instant>,
+}
+
+impl ChainInput {
+    /// For a volume that an earlier run mounted, with the chain that its files show, if they show one.
+    pub fn taken_back(mounted: Option<Chain>) -> Self {
+        Self { known: mounted.map(Arc::new), protect_until: Some(Instant::now() + POLL), ..Self::default() }
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    /// Makes `current` read again, unless the chain is known to be complete.
+    pub fn read_again(&mut self) {
+        if self.in_doubt || self.known.as_ref().is_none_or(|chain| chain.broken.is_some()) {
+            self.read_for = None;
+        }
+    }
+
+    pub async fn current(&mut self, owners: &Owners, pod: &PodFacts) -> Result<Arc<Chain>, Blocked> {
+        if let Some(known) = self.known.as_ref().filter(|_| self.read_for == Some(pod.references_seen)) {
+            return Ok(known.clone());
+        }
+        let since = self.last_read.map_or(pod.references_seen, |last| last.max(pod.references_seen));
+        let reading = owners.chain(&pod.namespace, &pod.source, since).await;
+        self.last_read = Some(Instant::now());
+        self.read_for = Some(pod.references_seen);
+        self.in_doubt = !matches!(reading, Ok(Lineage { in_doubt: false, .. }));
+
+        let nearest = controller(&pod.source.owner_references).map(|reference| &reference.owner);
+        let earlier = self.known.take().filter(|chain| chain.items.first() == nearest);
+        let unread = |failure: &Failure| Blocked::unread(Cause::OwnersUnread, "the pod's owners", failure);
+        let chain = match (reading, earlier) {
+            (Err(_), Some(earlier)) => earlier,
+            (Err(failure), None) => return Err(unread(&failure)),
+            (Ok(Lineage { in_doubt: true, .. }), Some(earlier)) if earlier.broken.is_none() => earlier,
+            (Ok(Lineage { in_doubt: true, chain: Chain { broken: Some(broken), .. } }), None)
+                if self.protect_until.is_some_and(|until| Instant::now() < until) =>
+            {
+                return Err(unread(&Failure::Unavailable(broken.reason)));
+            }
+            (Ok(Lineage { chain, .. }), _) => Arc::new(chain),
+        };
+        Ok(self.known.insert(chain).clone())
+    }
+}

@@ -1,0 +1,77 @@
+//! The immutable objects that a volume keeps. As with kubelet, deleting one and creating it anew changes no pod that
+//! runs. The volume stops reading such an object, so it needs no watch.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use downward_csi_model::render::Meta;
+use downward_csi_model::source::{Kind, ObjectName};
+use downward_csi_model::spec::Spec;
+
+use crate::cluster::{Answer, Cached};
+use crate::volumes::blocked::{Blocked, Cause};
+
+#[derive(Default)]
+pub struct Kept {
+    pub objects: BTreeMap<ObjectName, Arc<Cached>>,
+    /// The UIDs of those that an earlier run of the driver kept.
+    inherited: BTreeMap<ObjectName, String>,
+    /// One of those that has gone since. Its data went with that run.
+    lost: Option<ObjectName>,
+}
+
+impl Kept {
+    /// For a volume that an earlier run mounted.
+    pub fn inherited(meta: Option<&Meta>) -> Self {
+        let kept = meta.into_iter().flat_map(|meta| &meta.sources).filter(|source| source.kept);
+        let named = kept.filter_map(|it| {
+            Some((ObjectName { kind: Kind::parse(&it.kind)?, name: it.name.clone() }, it.uid.clone()))
+        });
+        Self { inherited: named.collect(), ..Self::default() }
+    }
+
+    pub fn names(&self) -> Vec<ObjectName> {
+        let only_inherited = self.inherited.keys().filter(|name| !self.objects.contains_key(name));
+        self.objects.keys().chain(only_inherited).cloned().collect()
+    }
+
+    /// Looks at what a read has given. `true` means that the object need not be read again. `share` gives the node's one
+    /// copy of it.
+    pub fn take(
+        &mut self,
+        spec: &Spec,
+        name: &ObjectName,
+        answer: &Answer,
+        share: impl FnOnce(Arc<Cached>) -> Arc<Cached>,
+    ) -> bool {
+        let cached = match answer {
+            Answer::Present(cached) => Some(cached),
+            Answer::Absent => None,
+            Answer::Forbidden | Answer::TooLarge(_) | Answer::Failed(_) => return false,
+        };
+        if self.inherited.get(name).is_some_and(|uid| cached.is_none_or(|cached| cached.object.version.uid != *uid)) {
+            self.lost = Some(name.clone());
+            return true;
+        }
+        // `matchAnnotation` must go on seeing the annotations, which can still change.
+        let is_kubelets = spec.has_from() && spec.match_annotation.is_none() && spec.built_in_objects().contains(name);
+        let Some(cached) = cached.filter(|cached| is_kubelets && cached.object.is_immutable) else { return false };
+        self.objects.insert(name.clone(), share(cached.clone()));
+        true
+    }
+
+    /// Why the volume can take no more snapshots, if a kept object is lost.
+    pub fn loss(&self) -> Option<Blocked> {
+        let message = format!(
+            "it has the immutable {}, which was deleted or replaced, and a driver that has restarted cannot make those \
+             files again: replace the pod",
+            self.lost.as_ref()?
+        );
+        Some(Blocked::new(Cause::Missing, message))
+    }
+
+    /// Whether the volume has nothing but kept objects, and so would never change anyway.
+    pub fn is_everything(&self, spec: &Spec) -> bool {
+        !spec.needs_pod() && !spec.needs_node() && spec.all_objects().all(|name| self.inherited.contains_key(name))
+    }
+}

@@ -1,0 +1,377 @@
+//! Follows every source of one volume, and gathers them whenever one changes.
+
+mod chain;
+mod immutable;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use downward_csi_model::call::{PodIdentity, Target};
+use downward_csi_model::source::{Chain, Digest, Digester, ObjectName};
+use downward_csi_model::spec::Spec;
+use futures::future::select_all;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub(crate) use self::chain::ChainInput;
+pub(crate) use self::immutable::Kept;
+use super::admission::{Ticket, admit};
+use super::blocked::{Blocked, Cause};
+use crate::backoff::Pace;
+use crate::budget::{Charge, Holder};
+use crate::cluster::{Answer, Cached, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
+use crate::context::Context;
+use crate::kube::Failure;
+
+/// About what a volume costs the driver's process for each object that it reads. The cache counts the object itself,
+/// once for all volumes.
+pub const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
+
+/// Kubelet reads a `fileKeyRef` by default from this minor version on.
+const FIRST_WITH_ENV_FILES: u32 = 35;
+
+/// One version of each source.
+#[derive(Clone)]
+pub struct Gathered {
+    /// The volume's spec, with its built-in sources looked up in the pod.
+    pub spec: Arc<Spec>,
+    /// Stands for the principals that read the objects.
+    pub readers: Digest,
+    pub pod: Arc<PodFacts>,
+    pub node: Option<Arc<NodeFacts>>,
+    pub chain: Option<Arc<Chain>>,
+    pub is_chain_in_doubt: bool,
+    pub objects: Objects,
+    /// Those of them that the volume keeps, because they are immutable.
+    pub kept: Vec<ObjectName>,
+    /// When the driver first had word of the change.
+    pub noticed: Instant,
+    /// From `Context::in_order`.
+    pub order: u64,
+}
+
+/// Those of a volume's objects that exist.
+pub type Objects = BTreeMap<ObjectName, Arc<Cached>>;
+
+pub enum Update {
+    Ready(Gathered),
+    Blocked(Blocked),
+    /// The pod has been deleted, or has finished.
+    PodGone,
+    /// No source of the mounted files will ever change.
+    Final,
+}
+
+/// How a volume's inputs begin.
+pub enum Start {
+    FirstPublish,
+    /// As a first publish, but nothing will be written, so the pod needs no room.
+    Trial,
+    /// An earlier run mounted the volume.
+    TakenBack(ChainInput, Kept),
+}
+
+/// It sets no timer: `phase::retry` decides when to call `gather_again`.
+pub struct Inputs {
+    context: Arc<Context>,
+    pod: PodIdentity,
+    target: Target,
+    /// It knows its built-in sources only once there are `readers`.
+    spec: Arc<Spec>,
+    identity: Identity,
+    /// `None` until the pod is known to exist, and the volume has subscribed to its sources.
+    readers: Option<Digest>,
+    /// For the built-in sources and their subscriptions, which the attributes do not show.
+    charge: Charge,
+    is_first_publish: bool,
+    needs_admission: bool,
+    /// From the pod's admission until this volume's first attempt is over.
+    ticket: Option<Ticket>,
+    kept: Kept,
+    pod_watch: PodWatch,
+    node_watch: Option<watch::Receiver<NodeState>>,
+    objects: Vec<Subscription>,
+    /// The pod and the Node as they were last gathered, which their changes are compared with.
+    last_pod: Option<Arc<PodFacts>>,
+    last_node: Option<Arc<NodeFacts>>,
+    /// When the newest change among the objects was noticed. `None` until all of them have been read once.
+    last_noticed: Option<Instant>,
+    chain: ChainInput,
+    /// Whether to gather without waiting for a change.
+    is_due: bool,
+}
+
+impl Inputs {
+    pub fn new(
+        context: Arc<Context>,
+        pod: PodIdentity,
+        target: Target,
+        spec: Arc<Spec>,
+        identity: Identity,
+        start: Start,
+    ) -> Self {
+        let needs_admission = matches!(start, Start::FirstPublish);
+        let (is_first_publish, chain, kept) = match start {
+            Start::FirstPublish | Start::Trial => (true, ChainInput::default(), Kept::default()),
+            Start::TakenBack(chain, kept) => (false, chain, kept),
+        };
+        Self {
+            pod_watch: context.cluster.pods.watch(&pod),
+            node_watch: None,
+            identity,
+            readers: None,
+            charge: context.budget.charge(&pod.namespace, Holder::Cache),
+            context,
+            pod,
+            target,
+            spec,
+            is_first_publish,
+            needs_admission,
+            ticket: None,
+            kept,
+            objects: Vec::new(),
+            last_pod: None,
+            last_node: None,
+            last_noticed: None,
+            chain,
+            is_due: true,
+        }
+    }
+
+    /// Call this when the identity has a new token.
+    pub fn token_renewed(&self) {
+        self.objects.iter().for_each(Subscription::token_renewed);
+    }
+
+    /// Call this when the volume waits for something other than room.
+    pub fn release_room(&mut self) {
+        self.ticket.take().into_iter().for_each(Ticket::release);
+    }
+
+    /// Call this when the first snapshot is mounted.
+    pub fn published(&mut self) {
+        self.release_room();
+        self.objects.retain(|subscription| !self.kept.objects.contains_key(subscription.object()));
+    }
+
+    pub fn is_pod_deleting(&self) -> bool {
+        self.last_pod.as_ref().is_some_and(|pod| pod.deleting)
+    }
+
+    /// Makes `next` gather even if nothing has changed, and read the owners again unless their chain is complete.
+    pub fn gather_again(&mut self) {
+        self.is_due = true;
+        self.chain.read_again();
+    }
+
+    /// Waits for the next state of the sources. Dropping this loses no change.
+    pub async fn next(&mut self, pace: Pace) -> Update {
+        // A `never` volume that is made from its first reads does not come back here, and so opens no watch.
+        if self.last_noticed.is_some() {
+            self.objects.iter().for_each(Subscription::follow);
+        }
+        loop {
+            self.objects.iter_mut().for_each(|object| object.set_pace(pace));
+            while !self.is_due {
+                self.is_due = self.changed().await;
+            }
+            // Boxed, so that an idle volume does not carry room for requests.
+            let update = Box::pin(self.gather(pace)).await;
+            self.is_due = false;
+            if let Some(update) = update {
+                return update;
+            }
+        }
+    }
+
+    /// Waits for a change of any source, and says whether the volume depends on what has changed.
+    async fn changed(&mut self) -> bool {
+        let Self { target, spec, pod_watch, node_watch, objects, last_pod, last_node, .. } = self;
+        let node_changed = async {
+            let node = node_watch.as_mut()?;
+            node.changed().await.ok()?;
+            Some(node.borrow().node.clone())
+        };
+        let object_changed = async {
+            let changes: Vec<_> = objects.iter_mut().map(|object| Box::pin(object.changed())).collect();
+            if changes.is_empty() { None } else { Some(select_all(changes).await.1) }
+        };
+        tokio::select! {
+            pod = pod_watch.changed() => last_pod.as_ref().zip(pod).is_none_or(|(old, new)| {
+                (old.deleting, old.is_finished) != (new.deleting, new.is_finished)
+                    || spec.dependencies().pod_differs((&old.source, &old.details), (&new.source, &new.details))
+                    || (spec.has_from() && old.sub_paths(target.volume()) != new.sub_paths(target.volume()))
+            }),
+            Some(node) = node_changed => last_node.as_ref().zip(node.ok()).is_none_or(|(old, new)| {
+                spec.dependencies().node_differs((&old.source, &old.allocatable), (&new.source, &new.allocatable))
+            }),
+            Some(_) = object_changed => true,
+        }
+    }
+
+    /// `None` while a first read is under way.
+    async fn gather(&mut self, pace: Pace) -> Option<Update> {
+        let pod = self.pod_watch.current().await;
+        self.last_pod = pod.as_ref().ok().cloned();
+        let pod = match pod {
+            Ok(pod) if pod.is_finished => return Some(Update::PodGone),
+            Ok(pod) => pod,
+            Err(problem) => return Some(without_pod(problem)),
+        };
+        if self.needs_admission {
+            match admit(&self.context, &pod, &self.target, &self.identity).await {
+                Ok(ticket) => (self.ticket, self.needs_admission) = (Some(ticket), false),
+                Err(exceeded) => return Some(Update::Blocked(Blocked::no_room_for_pod(exceeded))),
+            }
+        }
+        let readers = match self.readers.map_or_else(|| self.subscribe(&pod), Ok) {
+            Ok(readers) => *self.readers.insert(readers),
+            Err(blocked) => return Some(Update::Blocked(blocked)),
+        };
+        let chain = match self.spec.needs_chain() {
+            true => self.chain.current(&self.context.cluster.owners, &pod).await.map(Some),
+            false => Ok(None),
+        };
+        // Nothing below waits, so these are the newest of each.
+        let ((node, objects), order) = self.context.clone().in_order(|| (self.node(pace), self.objects(pace)));
+        self.last_node = node.clone().ok().flatten();
+        let (objects, noticed) = objects?;
+        if let Some(loss) = self.kept.loss() {
+            return Some(if self.kept.is_everything(&self.spec) { Update::Final } else { Update::Blocked(loss) });
+        }
+        let is_chain_in_doubt = self.chain.is_in_doubt();
+        // The chain comes first, because it is the one source that is read again only if it is the cause.
+        let gathered = chain.and_then(|chain| {
+            let spec = self.spec.clone();
+            Ok(Gathered {
+                spec,
+                readers,
+                pod,
+                chain,
+                is_chain_in_doubt,
+                objects: objects?,
+                kept: self.kept.names(),
+                node: node?,
+                noticed,
+                order,
+            })
+        });
+        Some(gathered.map_or_else(Update::Blocked, Update::Ready))
+    }
+
+    /// Looks up the built-in sources, and starts to read all that the volume needs. Gives `Gathered::readers`.
+    fn subscribe(&mut self, pod: &PodFacts) -> Result<Digest, Blocked> {
+        let cluster = &self.context.cluster;
+        let spec = match self.spec.has_built_in_sources() {
+            true => Arc::new(self.spec.with_volumes(&pod.volumes).map_err(|why| Blocked::new(Cause::Invalid, why))?),
+            false => self.spec.clone(),
+        };
+        if let Some(name) = spec.env_volume() {
+            pod.empty_dirs.check(name).map_err(|why| Blocked::new(Cause::Invalid, why))?;
+        }
+        let for_built_in = cluster.identity_for_built_in(&self.identity);
+        let bytes = spec.built_in_objects().len() as u64 * SUBSCRIPTION_OVERHEAD + spec.built_in_bytes();
+        if !self.is_first_publish {
+            self.charge.set(bytes);
+        } else if !spec.built_in_objects().is_empty() && for_built_in.lacks_token() {
+            return Err(Blocked::no_token_for_built_in());
+        } else if bytes > 0 {
+            self.charge.grow(bytes).map_err(|exceeded| Blocked::new(Cause::Memory, exceeded))?;
+        }
+
+        let mut readers = Digester::default();
+        // An object that is also named directly is in the first set only, so the node's rights never stand in for it.
+        for (names, identity) in [(spec.objects(), &self.identity), (spec.built_in_objects(), &for_built_in)] {
+            let subscribe = |name| cluster.cache.subscribe(&self.pod.namespace, name, identity, self.is_first_publish);
+            self.objects.extend(names.iter().map(subscribe));
+            if !names.is_empty() {
+                identity.add_to(&mut readers);
+            }
+        }
+        self.node_watch = (spec.needs_node() || spec.env_volume().is_some()).then(|| cluster.node.watch());
+        self.spec = spec;
+        Ok(readers.finish())
+    }
+
+    fn node(&mut self, pace: Pace) -> Result<Option<Arc<NodeFacts>>, Blocked> {
+        let Some(watch) = &mut self.node_watch else { return Ok(None) };
+        let NodeState { node, is_current } = watch.borrow_and_update().clone();
+        let node = match node {
+            // A mounted volume catches up later. A pod that is about to start would keep the old labels.
+            Ok(_) if !is_current && pace == Pace::Urgent => {
+                Err(Failure::Unavailable("its watch has broken".to_owned()))
+            }
+            other => other,
+        };
+        let node = node.map_err(|failure| Blocked::unread(Cause::NodeUnread, "the pod's Node", &failure))?;
+        match node.kubelet_minor {
+            Some(minor @ ..FIRST_WITH_ENV_FILES) if self.spec.env_volume().is_some() => {
+                Err(Blocked::kubelet_too_old(minor))
+            }
+            _ => Ok(Some(node)),
+        }
+    }
+
+    /// The objects that exist, and when the newest change among them was noticed.
+    fn objects(&mut self, pace: Pace) -> Option<(Result<Objects, Blocked>, Instant)> {
+        // Taking a reading marks it as seen. One that is left unseen would end the next wait for a change at once, so
+        // all are taken even if the first is not there yet.
+        let readings: Vec<_> = self.objects.iter_mut().map(Subscription::reading).collect();
+        let readings: Vec<_> = readings.into_iter().collect::<Option<_>>()?;
+        let newest = readings.iter().map(|reading| reading.noticed).max();
+        let is_news = std::mem::replace(&mut self.last_noticed, newest) != newest;
+        let noticed = newest.filter(|_| is_news).unwrap_or_else(Instant::now);
+
+        let (mut objects, mut forbidden, mut blocked) = (Objects::new(), Vec::new(), None);
+        // A volume keeps nothing before it is mounted: its pod may be waiting for the object to be replaced.
+        let is_mounted = pace == Pace::Relaxed;
+        self.kept.objects.retain(|_, _| is_mounted);
+        for (subscription, reading) in std::mem::take(&mut self.objects).into_iter().zip(readings) {
+            let name = &subscription.object().clone();
+            let is_kept =
+                self.kept.take(&self.spec, name, &reading.answer, |read| self.context.cluster.cache.keep(read));
+            if is_kept && is_mounted {
+                continue;
+            }
+            self.objects.push(subscription);
+            match reading.answer {
+                Answer::Present(cached) => drop(objects.insert(name.clone(), cached)),
+                Answer::Absent => {}
+                Answer::Forbidden => forbidden.push(name.clone()),
+                Answer::TooLarge(exceeded) => {
+                    blocked = Some(Blocked::new(Cause::ObjectTooLarge, format!("{name} is {exceeded}")))
+                }
+                Answer::Failed(Failure::Unauthorized) => {
+                    blocked = Some(Blocked::token_refused(&self.pod, self.identity.is_expired()));
+                }
+                // An account's refusal is `Forbidden`, so this one is the node's, and no Role of the pod would help.
+                Answer::Failed(Failure::Forbidden) => blocked = Some(Blocked::node_forbidden(name)),
+                Answer::Failed(failure) => {
+                    blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
+                }
+            }
+        }
+        self.objects.shrink_to_fit();
+        objects.extend(self.kept.objects.clone());
+        if !forbidden.is_empty() {
+            blocked = Some(Blocked::forbidden(&self.pod, &forbidden));
+        }
+        Some((blocked.map_or(Ok(objects), Err), noticed))
+    }
+}
+
+fn without_pod(problem: PodProblem) -> Update {
+    match problem {
+        PodProblem::Gone => Update::PodGone,
+        PodProblem::Mismatch => Update::Blocked(Blocked::new(
+            Cause::Invalid,
+            "the pod with this UID has another name, namespace, service account or node: check that the CSIDriver has \
+             podInfoOnMount, and the driver's --node-name",
+        )),
+        PodProblem::Unreadable => Update::Blocked(Blocked::new(
+            Cause::Invalid,
+            "the pod has a field of a form that the driver cannot read: ask the administrator to upgrade the driver",
+        )),
+        PodProblem::Api(failure) => Update::Blocked(Blocked::unread(Cause::PodUnread, "the pod", &failure)),
+    }
+}

@@ -1,0 +1,130 @@
+//! What each container of a pod takes from kubelet.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::parser::{self, Pod, Stage};
+use super::reload;
+use super::route::Route;
+use super::supply::Supply;
+use crate::source::ObjectName;
+
+/// What one pod takes from kubelet, and how far each of its containers has come.
+#[derive(Default)]
+pub struct Uses {
+    /// Its containers of every type, apart from those that have finished and left nothing behind.
+    pub containers: Vec<ContainerUses>,
+    /// By name, its built-in volumes that name an object and that some container mounts.
+    pub volumes: BTreeMap<String, BuiltIn>,
+    /// The variables of the containers that are left out above. A successor of the pod would need them again.
+    spent: Vec<Supply>,
+}
+
+/// A `secret`, `configMap` or `projected` volume.
+pub struct BuiltIn {
+    /// The name of kubelet's directory for volumes of this kind.
+    pub plugin: &'static str,
+    /// Where its files come from.
+    pub supply: Supply,
+}
+
+/// What one container takes from kubelet.
+pub struct ContainerUses {
+    /// Its name in the pod.
+    pub name: String,
+    /// How far it has come.
+    pub stage: Stage,
+    /// The runtime's ID of its last run.
+    pub id: Option<String>,
+    /// Whether it is an init container that runs to its end, so that whatever it read can outlast it as a copy.
+    pub may_copy: bool,
+    /// Whether the annotation `downward.csi/reloads` lists it.
+    pub reloads: bool,
+    /// Whether it asks for a device, whose plugin can add variables.
+    pub has_devices: bool,
+    /// Where its variables come from. This is empty unless one of them comes from an object.
+    pub variables: Supply,
+    /// Its mounts of [`Uses::volumes`].
+    pub mounts: Vec<BuiltInMount>,
+}
+
+/// One `volumeMount` of a built-in volume.
+pub struct BuiltInMount {
+    /// The volume's name.
+    pub volume: String,
+    /// Its place in the container's `volumeMounts`, after which kubelet names the bind of a `subPath`.
+    pub index: usize,
+    /// The `subPath` or the `subPathExpr`. It is empty for the whole volume.
+    pub sub_path: String,
+    /// Whether that is a `subPathExpr`.
+    pub is_expression: bool,
+}
+
+impl BuiltInMount {
+    /// The route of the objects behind this mount.
+    pub fn route(&self) -> Route {
+        let volume = self.volume.clone();
+        if self.sub_path.is_empty() { Route::BuiltIn { volume } } else { Route::BuiltInSubPath { volume } }
+    }
+}
+
+impl Uses {
+    /// Reads the pod's spec and status.
+    pub fn of(pod: &Pod) -> Self {
+        // Kubelet sets up only the volumes that a container mounts.
+        let mounted: BTreeSet<_> =
+            pod.containers().flat_map(|(container, _)| &container.volume_mounts).map(|mount| &*mount.name).collect();
+        let built_in = |volume: &serde_json::Value| {
+            let name = volume["name"].as_str().filter(|name| mounted.contains(name))?;
+            let (plugin, supply) = Supply::of_volume(volume)?;
+            Some((name.to_owned(), BuiltIn { plugin, supply }))
+        };
+        let volumes: BTreeMap<_, _> = pod.spec.volumes.iter().filter_map(built_in).collect();
+        let reloading = reload::Reloading::new(pod.metadata.annotation(reload::RELOADS));
+        let statuses = pod.statuses();
+
+        let (mut containers, mut spent) = (Vec::new(), Vec::new());
+        for (container, role) in pod.containers() {
+            let status = statuses.get(container.name.as_str()).copied();
+            let reloads = reloading.has(&container.name);
+            let keeps_nothing = |stage: &Stage| reloads && matches!(stage, Stage::Finished { .. });
+            let Some(stage) = pod.stage(container, role, status).filter(|stage| !keeps_nothing(stage)) else {
+                spent.extend((role != parser::Role::Ephemeral).then(|| Supply::of_variables(container)));
+                continue;
+            };
+            let mounts = container.volume_mounts.iter().enumerate();
+            let mounts = mounts.filter(|(_, mount)| volumes.contains_key(&mount.name)).map(|(index, mount)| {
+                let is_expression = !mount.sub_path_expr.is_empty();
+                let sub_path = if is_expression { &mount.sub_path_expr } else { &mount.sub_path };
+                BuiltInMount { volume: mount.name.clone(), index, sub_path: sub_path.clone(), is_expression }
+            });
+            containers.push(ContainerUses {
+                name: container.name.clone(),
+                stage,
+                id: status.and_then(parser::ContainerStatus::id).map(str::to_owned),
+                may_copy: container.may_copy(role),
+                reloads,
+                has_devices: container.resources.has_devices(),
+                variables: Supply::of_variables(container),
+                mounts: mounts.collect(),
+            });
+        }
+        containers.shrink_to_fit();
+        Self { containers, volumes, spent }
+    }
+
+    /// The container of this name, unless it has finished and left nothing behind.
+    pub fn container(&self, name: &str) -> Option<&ContainerUses> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    /// Every set of variables and every built-in volume that kubelet must be able to make for the pod to start.
+    pub fn supplies(&self) -> impl Iterator<Item = &Supply> {
+        let variables = self.containers.iter().map(|container| &container.variables);
+        variables.chain(&self.spent).chain(self.volumes.values().map(|volume| &volume.supply))
+    }
+
+    /// The objects that those name.
+    pub fn objects(&self) -> BTreeSet<&ObjectName> {
+        self.supplies().flat_map(Supply::objects).collect()
+    }
+}

@@ -1,0 +1,264 @@
+//! Imprints tell whether two snapshots show a container the same of one object, without the files of either.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Content, Digester, Kind, Object, ObjectName, Version};
+use crate::spec::{Entry, Source, Spec, Subject, Use};
+
+/// The view of a container that mounts the whole volume. Any other view is a `subPath`, or one variable.
+const WHOLE: &str = "";
+/// A variable's name follows. No `subPath` starts like this.
+const VARIABLE: &str = "..env:";
+
+/// What a volume takes from one version of each of some objects. This holds digests of values, so it belongs only in
+/// memory and on tmpfs, and cannot be printed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Imprints {
+    /// The views that were worked out, besides the whole.
+    sub_paths: BTreeSet<String>,
+    objects: BTreeMap<String, Imprint>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Imprint {
+    /// `None` if the object does not exist.
+    version: Option<Version>,
+    /// For each view that shows any of the object's keys, a digest of those keys and their values.
+    views: BTreeMap<String, u128>,
+    /// The views that lack a file of the object, because a directory at a `subPath` has taken its place.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    left_out: BTreeSet<String>,
+}
+
+impl Imprint {
+    fn view(&self, view: &str) -> (Option<&u128>, bool) {
+        (self.views.get(view), self.left_out.contains(view))
+    }
+}
+
+impl Imprints {
+    /// Each of `objects` comes with its content, if it exists. `spec` must know its built-in sources.
+    pub fn of<'a>(
+        spec: &Spec,
+        mut sub_paths: BTreeSet<String>,
+        objects: impl IntoIterator<Item = (&'a ObjectName, Option<&'a Object>)>,
+    ) -> Self {
+        sub_paths.extend(spec.variables().map(view_of_variable));
+        let objects: BTreeMap<_, _> = objects.into_iter().collect();
+        let mut digesters = BTreeMap::<&ObjectName, BTreeMap<&str, Digester>>::new();
+        for_each_use(spec, &mut |path, name, used| {
+            let Some((&name, Some(object))) = objects.get_key_value(name) else { return };
+            let mut add = |path: &str, key: &str| {
+                let Some(value) = object.data.get(key) else { return };
+                let above = ancestors(path).filter_map(|path| sub_paths.get(path)).map(String::as_str);
+                for view in above.chain((!path.starts_with(VARIABLE)).then_some(WHOLE)) {
+                    digesters.entry(name).or_default().entry(view).or_default().field(key).digest(value.digest());
+                }
+            };
+            match used {
+                Some(key) => add(path, key),
+                None => object.data.keys().for_each(|key| add(&join(path, key), key)),
+            }
+        });
+        let imprint = |(name, object): (&ObjectName, Option<&Object>)| {
+            let views = digesters.remove(name).unwrap_or_default().into_iter();
+            let views = views.map(|(view, digester)| (view.to_owned(), digester.finish().shortened())).collect();
+            (
+                key_of(name),
+                Imprint { version: object.map(|object| object.version.clone()), views, left_out: BTreeSet::new() },
+            )
+        };
+        let objects = objects.iter().map(|(name, object)| (*name, *object)).map(imprint).collect();
+        Self { sub_paths, objects }
+    }
+
+    /// Notes that the snapshot lacks the files at these paths. No view of one of them then equals that of the objects.
+    pub fn leave_out(&mut self, spec: &Spec, paths: &[String], objects: &BTreeMap<ObjectName, Arc<Object>>) {
+        for hidden in paths {
+            for_each_use(spec, &mut |path, name, key| {
+                let is_used = match (key, objects.get(name)) {
+                    (_, None) => false,
+                    (Some(key), Some(object)) => path == hidden && object.data.contains_key(key),
+                    (None, Some(object)) => object.data.keys().any(|key| join(path, key) == *hidden),
+                };
+                if let Some(imprint) = self.objects.get_mut(&key_of(name)).filter(|_| is_used) {
+                    let above = ancestors(hidden).filter(|view| *view == WHOLE || self.sub_paths.contains(*view));
+                    imprint.left_out.extend(above.map(str::to_owned));
+                }
+            });
+        }
+    }
+
+    /// The same as the objects themselves would give, with nothing left out.
+    pub fn whole(mut self) -> Self {
+        self.objects.values_mut().for_each(|imprint| imprint.left_out.clear());
+        self
+    }
+
+    /// The objects that the volume names.
+    pub fn objects(&self) -> impl Iterator<Item = ObjectName> {
+        self.objects.keys().filter_map(|key| {
+            let (kind, name) = key.split_once('/')?;
+            Some(ObjectName { kind: Kind::parse(kind)?, name: name.to_owned() })
+        })
+    }
+
+    /// The version of the object that these were taken from, if it existed.
+    pub fn version(&self, name: &ObjectName) -> Option<&Version> {
+        self.objects.get(&key_of(name))?.version.as_ref()
+    }
+
+    /// Whether these were taken from that version of the object. `None` stands for an object that does not exist.
+    pub fn is_of(&self, name: &ObjectName, version: Option<&Version>) -> bool {
+        self.objects.get(&key_of(name)).is_some_and(|imprint| imprint.version.as_ref() == version)
+    }
+
+    /// Whether a mount of `path` shows the same of the object in both. `None` if either has no imprint of it.
+    ///
+    /// A path that is no view of both, as that of a `subPathExpr` is not, counts as the nearest directory that is.
+    pub fn shows_the_same(&self, other: &Self, name: &ObjectName, path: &str) -> Option<bool> {
+        let is_view = |path: &&str| self.sub_paths.contains(*path) && other.sub_paths.contains(*path);
+        self.have_the_same_view(other, name, ancestors(path).find(is_view).unwrap_or(WHOLE))
+    }
+
+    /// Whether these variables take the same from the object in both. No names stand for all of this one's.
+    /// `None` if either has no imprints of them.
+    pub fn give_the_same_variables(&self, other: &Self, name: &ObjectName, variables: &[String]) -> Option<bool> {
+        // A variable that neither has is no doubt: the volume does not provide it.
+        let is_same = |view: String| match [self, other].map(|it| it.sub_paths.contains(&view)) {
+            [true, true] | [false, false] => self.have_the_same_view(other, name, &view),
+            _ => None,
+        };
+        let views: Vec<_> = match variables {
+            [] => self.sub_paths.iter().filter(|view| view.starts_with(VARIABLE)).cloned().collect(),
+            names => names.iter().map(|name| view_of_variable(name)).collect(),
+        };
+        views.into_iter().try_fold(true, |all, view| Some(is_same(view)? && all))
+    }
+
+    /// The same with only the views of variables.
+    pub fn of_variables(&self) -> Self {
+        let mut own = self.clone();
+        own.sub_paths.retain(|view| view.starts_with(VARIABLE));
+        own.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view.starts_with(VARIABLE)));
+        own
+    }
+
+    fn have_the_same_view(&self, other: &Self, name: &ObjectName, view: &str) -> Option<bool> {
+        let key = key_of(name);
+        Some(self.objects.get(&key)?.view(view) == other.objects.get(&key)?.view(view))
+    }
+
+    /// Whether both have the same objects with the same used keys and values, whatever their versions.
+    pub fn has_the_values_of(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|it| it.objects.iter().map(|(name, it)| (name, it.view(WHOLE))));
+        own.eq(other)
+    }
+
+    /// Adds those of the objects of `earlier` that this lacks.
+    pub fn fill_from(&mut self, earlier: Self) {
+        if self.sub_paths == earlier.sub_paths {
+            earlier.objects.into_iter().for_each(|(name, imprint)| _ = self.objects.entry(name).or_insert(imprint));
+        }
+    }
+
+    /// The same with only the whole view, which takes less room.
+    pub fn without_sub_paths(mut self) -> Self {
+        self.sub_paths.clear();
+        self.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view == WHOLE));
+        self
+    }
+}
+
+/// The values of the object that go into the volume's files, each as often as it is used.
+pub fn values_used<'a>(spec: &Spec, name: &ObjectName, object: &'a Object) -> Vec<&'a Content> {
+    let mut values = Vec::new();
+    for_each_use(spec, &mut |_, used, key| match key {
+        _ if used != name => {}
+        Some(key) => values.extend(object.data.get(key)),
+        None => values.extend(object.data.values()),
+    });
+    values
+}
+
+/// Takes a path of the volume, an object, and the key that the file at that path uses. With no key, the path is a
+/// directory with a file for each.
+type Visit<'a> = &'a mut dyn FnMut(&str, &ObjectName, Option<&str>);
+
+fn for_each_use(spec: &Spec, visit: Visit) {
+    for entry in spec.entries() {
+        match entry.source {
+            Source::Variable(_) => uses_of(spec, entry, &view_of_variable(&entry.path), visit),
+            _ => uses_of(spec, entry, &entry.path, visit),
+        }
+    }
+}
+
+fn view_of_variable(name: &str) -> String {
+    format!("{VARIABLE}{name}")
+}
+
+/// `path` is where the entry lands in the volume, which for an entry of a built-in volume is not its own path.
+fn uses_of(spec: &Spec, entry: &Entry, path: &str, visit: Visit) {
+    match &entry.source {
+        Source::Object(name) => visit(path, name, None),
+        Source::Volume { name, .. } => uses_of_built_in(spec, name, path, visit),
+        Source::Content(text) | Source::Variable(text) => {
+            text.references().for_each(|reference| uses_of_subject(spec, &reference.subject, path, visit));
+        }
+        // A question reads only the one object, and not the template's text. So all that `uses` lists counts as used.
+        Source::Template(kept) => {
+            uses_of_subject(spec, &kept.source().subject, path, visit);
+            for item in &kept.uses {
+                match item {
+                    Use::Object(name, key) => visit(path, name, key.as_deref()),
+                    Use::Volume(name, Some(file)) => uses_of_file(spec, name, file, path, visit),
+                    Use::Volume(name, None) => uses_of_built_in(spec, name, path, visit),
+                    Use::Owners | Use::Pod => {}
+                }
+            }
+        }
+        Source::Directory | Source::OtherLabels | Source::Owners(_) | Source::LabelsJson(_) => {}
+    }
+}
+
+fn uses_of_subject(spec: &Spec, subject: &Subject, path: &str, visit: Visit) {
+    match subject {
+        Subject::Key(name, key) => visit(path, name, Some(key)),
+        Subject::VolumeFile(volume, file) => uses_of_file(spec, volume, file, path, visit),
+        Subject::Label(_) | Subject::Owner(..) | Subject::Pod(_) | Subject::OwnerReferences => {}
+    }
+}
+
+fn uses_of_file(spec: &Spec, volume: &str, file: &str, path: &str, visit: Visit) {
+    let keys = spec.built_in(volume).into_iter().flat_map(|volume| volume.keys_at(file));
+    keys.for_each(|(name, key)| visit(path, name, Some(key)));
+}
+
+fn uses_of_built_in(spec: &Spec, volume: &str, path: &str, visit: Visit) {
+    // A projection can list one object many times, and the renderer lays it out only once.
+    let mut laid_out = BTreeSet::new();
+    for inner in spec.built_in(volume).into_iter().flat_map(|volume| &volume.entries) {
+        if !matches!(&inner.source, Source::Object(object) if !laid_out.insert(object)) {
+            uses_of(spec, inner, &join(path, &inner.path), visit);
+        }
+    }
+}
+
+fn join(directory: &str, name: &str) -> String {
+    let slash = if directory.is_empty() || name.is_empty() { "" } else { "/" };
+    format!("{directory}{slash}{name}")
+}
+
+/// The path and each directory above it, the nearest first.
+fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    Path::new(path).ancestors().filter_map(Path::to_str)
+}
+
+fn key_of(name: &ObjectName) -> String {
+    format!("{}/{}", name.kind, name.name)
+}

@@ -1,0 +1,47 @@
+//! The kinds of built-in volume that the driver can serve, and the fields of theirs that it knows.
+//!
+//! The admission policy reads the same file, so `convert` and the policy leave the same volumes to kubelet.
+
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'static"))]
+pub struct KnownFields {
+    /// Of a volume or of a projection.
+    pub kinds: Vec<&'static str>,
+    pub source_fields: Vec<&'static str>,
+    pub item_fields: Vec<&'static str>,
+}
+
+pub static KNOWN_FIELDS: LazyLock<KnownFields> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../../../deploy/chart/built-in-fields.json")).expect("a test reads the file")
+});
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::spec::built_in::BuiltInVolume;
+
+    /// The fields that the parser's refusal of an unknown one lists, for any kind.
+    fn accepted(settings: &Value) -> BTreeSet<String> {
+        let refusal = |kind: &&str| BuiltInVolume::parse(&json!({*kind: settings}), &[]).unwrap_err();
+        let quoted = |refusal: String| Vec::from_iter(refusal.split('\'').skip(3).step_by(2).map(str::to_owned));
+        KNOWN_FIELDS.kinds.iter().map(refusal).flat_map(quoted).collect()
+    }
+
+    #[test]
+    fn the_list_has_just_the_fields_that_the_parser_takes() {
+        let listed = |fields: &[&str]| BTreeSet::from_iter(fields.iter().map(|field| field.to_string()));
+        let mut of_sources = accepted(&json!({"new": 1}));
+        // The parser takes this one out before it reads the others.
+        of_sources.insert("defaultMode".to_owned());
+        assert_eq!(of_sources, listed(&KNOWN_FIELDS.source_fields));
+        assert_eq!(accepted(&json!({"items": [{"new": 1}]})), listed(&KNOWN_FIELDS.item_fields));
+    }
+}

@@ -1,0 +1,194 @@
+//! What a volume's files are made from. The one set decides what the driver reads, and which changes wake the volume.
+
+use std::collections::BTreeSet;
+
+use super::entry::{Entry, Labels, OwnersFile, Source};
+use super::kept_template::Use;
+use super::template::{PodValue, Subject, Template, Whose};
+use crate::source::{Amounts, Node, ObjectName, Pod, PodDetails};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Dependency {
+    Object(ObjectName),
+    PodIdentity,
+    /// The pod's `ownerReferences`.
+    PodOwners,
+    /// The controllers above the pod, which are read again when its references change.
+    Chain,
+    PodLabel(String),
+    EveryPodLabel,
+    PodAnnotation(String),
+    EveryPodAnnotation,
+    /// The requests and limits of the pod's containers, which a resize changes.
+    PodResources,
+    NodeIdentity,
+    NodeLabel(String),
+    EveryNodeLabel,
+    /// What the node can allocate, which stands in for a limit that a container does not set.
+    NodeAllocatable,
+}
+
+/// Everything that one volume depends on. No `match` here has a catch-all arm, so a new kind of source does not
+/// compile until it says what it depends on, and a new dependency until it says which changes matter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Dependencies {
+    /// Each once. Most volumes have one or two, for which a set would take ten times the room.
+    all: Box<[Dependency]>,
+    /// The objects among `all` that the attributes name.
+    objects: BTreeSet<ObjectName>,
+    /// The others, which only a built-in volume names.
+    built_in_objects: BTreeSet<ObjectName>,
+}
+
+impl Dependencies {
+    /// `built_in` has the entries of the built-in volumes that `entries` name.
+    pub fn of<'a>(entries: &[Entry], built_in: impl IntoIterator<Item = &'a Entry>) -> Self {
+        let objects_in = |all: &BTreeSet<Dependency>| -> BTreeSet<_> {
+            all.iter()
+                .filter_map(|one| if let Dependency::Object(name) = one { Some(name.clone()) } else { None })
+                .collect()
+        };
+        let mut all: BTreeSet<_> = entries.iter().flat_map(|entry| of_source(&entry.source)).collect();
+        let objects = objects_in(&all);
+        all.extend(built_in.into_iter().flat_map(|entry| of_source(&entry.source)));
+        Self { built_in_objects: &objects_in(&all) - &objects, objects, all: all.into_iter().collect() }
+    }
+
+    pub fn objects(&self) -> &BTreeSet<ObjectName> {
+        &self.objects
+    }
+
+    pub fn built_in_objects(&self) -> &BTreeSet<ObjectName> {
+        &self.built_in_objects
+    }
+
+    pub fn on_pod(&self) -> bool {
+        self.all.iter().any(|dependency| dependency.provider() == Provider::Pod)
+    }
+
+    pub fn on_node(&self) -> bool {
+        self.all.iter().any(|dependency| dependency.provider() == Provider::Node)
+    }
+
+    pub fn on_chain(&self) -> bool {
+        self.all.contains(&Dependency::Chain)
+    }
+
+    /// Whether this change of the pod can change the volume's files.
+    pub fn pod_differs(&self, (old, was): (&Pod, &PodDetails), (new, is): (&Pod, &PodDetails)) -> bool {
+        self.all.iter().any(|dependency| match dependency {
+            Dependency::PodOwners | Dependency::Chain => old.owner_references != new.owner_references,
+            Dependency::PodLabel(key) => was.labels.get(key) != is.labels.get(key),
+            Dependency::EveryPodLabel => was.labels != is.labels,
+            Dependency::PodAnnotation(key) => was.annotations.get(key) != is.annotations.get(key),
+            Dependency::EveryPodAnnotation => was.annotations != is.annotations,
+            Dependency::PodResources => was.resources != is.resources,
+            // A volume is tied to one UID, and a pod cannot be renamed.
+            Dependency::PodIdentity => false,
+            Dependency::Object(_)
+            | Dependency::NodeIdentity
+            | Dependency::NodeLabel(_)
+            | Dependency::EveryNodeLabel
+            | Dependency::NodeAllocatable => false,
+        })
+    }
+
+    /// Whether this change of the Node and of what it can allocate can change the volume's files.
+    pub fn node_differs(&self, (old, had): (&Node, &Amounts), (new, has): (&Node, &Amounts)) -> bool {
+        self.all.iter().any(|dependency| match dependency {
+            Dependency::NodeIdentity => old.version.uid != new.version.uid,
+            Dependency::NodeLabel(key) => old.labels.get(key) != new.labels.get(key),
+            Dependency::EveryNodeLabel => old.labels != new.labels,
+            Dependency::NodeAllocatable => had != has,
+            Dependency::Object(_)
+            | Dependency::PodIdentity
+            | Dependency::PodOwners
+            | Dependency::Chain
+            | Dependency::PodLabel(_)
+            | Dependency::EveryPodLabel
+            | Dependency::PodAnnotation(_)
+            | Dependency::EveryPodAnnotation
+            | Dependency::PodResources => false,
+        })
+    }
+}
+
+/// The API object whose changes a dependency follows.
+#[derive(PartialEq)]
+enum Provider {
+    Object,
+    Pod,
+    Node,
+}
+
+impl Dependency {
+    fn provider(&self) -> Provider {
+        match self {
+            Self::Object(_) => Provider::Object,
+            Self::PodIdentity
+            | Self::PodOwners
+            | Self::Chain
+            | Self::PodLabel(_)
+            | Self::EveryPodLabel
+            | Self::PodAnnotation(_)
+            | Self::EveryPodAnnotation
+            | Self::PodResources => Provider::Pod,
+            Self::NodeIdentity | Self::NodeLabel(_) | Self::EveryNodeLabel | Self::NodeAllocatable => Provider::Node,
+        }
+    }
+}
+
+fn of_source(source: &Source) -> Vec<Dependency> {
+    match source {
+        Source::Directory | Source::Volume { .. } => Vec::new(),
+        Source::Object(name) => vec![Dependency::Object(name.clone())],
+        Source::OtherLabels | Source::LabelsJson(Labels::All) => vec![Dependency::EveryNodeLabel],
+        Source::LabelsJson(Labels::Only(keys)) => keys.iter().cloned().map(Dependency::NodeLabel).collect(),
+        Source::Owners(OwnersFile::References | OwnersFile::Controller) => vec![Dependency::PodOwners],
+        Source::Owners(OwnersFile::Pod) => vec![Dependency::PodIdentity],
+        Source::Owners(OwnersFile::Node) => vec![Dependency::NodeIdentity],
+        Source::Owners(OwnersFile::Chain | OwnersFile::Top) => vec![Dependency::Chain],
+        Source::Content(text) | Source::Variable(text) => of_text(text).collect(),
+        // The text can change at any time, so the volume follows all that it may name.
+        Source::Template(kept) => {
+            of_text(&kept.text).chain(kept.uses.iter().flat_map(of_use)).chain([Dependency::EveryNodeLabel]).collect()
+        }
+    }
+}
+
+fn of_text(text: &Template) -> impl Iterator<Item = Dependency> {
+    text.references().flat_map(|reference| of_subject(&reference.subject))
+}
+
+fn of_use(item: &Use) -> Vec<Dependency> {
+    match item {
+        Use::Object(name, _) => vec![Dependency::Object(name.clone())],
+        // The built-in volume's own entries say what it depends on.
+        Use::Volume(..) => Vec::new(),
+        Use::Owners => vec![Dependency::PodOwners, Dependency::Chain, Dependency::NodeIdentity],
+        Use::Pod => vec![Dependency::PodIdentity, Dependency::EveryPodLabel, Dependency::EveryPodAnnotation],
+    }
+}
+
+fn of_subject(subject: &Subject) -> Vec<Dependency> {
+    vec![match subject {
+        Subject::Key(name, _) => Dependency::Object(name.clone()),
+        Subject::Label(key) => Dependency::NodeLabel(key.clone()),
+        Subject::Owner(Whose::Pod, _) | Subject::Pod(PodValue::ServiceAccount) => Dependency::PodIdentity,
+        Subject::Owner(Whose::Controller, _) | Subject::OwnerReferences => Dependency::PodOwners,
+        Subject::Owner(Whose::Top, _) => Dependency::Chain,
+        Subject::Owner(Whose::Node, _) => Dependency::NodeIdentity,
+        Subject::Pod(PodValue::Labels) => Dependency::EveryPodLabel,
+        Subject::Pod(PodValue::Label(key)) => Dependency::PodLabel(key.clone()),
+        Subject::Pod(PodValue::Annotations) => Dependency::EveryPodAnnotation,
+        Subject::Pod(PodValue::Annotation(key)) => Dependency::PodAnnotation(key.clone()),
+        Subject::Pod(PodValue::Resource(field)) if field.defaults_to_node() => {
+            return vec![Dependency::PodResources, Dependency::NodeAllocatable];
+        }
+        Subject::Pod(PodValue::Resource(_)) => Dependency::PodResources,
+        // The namespace never changes, and is the same for every pod that could share the volume's files.
+        Subject::Pod(PodValue::Namespace) => return Vec::new(),
+        // The built-in volume's own entries say what it depends on.
+        Subject::VolumeFile(..) => return Vec::new(),
+    }]
+}

@@ -1,0 +1,31 @@
+//! What a volume asks for: its attributes, its templates, its built-in sources, and what its files depend on.
+//!
+//! A pod's author writes this input, so nothing leaves here unvalidated.
+
+pub(crate) mod attributes;
+mod built_in;
+mod collisions;
+mod dependency;
+mod entry;
+mod env_volume;
+mod kept_template;
+mod listing;
+pub mod paths;
+mod template;
+#[cfg(test)]
+mod tests;
+mod volume;
+
+pub use self::attributes::KUBELET_PREFIX;
+pub(crate) use self::attributes::variables::MAX_VALUE_BYTES;
+pub use self::attributes::variables::{ENV_ANNOTATION_PREFIX, ENV_FILE, MAX_FILE_BYTES};
+pub use self::built_in::known_fields::KNOWN_FIELDS;
+pub use self::built_in::{ADOPTED_PREFIX, PodVolumes, adopted_digits, is_own_volume};
+pub(crate) use self::collisions::{Collision, TakenPaths};
+pub use self::entry::{Access, Entry};
+pub(crate) use self::entry::{Labels, Origin, OwnersFile, Source};
+pub use self::env_volume::EmptyDirs;
+pub(crate) use self::kept_template::{KeptTemplate, MAX_REFERENCES, Use};
+pub use self::listing::{Listed, Shape};
+pub(crate) use self::template::{Encoding, Field, Part, PodValue, Reference, ResourceField, Subject, Template, Whose};
+pub use self::volume::{Refresh, Spec};
