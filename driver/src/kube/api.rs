@@ -41,6 +41,7 @@ pub trait Transport: Send + Sync {
 }
 
 /// The way to the API server, and the driver's own token for it.
+#[derive(Clone)]
 pub struct Endpoint {
     /// Carries the requests of every identity.
     pub transport: Arc<dyn Transport>,
@@ -49,6 +50,7 @@ pub struct Endpoint {
 }
 
 /// Where the token of the driver's own account comes from.
+#[derive(Clone)]
 pub enum OwnToken {
     /// One that never changes, as in a kubeconfig.
     Fixed(SecretString),

@@ -65,7 +65,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
 
     let (config, endpoint) = (args.config()?, Endpoint::from_environment().await?);
     let locks = tokio::select! {
-        locks = lock(args, &config) => locks?,
+        locks = lock(args, &config, endpoint.clone()) => locks?,
         () = &mut signalled => return Ok(()),
     };
     let volumes = Volumes::start(config, endpoint, args.node_identity()).await?;
@@ -104,12 +104,12 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
 }
 
 /// Takes the driver's two directories. During an upgrade the old driver has kubelet's, and this one stands by.
-async fn lock(args: &Args, config: &Config) -> anyhow::Result<(PluginDirectory, File)> {
+async fn lock(args: &Args, config: &Config, endpoint: Endpoint) -> anyhow::Result<(PluginDirectory, File)> {
     let work_dir = sockets::lock_work_dir(&args.paths).await?;
     if let Some(directory) = PluginDirectory::take(&args.paths)? {
         return Ok((directory, work_dir));
     }
-    let standby = Standby::start(config, Endpoint::from_environment().await?, args.node_identity())?;
+    let standby = Standby::start(config, endpoint, args.node_identity())?;
     tokio::select! {
         directory = PluginDirectory::wait(&args.paths) => Ok((directory?, work_dir)),
         Err(error) = http::stand_by(standby, &args.paths, args.http_port) => Err(error),
