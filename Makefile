@@ -15,12 +15,13 @@ ARM := aarch64-unknown-linux-gnu
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER ?= aarch64-linux-gnu-gcc
 RENDER := $(TOOLS) run deploy/render
 NODE_IDENTITY := --kube-version 1.36.0 --set nodeIdentity=true
+ROLLOUTS := $(NODE_IDENTITY) --set rollouts.enabled=true
 
 .NOTPARALLEL:
 .PHONY: help demo test lint unit mounts e2e tutorial compat soak bench qemu image dist dist-test install.yaml root
 
 help:
-	@echo 'make demo          show the main job on a throwaway cluster; KUBERNETES=1.37 adds adoption (root)'
+	@echo 'make demo          show the main job on a throwaway cluster; KUBERNETES=1.37 adds rollouts and adoption (root)'
 	@echo 'make test          lint, unit, mounts, e2e, demo and tutorial (root)'
 	@echo 'make lint          rustfmt, clippy, shellcheck, the chart and its alert rules'
 	@echo 'make unit          the tests that need no root'
@@ -34,7 +35,7 @@ help:
 	@echo 'make image         write $(TARGET)/image/downward-csi.tar; PROFILE=dev is quicker, and writes downward-csi-dev.tar'
 	@echo 'make dist          write the files of a release to $(TARGET)/dist; IMAGE= and URL= say where they will be published'
 	@echo 'make dist-test     make dist, and test its files, the workflow and the build for macOS (root)'
-	@echo 'make install.yaml  render the two plain manifests in deploy from the chart'
+	@echo 'make install.yaml  render the plain manifests in deploy from the chart'
 
 demo: root
 	@$(DEV_IMAGE)
@@ -48,9 +49,10 @@ lint:
 	cargo clippy --locked --workspace --all-targets --test '*' -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
-	$(TOOLS) run helm lint --quiet --strict --kube-version 1.36.0 --set nodeIdentity=true deploy/chart
+	$(TOOLS) run helm lint --quiet --strict $(ROLLOUTS) deploy/chart
 	$(TOOLS) run promtool test rules sanity-tests/alerts.yaml
-	@{ $(RENDER) | diff -u deploy/install.yaml - && $(RENDER) $(NODE_IDENTITY) | diff -u deploy/install-node-identity.yaml -; } || \
+	@{ $(RENDER) | diff -u deploy/install.yaml - && $(RENDER) $(NODE_IDENTITY) | diff -u deploy/install-node-identity.yaml - && \
+		$(RENDER) $(ROLLOUTS) | diff -u deploy/install-rollouts.yaml -; } || \
 		{ echo 'the plain manifests are out of date: run make install.yaml' >&2; exit 1; }
 
 unit:
@@ -102,6 +104,7 @@ install.yaml:
 	@$(TOOLS) helm
 	manifests=$$($(RENDER)) && printf '%s\n' "$$manifests" >deploy/install.yaml
 	manifests=$$($(RENDER) $(NODE_IDENTITY)) && printf '%s\n' "$$manifests" >deploy/install-node-identity.yaml
+	manifests=$$($(RENDER) $(ROLLOUTS)) && printf '%s\n' "$$manifests" >deploy/install-rollouts.yaml
 
 # Said before the build, rather than after it.
 root:

@@ -395,12 +395,12 @@ spec:
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
+    - name: itemFields
+      expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     - name: kinds
       expression: "['secret', 'configMap', 'downwardAPI']"
     - name: sourceFields
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
-    - name: itemFields
-      expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
     # is one with a path that kubelet takes and the driver might not.
     - name: adopted
@@ -579,12 +579,12 @@ spec:
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
+    - name: itemFields
+      expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     - name: kinds
       expression: "['secret', 'configMap', 'downwardAPI']"
     - name: sourceFields
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
-    - name: itemFields
-      expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
     # is one with a path that kubelet takes and the driver might not.
     - name: adopted
@@ -921,7 +921,6 @@ spec:
   # A fault in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
-    # Workloads too, so that whoever applies one sees the refusal, and not only its controller.
     resourceRules:
       - apiGroups: [""]
         apiVersions: [v1]
@@ -936,7 +935,6 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [cronjobs, jobs]
   variables:
-    # The metadata that adoption reads, after this request and before it.
     - name: metadata
       expression: >-
         [dyn(object), dyn(oldObject)].map(each,
@@ -965,6 +963,49 @@ spec:
       # For a value that cannot be shown, such as one with a line break.
       message: >-
         a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none
+---
+# Source: downward-csi/templates/idle-labels.yaml
+# Warns whoever sets a label that nothing in this install would act on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: downward-csi-idle-labels
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [namespaces, pods, replicationcontrollers]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [daemonsets, deployments, replicasets, statefulsets]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [cronjobs, jobs]
+  # A workload's controller would only log the warning, for each of its pods.
+  matchConditions:
+    - name: is-not-a-controller
+      expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
+  variables:
+    - name: metadata
+      expression: >-
+        [dyn(object), dyn(oldObject)].map(each,
+          each == null ? dyn({})
+            : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
+            : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
+            : each.?spec.template.metadata.orValue({}))
+  validations:
+    - expression: >-
+        variables.metadata[0].?labels[?'downward.csi/on-change'].orValue('none') in ['none', variables.metadata[1].?labels[?'downward.csi/on-change'].orValue('none')]
+      message: "nothing acts on the label downward.csi/on-change: set the chart's nodeIdentity and rollouts.enabled to true"
 ---
 # Source: downward-csi/templates/variables.yaml
 # Refuses the annotations on a pod that would otherwise start without its variables, or wait for a driver in vain.
@@ -1025,6 +1066,19 @@ spec:
   policyName: downward-csi-adoption-values
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
   validationActions: [Deny]
+---
+# Source: downward-csi/templates/idle-labels.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: downward-csi-idle-labels
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: downward-csi-idle-labels
+  validationActions: [Warn]
 ---
 # Source: downward-csi/templates/variables.yaml
 apiVersion: admissionregistration.k8s.io/v1

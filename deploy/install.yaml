@@ -287,3 +287,62 @@ spec:
   attachRequired: false
   podInfoOnMount: true
   fsGroupPolicy: None
+---
+# Source: downward-csi/templates/idle-labels.yaml
+# Warns whoever sets a label that nothing in this install would act on.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: downward-csi-idle-labels
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [namespaces, pods, replicationcontrollers]
+      - apiGroups: [apps]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [daemonsets, deployments, replicasets, statefulsets]
+      - apiGroups: [batch]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [cronjobs, jobs]
+  # A workload's controller would only log the warning, for each of its pods.
+  matchConditions:
+    - name: is-not-a-controller
+      expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
+  variables:
+    - name: metadata
+      expression: >-
+        [dyn(object), dyn(oldObject)].map(each,
+          each == null ? dyn({})
+            : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
+            : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
+            : each.?spec.template.metadata.orValue({}))
+  validations:
+    - expression: >-
+        variables.metadata[0].?labels[?'downward.csi/adopt'].orValue('none') in ['none', variables.metadata[1].?labels[?'downward.csi/adopt'].orValue('none')]
+      message: "nothing acts on the label downward.csi/adopt: set the chart's nodeIdentity and adoption.enabled to true"
+    - expression: >-
+        variables.metadata[0].?labels[?'downward.csi/on-change'].orValue('none') in ['none', variables.metadata[1].?labels[?'downward.csi/on-change'].orValue('none')]
+      message: "nothing acts on the label downward.csi/on-change: set the chart's nodeIdentity and rollouts.enabled to true"
+---
+# Source: downward-csi/templates/idle-labels.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: downward-csi-idle-labels
+  labels:
+    app.kubernetes.io/name: downward-csi
+    app.kubernetes.io/instance: "downward-csi"
+    app.kubernetes.io/version: "0.2.0"
+spec:
+  policyName: downward-csi-idle-labels
+  validationActions: [Warn]

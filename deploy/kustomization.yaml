@@ -2,7 +2,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  # From Kubernetes 1.36, install-node-identity.yaml adds adoption.
+  # From Kubernetes 1.36, install-node-identity.yaml adds adoption, and install-rollouts.yaml the controller too.
   - install.yaml
 images:
   - name: localhost/downward-csi

@@ -111,3 +111,29 @@ tests:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
               summary: Volumes on a hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.
+  - name: a halted change is reported at once, until it is mended
+    interval: 1m
+    input_series:
+      - {series: 'downward_csi_rollout_halted{workload="shop/deployment/web", cause="crashLoop"}', values: '_ _ 1 1 stale'}
+    alert_rule_test:
+      - {alertname: DownwardCSIChangeHalted, eval_time: 1m}
+      - alertname: DownwardCSIChangeHalted
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, workload: shop/deployment/web, cause: crashLoop}
+            exp_annotations:
+              summary: The rollout of shop/deployment/web has failed (crashLoop), so its change is halted. Its Events say more.
+      - {alertname: DownwardCSIChangeHalted, eval_time: 5m}
+  - name: the controller has an alert of its own
+    interval: 1m
+    input_series:
+      - {series: 'up{job="downward-csi-controller"}', values: '0x20'}
+    alert_rule_test:
+      - {alertname: DownwardCSIControllerDown, eval_time: 4m}
+      - {alertname: DownwardCSIDown, eval_time: 6m}
+      - alertname: DownwardCSIControllerDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: downward-csi-controller}
+            exp_annotations:
+              summary: The controller does not answer, so no change is rolled out until it is back.

@@ -1,9 +1,10 @@
-//! What runs off the node: the commands, and what they share. It builds on macOS too.
+//! What runs off the node: the commands, the controller, and what they share. It builds on macOS too.
 
 mod adoption;
 mod api;
 pub mod check;
 pub mod commands;
+pub mod controller;
 pub mod convert;
 mod manifest;
 pub mod policy;

@@ -22,6 +22,21 @@ adoption:
   # on its node.
   enabled:
 
+rollouts:
+  # Installs the controller that acts on the label downward.csi/on-change. It needs `nodeIdentity: true`. The controller
+  # may restart any workload, and can read no Secret.
+  enabled: false
+  # How many workloads are rolled at a time in the cluster. In one namespace it is always one.
+  parallel: 5
+  # How long a rollout may go with no further pod ready before it counts as failed.
+  timeout: 10m
+  # For the controller's pod.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+
 # With false, kubelet hands the driver no pod tokens under either of its names, and a volume that needs one is refused.
 podTokens: true
 

@@ -11,6 +11,7 @@ pub mod metrics;
 mod mountinfo;
 pub mod node;
 mod notify;
+mod pacer;
 pub mod store;
 mod turns;
 pub mod volumes;

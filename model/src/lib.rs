@@ -1,6 +1,7 @@
 //! What the driver and the commands agree on. Nothing here does I/O, and all of it builds on any system.
 
 pub mod call;
+pub mod change;
 pub mod limits;
 pub mod pod;
 pub mod policy;

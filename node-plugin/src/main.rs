@@ -1,9 +1,15 @@
-//! The `downward-csi` binary: its arguments, and the commands that run in the driver's own pod.
+//! The `downward-csi` binary: its arguments, and the commands that run in the chart's own pods.
 
+#[cfg(target_os = "linux")]
+mod controller;
 #[cfg(target_os = "linux")]
 mod inspect;
 #[cfg(target_os = "linux")]
+mod listen;
+#[cfg(target_os = "linux")]
 mod local;
+#[cfg(target_os = "linux")]
+mod logging;
 #[cfg(target_os = "linux")]
 mod paths;
 mod plugin;
@@ -27,6 +33,9 @@ enum Command {
     /// Run the driver
     #[cfg(target_os = "linux")]
     Serve(serve::Args),
+    /// Run the controller, which rolls the workloads that have the label downward.csi/on-change=roll
+    #[cfg(target_os = "linux")]
+    Controller(controller::Args),
     /// Validate the volumes in manifests, or print the Roles that they need
     Check(check::Args),
     /// Move the built-in volumes in manifests onto the driver, as the label downward.csi/adopt does
@@ -56,6 +65,8 @@ fn main() -> ExitCode {
     let result = match Command::parse_from(plugin::arguments()) {
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Controller(args) => controller::run(&args),
         Command::Check(args) => return check::run(args),
         Command::Convert(args) => return convert::run(&args),
         Command::Holders(args) => return holders::run(&args),

@@ -4,6 +4,7 @@ mod defined;
 mod file_key_refs;
 mod listing;
 mod reloading;
+mod rollouts;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use self::defined::DefinedObjects;
 use crate::adoption::{Annotated, annotations, backups};
 use crate::manifest::object::account_name;
 use crate::manifest::{
-    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, pod_specs, volume, workloads,
+    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, pod_specs, search, volume, workloads,
 };
 use crate::policy::PolicyArgs;
 
@@ -67,6 +68,9 @@ pub fn run(args: Args) -> ExitCode {
         for document in &input.documents {
             // The search for volumes has reported what is wrong with the objects themselves.
             let ignored = &mut Findings::default();
+            for object in search::objects(&input.name, document, args.namespace.as_deref(), ignored) {
+                rollouts::check(&object, &mut run.findings);
+            }
             let found = pod_specs::find(&input.name, document, args.namespace.as_deref(), is_wanted, ignored);
             found.iter().for_each(|pod| run.variables(pod));
             let has_any = |_: &Yaml, metadata: Option<&Yaml>| reloading::annotations(metadata).next().is_some();

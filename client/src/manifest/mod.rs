@@ -8,7 +8,7 @@ mod pod;
 pub(crate) mod pod_specs;
 mod rbac;
 pub(crate) mod scalars;
-mod search;
+pub(crate) mod search;
 pub(crate) mod sources;
 pub(crate) mod volume;
 pub(crate) mod workloads;

@@ -10,7 +10,7 @@ use serde::Deserialize;
 /// The annotation of the pod template that `kubectl rollout restart` sets.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// A container with no readiness probe counts as ready until it crashes, so being ready must last this long.
-const PROBATION: Duration = Duration::from_secs(5);
+pub const PROBATION: Duration = Duration::from_secs(5);
 /// One restart can be a program that came up before something that it needs.
 const CRASH_LOOP: u32 = 2;
 
@@ -27,6 +27,7 @@ pub struct Controller {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Metadata {
+    uid: String,
     generation: i64,
     annotations: BTreeMap<String, String>,
 }
@@ -72,6 +73,7 @@ struct Status {
     current_revision: String,
     update_revision: String,
     desired_number_scheduled: u32,
+    current_number_scheduled: u32,
     updated_number_scheduled: u32,
     number_available: u32,
 }
@@ -95,8 +97,20 @@ pub enum Progress {
 pub struct Health {
     /// The template's [`RESTARTED_AT`] before the rollout.
     before: Option<String>,
-    /// Since when all new pods have been ready, with each one's UID and count of restarts.
-    ready: Option<(Instant, BTreeSet<(String, u32)>)>,
+    probation: Probation,
+}
+
+/// Since when all new pods have been ready, with each one's UID and count of restarts.
+#[derive(Default)]
+pub struct Probation(Option<(Instant, BTreeSet<(String, u32)>)>);
+
+impl Probation {
+    /// For how long these very runs have been ready. Start a new `Probation` when one is not.
+    pub fn served(&mut self, runs: BTreeSet<(String, u32)>, now: Instant) -> Duration {
+        let since = self.0.take().filter(|(_, earlier)| *earlier == runs).map_or(now, |(since, _)| since);
+        self.0 = Some((since, runs));
+        now - since
+    }
 }
 
 impl Controller {
@@ -117,8 +131,21 @@ impl Controller {
         &self.spec.selector
     }
 
-    fn restarted_at(&self) -> Option<&str> {
-        self.spec.template.metadata.annotations.get(RESTARTED_AT).map(String::as_str)
+    pub fn uid(&self) -> &str {
+        &self.metadata.uid
+    }
+
+    /// An annotation of its pod template.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.spec.template.metadata.annotations.get(key).map(String::as_str)
+    }
+
+    /// Whether some pods are still of an earlier template.
+    pub fn is_updating(&self) -> bool {
+        let status = &self.status;
+        !self.is_observed()
+            || status.updated_replicas < status.replicas
+            || status.updated_number_scheduled < status.current_number_scheduled
     }
 
     fn is_observed(&self) -> bool {
@@ -126,7 +153,7 @@ impl Controller {
     }
 
     /// Whether `kubectl rollout status` would end.
-    fn is_rolled_out(&self) -> bool {
+    pub fn is_rolled_out(&self) -> bool {
         let (status, wanted) = (&self.status, self.spec.replicas);
         self.is_observed()
             && match self.kind.as_str() {
@@ -145,12 +172,12 @@ impl Controller {
 impl Health {
     /// `controller` is as it was before the rollout.
     pub fn new(controller: &Controller) -> Self {
-        Self { before: controller.restarted_at().map(str::to_owned), ready: None }
+        Self { before: controller.annotation(RESTARTED_AT).map(str::to_owned), probation: Probation::default() }
     }
 
     /// `pods` are those that the controller's selector matches, listed after it was read.
     pub fn look(&mut self, controller: &Controller, pods: &[Pod], now: Instant) -> Progress {
-        let stamp = controller.restarted_at();
+        let stamp = controller.annotation(RESTARTED_AT);
         if stamp.is_none() || stamp == self.before.as_deref() {
             return Progress::Failed(format!(
                 "the change was undone: something, such as an operator or a GitOps tool, has taken {RESTARTED_AT} back \
@@ -166,7 +193,7 @@ impl Health {
         }
         let unready = new.iter().find(|pod| !pod.is_ready()).map(|pod| why_unready(pod));
         if unready.is_some() || !controller.is_rolled_out() {
-            self.ready = None;
+            self.probation = Probation::default();
             let cause = unready.unwrap_or_else(|| "its controller has yet to replace every pod".to_owned());
             let is_overdue = controller.status.conditions.iter().any(|it| it.reason == "ProgressDeadlineExceeded");
             return match is_overdue && controller.is_observed() {
@@ -174,16 +201,16 @@ impl Health {
                 false => Progress::Going(cause),
             };
         }
-        let restarts =
-            |pod: &&Pod| (pod.metadata.uid.clone(), pod.statuses().values().map(|it| it.restart_count).sum());
-        let runs: BTreeSet<_> = new.iter().map(restarts).collect();
-        let since = self.ready.take().filter(|(_, earlier)| *earlier == runs).map_or(now, |(since, _)| since);
-        self.ready = Some((since, runs));
-        match now - since >= PROBATION {
+        let runs = new.iter().map(|pod| (pod.metadata.uid.clone(), restarts(pod))).collect();
+        match self.probation.served(runs, now) >= PROBATION {
             true => Progress::Done,
             false => Progress::Going(format!("its new pods must stay ready for {PROBATION:?}")),
         }
     }
+}
+
+pub fn restarts(pod: &Pod) -> u32 {
+    pod.statuses().values().map(|status| status.restart_count).sum()
 }
 
 fn in_order(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
@@ -192,7 +219,7 @@ fn in_order(pod: &Pod) -> impl Iterator<Item = &ContainerStatus> {
 }
 
 /// A container's own message is left out, since it can be the end of its log.
-fn crash_loop(pod: &Pod) -> Option<String> {
+pub fn crash_loop(pod: &Pod) -> Option<String> {
     let status = in_order(pod).find(|status| {
         let is_init = pod.spec.init_containers.iter().any(|container| container.name == status.name);
         let has_succeeded = is_init && status.state.terminated.as_ref().is_some_and(|exit| exit.exit_code == 0);
@@ -207,7 +234,7 @@ fn crash_loop(pod: &Pod) -> Option<String> {
     ))
 }
 
-fn why_unready(pod: &Pod) -> String {
+pub fn why_unready(pod: &Pod) -> String {
     let of_container = in_order(pod).find_map(|status| Some(&status.state.waiting.as_ref()?.reason));
     let of_pod =
         pod.status.conditions.iter().find(|it| it.status != "True" && !it.reason.is_empty()).map(|it| &it.reason);

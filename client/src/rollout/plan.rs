@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use downward_csi_model::pod::Route;
+use downward_csi_model::source::ObjectName;
 use downward_csi_model::source::Version;
 
-use crate::survey::object::short_name;
 use crate::survey::{Allow, Key, Replacement, Row, State, Workload};
 use crate::terminal::word;
 
@@ -84,7 +84,7 @@ impl Plan {
         // The other routes say whether they can do without their object, and the check before a rollout goes by that.
         let is_needed_blindly = |row: &&&Row| row.route.as_ref().is_some_and(|route| !route.reaches_container());
         if let Some(row) = behind.iter().filter(is_needed_blindly).find(|row| version(versions, row) == Some(None)) {
-            let object = short_name(row.object.as_ref()?);
+            let object = ObjectName::short(row.object.as_ref()?);
             return Some(Step::LeaveAlone(format!("{object} does not exist, so new pods might not start")));
         }
         Some(Step::Roll { resource, like: behind.iter().max_by_key(|row| row.node.is_some())?.pod_uid.clone() })
@@ -110,7 +110,7 @@ impl Plan {
 }
 
 fn why_still_behind(row: &Row) -> String {
-    let (pod, object) = (&row.pod, row.object.as_ref().map(short_name).unwrap_or_default());
+    let (pod, object) = (&row.pod, row.object.as_ref().map(ObjectName::short).unwrap_or_default());
     match (&row.route, row.state) {
         (_, State::Delivered) => {
             format!("the files of its new pod {pod} changed after its start. Run this command again")

@@ -10,7 +10,6 @@ use downward_csi_model::source::{self, ObjectName};
 use kube::api::ListParams;
 
 use super::drivers::{Answers, Drivers};
-use super::object::short_name;
 use super::rows::{Allow, Evidence, Row, State, Verdict};
 use super::versions::{self, Key, Version, Versions};
 use crate::api::requests::collection;
@@ -69,7 +68,7 @@ impl Scope {
         for object in &self.objects {
             let exists = survey.versions.iter().any(|((_, name), version)| name == object && version.is_some());
             let is_used = survey.rows.iter().any(|row| row.object.as_ref().is_none_or(|own| own == object));
-            let object = short_name(object);
+            let object = ObjectName::short(object);
             match &self.namespace {
                 _ if exists || is_used => {}
                 Some(namespace) => bail!(
@@ -100,13 +99,16 @@ impl Scope {
             survey = self.look(is_first).await?;
         }
         if let Some((_, object)) = survey.unsteady.first().filter(|_| self.is_narrow()) {
-            bail!("{} changed during each of {ATTEMPTS} attempts: ask again once it is steady", short_name(object));
+            bail!(
+                "{} changed during each of {ATTEMPTS} attempts: ask again once it is steady",
+                ObjectName::short(object)
+            );
         }
         for row in &mut survey.rows {
             let key = row.object.clone().map(|object| (row.namespace.clone(), object));
             if let Some((_, object)) = key.filter(|key| survey.unsteady.contains(key)) {
                 row.state = State::Unknown;
-                row.cause = Some(format!("{} keeps changing: ask again once it is steady", short_name(&object)));
+                row.cause = Some(format!("{} keeps changing: ask again once it is steady", ObjectName::short(&object)));
             }
         }
         Ok(survey)

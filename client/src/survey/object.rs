@@ -35,16 +35,9 @@ pub fn parse(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
 fn named(kind: &str, name: &str) -> anyhow::Result<ObjectName> {
     let lower = kind.to_ascii_lowercase();
     // In full, kubectl's form is RESOURCE.VERSION.GROUP, and the group of both kinds is empty.
-    let kind = match lower.trim_end_matches('.').trim_end_matches(".v1") {
-        "secret" | "secrets" => Kind::Secret,
-        "configmap" | "configmaps" | "cm" => Kind::ConfigMap,
-        _ => bail!("the kind {kind:?} is neither secret nor configmap: {FORM}"),
+    let Some(kind) = Kind::as_typed(lower.trim_end_matches('.').trim_end_matches(".v1")) else {
+        bail!("the kind {kind:?} is neither secret nor configmap: {FORM}")
     };
     ensure!(is_subdomain(name), "no {kind} can be called {name:?}: a name has lower-case letters, digits, '-' and '.'");
     Ok(ObjectName { kind, name: name.to_owned() })
-}
-
-/// The object as kubectl prints it, such as `secret/db`.
-pub fn short_name(object: &ObjectName) -> String {
-    format!("{}/{}", object.kind.to_string().to_ascii_lowercase(), object.name)
 }

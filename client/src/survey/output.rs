@@ -7,7 +7,6 @@ use downward_csi_model::source::ObjectName;
 use serde_json::{Value, json};
 
 use super::look::{Scope, Survey};
-use super::object::short_name;
 use super::rows::{Allow, Replacement, Row, State};
 use crate::terminal::{align, word};
 
@@ -25,7 +24,7 @@ fn shown<'a>(scope: &Scope, survey: &'a Survey) -> (Vec<&'a Row>, usize) {
 pub fn table(scope: &Scope, survey: &Survey) -> String {
     if survey.rows.is_empty() {
         let place = scope.namespace.as_ref().map_or("the cluster".to_owned(), |name| format!("the namespace {name}"));
-        let names = Vec::from_iter(scope.objects.iter().map(short_name)).join(" or ");
+        let names = Vec::from_iter(scope.objects.iter().map(ObjectName::short)).join(" or ");
         return format!(
             "No container in {place} uses {}.\n",
             if names.is_empty() { "a Secret or ConfigMap" } else { &names }
@@ -39,7 +38,7 @@ pub fn table(scope: &Scope, survey: &Survey) -> String {
         )
     };
     let cells = |row: &&Row| {
-        let object = row.object.as_ref().map(short_name).unwrap_or_default();
+        let object = row.object.as_ref().map(ObjectName::short).unwrap_or_default();
         let Row { namespace, workload, pod, container, .. } = row;
         line([
             namespace.clone(),
@@ -106,7 +105,8 @@ pub fn summary(rows: &[Row]) -> String {
 /// What the table leaves unexplained, and what the user can do.
 pub fn notes(scope: &Scope, survey: &Survey, allow: Allow) -> String {
     let absent = survey.versions.iter().filter(|(_, version)| version.is_none() && scope.is_narrow());
-    let mut lines = Vec::from_iter(absent.map(|((_, object), _)| format!("{} does not exist", short_name(object))));
+    let mut lines =
+        Vec::from_iter(absent.map(|((_, object), _)| format!("{} does not exist", ObjectName::short(object))));
     let mut pods_by_note: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
     for row in &survey.rows {
         let blocked = row.blocked.map(|reason| {
@@ -179,7 +179,7 @@ pub fn json(scope: &Scope, survey: &Survey) -> Value {
 fn holder(row: &Row) -> Value {
     without_nulls(json!({
         "namespace": row.namespace,
-        "object": row.object.as_ref().map(short_name),
+        "object": row.object.as_ref().map(ObjectName::short),
         "workload": row.workload.to_string(),
         "pod": row.pod,
         "podUid": row.pod_uid,

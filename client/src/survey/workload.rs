@@ -24,7 +24,7 @@ impl Workload {
         Self::from_owner(replica_sets.get(&owner.uid).and_then(Metadata::controller).unwrap_or(owner))
     }
 
-    fn from_owner(owner: &Owner) -> Self {
+    pub fn from_owner(owner: &Owner) -> Self {
         let kind = owner.kind.to_ascii_lowercase();
         let kind = match owner.api_version.split_once('/') {
             None | Some(("apps" | "batch", _)) => kind,

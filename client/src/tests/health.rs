@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use super::*;
-use crate::rollout::{Controller, Health, Progress, RESTARTED_AT};
+use crate::rollout::health::{Controller, Health, Progress, RESTARTED_AT};
 
 fn controller(kind: &str, stamp: Option<&str>, mut status: Value) -> Controller {
     status["observedGeneration"] = status.get("observedGeneration").cloned().unwrap_or(2.into());

@@ -8,7 +8,7 @@ use crate::survey::Workload;
 
 fn parse(line: &str) -> anyhow::Result<String> {
     let words: Vec<_> = line.split(' ').map(str::to_owned).collect();
-    object::parse(&words).map(|objects| Vec::from_iter(objects.iter().map(object::short_name)).join(" "))
+    object::parse(&words).map(|objects| Vec::from_iter(objects.iter().map(ObjectName::short)).join(" "))
 }
 
 #[test]

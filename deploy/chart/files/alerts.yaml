@@ -45,3 +45,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Volumes on {{ $labels.node }} hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.
+      - alert: DownwardCSIChangeHalted
+        expr: downward_csi_rollout_halted == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The rollout of {{ $labels.workload }} has failed ({{ $labels.cause }}), so its change is halted. Its Events say more.
+      - alert: DownwardCSIControllerDown
+        expr: up{job="downward-csi-controller"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller does not answer, so no change is rolled out until it is back.

@@ -79,6 +79,22 @@ true
 {{- end -}}
 {{- end }}
 
+{{/* Not empty if the controller is to be installed. */}}
+{{- define "downward-csi.rolls" -}}
+{{- if .Values.rollouts.enabled -}}
+{{- if ne (include "downward-csi.nodeIdentity" .) "true" -}}
+{{- fail "rollouts.enabled needs nodeIdentity: true, with which the driver can tell what each pod has. docs/install.md gives the steps" -}}
+{{- end -}}
+true
+{{- end -}}
+{{- end }}
+
+{{/* Selects the pods of both the driver and the controller. */}}
+{{- define "downward-csi.bothSelector" -}}
+matchExpressions:
+  - {key: app.kubernetes.io/name, operator: In, values: [downward-csi, downward-csi-controller]}
+{{- end }}
+
 {{/* These three are shared by the driver and the check before an uninstall. */}}
 {{- define "downward-csi.placement" -}}
 {{- $placement := dict -}}

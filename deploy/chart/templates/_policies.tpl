@@ -64,3 +64,56 @@ annotation. `downward-csi convert` does the same: change both together.
 The API server's time for a loop grows with the square of its length, so no policy loops over more annotations than this.
 */}}
 {{- define "downward-csi.maxAnnotations" }}1000{{ end }}
+
+{{/*
+Takes two expressions for maps, and a list of keys. Gives the expression that they are equal, apart from those keys.
+*/}}
+{{- define "downward-csi.sameBut" -}}
+[[dyn({{ index . 0 }}), dyn({{ index . 1 }})], [dyn({{ index . 1 }}), dyn({{ index . 0 }})]].all(pair,
+  pair[0].all(key, key in {{ index . 2 }} || (key in pair[1] && pair[0][key] == pair[1][key])))
+{{- end }}
+
+{{/* Takes the root, a policy's name and its action. */}}
+{{- define "downward-csi.binding" -}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- include "downward-csi.labels" (index . 0) | nindent 4 }}
+spec:
+  policyName: {{ index . 1 }}
+  validationActions: [{{ index . 2 }}]
+{{- end }}
+
+{{/*
+For a policy about what people set on namespaces, pods and workloads. Workloads are among them so that whoever applies
+one sees the answer, and not only its controller.
+*/}}
+{{- define "downward-csi.podsAndTheirMakers" -}}
+resourceRules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    resources: [namespaces, pods, replicationcontrollers]
+  - apiGroups: [apps]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+  - apiGroups: [batch]
+    apiVersions: [v1]
+    operations: [CREATE, UPDATE]
+    resources: [cronjobs, jobs]
+{{- end }}
+
+{{/* The variable `metadata`: that of the namespace, the pod or the pod template, after this request and before it. */}}
+{{- define "downward-csi.metadataVariable" -}}
+- name: metadata
+  expression: >-
+    [dyn(object), dyn(oldObject)].map(each,
+      each == null ? dyn({})
+        : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
+        : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
+        : each.?spec.template.metadata.orValue({}))
+{{- end }}

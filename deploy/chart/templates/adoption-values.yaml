@@ -11,29 +11,9 @@ spec:
   # A fault in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
-    # Workloads too, so that whoever applies one sees the refusal, and not only its controller.
-    resourceRules:
-      - apiGroups: [""]
-        apiVersions: [v1]
-        operations: [CREATE, UPDATE]
-        resources: [namespaces, pods, replicationcontrollers]
-      - apiGroups: [apps]
-        apiVersions: [v1]
-        operations: [CREATE, UPDATE]
-        resources: [daemonsets, deployments, replicasets, statefulsets]
-      - apiGroups: [batch]
-        apiVersions: [v1]
-        operations: [CREATE, UPDATE]
-        resources: [cronjobs, jobs]
+    {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
   variables:
-    # The metadata that adoption reads, after this request and before it.
-    - name: metadata
-      expression: >-
-        [dyn(object), dyn(oldObject)].map(each,
-          each == null ? dyn({})
-            : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
-            : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
-            : each.?spec.template.metadata.orValue({}))
+    {{- include "downward-csi.metadataVariable" . | nindent 4 }}
     # Its keys of adoption, each as KEY=VALUE.
     - name: settings
       expression: >-

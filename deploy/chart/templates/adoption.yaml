@@ -102,7 +102,7 @@ spec:
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
     # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
-    {{- range $name, $fields := .Files.Get "built-in-fields.json" | fromJson }}
+    {{- range $name, $fields := $.Files.Get "built-in-fields.json" | fromJson }}
     - name: {{ $name }}
       expression: "['{{ join "', '" $fields }}']"
     {{- end }}

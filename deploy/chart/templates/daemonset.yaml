@@ -66,6 +66,9 @@ spec:
             {{- if ne $nodeIdentity "false" }}
             - --node-identity={{ $nodeIdentity }}
             {{- end }}
+            {{- if include "downward-csi.rolls" . }}
+            - --conditions
+            {{- end }}
             {{- with trim (.Values.runtimeSocket | default "") }}
             - {{ printf "--runtime-socket=%s" . | quote }}
             {{- end }}

@@ -8,8 +8,7 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   podSelector:
-    matchLabels:
-      {{- include "downward-csi.selector" . | nindent 6 }}
+    {{- include "downward-csi.bothSelector" . | nindent 4 }}
   policyTypes: [Ingress, Egress]
   {{- with .Values.networkPolicy.from }}
   ingress:

@@ -8,8 +8,7 @@ metadata:
     {{- merge (include "downward-csi.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels:
-      {{- include "downward-csi.selector" . | nindent 6 }}
+    {{- include "downward-csi.bothSelector" . | nindent 4 }}
   # The alert rules rely on job="downward-csi" and on the label `node`.
   jobLabel: app.kubernetes.io/name
   podMetricsEndpoints:

@@ -50,6 +50,16 @@ rules:
     resources: [nodes]
     verbs: [patch]
   {{- end }}
+  {{- if include "downward-csi.rolls" . }}
+  # For the label downward.csi/on-change.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # To say that a pod is behind. The policy downward-csi-condition refuses any other change.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  {{- end }}
   # To say on a pod why its volume waits.
   - apiGroups: [""]
     resources: [events]

@@ -6,16 +6,15 @@ use std::time::Duration;
 use downward_csi_model::DRIVER_NAME;
 use downward_csi_model::call::PodIdentity;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::backoff::{Backoff, POLL, RateLimit};
+use crate::backoff::{Backoff, POLL};
 use crate::kube::api::collection;
 use crate::kube::{Api, Failure, Query, Verb};
-use crate::turns::{Places, Turns};
+use crate::pacer::Pacer;
 
 const INTERVAL: Duration = Duration::from_millis(100);
 const BURST: u32 = 25;
@@ -31,15 +30,12 @@ pub struct Event {
 pub struct Events {
     api: Arc<Api>,
     node: String,
-    limit: Mutex<RateLimit>,
-    /// Decides whose Event gets the limit's next place.
-    turns: Turns,
+    pacer: Pacer,
 }
 
 impl Events {
     pub fn new(api: Arc<Api>, node: &str) -> Self {
-        let turns = Turns::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
-        Self { api, node: node.to_owned(), limit: Mutex::new(RateLimit::new(INTERVAL, BURST)), turns }
+        Self { api, node: node.to_owned(), pacer: Pacer::new(INTERVAL, BURST) }
     }
 
     /// Tries until the Event is posted, or the result is dropped.
@@ -56,7 +52,7 @@ impl Events {
 
     /// Tries once.
     pub async fn post(&self, pod: &PodIdentity, event: &Event) -> Result<(), Failure> {
-        self.wait_for_turn(&pod.namespace).await;
+        self.pacer.wait(&pod.namespace).await;
         let now = Timestamp::now();
         let time = now.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let prefix = pod.name[..pod.name.floor_char_boundary(200)].trim_end_matches(['-', '.']);
@@ -76,12 +72,5 @@ impl Events {
         let query = Query::new(Verb::Create, "events", collection(&pod.namespace, "events"));
         let posted = self.api.fetch_own(&Query { body: body.to_string().into(), ..query }).await;
         posted.map(drop).inspect_err(|failure| tracing::debug!(%failure, "cannot post an Event"))
-    }
-
-    async fn wait_for_turn(&self, namespace: &str) {
-        let _turn = self.turns.take(namespace).await;
-        let delay = self.limit.lock().delay();
-        sleep(delay).await;
-        self.limit.lock().spend();
     }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod events;
+pub mod namespaces;
 mod node;
 mod owners;
 mod pods;
@@ -41,7 +42,7 @@ pub(crate) struct Cluster {
     pub owners: Owners,
     pub events: Arc<Events>,
     pub node_identity: NodeIdentity,
-    api: Arc<Api>,
+    pub api: Arc<Api>,
 }
 
 impl Cluster {

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use downward_csi_model::pod::Route;
-use downward_csi_model::protocol::{Answer, Finding, Question, Seen, VERSION, Verdict};
-use futures::future::join_all;
+use downward_csi_model::protocol::{Answer, Finding, Gap, Question, Seen, Successor, VERSION, Verdict};
+use futures::future::{join, join_all};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::kubelets::{self, Inquiry};
 use super::own::{Scene, Standard, Volume, reading};
 use super::{strays, successors};
+use crate::cluster::PodFacts;
+use crate::containers::Session;
 use crate::context::Context;
 use crate::volumes::Registry;
 
@@ -25,21 +27,12 @@ const PAUSE: Duration = Duration::from_millis(200);
 type Found = (Vec<Finding>, Vec<Seen>);
 
 pub async fn answer(context: &Arc<Context>, registry: &Mutex<Registry>, question: &Question) -> Answer {
-    let uids: HashSet<_> = question.pods.iter().map(String::as_str).collect();
-    let mut pods = context.cluster.pods.all();
-    pods.retain(|pod| uids.contains(pod.source.version.uid.as_str()) && question.is_in(&pod.namespace));
-    let mut volumes = Volume::all(context, registry);
-    volumes.retain(|volume| uids.contains(volume.target.pod_uid()) && question.is_in(&volume.pod.namespace));
+    let (pods, volumes) = subjects(context, registry, question);
     let session = kubelets::session(context).await;
     let (gap, usable) = (kubelets::gap(context, session.as_ref()), session.as_ref());
-    let of_kubelet = async {
-        let Some(session) = usable.filter(|_| gap.is_none()) else { return Found::default() };
-        let inquiry = Inquiry::begin(context, session, question, &pods).await;
-        (settled(|| inquiry.findings()).await, inquiry.versions())
-    };
     let (own, of_kubelet, strays, successors) = tokio::join!(
         timeout(DEADLINE, of_volumes(context, question, &volumes)),
-        timeout(DEADLINE, of_kubelet),
+        timeout(DEADLINE, of_kubelet(context, usable.filter(|_| gap.is_none()), question, &pods)),
         timeout(DEADLINE, strays::find(context, registry, usable, question)),
         timeout(DEADLINE, successors::check(context, question, &pods, &volumes, gap.is_none())),
     );
@@ -54,6 +47,48 @@ pub async fn answer(context: &Arc<Context>, registry: &Mutex<Registry>, question
         }
     }
     answer
+}
+
+/// Only the findings and the gap of an answer. `None` unless every part was done in time.
+pub async fn findings(
+    context: &Context,
+    registry: &Mutex<Registry>,
+    question: &Question,
+) -> Option<(Vec<Finding>, Option<Gap>)> {
+    let (pods, volumes) = subjects(context, registry, question);
+    let session = kubelets::session(context).await;
+    let gap = kubelets::gap(context, session.as_ref());
+    let usable = session.as_ref().filter(|_| gap.is_none());
+    let both = join(of_volumes(context, question, &volumes), of_kubelet(context, usable, question, &pods));
+    let ((own, _), (of_kubelet, _)) = timeout(DEADLINE, both).await.ok()?;
+    Some(([own, of_kubelet].concat(), gap))
+}
+
+/// Only the successors of an answer.
+pub async fn successors(context: &Arc<Context>, registry: &Mutex<Registry>, question: &Question) -> Vec<Successor> {
+    let (pods, volumes) = subjects(context, registry, question);
+    timeout(DEADLINE, successors::check(context, question, &pods, &volumes, true)).await.unwrap_or_default()
+}
+
+/// The pods that the question is about, and their volumes.
+fn subjects(context: &Context, registry: &Mutex<Registry>, question: &Question) -> (Vec<Arc<PodFacts>>, Vec<Volume>) {
+    let uids: HashSet<_> = question.pods.iter().map(String::as_str).collect();
+    let mut pods = context.cluster.pods.all();
+    pods.retain(|pod| uids.contains(pod.source.version.uid.as_str()) && question.is_in(&pod.namespace));
+    let mut volumes = Volume::all(context, registry);
+    volumes.retain(|volume| uids.contains(volume.target.pod_uid()) && question.is_in(&volume.pod.namespace));
+    (pods, volumes)
+}
+
+async fn of_kubelet(
+    context: &Context,
+    session: Option<&Session>,
+    question: &Question,
+    pods: &[Arc<PodFacts>],
+) -> Found {
+    let Some(session) = session else { return Found::default() };
+    let inquiry = Inquiry::begin(context, session, question, pods).await;
+    (settled(|| inquiry.findings()).await, inquiry.versions())
 }
 
 /// Looks again for as long as that may well clear a doubt.

@@ -122,6 +122,8 @@ pub enum Verb {
     Create,
     /// With a JSON patch.
     Patch,
+    /// With a strategic merge patch.
+    Merge,
 }
 
 impl Verb {
@@ -132,7 +134,7 @@ impl Verb {
             Self::List => "list",
             Self::Watch => "watch",
             Self::Create => "create",
-            Self::Patch => "patch",
+            Self::Patch | Self::Merge => "patch",
         }
     }
 }
@@ -173,6 +175,9 @@ impl Query {
         let request = match self.verb {
             Verb::Create => Request::builder().method(Method::POST).header(CONTENT_TYPE, "application/json"),
             Verb::Patch => Request::builder().method(Method::PATCH).header(CONTENT_TYPE, "application/json-patch+json"),
+            Verb::Merge => {
+                Request::builder().method(Method::PATCH).header(CONTENT_TYPE, "application/strategic-merge-patch+json")
+            }
             Verb::Get | Verb::List | Verb::Watch => Request::builder(),
         };
         acting_as
@@ -240,7 +245,7 @@ impl Api {
         })
     }
 
-    async fn own_token(&self) -> Result<SecretString, Failure> {
+    pub(super) async fn own_token(&self) -> Result<SecretString, Failure> {
         match &self.endpoint.token {
             OwnToken::Fixed(token) => Ok(token.clone()),
             OwnToken::File(path) => match tokio::fs::read_to_string(path).await {

@@ -38,6 +38,8 @@ pub trait Sink: Send {
 pub struct Feed {
     resource: &'static str,
     uri: String,
+    /// Whether `mirror` reads as the node, where the driver may.
+    as_node: bool,
     position: Position,
     backoff: Backoff,
 }
@@ -94,7 +96,13 @@ impl Feed {
     /// The objects at `path` whose `field` is `value`.
     pub fn new(resource: &'static str, path: &str, field: &str, value: &str) -> Self {
         let uri = format!("{path}?fieldSelector={field}%3D{}", escape(value));
-        Self { resource, uri, position: Position::Unknown, backoff: Backoff::default() }
+        Self { resource, uri, as_node: true, position: Position::Unknown, backoff: Backoff::default() }
+    }
+
+    /// The objects at `path` that have this label. `mirror` reads them with the driver's own account.
+    pub fn labelled(resource: &'static str, path: &str, label: &str) -> Self {
+        let uri = format!("{path}?labelSelector={}", escape(label));
+        Self { resource, uri, as_node: false, position: Position::Unknown, backoff: Backoff::default() }
     }
 
     /// Follows the collection as the driver or as its node, for ever. A version that is sent to `relist` ends the
@@ -111,7 +119,9 @@ impl Feed {
                 Some(relist.borrow().clone())
             };
             let follow = async {
-                let round = match api.proof_for_node().await {
+                let proof =
+                    if self.as_node { api.proof_for_node().await } else { api.own_token().await.map(Proof::Token) };
+                let round = match proof {
                     Ok(proof) => self.follow(api, &proof, &mut sink).await,
                     Err(failure) => Round::failed(failure),
                 };

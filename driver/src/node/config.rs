@@ -18,4 +18,6 @@ pub struct Config {
     pub history_dir: Option<PathBuf>,
     /// The path on the node of the container runtime's socket. With none, the usual ones are tried.
     pub runtime_socket: Option<PathBuf>,
+    /// Whether to keep the condition `downward.csi/Current` on the pods that ask for it.
+    pub conditions: bool,
 }

@@ -22,7 +22,7 @@ use crate::context::{Context, FILE_WORK};
 use crate::holders::{inspect, observer, query};
 use crate::kube::{Endpoint, NodeIdentity};
 use crate::metrics::Metrics;
-use crate::notify::{annotations, behind, unready};
+use crate::notify::{annotations, behind, conditions, unready};
 use crate::store::{self, Histories, Inherited, PodDirectories, Store, Usage};
 use crate::turns::Threads;
 use crate::volumes::{Admission, Error, Message, Registry, Reply, Report, Request, State, Worker};
@@ -41,7 +41,7 @@ impl Volumes {
 
     /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
     pub async fn start(config: Config, endpoint: Endpoint, identity: NodeIdentity) -> Result<Arc<Self>, store::Error> {
-        let Config { node_name, policy, store: store_config, history_dir, runtime_socket } = config;
+        let Config { node_name, policy, store: store_config, history_dir, runtime_socket, conditions } = config;
         let budget = Budget::new(policy.limits);
         let metrics = Metrics::default();
         let kubelet_dir = store_config.kubelet_dir.clone();
@@ -73,13 +73,14 @@ impl Volumes {
             let Err(error) = store.count_freed().await;
             tracing::error!(%error, "freed memory now returns to the budget only when a tmpfs is made");
         };
-        Ok(Self::new(kubelet_dir, context, inherited, count_freed))
+        Ok(Self::new(kubelet_dir, context, inherited, conditions, count_freed))
     }
 
     pub(super) fn new(
         kubelet_dir: PathBuf,
         context: Context,
         inherited: Vec<Inherited>,
+        conditions: bool,
         count_freed: impl Future<Output = ()> + Send + 'static,
     ) -> Arc<Self> {
         context.admission.set_inherited(inherited.iter().map(|volume| volume.target.pod_uid().to_owned()).collect());
@@ -96,6 +97,7 @@ impl Volumes {
             tokio::spawn(annotations::run(context.clone())),
         ];
         let tasks = tasks.into_iter().chain(has_inherited.then(|| tokio::spawn(abandoned::count(context.clone()))));
+        let tasks = tasks.chain(conditions.then(|| tokio::spawn(conditions::run(context.clone(), registry.clone()))));
         Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new).collect() })
     }
 

@@ -144,6 +144,7 @@ impl Model {
             store: support::config(swap),
             history_dir: None,
             runtime_socket: None,
+            conditions: false,
         };
         let endpoint =
             Endpoint { transport: Arc::new(Server(self.world.clone())), token: OwnToken::Fixed(DRIVER_TOKEN.into()) };

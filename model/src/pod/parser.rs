@@ -152,6 +152,7 @@ pub struct Condition {
     pub r#type: String,
     pub status: String,
     pub reason: String,
+    pub message: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -26,6 +26,15 @@ impl Kind {
         [Self::Secret, Self::ConfigMap].into_iter().find(|known| known.to_string() == kind)
     }
 
+    /// Reads a kind in any of kubectl's spellings.
+    pub fn as_typed(kind: &str) -> Option<Self> {
+        match &*kind.to_ascii_lowercase() {
+            "secret" | "secrets" => Some(Self::Secret),
+            "configmap" | "configmaps" | "cm" => Some(Self::ConfigMap),
+            _ => None,
+        }
+    }
+
     /// The plural that URLs and Roles use.
     pub fn resource(self) -> &'static str {
         match self {
@@ -52,6 +61,13 @@ pub struct ObjectName {
     pub kind: Kind,
     /// Its `metadata.name`.
     pub name: String,
+}
+
+impl ObjectName {
+    /// As kubectl prints it, such as `secret/db`.
+    pub fn short(&self) -> String {
+        format!("{}/{}", self.kind.to_string().to_ascii_lowercase(), self.name)
+    }
 }
 
 impl fmt::Display for ObjectName {

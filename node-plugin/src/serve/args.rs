@@ -10,7 +10,7 @@ use downward_csi_driver::store::{self, SwapMethod};
 use downward_csi_model::limits::Limits;
 use downward_csi_model::syntax::is_label_key;
 
-use super::logging::{Format, Level};
+use crate::logging::{Format, Level};
 use crate::paths::Paths;
 
 #[derive(clap::Args)]
@@ -33,6 +33,9 @@ pub struct Args {
     #[arg(long, env = "DOWNWARD_CSI_NODE_IDENTITY", default_value = "false", ignore_case = true)]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
     node_identity: AsNode,
+    /// Set the condition downward.csi/Current on labelled pods that are behind; it needs --node-identity
+    #[arg(long, env = "DOWNWARD_CSI_CONDITIONS")]
+    conditions: bool,
     /// The container runtime's socket, as a path on the node [default: that of containerd, k3s or CRI-O]
     #[arg(long, env = "DOWNWARD_CSI_RUNTIME_SOCKET", value_name = "PATH", value_parser = socket_path)]
     runtime_socket: Option<PathBuf>,
@@ -117,6 +120,10 @@ impl Args {
             !selinux_context.iter().any(|context| context.contains('"')),
             "--selinux-context takes no quotes"
         );
+        anyhow::ensure!(
+            !self.conditions || self.node_identity() != NodeIdentity::Off,
+            "--conditions needs --node-identity"
+        );
         let store = store::Config {
             kubelet_dir: self.paths.kubelet_dir.clone(),
             work_dir: self.paths.work_dir.clone(),
@@ -128,6 +135,13 @@ impl Args {
             selinux_context,
         };
         let (history_dir, runtime_socket) = (self.history_dir.clone(), self.runtime_socket.clone());
-        Ok(Config { node_name: self.node_name.clone(), policy, store, history_dir, runtime_socket })
+        Ok(Config {
+            node_name: self.node_name.clone(),
+            policy,
+            store,
+            history_dir,
+            runtime_socket,
+            conditions: self.conditions,
+        })
     }
 }

@@ -17,8 +17,6 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tonic::Code;
 
-pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
 type CallLabels = [(&'static str, String); 2];
 
 pub struct Exporter {

@@ -3,7 +3,6 @@
 mod args;
 mod csi;
 mod http;
-mod logging;
 mod metrics;
 mod registration;
 mod sockets;
@@ -26,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::args::Args;
 use self::metrics::Exporter;
 use self::sockets::{PluginDirectory, Socket};
+use crate::logging;
 
 /// The volumes never take the last few, which read the driver's token and look up the API server's name.
 const BLOCKING_THREADS: usize = Volumes::THREADS + 4;

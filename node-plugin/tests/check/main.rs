@@ -7,6 +7,7 @@ mod errors;
 mod input;
 mod output;
 mod rbac;
+mod rollouts;
 mod variables;
 mod warnings;
 

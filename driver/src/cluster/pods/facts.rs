@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use downward_csi_model::call::PodIdentity;
+use downward_csi_model::change::{OnChange, Report, settings};
 use downward_csi_model::pod::parser::{Pod, Role};
 use downward_csi_model::pod::{self, Uses};
-use downward_csi_model::source::{self, MountPoint, PodDetails, SubPath};
+use downward_csi_model::source::{self, MountPoint, ObjectName, PodDetails, SubPath};
 use downward_csi_model::spec::{ENV_ANNOTATION_PREFIX, EmptyDirs, PodVolumes, is_own_volume, paths};
 use tokio::time::Instant;
 
@@ -37,6 +38,12 @@ pub struct PodFacts {
     /// Whether its `env.downward.csi/` annotations have done nothing. The mirror leaves this false for the pods of its
     /// first list, so that a restarted driver does not repeat its warning.
     pub has_ignored_variables: bool,
+    /// Its own label `downward.csi/on-change`.
+    pub on_change: Option<OnChange>,
+    /// The objects whose changes it does not want reported.
+    pub ignored: Vec<ObjectName>,
+    /// Its condition `downward.csi/Current`.
+    pub report: Option<Report>,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
@@ -107,6 +114,9 @@ impl PodFacts {
             has_run: pod.statuses().values().any(|it| it.id().is_some() || it.last_state.terminated.is_some()),
             uses: Uses::of(pod),
             faults,
+            on_change: OnChange::of_label(metadata.labels.get(settings::ON_CHANGE)),
+            ignored: settings::ignored(metadata.annotation(settings::IGNORE).unwrap_or_default()).flatten().collect(),
+            report: Report::of(pod),
             has_ignored_variables: previous
                 .map_or_else(|| !empty_dirs.has_variables() && asks_for_variables(), |it| it.has_ignored_variables),
             volumes,

@@ -104,7 +104,13 @@ impl Node {
             containers_unsure: Default::default(),
             containers_behind: Default::default(),
         };
-        Self { volumes: Volumes::new("/kubelet".into(), context, inherited, async {}), world, store, proc, identity }
+        Self {
+            volumes: Volumes::new("/kubelet".into(), context, inherited, false, async {}),
+            world,
+            store,
+            proc,
+            identity,
+        }
     }
 
     /// Stops the driver, and starts another on the same store.

@@ -88,6 +88,26 @@ fn an_absent_value_is_refused_and_never_taken_for_false() {
 }
 
 #[test]
+fn rollouts_need_node_identity_and_grant_nothing_until_they_are_on() {
+    assert!(render_for_1_36(&["rollouts.enabled=true"]).unwrap_err().contains("needs nodeIdentity: true"));
+    let parts = ["kind: Deployment", "--conditions", "pods/status"];
+    let has = |values| parts.map(|part| render_for_1_36(&[values]).unwrap().contains(part));
+    assert_eq!([has("nodeIdentity=true"), has("nodeIdentity=true,rollouts.enabled=true")], [[false; 3], [true; 3]]);
+}
+
+#[test]
+fn a_label_that_nothing_acts_on_draws_a_warning_needs_kubernetes_1_30() {
+    let ns = Namespace::new("idle-label");
+    let label = |setting: &str| {
+        let mut kubectl = std::process::Command::new("kubectl");
+        Ran::of(kubectl.args(["label", "--overwrite", "namespace", &ns.name, setting])).exits(0)
+    };
+    label("downward.csi/on-change=roll").says("rollouts.enabled");
+    label("downward.csi/adopt=live").says("nodeIdentity");
+    assert_eq!(label("downward.csi/on-change=none").err, "");
+}
+
+#[test]
 fn host_pid_and_the_query_port_are_on_unless_they_are_turned_off() {
     let parts = ["hostPID: true", "--query-port=9809", "- name: query", "name: downward-csi-viewer"];
     let has = |values| parts.map(|part| render(&[values]).unwrap().contains(part));

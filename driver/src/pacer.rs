@@ -1,0 +1,31 @@
+//! Spreads the driver's writes out, so that the API server can bear them from every node at once.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::sleep;
+
+use crate::backoff::RateLimit;
+use crate::turns::{Places, Turns};
+
+pub struct Pacer {
+    limit: Mutex<RateLimit>,
+    /// Decides whose write gets the limit's next place.
+    turns: Turns,
+}
+
+impl Pacer {
+    /// Lets `burst` writes go at once, and then one for each `interval`.
+    pub fn new(interval: Duration, burst: u32) -> Self {
+        let turns = Turns::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        Self { limit: Mutex::new(RateLimit::new(interval, burst)), turns }
+    }
+
+    /// Waits until one write may be sent. Namespaces take turns.
+    pub async fn wait(&self, namespace: &str) {
+        let _turn = self.turns.take(namespace).await;
+        let delay = self.limit.lock().delay();
+        sleep(delay).await;
+        self.limit.lock().spend();
+    }
+}

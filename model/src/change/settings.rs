@@ -1,0 +1,97 @@
+//! The label and the annotations that steer rollouts. The chart's `templates/rollouts-values.yaml` refuses the same
+//! values: change both together.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::source::{Kind, ObjectName};
+use crate::syntax::{is_subdomain, quote};
+
+/// Of a namespace or a pod.
+pub const ON_CHANGE: &str = "downward.csi/on-change";
+/// Lists the objects that start no rollout.
+pub const IGNORE: &str = "downward.csi/ignore";
+/// The least time between two rollouts of the pod's workload.
+pub const MIN_INTERVAL: &str = "downward.csi/min-interval";
+
+/// The value of [`ON_CHANGE`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnChange {
+    Roll,
+    Report,
+    None,
+}
+
+impl OnChange {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match &*text.to_ascii_lowercase() {
+            "roll" => Ok(Self::Roll),
+            "report" => Ok(Self::Report),
+            "none" => Ok(Self::None),
+            _ => Err(format!("{} is not valid: use roll, report or none", quote(text))),
+        }
+    }
+
+    /// What an object's own label says. A bad value, from before the chart could refuse it, starts nothing.
+    pub fn of_label(label: Option<&String>) -> Option<Self> {
+        label.map(|text| Self::parse(text).unwrap_or(Self::None))
+    }
+
+    /// The pod's label wins.
+    pub fn decide(of_pod: Option<Self>, of_namespace: Option<Self>) -> Self {
+        of_pod.or(of_namespace).unwrap_or(Self::None)
+    }
+}
+
+/// Each item of [`IGNORE`]. They have commas or white space between them, or are a list as JSON or YAML writes one.
+pub fn ignored(text: &str) -> impl Iterator<Item = Result<ObjectName, String>> {
+    let items = text.split(|c: char| c.is_ascii_whitespace() || ",;[]\"'".contains(c));
+    items.filter(|item| !["", "-"].contains(item)).map(|item| {
+        let object = item.split_once('/').and_then(|(kind, name)| {
+            Some(ObjectName { kind: Kind::as_typed(kind)?, name: is_subdomain(name).then(|| name.to_owned())? })
+        });
+        object.ok_or_else(|| format!("{} names no object: write items such as secret/db, configmap/flags", quote(item)))
+    })
+}
+
+/// Reads [`MIN_INTERVAL`]. A number alone is seconds.
+pub fn min_interval(text: &str) -> Result<Duration, String> {
+    let lower = text.trim().to_ascii_lowercase();
+    let has_only_short_units = lower.chars().all(|c| c.is_ascii_digit() || "hms ".contains(c)) && !lower.contains("ms");
+    let with_units = || lower.parse::<SignedDuration>().ok()?.try_into().ok();
+    let time = lower.parse::<u32>().ok().map(|seconds| Duration::from_secs(seconds.into())).or_else(with_units);
+    time.filter(|_| has_only_short_units)
+        .ok_or_else(|| format!("{} is not valid: give a time such as 30s, 30m, 1h30m or 24h", quote(text)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_objects_means_the_same_however_it_is_typed() {
+        for text in [
+            "secret/a,configmap/b",
+            " Secret/a  cm/b\r\n",
+            "[\"secrets/a\", 'ConfigMaps/b']",
+            "- secret/a\n- configMap/b\n",
+        ] {
+            let names: Vec<_> = ignored(text).map(|object| object.unwrap().short()).collect();
+            assert_eq!(names, ["secret/a", "configmap/b"], "{text:?}");
+        }
+        for text in ["db", "pod/db", "secret/", "secret/Db", "shop/secret/db"] {
+            assert!(ignored(text).next().unwrap().unwrap_err().contains("secret/db, configmap/flags"), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_has_hours_minutes_and_seconds() {
+        for text in ["90m", "1h30m", " 1H 30M\n", "5400", "5400 s"] {
+            assert_eq!(min_interval(text), Ok(Duration::from_secs(5400)), "{text:?}");
+        }
+        for text in ["", "-5m", "1d", "soon", "1.5h", "5ms", "+5"] {
+            assert!(min_interval(text).is_err(), "{text:?}");
+        }
+    }
+}

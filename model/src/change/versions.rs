@@ -1,0 +1,118 @@
+//! A set of objects with their versions, as in `secret/db@1234, configmap/flags@deleted`.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::{Kind, ObjectName};
+
+/// The state of an object. It says nothing of the values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Revision {
+    /// A `resourceVersion`. From Kubernetes 1.35 a later write is sure to have a higher one.
+    Version(u128),
+    Deleted,
+}
+
+/// For each object, the highest version that anyone has reported, and whether anyone has reported it as deleted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub struct Change(BTreeSet<(ObjectName, Revision)>);
+
+impl Change {
+    /// Passes over any item that it cannot read.
+    pub fn parse(text: &str) -> Self {
+        let item = |item: &str| {
+            let ((kind, name), revision) = item.split_once('@').and_then(|(it, at)| Some((it.split_once('/')?, at)))?;
+            let revision =
+                if revision == "deleted" { Revision::Deleted } else { Revision::Version(revision.parse().ok()?) };
+            Some((ObjectName { kind: Kind::as_typed(kind)?, name: name.to_owned() }, revision))
+        };
+        text.split(", ").filter_map(item).collect()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(ObjectName, Revision)> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What this has of one object.
+    pub fn of(&self, object: &ObjectName) -> impl Iterator<Item = &(ObjectName, Revision)> {
+        self.0.range((object.clone(), Revision::Version(0))..=(object.clone(), Revision::Deleted))
+    }
+
+    /// Whether this has that state of the object, or a later version.
+    pub fn covers(&self, (object, revision): &(ObjectName, Revision)) -> bool {
+        self.of(object).any(|(_, own)| match (own, revision) {
+            (Revision::Version(own), Revision::Version(other)) => own >= other,
+            _ => own == revision,
+        })
+    }
+
+    /// Forgets that the objects for which `is_over` holds were deleted. A deletion has no version, so a second one
+    /// would otherwise be taken for the first.
+    pub fn forget_deletions(&mut self, is_over: impl Fn(&ObjectName) -> bool) {
+        self.0.retain(|(object, revision)| *revision != Revision::Deleted || !is_over(object));
+    }
+}
+
+impl Extend<(ObjectName, Revision)> for Change {
+    fn extend<T: IntoIterator<Item = (ObjectName, Revision)>>(&mut self, items: T) {
+        for item in items {
+            if self.covers(&item) {
+                continue;
+            }
+            let earlier = self.of(&item.0).find(|(_, own)| *own < item.1 && item.1 != Revision::Deleted).cloned();
+            earlier.inspect(|earlier| _ = self.0.remove(earlier));
+            self.0.insert(item);
+        }
+    }
+}
+
+impl FromIterator<(ObjectName, Revision)> for Change {
+    fn from_iter<T: IntoIterator<Item = (ObjectName, Revision)>>(items: T) -> Self {
+        let mut change = Self::default();
+        change.extend(items);
+        change
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let items = self.iter().map(|(object, revision)| match revision {
+            Revision::Version(version) => format!("{}@{version}", object.short()),
+            Revision::Deleted => format!("{}@deleted", object.short()),
+        });
+        f.write_str(&Vec::from_iter(items).join(", "))
+    }
+}
+
+impl From<Change> for String {
+    fn from(change: Change) -> Self {
+        change.to_string()
+    }
+}
+
+impl From<String> for Change {
+    fn from(text: String) -> Self {
+        Self::parse(&text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_keeps_the_highest_version_and_a_deletion_of_each_object() {
+        let change = Change::parse("secret/a@9, secret/a@10, nonsense, secret/a@deleted, configmap/a@3, secret/a@2");
+        assert_eq!(change.to_string(), "secret/a@10, secret/a@deleted, configmap/a@3");
+        let covers = |text| Change::parse(text).iter().all(|item| change.covers(item));
+        assert!(["secret/a@10", "secret/a@9", "secret/a@deleted"].map(covers) == [true; 3]);
+        assert!(["secret/a@11", "configmap/a@deleted", "secret/b@1"].map(covers) == [false; 3]);
+    }
+}

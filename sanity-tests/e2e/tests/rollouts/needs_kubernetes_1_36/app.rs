@@ -1,0 +1,183 @@
+//! A server that reads the Secret `db` once, and answers each request with the value that it has in memory.
+
+use sanity_tests::adoption::{self, admit, adopted, label_namespace};
+use sanity_tests::*;
+
+pub const ON_CHANGE: &str = "downward.csi/on-change";
+pub const ROLLED_FOR: &str = "downward.csi/rolled-for";
+/// On this value the server exits.
+pub const BAD: &str = "bad";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Route {
+    Env,
+    EnvFrom,
+    Volume,
+    SubPath,
+    InitCopy,
+    /// A volume of the driver that names the Secret, and reads it with the pod's token.
+    Direct,
+}
+
+pub const ROUTES: [Route; 6] =
+    [Route::Env, Route::EnvFrom, Route::Volume, Route::SubPath, Route::InitCopy, Route::Direct];
+
+/// A namespace with the label `roll`, this mode of adoption, and `db` at `v1`.
+pub fn namespace(prefix: &str, adopt: &str) -> Namespace {
+    let ns = Namespace::with_objects(prefix, &["db"]);
+    label(&ns, Some("roll"));
+    label_namespace(&ns, adopt);
+    let mut trial = PodSpec::new("trial").any_volume("v", adoption::secret("db"));
+    trial.0["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "x", "uid": "1", "controller": true}]);
+    eventually("the label is in force", || adopt == "none" || !adopted(&admit(&ns, &trial)).is_empty());
+    ns
+}
+
+pub fn label(ns: &Namespace, value: Option<&str>) {
+    api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": {ON_CHANGE: value}}}));
+}
+
+pub fn write(ns: &Namespace, value: &str) {
+    ns.put(SECRET, "db", &[("key", value)]);
+}
+
+pub fn server(name: &str, route: Route) -> PodSpec {
+    let (pod, secret) = (PodSpec::new(name), adoption::secret("db"));
+    let variable = json!({"name": "key", "valueFrom": {"secretKeyRef": {"name": "db", "key": "key"}}});
+    let (pod, read) = match route {
+        Route::Env => (pod.with_container(json!({"env": [variable]})), "$key"),
+        Route::EnvFrom => (pod.with_container(json!({"envFrom": [{"secretRef": {"name": "db"}}]})), "$key"),
+        Route::Volume => (pod.any_volume("db", secret), "$(cat /db/key)"),
+        Route::SubPath => {
+            let mounts = json!([{"name": "db", "subPath": "key", "mountPath": "/key"}]);
+            (pod.any_volume("db", secret).with_container(json!({"volumeMounts": mounts})), "$(cat /key)")
+        }
+        Route::InitCopy => {
+            let pod = pod.any_volume("db", secret).any_volume("copy", json!({"emptyDir": {}}));
+            let mut init = pod.0["spec"]["containers"][0].clone();
+            merge(&mut init, json!({"name": "init", "command": ["cp", "/db/key", "/copy/key"]}));
+            let mounts = json!([{"name": "copy", "mountPath": "/copy"}]);
+            let pod = pod.with_spec(json!({"initContainers": [init]})).with_container(json!({"volumeMounts": mounts}));
+            (pod, "$(cat /copy/key)")
+        }
+        Route::Direct => (pod.volume("db", &[("secrets", "db")]), "$(cat /db/secrets/db/key)"),
+    };
+    let script = format!("v={read}; [ $v != {BAD} ]; printf $v >/dev/shm/has; busybox httpd -p 8080 -h /dev/shm");
+    pod.script(&script)
+        .with_container(json!({"readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1}}))
+        .with_spec(json!({"hostNetwork": false, "nodeName": null}))
+}
+
+pub struct App<'a> {
+    ns: &'a Namespace,
+    pub name: String,
+    pub path: String,
+    replicas: usize,
+}
+
+impl<'a> App<'a> {
+    /// A DaemonSet always has two pods.
+    pub fn manifest(kind: &str, pod: &PodSpec, replicas: usize) -> Value {
+        let mut workload = pod.workload(kind);
+        if kind != "DaemonSet" {
+            workload["spec"]["replicas"] = replicas.into();
+        }
+        workload
+    }
+
+    pub fn start(ns: &'a Namespace, kind: &str, pod: &PodSpec, replicas: usize) -> Self {
+        Self::of(ns, &ns.create(&Self::manifest(kind, pod, replicas)))
+    }
+
+    pub fn of(ns: &'a Namespace, workload: &Value) -> Self {
+        let (name, kind) = (api::text(&workload["metadata"]["name"]), api::text(&workload["kind"]).to_lowercase());
+        let replicas = workload["spec"]["replicas"].as_u64().unwrap_or(2) as usize;
+        Self { ns, path: ns.path("apps/v1", &format!("{kind}s/{name}")), name, replicas }
+    }
+
+    /// Its pods that are not being deleted.
+    pub fn pods(&self) -> Vec<Value> {
+        let mut pods = api::list(&self.ns.path("v1", &format!("pods?labelSelector=app%3D{}", self.name)));
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    }
+
+    /// Those to which a Service would send requests.
+    pub fn ready(&self) -> Vec<Value> {
+        self.pods().into_iter().filter(|pod| condition(pod, "Ready")["status"] == "True").collect()
+    }
+
+    /// What each pod answers.
+    pub fn values(&self) -> Vec<String> {
+        self.pods().iter().map(ask).collect()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, value: &str) {
+        let what = format!("{} in {} serves {value}", self.name, self.ns.name);
+        eventually_eq(&what, (vec![value.to_owned(); self.replicas], self.replicas), || {
+            (self.values(), self.ready().len())
+        });
+    }
+
+    /// How often its template has changed.
+    pub fn rollouts(&self) -> u64 {
+        api::get(&self.path)["metadata"]["generation"].as_u64().unwrap() - 1
+    }
+
+    /// The messages of its Events with this reason.
+    pub fn events(&self, reason: &str) -> Vec<String> {
+        events(self.ns, &self.name, reason)
+    }
+
+    #[track_caller]
+    pub fn wait_for_event(&self, reason: &str, count: usize) -> String {
+        eventually(&format!("{} has {count} of {reason}", self.name), || self.events(reason).into_iter().nth(count - 1))
+    }
+}
+
+pub fn events(ns: &Namespace, name: &str, reason: &str) -> Vec<String> {
+    let path = ns.path("v1", &format!("events?fieldSelector=involvedObject.name%3D{name},reason%3D{reason}"));
+    api::list(&path).iter().map(|event| api::text(&event["message"])).collect()
+}
+
+pub fn ask(pod: &Value) -> String {
+    let answer = node::http_get(&format!("{}:8080", pod["status"]["podIP"].as_str().unwrap_or("0.0.0.0")), "/has");
+    answer.map_or_else(|error| error.to_string(), |(_, text)| text)
+}
+
+pub fn condition(pod: &Value, kind: &str) -> Value {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).cloned().unwrap_or_default()
+}
+
+/// The status and the reason of the driver's condition. Empty if the pod has none.
+pub fn current(pod: &Value) -> String {
+    let condition = condition(pod, "downward.csi/Current");
+    Vec::from_iter(["status", "reason"].into_iter().filter_map(|field| condition[field].as_str())).join(" ")
+}
+
+pub fn uids(pods: &[Value]) -> Vec<String> {
+    pods.iter().map(|pod| api::text(&pod["metadata"]["uid"])).collect()
+}
+
+/// Has the controller roll a new workload of the namespace. That takes it longer than to start any rollout that was due.
+pub fn let_the_controller_catch_up(ns: &Namespace) {
+    let name = format!("fence-{:x}", fastrand::u32(..));
+    ns.put(CONFIG_MAP, &name, &[("key", "1")]);
+    let fence = PodSpec::new(&name).with_container(json!({"envFrom": [{"configMapRef": {"name": name}}]}));
+    let fence = App::start(ns, "Deployment", &fence, 1);
+    eventually("the fence runs", || fence.ready().len() == 1);
+    ns.put(CONFIG_MAP, &name, &[("key", "2")]);
+    fence.wait_for_event("RolloutFinished", 1);
+    api::delete(&fence.path);
+}
+
+pub fn controller() -> Pod {
+    let path = format!(
+        "/api/v1/namespaces/{}/pods?labelSelector=app.kubernetes.io/name%3Ddownward-csi-controller",
+        driver::NAMESPACE
+    );
+    Pod::from_object(&api::list(&path)[0])
+}

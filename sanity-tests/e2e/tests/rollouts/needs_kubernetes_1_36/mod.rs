@@ -1,0 +1,9 @@
+mod accounts;
+mod app;
+mod bad_values;
+mod loops;
+mod needless;
+mod outages;
+mod routes;
+mod seeded;
+mod settings;
