@@ -94,6 +94,8 @@ impl Record {
 
     /// Whether `wanted` has a version that another rollout would be needed for.
     pub fn leaves_out(&self, wanted: &Change) -> bool {
-        wanted.iter().any(|item| !self.covered.covers(item) && (self.phase == Phase::Over || !self.change.covers(item)))
+        // A revert that has failed has kept a pod that was not current after all.
+        let is_spent = self.phase == Phase::Over || (self.is_halted() && self.purpose == Purpose::Revert);
+        wanted.iter().any(|item| !self.covered.covers(item) && (is_spent || !self.change.covers(item)))
     }
 }

@@ -84,11 +84,12 @@ impl Engine {
     }
 
     pub async fn save(&mut self, cluster: &impl Cluster, record: Record) -> Result<()> {
+        // First, since a write that fails may have been stored, and must then be followed at once.
+        let memory = self.memory(&record.workload);
+        (memory.next_look, memory.next_try, memory.progress, memory.probation) = Default::default();
         self.is_in_doubt = true;
         cluster.save(&record).await?;
         self.is_in_doubt = false;
-        let memory = self.memory(&record.workload);
-        (memory.next_look, memory.next_try, memory.progress, memory.probation) = Default::default();
         self.records.insert(record.workload.owner.uid.clone(), record);
         Ok(())
     }

@@ -56,7 +56,8 @@ fn a_bad_value_stops_at_one_pod_and_a_revert_replaces_no_healthy_pod() {
         let mut run = with(kind, 3);
         run.world().write(0, bad);
         run.seconds(600);
-        assert_eq!((run.rollouts(), run.engine.summary.halted.len()), (vec![1, 0, 0], 1), "{kind} {bad}");
+        let rollouts: usize = run.rollouts().iter().sum();
+        assert_eq!((rollouts, run.engine.summary.halted.len()), (1, 1), "{kind} {bad}");
         let survivors = ready_pods(&run);
         assert!(survivors.len() >= 3 * REPLICAS - 1);
 

@@ -12,6 +12,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 
 use self::world::{BAD, HANGS, Workload, World};
+use super::cluster::wanted_by;
 use super::record::{Purpose, Record};
 use super::state::{Engine, Now, Settings};
 
@@ -98,11 +99,11 @@ fn check_start(world: &World, workload: &Workload, record: &Record) {
         assert!(!own.is_going(), "{name} and {} are rolled at the same time", other.subject);
         let new = || other.pods.iter().filter(|pod| pod.member.stamp == other.stamp && other.stamp.is_some());
         let has_failed = new().any(|pod| pod.has(BAD) || pod.has(HANGS)) && own.is_halted();
-        let wanted = workload.pods.iter().filter_map(|pod| pod.member.behind()).flat_map(|it| it.change.iter());
-        let shares = wanted.into_iter().any(|item| own.change.covers(item) && change.covers(item));
+        let wanted = wanted_by(workload.pods.iter().map(|pod| &pod.member));
+        let shares = wanted.iter().any(|item| own.change.covers(item) && change.covers(item));
         assert!(
             !(has_failed && shares) || record.started.as_second() as u64 != world.now,
-            "{name} got a halted change"
+            "{name} got a halted change: {record:?}, after {own:?}"
         );
     }
 }

@@ -54,7 +54,7 @@ fn run(seed: u64) {
         run.seconds(5);
         is_done(&run)
     });
-    assert!(done, "a change was missed: {:#?}\n{:?}", run.world.borrow().records, run.world.borrow().events);
+    assert!(done, "a change was missed:\n{}", run.world().describe());
     let current: Vec<_> = run.world().workloads.iter().map(|it| !it.is_guarded).collect();
     let rollouts = |run: &Run| Vec::from_iter(run.rollouts().into_iter().zip(&current).filter(|(_, it)| **it));
     let before = rollouts(&run);

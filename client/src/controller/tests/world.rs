@@ -120,6 +120,22 @@ impl World {
         self.workloads.iter().map(of).filter(|behind| !behind.pods.is_empty()).collect()
     }
 
+    /// For the message of a failure.
+    pub fn describe(&self) -> String {
+        let mut lines = Vec::from_iter(self.objects.iter().map(|it| format!("{} at {}", it.value, it.version)));
+        for Workload { subject, stamp, stamped, pods, .. } in &self.workloads {
+            let record = self.records.get(&subject.owner.uid);
+            let record = record.map(|it| format!("{:?} {:?} for {}, after {}", it.phase, it.purpose, it.change, it.covered));
+            let events = self.events.iter().filter(|(name, _)| *name == subject.owner.name).map(|(_, reason)| reason);
+            lines.push(format!("{subject}: {stamp:?}, {record:?}, {stamped:?}, {:?}", Vec::from_iter(events)));
+            lines.extend(pods.iter().map(|Pod { member, values, .. }| {
+                let report = member.report.as_ref().map(|it| (it.lag, it.change.to_string()));
+                format!("    {values:?} {:?} {:?} {report:?}", member.stamp, member.unready)
+            }));
+        }
+        lines.join("\n")
+    }
+
     fn call<T>(&mut self, effect: impl FnOnce(&mut Self) -> T) -> Result<T> {
         let fails = self.fault_rate > 0 && self.random.u32(..self.fault_rate) == 0;
         self.faults += usize::from(fails);
