@@ -145,8 +145,7 @@ pub fn revert_of(record: &Record, look: &Look) -> Option<(Option<String>, Change
         let mut its_like = look.pods.iter().filter(|other| other.stamp == pod.stamp);
         // A pod that is starting may be behind too, and not have been reported yet.
         let is_current = |it: &Member| it.report.as_ref().map_or(it.unready.is_none(), |report| !report.is_behind());
-        (is_later && pod.unready.is_none() && its_like.all(is_current))
-            .then(|| (pod.stamp.clone(), caught_up.clone()))
+        (is_later && pod.unready.is_none() && its_like.all(is_current)).then(|| (pod.stamp.clone(), caught_up.clone()))
     })
 }
 

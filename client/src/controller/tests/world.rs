@@ -125,7 +125,8 @@ impl World {
         let mut lines = Vec::from_iter(self.objects.iter().map(|it| format!("{} at {}", it.value, it.version)));
         for Workload { subject, stamp, stamped, pods, .. } in &self.workloads {
             let record = self.records.get(&subject.owner.uid);
-            let record = record.map(|it| format!("{:?} {:?} for {}, after {}", it.phase, it.purpose, it.change, it.covered));
+            let record =
+                record.map(|it| format!("{:?} {:?} for {}, after {}", it.phase, it.purpose, it.change, it.covered));
             let events = self.events.iter().filter(|(name, _)| *name == subject.owner.name).map(|(_, reason)| reason);
             lines.push(format!("{subject}: {stamp:?}, {record:?}, {stamped:?}, {:?}", Vec::from_iter(events)));
             lines.extend(pods.iter().map(|Pod { member, values, .. }| {

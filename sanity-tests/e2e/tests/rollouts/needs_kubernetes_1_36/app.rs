@@ -27,7 +27,7 @@ pub fn namespace(prefix: &str, adopt: &str) -> Namespace {
     let ns = Namespace::with_objects(prefix, &["db"]);
     label(&ns, Some("roll"));
     label_namespace(&ns, adopt);
-    let mut trial = PodSpec::new("trial").any_volume("v", adoption::secret("db"));
+    let mut trial = server("trial", Route::Volume);
     trial.0["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "x", "uid": "1", "controller": true}]);
     eventually("the label is in force", || adopt == "none" || !adopted(&admit(&ns, &trial)).is_empty());

@@ -18,7 +18,8 @@ fn halts_and_then_finishes_after(kind: &str, cure: &str) {
     others().for_each(|app| assert!(app.wait_for_event("NotRolled", 1).contains("is halted")));
     let workload = format!("{}/{}/{}", ns.name, kind.to_lowercase(), first.name);
     let metrics = || Metrics::scrape(&driver::address_of(&controller()).unwrap());
-    let halted = || metrics().count("rollout_halted", &[("workload", &workload), ("cause", "crashLoop")]);
+    let series = format!("downward_csi_rollout_halted{{workload=\"{workload}\",cause=\"crashLoop\"}} 1");
+    let halted = || metrics().0.matches(&series).count();
     eventually_eq("the metric names it", 1, halted);
 
     // A new label is no new value, and a container that restarts keeps the good files.
@@ -64,10 +65,10 @@ fn a_mended_value_reaches_every_stateful_set() {
 }
 
 #[test]
-fn a_revert_keeps_the_healthy_pod_of_a_daemon_set_that_uses_env() {
+fn a_revert_keeps_the_healthy_pod_of_a_daemon_set() {
     let _cluster = shared_cluster();
-    let ns = app::namespace("bad-env", "none");
-    let agent = App::start(&ns, "DaemonSet", &server("agent", Route::Env), 2);
+    let ns = app::namespace("bad-agent", "never");
+    let agent = App::start(&ns, "DaemonSet", &server("agent", Route::Volume), 2);
     agent.wait_for("v1");
     write(&ns, BAD);
     agent.wait_for_event("RolloutHalted", 1);
@@ -76,6 +77,21 @@ fn a_revert_keeps_the_healthy_pod_of_a_daemon_set_that_uses_env() {
     agent.wait_for_event("RolloutFinished", 1);
     agent.wait_for("v1");
     assert!(uids(&agent.pods()).contains(survivor));
+}
+
+/// The failed container gets the good value at its next start, so Kubernetes may go on before the controller reverts.
+#[test]
+fn a_revert_of_a_variable_finishes_with_no_adoption() {
+    let _cluster = shared_cluster();
+    let ns = app::namespace("bad-env", "none");
+    let web = App::start(&ns, "Deployment", &server("web", Route::Env), 2);
+    web.wait_for("v1");
+    write(&ns, BAD);
+    web.wait_for_event("RolloutHalted", 1);
+    assert_eq!(web.ready().len(), 2);
+    write(&ns, "v1");
+    web.wait_for("v1");
+    ns.cli("holders secret/db --wait").exits(0);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Changes that must start no rollout, or only one.
 
 use sanity_tests::adoption::secret;
-use sanity_tests::audit::Mark;
+use sanity_tests::audit::{Mark, Request};
 use sanity_tests::*;
 
 use super::app::{self, App, Route, current, let_the_controller_catch_up, server, write};
@@ -91,7 +91,10 @@ fn soak_labelled_pods_cost_no_write_while_nothing_changes() {
     let pod = PodSpec::new("idle").any_volume("v", secret("db")).with_container(variables);
     let idle = App::start(&ns, "Deployment", &pod.with_spec(json!({"hostNetwork": false, "nodeName": null})), replicas);
     eventually_eq("the pods run", replicas, || idle.ready().len());
-    eventually("their objects are watched", || ns.open_watches(CONFIG_MAP) >= 2);
+    eventually("their objects are watched", || {
+        let is_drivers = |it: &Request| it.user.contains("downward-csi") && it.resource == "configmaps" && it.open;
+        mark.since(&ns.name).iter().any(is_drivers)
+    });
     Pod::from_object(&idle.pods()[0]).restart();
     let_the_controller_catch_up(&app::namespace("beside-idle", "none"));
     let mut writes = mark.since(&ns.name);
