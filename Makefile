@@ -46,7 +46,8 @@ test: root lint unit mounts e2e demo tutorial
 lint:
 	@$(TOOLS) lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets --test '*' -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --test '*' -- -D warnings
 	shellcheck --external-sources $(SCRIPTS)
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
 	$(TOOLS) run helm lint --quiet --strict $(ROLLOUTS) deploy/chart

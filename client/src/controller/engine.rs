@@ -1,13 +1,14 @@
 //! One pass of the controller. It acts on what is, and not on what has happened, so it misses nothing while it is down.
 
 use std::collections::{HashMap, HashSet};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use downward_csi_model::change::Change;
 
 use super::cluster::{Behind, Cluster, wanted_by};
 use super::record::{Phase, Record};
+use super::start::QUIET;
 use super::state::{Engine, Now};
 
 /// Between two reads of a workload, by the phase of its rollout. The last only finds out whether it has been deleted.
@@ -61,6 +62,12 @@ impl Engine {
         });
         self.summary.halted = halted.collect();
         Ok(())
+    }
+
+    /// When a rollout is to be looked at, or an object will have been quiet for long enough.
+    pub fn due_times(&self) -> impl Iterator<Item = Instant> {
+        let looks = self.memories.values().filter_map(|memory| memory.next_look);
+        looks.chain(self.changed_at.values().map(|time| *time + QUIET))
     }
 
     fn bear(&self, result: Result<()>) -> Result<()> {

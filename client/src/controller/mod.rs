@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout_at};
 
 use self::live::Live;
 pub use self::record::Failure;
@@ -31,9 +31,11 @@ use self::state::{Engine, Now, Settings};
 use self::watches::Watches;
 use crate::commands::args::{self, Place};
 
-/// The least time between two passes.
-const PAUSE: Duration = Duration::from_millis(200);
-/// The most, while no pod is behind and nothing is being rolled.
+/// The least time between two passes. After a slow pass it is as long as that was, up to `BUSY`.
+const PAUSE: Duration = Duration::from_millis(20);
+/// The most, while some workload waits or is being rolled.
+const BUSY: Duration = Duration::from_secs(1);
+/// The most at other times.
 const IDLE: Duration = Duration::from_secs(10);
 const AFTER_ERROR: Duration = Duration::from_secs(2);
 
@@ -59,6 +61,8 @@ pub async fn run(args: &Args, summary: watch::Sender<Option<Summary>>) -> anyhow
     let mut engine = Engine::new(Settings { parallel: args.parallel.get(), timeout: args.timeout });
     let mut changes = watches.changes();
     loop {
+        let began = Instant::now();
+        changes.mark_unchanged();
         let pass = async {
             let behind = live.by_workload(watches.behind().await).await?;
             engine.pass(&live, &behind, Now { instant: Instant::now(), time: Timestamp::now() }).await
@@ -70,9 +74,9 @@ pub async fn run(args: &Args, summary: watch::Sender<Option<Summary>>) -> anyhow
         }
         let is_idle = engine.summary.waiting + engine.summary.rolling == 0;
         summary.send_replace(Some(engine.summary.clone()));
-        sleep(PAUSE).await;
-        if is_idle {
-            drop(timeout(IDLE, changes.changed()).await);
-        }
+        let latest = began + if is_idle { IDLE } else { BUSY };
+        let next = engine.due_times().filter(|time| *time > began).fold(latest, Instant::min);
+        sleep(began.elapsed().clamp(PAUSE, BUSY).min(next.saturating_duration_since(Instant::now()))).await;
+        drop(timeout_at(next.into(), changes.changed()).await);
     }
 }

@@ -15,10 +15,10 @@ use downward_csi_model::policy::LabelPolicy;
 use tokio::sync::watch;
 
 use self::cache::Cache;
-pub(crate) use self::cache::Subscription;
 pub(crate) use self::cache::bodies::Cached;
 pub(crate) use self::cache::identity::Identity;
 pub(crate) use self::cache::standing::Answer;
+pub(crate) use self::cache::{Fresh, Subscription};
 pub(crate) use self::events::Event;
 use self::events::Events;
 use self::node::NodeMirror;

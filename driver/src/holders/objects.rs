@@ -10,7 +10,7 @@ use downward_csi_model::source::{Object, ObjectName};
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
-use crate::cluster::{Answer, Identity};
+use crate::cluster::{Answer, Fresh, Identity};
 use crate::context::Context;
 use crate::kube::Failure;
 
@@ -20,9 +20,9 @@ const READS_AT_ONCE: usize = 32;
 /// `None` if the object does not exist.
 type Reading = Result<Option<Arc<Object>>, Doubt>;
 
-/// As for a first publish, this is a read that begins now. It opens no watch.
+/// This is a read that begins now. It opens no watch.
 pub async fn read(context: &Context, namespace: &str, name: &ObjectName, identity: &Identity) -> Reading {
-    let answer = context.cluster.cache.subscribe(namespace, name, identity, true).first_answer().await;
+    let answer = context.cluster.cache.subscribe(namespace, name, identity, Fresh::Now).first_answer().await;
     let unreadable = |error: String| Doubt::Unreadable { what: name.to_string(), error };
     match answer {
         Answer::Present(cached) => Ok(Some(cached.object.clone())),

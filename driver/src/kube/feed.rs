@@ -1,5 +1,6 @@
 //! Lists a collection and then watches it.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use downward_csi_model::source::is_earlier;
@@ -8,14 +9,21 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::api::{Api, Body, Failure, MAX_OBJECT, Proof, Query, Verb, escape, parse, unreadable};
 use super::wire;
 use crate::backoff::{self, Backoff};
 
-/// The server ends each watch after a time in this range, so that one that has stalled is replaced.
-const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+/// The server ends each watch after a time in this range, as it does kubelet's.
+const WATCH_SECONDS: Range<u64> = 1800..3600;
+/// The server sends a bookmark every minute. A watch that is silent for a time in this range may have stalled, and is
+/// replaced.
+const SILENT_SECONDS: Range<u64> = 180..300;
+/// Not every server sends bookmarks while nothing changes. After a silence of this length, the next watch expects none.
+const MISSED_BOOKMARKS: Duration = Duration::from_secs(150);
+/// Such a watch shows that it is alive only by ending on time, so it is short.
+const QUIET_WATCH_SECONDS: Range<u64> = 300..600;
 /// The server starts a watch's clock a little before the driver sees it open.
 const TIMEOUT_SLACK: Duration = Duration::from_secs(5);
 /// A watch that lasted this long was healthy, however it ended.
@@ -41,6 +49,8 @@ pub struct Feed {
     /// Whether `mirror` reads as the node, where the driver may.
     as_node: bool,
     position: Position,
+    /// Whether the last watch went without bookmarks.
+    is_quiet: bool,
     backoff: Backoff,
 }
 
@@ -96,13 +106,20 @@ impl Feed {
     /// The objects at `path` whose `field` is `value`.
     pub fn new(resource: &'static str, path: &str, field: &str, value: &str) -> Self {
         let uri = format!("{path}?fieldSelector={field}%3D{}", escape(value));
-        Self { resource, uri, as_node: true, position: Position::Unknown, backoff: Backoff::default() }
+        Self { resource, uri, as_node: true, position: Position::Unknown, is_quiet: false, backoff: Backoff::default() }
     }
 
     /// The objects at `path` that have this label. `mirror` reads them with the driver's own account.
     pub fn labelled(resource: &'static str, path: &str, label: &str) -> Self {
         let uri = format!("{path}?labelSelector={}", escape(label));
-        Self { resource, uri, as_node: false, position: Position::Unknown, backoff: Backoff::default() }
+        Self {
+            resource,
+            uri,
+            as_node: false,
+            position: Position::Unknown,
+            is_quiet: false,
+            backoff: Backoff::default(),
+        }
     }
 
     /// Follows the collection as the driver or as its node, for ever. A version that is sent to `relist` ends the
@@ -159,7 +176,8 @@ impl Feed {
     pub async fn follow<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Round {
         let version = match &self.position {
             Position::At(version) => Ok(version.clone()),
-            Position::Unknown | Position::Behind(_) => self.list(api, proof, sink).await,
+            // Boxed, like the opening of the watch, so that an idle watch does not carry room for a request.
+            Position::Unknown | Position::Behind(_) => Box::pin(self.list(api, proof, sink)).await,
         };
         match version {
             Ok(version) => self.watch(api, proof, sink, version).await,
@@ -185,22 +203,22 @@ impl Feed {
     }
 
     async fn watch<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S, from: String) -> Round {
-        let seconds = fastrand::u64(WATCH_SECONDS);
+        let seconds = fastrand::u64(if self.is_quiet { QUIET_WATCH_SECONDS } else { WATCH_SECONDS });
         let uri = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
             self.uri,
             escape(&from)
         );
         self.position = Position::Behind(from);
-        let query = Query::new(Verb::Watch, self.resource, uri);
-        let body = match api.open(&query, proof).await {
+        let resource = self.resource;
+        let body = match Box::pin(async move { api.open(&Query::new(Verb::Watch, resource, uri), proof).await }).await {
             Ok(body) => body,
             Err(failure) => return Round::failed(failure),
         };
         sink.opened();
         let opened = Instant::now();
-        let result = timeout(Duration::from_secs(seconds + 30), self.read(body, sink)).await;
-        let round = Round { result: result.unwrap_or(Err(Failure::Expired)), watched: opened.elapsed() };
+        let result = self.read(body, sink, Duration::from_secs(seconds + 30)).await;
+        let round = Round { result, watched: opened.elapsed() };
         // A watch that ends early, even cleanly, may have been ended by a server that is stopping.
         if let (Ok(()), Position::Behind(version)) = (&round.result, &self.position)
             && round.watched + TIMEOUT_SLACK >= Duration::from_secs(seconds)
@@ -210,10 +228,18 @@ impl Feed {
         round
     }
 
-    async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S) -> Result<(), Failure> {
+    /// Fails if the watch is still open after `longest`, or if bookmarks are expected and it falls silent.
+    async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S, longest: Duration) -> Result<(), Failure> {
+        let was_quiet = std::mem::take(&mut self.is_quiet);
+        let patience = if was_quiet { longest } else { Duration::from_secs(fastrand::u64(SILENT_SECONDS)) };
+        let end = Instant::now() + longest;
         // Not a line codec: that would keep a buffer as large as the largest event for each idle watch.
         let mut line = Vec::new();
-        while let Some(chunk) = body.try_next().await? {
+        loop {
+            let heard = Instant::now();
+            let next = timeout_at(end.min(heard + patience), body.try_next()).await;
+            self.is_quiet |= heard.elapsed() >= MISSED_BOOKMARKS;
+            let Some(chunk) = next.map_err(|_| Failure::Expired)?? else { return Ok(()) };
             for part in chunk.split_inclusive(|&byte| byte == b'\n') {
                 line.extend_from_slice(part);
                 if part.ends_with(b"\n") || line.len() > MAX_OBJECT {
@@ -222,7 +248,6 @@ impl Feed {
                 }
             }
         }
-        Ok(())
     }
 
     fn apply<S: Sink>(&mut self, line: &[u8], sink: &mut S) -> Result<(), Failure> {

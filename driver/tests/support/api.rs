@@ -215,6 +215,14 @@ impl World {
         }
     }
 
+    pub fn send_bookmarks(&self) {
+        let bookmark =
+            json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": self.version.to_string()}}});
+        for watch in self.watches.iter().filter(|watch| !watch.stalled) {
+            drop(watch.sender.send(format!("{bookmark}\n").into()));
+        }
+    }
+
     pub fn stall_watches(&mut self) {
         self.watches.iter_mut().for_each(|watch| watch.stalled = true);
     }

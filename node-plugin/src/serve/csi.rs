@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use downward_csi_driver::node::Volumes;
 use downward_csi_driver::volumes::Error;
+use downward_csi_model::DRIVER_NAME;
 use downward_csi_model::call::Call;
 use downward_csi_model::syntax::Refusal;
 use downward_csi_proto::csi::identity_server::{Identity, IdentityServer};
@@ -164,13 +165,13 @@ impl Node for Plugin {
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
-        let capabilities = [rpc::Type::GetVolumeStats, rpc::Type::VolumeMountGroup].map(|kind| NodeServiceCapability {
+        // Kubelet asks for each volume's statistics every minute, which adopted pods should not have to pay for.
+        let statistics = (self.name == DRIVER_NAME).then_some(rpc::Type::GetVolumeStats);
+        let offer = |kind: rpc::Type| NodeServiceCapability {
             r#type: Some(node_service_capability::Type::Rpc(Rpc { r#type: kind.into() })),
-        });
-        self.call("NodeGetCapabilities", async {
-            Ok(NodeGetCapabilitiesResponse { capabilities: capabilities.into() })
-        })
-        .await
+        };
+        let capabilities = statistics.into_iter().chain([rpc::Type::VolumeMountGroup]).map(offer).collect();
+        self.call("NodeGetCapabilities", async { Ok(NodeGetCapabilitiesResponse { capabilities }) }).await
     }
 
     async fn node_get_info(&self, _: Request<NodeGetInfoRequest>) -> Answer<NodeGetInfoResponse> {

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use sanity_tests::adoption::{admit, adopted};
-use sanity_tests::{PodSpec, eventually_eq, json};
+use sanity_tests::{PodSpec, eventually_eq, json, node};
 
 use crate::site::{self, Route, Site};
 use crate::table::{Figure, Table};
@@ -22,7 +22,12 @@ pub fn run(table: &mut Table) {
         ("a pod that is adopted", &labelled, usual(labelled.pod_with("pod", "db")), true),
     ];
     let measure = |has_policies: bool| {
-        site::install(&[&format!("adoption.enabled={has_policies}")]);
+        if has_policies {
+            site::install();
+        } else {
+            let kinds = "mutatingadmissionpolicies,validatingadmissionpolicies";
+            node::run(&["kubectl", "delete", kinds, "--selector=app.kubernetes.io/instance=downward-csi"]);
+        }
         eventually_eq("the API server follows the chart", has_policies, || labelled.adopts());
         // It loads each kind of policy by itself, once a second.
         sleep(Duration::from_secs(2));

@@ -1,31 +1,40 @@
-//! Half an hour in which adopted pods come and go while their Secrets rotate. It fails if anything that the driver holds grows.
+//! Half an hour in which adopted pods come and go while their Secrets rotate, under `on-change=roll`. It fails if anything
+//! that the driver or the controller holds grows.
 
 use std::collections::VecDeque;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use sanity_tests::{ACCOUNT, Pod, PodSpec, SECRET, adoption, driver, eventually_eq, mounts};
+use sanity_tests::{ACCOUNT, Pod, PodSpec, SECRET, adoption, api, driver, eventually_eq, json, mounts};
 
 use crate::observe::{open_files, resident};
 use crate::rotation::{SMALL, Secret};
-use crate::site::{Route, Site};
+use crate::site::{self, Route, Site};
 
 const MINUTES: u64 = 30;
 const PODS: usize = 20;
 const SECRETS: [&str; 4] = ["a", "b", "c", "d"];
 const MODES: [&str; 3] = ["onRestart", "live", "never"];
-const READINGS: [&str; 5] = ["resident KiB", "open files", "mounts", "watches", "held KiB"];
+const READINGS: [&str; 6] =
+    ["resident KiB", "open files", "mounts", "watches", "held KiB", "the controller's resident KiB"];
 
 pub fn run() {
     // Each pod's own label wins over the namespace's.
     let Site { namespace, .. } = Site::new(Route::Adopted("live"));
     namespace.allow(ACCOUNT, SECRET, &SECRETS);
     let mut secrets = SECRETS.map(|name| Secret::new(&namespace, name, SMALL));
-    let (pid, start) = (driver::container().pid, Instant::now());
+    site::label_on_change(&namespace, "roll");
+    // Its Secret never rests, so it is rolled as often as the controller ever does that.
+    let rolled = PodSpec::new("rolled").with_container(json!({"envFrom": [{"secretRef": {"name": "variables"}}]}));
+    namespace.put(SECRET, "variables", &[("key", "0")]);
+    namespace.create(&rolled.workload("Deployment"));
+    let rolled = namespace.path("apps/v1", "deployments/rolled");
+    let (pid, controller, start) = (driver::container().pid, driver::controller().main().pid, Instant::now());
     let read = || {
         let metrics = driver::metrics();
         let (files, mounts) = (open_files(pid) as u64, mounts(pid, "/").len() as u64);
-        [resident(pid) >> 10, files, mounts, metrics.count("watches", &[]), metrics.count("held_bytes", &[]) >> 10]
+        let (watches, held) = (metrics.count("watches", &[]), metrics.count("held_bytes", &[]));
+        [resident(pid) >> 10, files, mounts, watches, held >> 10, resident(controller) >> 10]
     };
     let (mut pods, mut samples) = (VecDeque::<Pod>::new(), Vec::new());
     let mut made = 0;
@@ -43,6 +52,7 @@ pub fn run() {
             pods.pop_front().inspect(Pod::delete);
         }
         made += 1;
+        namespace.put(SECRET, "variables", &[("key", made.to_string())]);
         for secret in &mut secrets {
             secret.write(SMALL);
             sleep(Duration::from_millis(250));
@@ -54,7 +64,9 @@ pub fn run() {
     }
     assert_eq!(driver::container().pid, pid, "the driver was restarted");
 
-    println!("{made} pods and {} rotations in {MINUTES} minutes.\n", made * SECRETS.len());
+    let rollouts = api::get(&rolled)["metadata"]["generation"].as_u64().expect("a generation") - 1;
+    assert!(rollouts >= MINUTES / 2, "only {rollouts} rollouts");
+    println!("{made} pods, {} rotations and {rollouts} rollouts in {MINUTES} minutes.\n", made * SECRETS.len());
     println!("| most of | minutes 1 to 10 | 11 to 20 | 21 to 30 |\n|---|---|---|---|");
     let most = |index: usize| {
         samples.chunks(10).filter_map(|third| third.iter().map(|sample| sample[index]).max()).collect::<Vec<_>>()
@@ -64,8 +76,9 @@ pub fn run() {
     }
     for (index, name) in READINGS.iter().enumerate() {
         // A sample can fall on a pod's start or a rotation, which hold a little more for a moment.
-        assert!(most(index)[2] <= most(index)[0] * 5 / 4 + 4, "the driver's {name} grew");
+        assert!(most(index)[2] <= most(index)[0] * 5 / 4 + 4, "{name} grew");
     }
+    api::delete(&rolled);
     pods.iter().for_each(Pod::delete);
     eventually_eq("the driver holds nothing", [0, 0], || [read()[3], read()[4]]);
 }

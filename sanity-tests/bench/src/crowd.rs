@@ -11,7 +11,7 @@ use crate::idle::Idle;
 use crate::observe::{MountTableReader, kernel_memory, resident};
 use crate::requests::Requests;
 use crate::rotation::{LARGE, SMALL, Secret};
-use crate::site::{self, PODS, Route, Site};
+use crate::site::{PODS, Route, Site};
 use crate::table::{Figure, Table, Tables};
 
 const IDLE_MINUTES: usize = 5;
@@ -63,11 +63,11 @@ impl<'a> Crowd<'a> {
         (Figure::times(times), Requests::since(mark, &self.site.namespace).but_watches())
     }
 
-    fn start_rows(&self, table: &mut Table, baseline: &Baseline, values: &str) {
+    fn start_rows(&self, table: &mut Table, baseline: &Baseline) {
         let route = self.site.route;
         let work = format!("API requests when 100 pods start, {route}");
         table.row(work, self.requests.all()).beside(&baseline.requests.all());
-        let work = format!("kubelet's token requests then, {values}");
+        let work = format!("kubelet's token requests then, {route}");
         table.row(work, self.requests.tokens()).beside(&baseline.requests.tokens());
         let work = format!("tmpfs and kernel memory for 100 pods and 500 KiB, {route}");
         table.row(work, self.memory.clone()).beside(&baseline.memory).floor(&Figure::kib(LARGE as u64)).charted =
@@ -93,15 +93,13 @@ impl<'a> Crowd<'a> {
 }
 
 pub fn run(tables: &mut Tables) {
-    site::install(&["podTokens=false"]);
     let baseline = not_adopted();
     adopted_live(tables, &baseline);
-    site::install(&[]);
     adopted_on_restart(tables, &baseline);
     for mode in ["onRestart", "live"] {
         let site = Site::new(Route::Token(mode));
         let mut crowd = Crowd::start(&site);
-        crowd.start_rows(&mut tables.tokens, &baseline, &site.route.to_string());
+        crowd.start_rows(&mut tables.tokens, &baseline);
         crowd.rotation_rows(&mut tables.tokens, &baseline);
         crowd.stop();
     }
@@ -120,15 +118,14 @@ fn not_adopted() -> Baseline {
 fn adopted_live(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Baseline) {
     let site = Site::new(Route::Adopted("live"));
     let mut crowd = Crowd::start(&site);
-    crowd.start_rows(adopted, baseline, "`podTokens: false`");
+    crowd.start_rows(adopted, baseline);
     let pid = driver::container().pid;
     own.row("resident memory, 100 pods and 500 KiB", Figure::kib(resident(pid)));
 
     let (idle, theirs) = (Idle::measure(&site.namespace, IDLE_MINUTES), &baseline.idle);
     adopted.row("CPU of kubelet and the driver, 100 idle pods", idle.both).beside(&theirs.kubelet);
     adopted.row("of that, kubelet's", idle.kubelet).beside(&theirs.kubelet);
-    adopted.row("API requests in 5 idle minutes", idle.requests.but_watches()).beside(&theirs.requests.but_watches());
-    adopted.row("kubelet's token requests then", idle.requests.tokens()).beside(&theirs.requests.tokens());
+    adopted.row("API requests in 5 idle minutes", idle.requests.all()).beside(&theirs.requests.all());
     own.row("CPU, with no volumes", theirs.driver.clone());
     own.row("CPU, 100 idle pods", idle.driver);
 
@@ -140,7 +137,7 @@ fn adopted_live(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Bas
 fn adopted_on_restart(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Baseline) {
     let site = Site::new(Route::Adopted("onRestart"));
     let mut crowd = Crowd::start(&site);
-    crowd.start_rows(adopted, baseline, "`podTokens: true`");
+    crowd.start_rows(adopted, baseline);
     holders::run(own, &site.namespace, &mut crowd.secret);
     crowd.rotation_rows(adopted, baseline);
 

@@ -36,7 +36,7 @@ fn measure(mode: &'static str, pods: usize) -> [Figure; 3] {
     write(0);
     let cgroup = MemoryCgroup::around(rig.pid());
     let pod = |n| site.pod(&format!("p{n}")).any_volume("v", json!({"configMap": {"name": "keys"}}));
-    let volumes: Vec<_> = (0..pods).map(|n| rig.pod_from(&site.namespace, pod(n)).own_volume("v")).collect();
+    let volumes: Vec<_> = (0..pods).map(|n| rig.pod_from(&site.namespace, pod(n)).own_volume("downward-0")).collect();
     volumes.iter().for_each(|volume| rig.publish(volume));
     // The kernel brings its figures up to date only every few seconds.
     sleep(Duration::from_secs(3));

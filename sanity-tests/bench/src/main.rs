@@ -10,6 +10,7 @@ mod keys;
 mod neighbour;
 mod observe;
 mod requests;
+mod rollouts;
 mod rotation;
 mod scale;
 mod site;
@@ -32,19 +33,25 @@ enum Part {
     Pods,
     /// 100 pods: rotations, memory, CPU, API requests and `holders`
     Crowd,
+    /// `holders` for 100 pods with variables, and the renewals of their watches
+    Variables,
+    /// What the controller adds to a rollout
+    Rollouts,
     /// 1 and 100 volumes of an object with 2,000 keys, over the socket
     Keys,
     /// One namespace's rotations while another keeps the driver busy, over the socket
     Neighbour,
     /// 250 and 2,500 volumes, over the socket
     Scale,
+    /// The controller's memory, among 20,000 pods that stay in the cluster
+    Controller,
     /// Half an hour of pod churn and rotation; it runs only when named
     Churn,
 }
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["admission", "crowd", "pods", "keys", "neighbour", "scale"])]
+    #[arg(default_values = ["admission", "crowd", "variables", "rollouts", "pods", "keys", "neighbour", "scale", "controller"])]
     parts: Vec<Part>,
 }
 
@@ -54,7 +61,7 @@ fn main() -> ExitCode {
         return on_new_cluster();
     }
     let (mut tables, start) = (Tables::new(), Instant::now());
-    site::install(&[]);
+    site::install();
     observe::idle_driver(&mut tables.driver);
     for part in parts {
         eprintln!("==> {part:?}, after {:.0?}", start.elapsed());
@@ -62,6 +69,9 @@ fn main() -> ExitCode {
             Part::Admission => admission::run(&mut tables.admission),
             Part::Pods => starts::run(&mut tables),
             Part::Crowd => crowd::run(&mut tables),
+            Part::Variables => holders::with_variables(&mut tables),
+            Part::Rollouts => rollouts::time(&mut tables.rollouts),
+            Part::Controller => rollouts::memory(&mut tables.rollouts),
             Part::Keys => keys::run(&mut tables.keys),
             Part::Neighbour => neighbour::run(&mut tables.neighbour),
             Part::Scale => scale::run(&mut tables.scale),

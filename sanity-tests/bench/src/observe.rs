@@ -46,6 +46,10 @@ pub fn resident(pid: u32) -> u64 {
     bytes(&format!("/proc/{pid}/status"), "VmRSS")
 }
 
+pub fn peak_resident(pid: u32) -> u64 {
+    bytes(&format!("/proc/{pid}/status"), "VmHWM")
+}
+
 /// The part of the resident memory that is not the binary's own pages.
 pub fn heap(pid: u32) -> u64 {
     bytes(&format!("/proc/{pid}/status"), "RssAnon")

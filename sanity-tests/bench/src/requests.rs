@@ -16,7 +16,8 @@ pub struct Requests {
 impl Requests {
     pub fn since(mark: Mark, namespace: &Namespace) -> Self {
         let by = |user: &str| mark.since(&format!("\"user\":{{\"username\":\"system:{user}"));
-        let driver = [driver::NAMESPACE, &namespace.name].map(|namespace| by(&format!("serviceaccount:{namespace}:")));
+        let accounts = [format!("{}:downward-csi\"", driver::NAMESPACE), format!("{}:", namespace.name)];
+        let driver = accounts.map(|account| by(&format!("serviceaccount:{account}")));
         let kubelet = by("node:");
         let is_token = |it: &&Request| it.resource == "serviceaccounts/token" && it.uri.contains(&namespace.name);
         let tokens = kubelet.iter().filter(is_token).count();
@@ -28,7 +29,21 @@ impl Requests {
         Figure::count(self.reads.len())
     }
 
-    /// Without the watches, which the server ends every few minutes whatever happens.
+    /// How often in an hour each watch of a Secret would be renewed, by the timeout that it asks for. The first figure is
+    /// for the driver's watches, and the second for kubelet's.
+    pub fn renewals(&self) -> [Vec<f64>; 2] {
+        [false, true].map(|of_kubelet| {
+            let own = self
+                .reads
+                .iter()
+                .filter(|it| it.resource == "secrets" && it.user.starts_with("system:node:") == of_kubelet);
+            let timeouts =
+                own.filter_map(|it| it.uri.split(['?', '&']).find_map(|it| it.strip_prefix("timeoutSeconds=")));
+            timeouts.map(|seconds| 3600.0 / seconds.parse::<f64>().expect("a number")).collect()
+        })
+    }
+
+    /// Without the watches, which the server ends from time to time whatever happens.
     pub fn but_watches(&self) -> Figure {
         Figure::count(self.reads.iter().filter(|request| request.verb != "watch").count())
     }

@@ -3,15 +3,20 @@
 use std::fmt;
 
 use sanity_tests::adoption::{self, admit, adopted, label_namespace};
-use sanity_tests::{ACCOUNT, CONFIG_MAP, Files, Namespace, Pod, PodSpec, SECRET, Value, eventually, json, node};
+use sanity_tests::{ACCOUNT, Files, Namespace, Pod, PodSpec, SECRET, Value, api, eventually, json, node};
 
 use crate::rotation::Secret;
 
 pub const PODS: usize = 100;
 
-/// Installs the driver with `nodeIdentity`, these values, and the defaults for the rest.
-pub fn install(values: &[&str]) {
-    node::cluster(&["install", "--set", &[&["nodeIdentity=true"], values].concat().join(",")]);
+/// Installs the driver with every feature on.
+pub fn install() {
+    node::cluster(&["install", "--set", "nodeIdentity=true,rollouts.enabled=true"]);
+}
+
+pub fn label_on_change(namespace: &Namespace, value: &str) {
+    let labels = json!({"metadata": {"labels": {"downward.csi/on-change": value}}});
+    api::patch(&format!("/api/v1/namespaces/{}", namespace.name), &labels);
 }
 
 /// How a Secret reaches a pod. The text is the mode.
@@ -37,16 +42,18 @@ impl fmt::Display for Route {
 pub struct Site {
     pub namespace: Namespace,
     pub route: Route,
-    /// A namespace's label adopts only pods that have a controller. This one does nothing to them.
+    /// A namespace's label adopts only pods that have a controller. This is a Job that nothing runs.
     controller: Value,
 }
 
 impl Site {
     pub fn new(route: Route) -> Self {
         let namespace = Namespace::new("bench");
-        let uid = namespace.put(CONFIG_MAP, "owner", &[("key", "")])["metadata"]["uid"].take();
+        let mut job = PodSpec::new("owner").workload("Job");
+        job["spec"]["managedBy"] = "example.com/nobody".into();
+        let uid = namespace.create(&job)["metadata"]["uid"].take();
         let controller =
-            json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true});
+            json!({"apiVersion": "batch/v1", "kind": "Job", "name": "owner", "uid": uid, "controller": true});
         let site = Self { namespace, route, controller };
         if let Route::Adopted(mode) = route {
             label_namespace(&site.namespace, mode);

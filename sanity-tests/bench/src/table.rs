@@ -144,6 +144,7 @@ pub struct Tables {
     pub tokens: Table,
     pub admission: Table,
     pub driver: Table,
+    pub rollouts: Table,
     pub keys: Table,
     pub scale: Table,
     pub neighbour: Table,
@@ -163,6 +164,7 @@ impl Tables {
             ]),
             admission: Table::new(&["admission of", "added by the policies", "without them"]),
             driver: Table::new(&["the driver", "figure"]),
+            rollouts: Table::new(&["rollouts", "figure", "a bare restart, and the two waits"]),
             keys: Table::new(&["2,000 keys", "1 pod", "100 pods", "growth"]),
             scale: Table::new(&["work", "250 volumes", "2,500 volumes", "growth"]),
             neighbour: Table::new(&["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"]),
@@ -172,8 +174,8 @@ impl Tables {
 
 impl fmt::Display for Tables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adopted, tokens, admission, driver, keys, scale, neighbour } = self;
-        let all = [adopted, tokens, admission, driver, keys, scale, neighbour];
+        let Self { adopted, tokens, admission, driver, rollouts, keys, scale, neighbour } = self;
+        let all = [adopted, tokens, admission, driver, rollouts, keys, scale, neighbour];
         all.iter().filter(|table| !table.rows.is_empty()).try_for_each(|table| writeln!(f, "{table}"))
     }
 }

@@ -44,6 +44,12 @@ pub fn pod_on(node: Node) -> Pod {
     eventually("the driver has a pod", || pods_on(node).into_iter().next())
 }
 
+/// The controller's pod, which is there with `rollouts.enabled`.
+pub fn controller() -> Pod {
+    let selector = "app.kubernetes.io/name%3Ddownward-csi-controller";
+    Pod::from_object(&api::list(&format!("/api/v1/namespaces/{NAMESPACE}/pods?labelSelector={selector}"))[0])
+}
+
 pub fn container() -> Container {
     pod().main()
 }

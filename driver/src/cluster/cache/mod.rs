@@ -42,6 +42,18 @@ pub struct Cache {
     kept: Mutex<HashMap<String, Weak<Cached>>>,
 }
 
+/// When the read behind a subscription's first answer must have begun.
+#[derive(Clone, Copy)]
+pub enum Fresh {
+    Now,
+    /// For a first publish, when the driver first saw the pod. Any write that finished before the pod was created is
+    /// then in the answer, and pods that arrive together share one read.
+    Since(Instant),
+    /// For a volume that is taken back. Such a read cannot be older than what the volume holds, so a restart costs a
+    /// read per account and not per pod.
+    ThisRun,
+}
+
 impl Cache {
     pub fn new(api: Arc<Api>, budget: Arc<Budget>, metrics: Metrics) -> Arc<Self> {
         Arc::new(Self {
@@ -55,15 +67,12 @@ impl Cache {
     }
 
     /// Keeps `object`, in `namespace`, up to date until the result is dropped.
-    ///
-    /// A first publish needs a read that begins now. A volume that is taken back needs only one by this run of the
-    /// driver, which cannot be older than what it holds, so a restart costs a read per account and not per pod.
     pub fn subscribe(
         self: &Arc<Self>,
         namespace: &str,
         object: &ObjectName,
         identity: &Identity,
-        first_publish: bool,
+        fresh: Fresh,
     ) -> Subscription {
         let key = (namespace.to_owned(), object.clone());
         let mut entries = self.entries.lock();
@@ -76,7 +85,13 @@ impl Cache {
         let standing = standing.shared.clone();
         let id = self.next_consumer.fetch_add(1, Ordering::Relaxed);
         let is_first = standing.join(id, identity.credential.clone());
-        let fresh_from = if first_publish || is_first || standing.has_failed() { standing.want_read() } else { 1 };
+        let earlier = match fresh {
+            _ if is_first || standing.has_failed() => None,
+            Fresh::Now => None,
+            Fresh::Since(time) => standing.read_since(time),
+            Fresh::ThisRun => Some(1),
+        };
+        let fresh_from = earlier.unwrap_or_else(|| standing.want_read());
         drop(standings);
         let (reading, completed) = (standing.reading.subscribe(), standing.completed.subscribe());
         Subscription {

@@ -18,6 +18,9 @@ use crate::kube::Failure;
 /// How often an account that has only `get` is tried for a watch, in case its Role has grown.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
 
+/// For how long a read can serve the first publish of further pods.
+const RECENT: Duration = Duration::from_secs(10);
+
 /// The answer to the account's last `get`.
 #[derive(Clone)]
 pub enum Answer {
@@ -76,6 +79,8 @@ struct State {
     started: u64,
     /// Whether a volume has asked for a read that has not begun.
     wanted: bool,
+    /// The number and the start of the last read that a volume asked for. Only those are sure to fetch the data.
+    last_wanted: Option<(u64, Instant)>,
     /// Whether the last read that got an answer was allowed.
     may_get: bool,
     watch_after: Instant,
@@ -90,6 +95,7 @@ impl Standing {
             urgent: 0,
             started: 0,
             wanted: false,
+            last_wanted: None,
             may_get: false,
             watch_after: Instant::now(),
             // An account that is refused a watch has a Role with `get` alone. The node is refused only for a moment.
@@ -150,6 +156,16 @@ impl Standing {
         state.started + 1
     }
 
+    /// The number of a recent read that began after `time`, and has found the object or is still under way. An account
+    /// gets none: each of its pods proves that the account still has its permission.
+    pub fn read_since(&self, time: Instant) -> Option<u64> {
+        let (number, began) = self.state.lock().last_wanted?;
+        let has_found = || self.reading.borrow().as_ref().is_some_and(|it| matches!(it.answer, Answer::Present(_)));
+        let is_recent = began > time && began.elapsed() < RECENT;
+        (self.principal == Principal::Node && is_recent && (*self.completed.borrow() < number || has_found()))
+            .then_some(number)
+    }
+
     pub fn is_read_wanted(&self) -> bool {
         self.state.lock().wanted
     }
@@ -158,6 +174,9 @@ impl Standing {
     pub fn begin_read(&self) -> (u64, bool) {
         let mut state = self.state.lock();
         state.started += 1;
+        if state.wanted {
+            state.last_wanted = Some((state.started, Instant::now()));
+        }
         (state.started, std::mem::take(&mut state.wanted))
     }
 

@@ -48,7 +48,7 @@ impl Fixture {
 
     fn follow_as(&self, identity: &Identity, namespace: &str, name: &str) -> Subscription {
         let object = ObjectName { kind: Kind::Secret, name: name.to_owned() };
-        let subscription = self.cache.subscribe(namespace, &object, identity, true);
+        let subscription = self.cache.subscribe(namespace, &object, identity, Fresh::Since(Instant::now()));
         subscription.follow();
         subscription
     }
@@ -117,6 +117,51 @@ async fn a_first_publish_is_fresh_while_the_watch_is_stalled() {
     let mut second = fixture.follow("web", Role::Full);
     assert_eq!(value(&mut second), "unread");
     until(&mut second, "v2", MOMENT).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recent_read_serves_the_pods_that_were_seen_before_it_began_and_no_other() {
+    let fixture = Fixture::new();
+    let volumes = serde_json::json!([{"name": "v", "secret": {"secretName": "db"}}]);
+    let account = ("shop".to_owned(), "web".to_owned());
+    fixture.world.lock().create_pod_with("pod", &account, |pod| pod["spec"]["volumes"] = volumes);
+    let (before, object) = (Instant::now(), ObjectName { kind: Kind::Secret, name: "db".to_owned() });
+    sleep(MOMENT).await;
+    let _first = fixture.follow_as(&Identity::of_node(), "shop", "db");
+    sleep(MOMENT).await;
+    fixture.world.lock().stall_watches();
+    let publish = async |seen, expected| {
+        let mut subscription = fixture.cache.subscribe("shop", &object, &Identity::of_node(), Fresh::Since(seen));
+        subscription.first_answer().await;
+        assert_eq!(value(&mut subscription), expected);
+    };
+    assert_eq!(fixture.reads(publish(before, "v1")).await, 0);
+    fixture.put("v2");
+    assert_eq!(fixture.reads(publish(Instant::now(), "v2")).await, 1);
+    fixture.put("v3");
+    sleep(4 * MOMENT).await;
+    assert_eq!(fixture.reads(publish(before, "v3")).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn bookmarks_spare_a_watch_its_renewals_and_a_stalled_one_is_replaced_either_way() {
+    for (has_bookmarks, requests) in [(true, 2..=4), (false, 12..=25)] {
+        let fixture = Fixture::new();
+        let mut subscription = fixture.follow("web", Role::Full);
+        sleep(MOMENT).await;
+        fixture.world.lock().requests.clear();
+        for _minute in 0..125 {
+            sleep(Duration::from_secs(60)).await;
+            if has_bookmarks {
+                fixture.world.lock().send_bookmarks();
+            }
+        }
+        let made = fixture.world.lock().requests.len();
+        assert!(requests.contains(&made), "{made} requests in two hours");
+        fixture.world.lock().stall_watches();
+        fixture.put("v2");
+        until(&mut subscription, "v2", Duration::from_secs(if has_bookmarks { 305 } else { 635 })).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]

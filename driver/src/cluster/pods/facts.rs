@@ -53,6 +53,8 @@ pub struct PodFacts {
     /// Whether any container has ever started.
     pub has_run: bool,
     pub has_runtime_class: bool,
+    /// When the driver first saw the pod, which is after its creation.
+    pub first_seen: Instant,
     /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
     pub references_seen: Instant,
     uses_driver: bool,
@@ -123,6 +125,7 @@ impl PodFacts {
             empty_dirs,
             readers,
             uses_driver,
+            first_seen: previous.map_or_else(Instant::now, |previous| previous.first_seen),
             references_seen: unchanged.map_or_else(Instant::now, |previous| previous.references_seen),
             source: source::Pod {
                 version: metadata.version(),

@@ -7,7 +7,7 @@ use downward_csi_model::protocol::{Question, Seen};
 use downward_csi_model::source::{Digest, ObjectName, Version};
 use futures::future::{join_all, select_all};
 
-use crate::cluster::{Answer, Identity, PodFacts, Subscription};
+use crate::cluster::{Answer, Fresh, Identity, PodFacts, Subscription};
 use crate::context::Context;
 use crate::holders::Volume;
 
@@ -46,7 +46,7 @@ impl Followed {
         wanted.retain(|(name, _), _| Question::default().is_about(name) && !pod.ignored.contains(name));
         for (key, identity) in &wanted {
             self.0.entry(key.clone()).or_insert_with(|| {
-                let subscription = context.cluster.cache.subscribe(&pod.namespace, &key.0, identity, false);
+                let subscription = context.cluster.cache.subscribe(&pod.namespace, &key.0, identity, Fresh::ThisRun);
                 subscription.follow();
                 Following { subscription, state: None }
             });
@@ -100,6 +100,11 @@ impl Followed {
 
     pub fn revision(&self, key: &Key) -> Option<Revision> {
         Some(self.0.get(key)?.state.as_ref()?.revision)
+    }
+
+    /// `None` if the object does not exist.
+    pub fn data(&self, key: &Key) -> Option<Digest> {
+        self.0.get(key)?.state.as_ref()?.data
     }
 
     /// For `Question::versions`.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use downward_csi_model::change::{Lag, OnChange, Report, Revision};
 use downward_csi_model::pod::Stage;
 use downward_csi_model::protocol::Question;
-use downward_csi_model::source::ObjectName;
+use downward_csi_model::source::{Digest, ObjectName};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -25,7 +25,7 @@ use crate::pacer::Pacer;
 use crate::volumes::Registry;
 
 /// Lets changes that come together share one look, and a `live` volume take its snapshot first.
-const GATHERING: Duration = Duration::from_millis(100);
+const GATHERING: Duration = Duration::from_millis(50);
 const FIRST_READS: Duration = Duration::from_secs(5);
 /// Kubelet writes a built-in volume up to a minute or two after a change, with no word to anyone.
 const KUBELETS_DELAY: Duration = Duration::from_secs(180);
@@ -46,6 +46,9 @@ struct Tracked {
     facts: Arc<PodFacts>,
     is_labelled: bool,
     objects: BTreeSet<Key>,
+    /// While it is behind, the data that it was last said to lack, and under which revision. An object that is deleted
+    /// and created anew with that data is no new change for this pod, and must not lift the halt of a bad value.
+    lacks: BTreeMap<Key, (Digest, Revision)>,
     /// When to judge it next, unless something changes first.
     due: Option<Instant>,
     backoff: Backoff,
@@ -161,6 +164,9 @@ impl Reporter {
             (uid, Summary::of(own, &revisions), revisions)
         });
         let summaries: Vec<_> = summaries.collect();
+        for (uid, summary, _) in &summaries {
+            self.pods.get_mut(*uid).into_iter().for_each(|pod| pod.note_lack(summary, &self.followed));
+        }
         // 3.
         let behind = summaries.iter().filter(|(_, summary, _)| summary.behind.is_some());
         question.successors = behind.map(|(uid, ..)| (*uid).clone()).collect();
@@ -197,7 +203,12 @@ impl Reporter {
     }
 
     fn revisions(&self, uid: &str) -> BTreeMap<ObjectName, Revision> {
-        self.pods[uid].objects.iter().filter_map(|key| Some((key.0.clone(), self.followed.revision(key)?))).collect()
+        let pod = &self.pods[uid];
+        let revision = |key: &Key| match pod.lacks.get(key) {
+            Some((data, earlier)) if self.followed.data(key) == Some(*data) => Some(*earlier),
+            _ => self.followed.revision(key),
+        };
+        pod.objects.iter().filter_map(|key| Some((key.0.clone(), revision(key)?))).collect()
     }
 }
 
@@ -207,6 +218,7 @@ impl Tracked {
             facts,
             is_labelled: false,
             objects: BTreeSet::new(),
+            lacks: BTreeMap::new(),
             due: None,
             backoff: Backoff::default(),
             changed_at: None,
@@ -218,6 +230,17 @@ impl Tracked {
 
     fn judge_now(&mut self) {
         (self.due, self.backoff) = (Some(Instant::now()), Backoff::default());
+    }
+
+    fn note_lack(&mut self, summary: &Summary, followed: &Followed) {
+        for key in &self.objects {
+            let lacked = summary.behind.as_ref().and_then(|report| report.change.of(&key.0).next());
+            match (lacked, followed.data(key)) {
+                (Some((_, revision)), Some(data)) => _ = self.lacks.insert(key.clone(), (data, *revision)),
+                (None, _) if summary.is_final() => _ = self.lacks.remove(key),
+                _ => {}
+            }
+        }
     }
 
     /// What its condition says, or is about to.

@@ -9,7 +9,7 @@ use downward_csi_model::render::values_used;
 use downward_csi_model::spec::{Refresh, Spec};
 
 use super::claims::Needs;
-use crate::cluster::{Answer, Identity, PodFacts};
+use crate::cluster::{Answer, Fresh, Identity, PodFacts};
 use crate::context::Context;
 use crate::store::memory::cost;
 
@@ -33,7 +33,7 @@ pub async fn needs(
             false => identity.clone(),
         };
         let was_followed = cluster.cache.holds(&pod.namespace, name);
-        let cached = match cluster.cache.subscribe(&pod.namespace, name, &reader, true).first_answer().await {
+        let cached = match cluster.cache.subscribe(&pod.namespace, name, &reader, Fresh::Now).first_answer().await {
             Answer::Present(cached) => cached,
             Answer::TooLarge(exceeded) => return Err(exceeded),
             Answer::Absent | Answer::Forbidden | Answer::Failed(_) => continue,

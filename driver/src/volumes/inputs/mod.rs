@@ -19,7 +19,9 @@ use super::admission::{Ticket, admit};
 use super::blocked::{Blocked, Cause};
 use crate::backoff::Pace;
 use crate::budget::{Charge, Holder};
-use crate::cluster::{Answer, Cached, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription};
+use crate::cluster::{
+    Answer, Cached, Fresh, Identity, NodeFacts, NodeState, PodFacts, PodProblem, PodWatch, Subscription,
+};
 use crate::context::Context;
 use crate::kube::Failure;
 
@@ -279,10 +281,11 @@ impl Inputs {
             self.charge.grow(bytes).map_err(|exceeded| Blocked::new(Cause::Memory, exceeded))?;
         }
 
+        let fresh = if self.is_first_publish { Fresh::Since(pod.first_seen) } else { Fresh::ThisRun };
         let mut readers = Digester::default();
         // An object that is also named directly is in the first set only, so the node's rights never stand in for it.
         for (names, identity) in [(spec.objects(), &self.identity), (spec.built_in_objects(), &for_built_in)] {
-            let subscribe = |name| cluster.cache.subscribe(&self.pod.namespace, name, identity, self.is_first_publish);
+            let subscribe = |name| cluster.cache.subscribe(&self.pod.namespace, name, identity, fresh);
             self.objects.extend(names.iter().map(subscribe));
             if !names.is_empty() {
                 identity.add_to(&mut readers);

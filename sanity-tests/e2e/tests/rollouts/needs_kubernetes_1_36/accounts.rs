@@ -1,8 +1,9 @@
 //! What the two accounts can do, with the tokens that their pods really have.
 
+use sanity_tests::driver::controller;
 use sanity_tests::*;
 
-use super::app::{self, App, ROLLED_FOR, Route, controller, server};
+use super::app::{self, App, ROLLED_FOR, Route, server};
 
 /// Runs kubectl with the pod's token, and as no one else.
 fn as_pod(pod: &Pod, ns: &Namespace, words: &[&str]) -> Result<String, String> {

@@ -173,11 +173,3 @@ pub fn let_the_controller_catch_up(ns: &Namespace) {
     fence.wait_for_event("RolloutFinished", 1);
     api::delete(&fence.path);
 }
-
-pub fn controller() -> Pod {
-    let path = format!(
-        "/api/v1/namespaces/{}/pods?labelSelector=app.kubernetes.io/name%3Ddownward-csi-controller",
-        driver::NAMESPACE
-    );
-    Pod::from_object(&api::list(&path)[0])
-}

@@ -2,7 +2,7 @@
 
 use sanity_tests::*;
 
-use super::app::{self, App, BAD, Route, ask, controller, current, let_the_controller_catch_up, server, uids, write};
+use super::app::{self, App, BAD, Route, ask, current, let_the_controller_catch_up, server, uids, write};
 
 fn halts_and_then_finishes_after(kind: &str, cure: &str) {
     let _cluster = shared_cluster();
@@ -17,12 +17,15 @@ fn halts_and_then_finishes_after(kind: &str, cure: &str) {
     let others = || apps.iter().filter(|app| app.name != first.name);
     others().for_each(|app| assert!(app.wait_for_event("NotRolled", 1).contains("is halted")));
     let workload = format!("{}/{}/{}", ns.name, kind.to_lowercase(), first.name);
-    let metrics = || Metrics::scrape(&driver::address_of(&controller()).unwrap());
+    let metrics = || Metrics::scrape(&driver::address_of(&driver::controller()).unwrap());
     let series = format!("downward_csi_rollout_halted{{workload=\"{workload}\",cause=\"crashLoop\"}} 1");
     let halted = || metrics().0.matches(&series).count();
     eventually_eq("the metric names it", 1, halted);
 
-    // A new label is no new value, and a container that restarts keeps the good files.
+    // Neither a new label nor the same bytes in a new object are a new value. A container that restarts keeps the good files.
+    ns.delete(SECRET, "db");
+    eventually("its loss is reported", || first.ready().iter().all(|pod| current(pod) == "False Blocked"));
+    write(&ns, BAD);
     api::patch(&ns.path("v1", "secrets/db"), &json!({"metadata": {"labels": {"a": "b"}}}));
     let survivors: Vec<_> = apps.iter().flat_map(App::ready).collect();
     assert_eq!(apps.iter().flat_map(App::pods).count() - survivors.len(), 1, "just one pod has failed");

@@ -1,9 +1,10 @@
 //! Changes that come while a part is down.
 
 use nix::sys::signal::Signal;
+use sanity_tests::driver::controller;
 use sanity_tests::*;
 
-use super::app::{self, App, Route, controller, current, server, write};
+use super::app::{self, App, Route, current, server, write};
 
 #[test]
 fn nothing_is_missed_or_repeated_across_kills_and_an_outage() {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sanity_tests::*;
 
-use super::app::{self, App, BAD, ROLLED_FOR, ROUTES, controller, server};
+use super::app::{self, App, BAD, ROLLED_FOR, ROUTES, server};
 
 #[test]
 fn soak_after_random_steps_every_program_has_the_newest_value_and_no_rollout_was_needless() {
@@ -39,7 +39,7 @@ fn run(adopt: &str, steps: usize, kills: bool, random: &mut fastrand::Rng) {
                 &ns.path("v1", "secrets/db"),
                 &json!({"metadata": {"labels": {"step": step.to_string()}}}),
             )),
-            7 if kills && random.bool() => controller().main().kill(),
+            7 if kills && random.bool() => driver::controller().main().kill(),
             7 if kills => driver::pod_on(random.choice([NODE_1, NODE_2]).unwrap()).main().kill(),
             // The time between two steps is part of the input: some come together, and some meet a rollout.
             _ => std::thread::sleep(std::time::Duration::from_secs(random.u64(2..12))),
