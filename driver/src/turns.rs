@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -111,7 +112,14 @@ impl Drop for Turn {
     }
 }
 
-type Work = Box<dyn FnOnce() + Send>;
+/// For how long a thread gathers the results of a batch.
+const BATCH: Duration = Duration::from_millis(20);
+
+struct Work {
+    /// Gives the step that hands the result over.
+    run: Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>,
+    is_batched: bool,
+}
 
 /// Runs blocking work on the runtime's blocking threads, one thread for each place. A thread goes straight from one
 /// piece of work to the next, since a round trip through the async threads would take as long as most pieces do.
@@ -124,29 +132,53 @@ impl Threads {
 
     /// Once this has been polled, the work runs even if this is dropped.
     pub async fn run<T: Send + 'static>(&self, namespace: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
+        self.run_as(false, namespace, work).await
+    }
+
+    /// If `is_batched`, the result can wait while the thread does more such work of the same namespace. A rotation so
+    /// swaps every volume first, instead of waking an async thread after each.
+    pub async fn run_as<T: Send + 'static>(
+        &self,
+        is_batched: bool,
+        namespace: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
         let (sender, result) = oneshot::channel();
         let span = tracing::Span::current();
-        let work = Box::new(move || drop(sender.send(catch_unwind(AssertUnwindSafe(|| span.in_scope(work))))));
-        let mut next = {
+        let run = Box::new(move || -> Box<dyn FnOnce()> {
+            let result = catch_unwind(AssertUnwindSafe(|| span.in_scope(work)));
+            Box::new(move || drop(sender.send(result)))
+        });
+        let first = {
             let mut rota = self.0.lock();
-            rota.push(namespace, work);
+            rota.push(namespace, Work { run, is_batched });
             rota.start()
         };
-        if next.is_some() {
+        if first.is_some() {
             let rota = self.0.clone();
-            tokio::task::spawn_blocking(move || {
-                while let Some((namespace, work)) = next {
-                    work();
-                    let mut rota = rota.lock();
-                    rota.finish(&namespace);
-                    next = rota.start();
-                }
-            });
+            tokio::task::spawn_blocking(move || work_through(&rota, first));
         }
         match result.await {
             Ok(result) => result.unwrap_or_else(|panic| resume_unwind(panic)),
             // The runtime is shutting down, and is about to drop this task too.
             Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+fn work_through(rota: &Mutex<Rota<Work>>, mut next: Option<(String, Work)>) {
+    let (mut results, mut since) = (Vec::new(), Instant::now());
+    while let Some((namespace, Work { run, is_batched })) = next {
+        results.push(run());
+        next = {
+            let mut rota = rota.lock();
+            rota.finish(&namespace);
+            rota.start()
+        };
+        let has_more = next.as_ref().is_some_and(|(other, work)| *other == namespace && work.is_batched);
+        if !(is_batched && has_more && since.elapsed() < BATCH) {
+            results.drain(..).for_each(|hand_over| hand_over());
+            since = Instant::now();
         }
     }
 }
@@ -184,6 +216,17 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_batched_result_waits_for_no_work_of_another_namespace() {
+        let threads = Threads::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        let [(open, gate), (_release, blocked)] = [(); 2].map(|()| std::sync::mpsc::channel::<()>());
+        let mut first = Box::pin(threads.run_as(true, "quiet", move || gate.recv()));
+        assert!(first.as_mut().now_or_never().is_none());
+        assert!(threads.run_as(true, "busy", move || blocked.recv()).now_or_never().is_none());
+        open.send(()).unwrap();
+        assert_eq!(tokio::time::timeout(Duration::from_secs(60), first).await, Ok(Ok(())));
+    }
+
+    #[tokio::test]
     async fn work_that_blocks_holds_only_the_threads_of_its_own_namespace() {
         let threads = Threads::new(Places { total: 3, per_namespace: 2, one_guaranteed: false });
         let mut releases = Vec::new();
@@ -192,7 +235,7 @@ mod tests {
             releases.push(release);
             assert!(threads.run("busy", move || blocked.recv()).now_or_never().is_none());
         }
-        let quiet = tokio::time::timeout(std::time::Duration::from_secs(60), threads.run("quiet", || 7));
+        let quiet = tokio::time::timeout(Duration::from_secs(60), threads.run("quiet", || 7));
         assert_eq!(quiet.await, Ok(7));
     }
 }

@@ -189,7 +189,7 @@ impl Output {
             )
         };
         let (result, tended, meta, warned, generations) =
-            self.context.threads.run(&self.plan.pod.namespace, work).await;
+            self.context.threads.run_as(self.is_mounted, &self.plan.pod.namespace, work).await;
         self.warned_earlier = self.warned_earlier.or(warned);
         if let Some(generations) = generations.filter(|_| meta.is_some()) {
             let Plan { pod, target, .. } = &*self.plan;

@@ -20,7 +20,8 @@ pub struct Registry {
 }
 
 pub struct Handle {
-    pub inbox: mpsc::UnboundedSender<Message>,
+    /// The messages are boxed, since even an empty channel has room for 32.
+    pub inbox: mpsc::UnboundedSender<Box<Message>>,
     /// Only the worker writes this, and it never reads it.
     pub status: Arc<Mutex<Status>>,
 }
@@ -37,7 +38,7 @@ impl Handle {
     pub fn send(&self, message: impl FnOnce(Reply) -> Message) -> oneshot::Receiver<Result<(), Error>> {
         let (reply, answer) = oneshot::channel();
         // If the worker has gone, the reply is dropped with the message, and `answer` ends with an error.
-        drop(self.inbox.send(message(reply)));
+        drop(self.inbox.send(Box::new(message(reply))));
         answer
     }
 }

@@ -106,10 +106,18 @@ impl Worker {
         handle
     }
 
-    async fn run(mut self: Box<Self>, mut inbox: mpsc::UnboundedReceiver<Message>, registry: Arc<Mutex<Registry>>) {
-        while let Some(wake) = self.next(&mut inbox).await {
+    async fn run(
+        mut self: Box<Self>,
+        mut inbox: mpsc::UnboundedReceiver<Box<Message>>,
+        registry: Arc<Mutex<Registry>>,
+    ) {
+        loop {
             // Boxed, so that an idle volume does not carry room for the work.
-            Box::pin(self.handle(wake)).await;
+            let work = match self.next(&mut inbox).await {
+                Some(wake) => Box::pin(self.handle(wake)),
+                None => return,
+            };
+            work.await;
             self.show();
             if matches!(self.phase, Phase::Vacant) {
                 let mut registry = registry.lock();
@@ -121,7 +129,7 @@ impl Worker {
         }
     }
 
-    async fn next(&mut self, inbox: &mut mpsc::UnboundedReceiver<Message>) -> Option<Wake> {
+    async fn next(&mut self, inbox: &mut mpsc::UnboundedReceiver<Box<Message>>) -> Option<Wake> {
         let pace = self.phase.pace();
         let tend_at = self.phase.output().and_then(|output| output.tend_at);
         let linger_until = if let Phase::Lingering { until, .. } = self.phase { Some(until) } else { None };
@@ -131,7 +139,7 @@ impl Worker {
         };
         tokio::select! {
             biased;
-            message = inbox.recv() => message.map(Wake::Message),
+            message = inbox.recv() => message.map(|message| Wake::Message(*message)),
             Some(reply) = async { callers?.first_to_leave().await } => Some(Wake::CallerLeaves(reply)),
             Some(()) = at(tend_at) => Some(Wake::Tend),
             Some(()) = at(self.retry_at) => Some(Wake::Retry),

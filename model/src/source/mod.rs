@@ -6,6 +6,7 @@ pub use self::quantity::Quantity;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -136,26 +137,26 @@ impl std::hash::Hasher for Hashing<'_> {
 
 /// The bytes of a value or a file. A clone shares them, and they are hashed once however many volumes use them.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Content {
-    digest: Digest,
-    bytes: Bytes,
-}
+pub struct Content(
+    // One pointer wide, since even a map with one entry has room for eleven.
+    Arc<(Digest, Bytes)>,
+);
 
 impl Content {
     /// Takes the bytes, and hashes them now.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
-        Self { digest: Digest::of(&bytes), bytes }
+        Self(Arc::new((Digest::of(&bytes), bytes)))
     }
 
     /// The bytes themselves. They may be a Secret's, so keep them out of logs and messages.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.0.1
     }
 
     /// The digest of the bytes, which [`Content::new`] worked out.
     pub fn digest(&self) -> &Digest {
-        &self.digest
+        &self.0.0
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use sanity_tests::{Files, Rig, Volume, eventually_eq, in_parallel, mounts};
+use sanity_tests::{Files, Rig, TOKENS_KEY, Volume, eventually_eq, in_parallel, mounts};
 
 use crate::observe::{cpu_time, heap, open_files, resident};
 use crate::rotation::{SMALL, Secret};
@@ -54,7 +54,9 @@ impl Load {
         let empty = heap(rig.pid());
         let pod = |secret| site.pod_with(&format!("pod-{}", fastrand::u64(..)), secret);
         let numbers: Vec<_> = (0..count).collect();
-        let volumes = each(&numbers, |n| rig.pod_from(&site.namespace, pod(&secrets[*n])).own_volume("downward-0"));
+        let mut volumes = each(&numbers, |n| rig.pod_from(&site.namespace, pod(&secrets[*n])).own_volume("downward-0"));
+        // Kubelet sends none for an adopted volume.
+        volumes.iter_mut().for_each(|volume| drop(volume.request.volume_context.remove(TOKENS_KEY)));
         let publishes = Figure::times(volumes.iter().map(|volume| timed(|| rig.publish(volume))));
         let watched = secrets.iter().collect::<std::collections::HashSet<_>>().len() as u64;
         eventually_eq("each Secret is watched", watched, || rig.metrics().count("watches", &[]));
