@@ -72,7 +72,8 @@ impl Followed {
         select_all(changes).await;
     }
 
-    /// Takes the newest state of each object, and names those whose data has changed.
+    /// Takes the newest state of each object, and names those that have been written. The same data is no reason to leave
+    /// one out: the judge reads for itself, and may have met a passing state that this has skipped.
     pub fn refresh(&mut self) -> BTreeSet<Key> {
         let known = |(key, it): (&Key, &Following)| it.state.as_ref().map(|it| ((key.0.clone(), it.data), it.revision));
         let mut revisions: BTreeMap<_, _> = self.0.iter().filter_map(known).collect();
@@ -91,9 +92,10 @@ impl Followed {
                 Some(_) => first,
                 None => *revisions.entry((key.0.clone(), data)).or_insert(first),
             };
-            if state.replace(State { version, data, revision }).is_none_or(|earlier| earlier.data != data) {
+            if state.as_ref().is_none_or(|earlier| (&earlier.version, earlier.data) != (&version, data)) {
                 changed.insert(key.clone());
             }
+            *state = Some(State { version, data, revision });
         }
         changed
     }
