@@ -1091,6 +1091,13 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [cronjobs, jobs]
+  matchConditions:
+    # This spares nearly every pod the rest, which takes the API server several times as long.
+    - name: may-have-a-setting
+      expression: >-
+        request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
+        has(object.metadata.annotations) && size(object.metadata.annotations) <= 1000 &&
+        object.metadata.annotations.exists(key, key.startsWith('adopt.downward.csi/'))
   variables:
     - name: metadata
       expression: >-
@@ -1251,6 +1258,12 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [cronjobs, jobs]
+  matchConditions:
+    - name: may-have-a-setting
+      expression: >-
+        request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/on-change'].hasValue() ||
+        object.metadata.?annotations[?'downward.csi/ignore'].hasValue() ||
+        object.metadata.?annotations[?'downward.csi/min-interval'].hasValue()
   variables:
     - name: metadata
       expression: >-

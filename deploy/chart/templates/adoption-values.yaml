@@ -12,6 +12,13 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
+  matchConditions:
+    # This spares nearly every pod the rest, which takes the API server several times as long.
+    - name: may-have-a-setting
+      expression: >-
+        request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
+        has(object.metadata.annotations) && size(object.metadata.annotations) <= {{ include "downward-csi.maxAnnotations" . }} &&
+        object.metadata.annotations.exists(key, key.startsWith('adopt.downward.csi/'))
   variables:
     {{- include "downward-csi.metadataVariable" . | nindent 4 }}
     # Its keys of adoption, each as KEY=VALUE.

@@ -11,6 +11,12 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
+  matchConditions:
+    - name: may-have-a-setting
+      expression: >-
+        request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/on-change'].hasValue() ||
+        object.metadata.?annotations[?'downward.csi/ignore'].hasValue() ||
+        object.metadata.?annotations[?'downward.csi/min-interval'].hasValue()
   variables:
     {{- include "downward-csi.metadataVariable" . | nindent 4 }}
   # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
