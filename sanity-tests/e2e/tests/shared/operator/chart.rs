@@ -62,7 +62,7 @@ fn node_identity_chooses_the_flag_the_rules_and_the_policies() {
         "resources: [pods]\n    verbs: [get, list, watch]",
         "resources: [nodes]\n    verbs: [list, watch]",
         "kind: MutatingAdmissionPolicyBinding",
-        "kind: ValidatingAdmissionPolicyBinding",
+        "policyName: downward-csi-adoption-values",
     ];
     for (value, expected) in [
         ("false", [false, false, true, true, false, false]),
@@ -153,7 +153,8 @@ fn the_installed_driver_has_this_version_and_opts_out_of_the_autoscalers_evictio
 
 #[test]
 fn a_narrowed_placement_needs_a_choice_about_adoption() {
-    let adopts = |values: &[&str]| render_for_1_36(values).map(|manifests| manifests.contains("AdmissionPolicy"));
+    let adopts =
+        |values: &[&str]| render_for_1_36(values).map(|manifests| manifests.contains("MutatingAdmissionPolicy"));
     let required = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms[0].a=b";
     for (narrowing, named) in [
         ("nodeSelector.pool=a", "nodeSelector"),

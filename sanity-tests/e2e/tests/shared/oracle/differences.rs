@@ -65,9 +65,9 @@ fn only_the_driver_lets_a_key_be_mounted_over_a_key() {
 #[test]
 fn only_the_driver_changes_a_mode_when_no_bytes_change() {
     let ns = Namespace::with_objects("mode-alone", &["db"]);
-    let item =
-        |mode: u32| json!({"name": "db", "optional": true, "items": [{"key": "key", "path": "key", "mode": mode}]});
-    let sources = json!({"projected": {"sources": [{"secret": item(0o400)}, {"configMap": item(0o444)}]}});
+    let item = json!({"name": "db", "items": [{"key": "key", "path": "key", "mode": 0o400}]});
+    let sources = json!([{"secret": item}, {"configMap": {"name": "db"}}]);
+    let sources = json!({"projected": {"defaultMode": 0o444, "sources": sources}});
     let own =
         json!({"downwardAPI": {"items": [{"path": "a", "fieldRef": {"fieldPath": "metadata.annotations['a']"}}]}});
     let twins = twins(&ns, &PodSpec::new("pod").any_volume("v", sources).any_volume("witness", own));
