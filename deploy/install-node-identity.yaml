@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   hard:
     pods: 1G
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To act as the node that the driver's own pod runs on, and as no other.
   - apiGroups: [authentication.k8s.io]
@@ -84,7 +84,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -104,7 +104,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -124,7 +124,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -143,7 +143,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -159,7 +159,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.2.0"
+          image: "localhost/downward-csi:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -260,7 +260,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -289,7 +289,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -307,7 +307,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -489,7 +489,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -673,7 +673,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -731,7 +731,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # The second policy below refuses a pod that has asked for variables and has not got them.
@@ -862,7 +862,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -875,7 +875,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption-by-pod
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -888,7 +888,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-backups
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -901,7 +901,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -915,7 +915,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # A fault in an expression must not stop pods from being created.
@@ -980,7 +980,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1023,7 +1023,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -1068,7 +1068,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption-values
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1082,7 +1082,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-idle-labels
   validationActions: [Warn]
@@ -1095,7 +1095,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}

@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   hard:
     pods: 1G
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
   namespace: downward-csi
 ---
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: downward-csi/templates/controller.yaml
 # There is no rule on Secrets or ConfigMaps. The policy downward-csi-controller narrows `patch` and `delete`.
@@ -55,7 +55,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
 rules:
   - apiGroups: [""]
@@ -83,7 +83,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To act as the node that the driver's own pod runs on, and as no other.
   - apiGroups: [authentication.k8s.io]
@@ -130,7 +130,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: downward-csi-controller}
 subjects:
@@ -144,7 +144,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -162,7 +162,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
   namespace: downward-csi
 rules:
@@ -180,7 +180,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -198,7 +198,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
   namespace: downward-csi
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: downward-csi-controller}
@@ -214,7 +214,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -233,7 +233,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -249,7 +249,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.2.0"
+          image: "localhost/downward-csi:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -350,7 +350,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.2.0
+    app.kubernetes.io/version: 0.3.0
   name: downward-csi-controller
   namespace: downward-csi
 spec:
@@ -364,7 +364,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi-controller
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: downward-csi-controller
       enableServiceLinks: false
@@ -372,7 +372,7 @@ spec:
       tolerations: []
       containers:
         - name: controller
-          image: "localhost/downward-csi:0.2.0"
+          image: "localhost/downward-csi:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -417,7 +417,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -446,7 +446,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -464,7 +464,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -646,7 +646,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -830,7 +830,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -888,7 +888,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # The second policy below refuses a pod that has asked for variables and has not got them.
@@ -1019,7 +1019,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1032,7 +1032,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption-by-pod
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1045,7 +1045,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-backups
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1058,7 +1058,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1072,7 +1072,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # A fault in an expression must not stop pods from being created.
@@ -1137,7 +1137,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1179,7 +1179,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1240,7 +1240,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # A fault in an expression must not stop pods from being created.
   failurePolicy: Ignore
@@ -1299,7 +1299,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -1344,7 +1344,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-adoption-values
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1358,7 +1358,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-condition
   validationActions: [Deny]
@@ -1371,7 +1371,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-controller
   validationActions: [Deny]
@@ -1384,7 +1384,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-rollouts-values
   validationActions: [Deny]
@@ -1397,7 +1397,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}

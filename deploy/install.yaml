@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   hard:
     pods: 1G
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
 # There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
   - apiGroups: [""]
@@ -78,7 +78,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -98,7 +98,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -118,7 +118,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations:
     # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -137,7 +137,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -153,7 +153,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.2.0"
+          image: "localhost/downward-csi:0.3.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -253,7 +253,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -280,7 +280,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -297,7 +297,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -342,7 +342,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: downward-csi-idle-labels
   validationActions: [Warn]

@@ -72,7 +72,7 @@ fn only_the_driver_changes_a_mode_when_no_bytes_change() {
         json!({"downwardAPI": {"items": [{"path": "a", "fieldRef": {"fieldPath": "metadata.annotations['a']"}}]}});
     let twins = twins(&ns, &PodSpec::new("pod").any_volume("v", sources).any_volume("witness", own));
     both_read(&twins, "/v/key", "v1");
-    ns.put(CONFIG_MAP, "db", &[("other", "")]);
+    api::patch(&ns.path("v1", "configmaps/db"), &json!({"data": null}));
     let mode = |pod: &Pod| pod.main().metadata("v/key").mode() & 0o777;
     eventually_eq("the driver has the new mode", 0o400, || mode(&twins.driver));
     api::patch(&twins.kubelet.path(), &json!({"metadata": {"annotations": {"a": "synced"}}}));
