@@ -7,16 +7,19 @@ fn a_value_that_crashes_the_program_takes_down_only_the_first_workload() {
     let _shared = shared_cluster();
     let ns = namespace("crash");
     // It passes for ready for a moment, as a program with no probe does.
-    let spec = |name| with_env(name).script("test $KEY = v1 || { sleep 2; exit 7; }");
+    let spec = |name| with_env(name).script("test $KEY = v1 || { sleep 1; exit 7; }");
     let pods = in_parallel(["a", "b", "c"], |name| run_as("StatefulSet", &ns, &spec(name)));
     let containers = Vec::from_iter(pods.iter().map(Pod::main));
     write(&ns, "bad", "o1");
-    (ns.cli("restart secret/db").exits(1))
-        .says("statefulset/a failed: pod a-0 is in a crash loop")
+    holders(&ns, "secret/db").exits(1);
+    let ran = ns.cli("restart secret/db").exits(1);
+    // On a crowded machine a pod can be unknown at the first look, and another workload then goes first.
+    let rolled = |name: &&str| rollouts(&ns, &format!("statefulsets/{name}")) > 0;
+    let [first] = Vec::from_iter(["a", "b", "c"].into_iter().filter(rolled))[..] else { panic!("{ran:?}") };
+    ran.says(&format!("statefulset/{first} failed: pod {first}-0 is in a crash loop"))
         .says("status 7")
-        .says("statefulset/c left alone: another rollout has failed");
-    assert_eq!(["a", "b", "c"].map(|name| rollouts(&ns, &format!("statefulsets/{name}"))), [1, 0, 0]);
-    assert!(containers[1..].iter().all(|container| node::is_running(container.pid)));
+        .says("left alone: another rollout has failed");
+    assert_eq!(containers.iter().filter(|container| node::is_running(container.pid)).count(), 2);
 }
 
 #[test]
