@@ -8,7 +8,7 @@ use sanity_tests::{Files, Pod, api, driver, eventually};
 
 use crate::holders;
 use crate::idle::Idle;
-use crate::observe::{MountTableReader, kernel_memory, resident};
+use crate::observe::{kernel_memory, resident};
 use crate::requests::Requests;
 use crate::rotation::{LARGE, SMALL, Secret};
 use crate::site::{PODS, Route, Site};
@@ -140,10 +140,5 @@ fn adopted_on_restart(Tables { adopted, driver: own, .. }: &mut Tables, baseline
     crowd.start_rows(adopted, baseline);
     holders::run(own, &site.namespace, &mut crowd.secret);
     crowd.rotation_rows(adopted, baseline);
-
-    let (reader, trials) = (MountTableReader::start(), 50);
-    let [figure, floor] = crowd.secret.time_beside_a_watch(&crowd.directories, SMALL, trials);
-    adopted.row("the 4 KiB update under `onRestart`, with a reader of the mount table", figure).floor(&floor);
-    adopted.row("that reader's CPU for each update", Figure::times([reader.stop()]).divided_by(trials));
     crowd.stop();
 }

@@ -15,6 +15,7 @@ mod rotation;
 mod scale;
 mod site;
 mod starts;
+mod systemd;
 mod table;
 
 use std::process::{Command, ExitCode};
@@ -47,6 +48,8 @@ enum Part {
     Controller,
     /// Half an hour of pod churn and rotation; it runs only when named
     Churn,
+    /// What swaps cost systemd; `make qemu` runs it
+    Systemd,
 }
 
 #[derive(Parser)]
@@ -65,18 +68,9 @@ fn main() -> ExitCode {
     observe::idle_driver(&mut tables.driver);
     for part in parts {
         eprintln!("==> {part:?}, after {:.0?}", start.elapsed());
-        match part {
-            Part::Admission => admission::run(&mut tables.admission),
-            Part::Pods => starts::run(&mut tables),
-            Part::Crowd => crowd::run(&mut tables),
-            Part::Variables => holders::with_variables(&mut tables),
-            Part::Rollouts => rollouts::time(&mut tables.rollouts),
-            Part::Controller => rollouts::memory(&mut tables.rollouts),
-            Part::Keys => keys::run(&mut tables.keys),
-            Part::Neighbour => neighbour::run(&mut tables.neighbour),
-            Part::Scale => scale::run(&mut tables.scale),
-            Part::Churn => churn::run(),
-        }
+        measure(part, &mut tables);
+        // So that a later part's failure does not cost these figures.
+        std::fs::write(observe::target_dir().join("bench.md"), tables.to_string()).expect("write the tables");
     }
     println!("{}\n\n{tables}", observe::hardware());
     if tables.adopted.rows.iter().any(|row| row.charted) {
@@ -85,6 +79,22 @@ fn main() -> ExitCode {
         println!("The chart is in {}.", path.display());
     }
     ExitCode::SUCCESS
+}
+
+fn measure(part: Part, tables: &mut Tables) {
+    match part {
+        Part::Admission => admission::run(&mut tables.admission),
+        Part::Pods => starts::run(tables),
+        Part::Crowd => crowd::run(tables),
+        Part::Variables => holders::with_variables(tables),
+        Part::Rollouts => rollouts::time(&mut tables.rollouts),
+        Part::Controller => rollouts::memory(&mut tables.rollouts),
+        Part::Keys => keys::run(&mut tables.keys),
+        Part::Neighbour => neighbour::run(&mut tables.neighbour),
+        Part::Scale => scale::run(&mut tables.scale),
+        Part::Churn => churn::run(),
+        Part::Systemd => systemd::run(&mut tables.systemd),
+    }
 }
 
 /// Runs this program again on the node of a new cluster.

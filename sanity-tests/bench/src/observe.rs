@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use sanity_tests::{Files, api, driver, node};
@@ -82,23 +81,6 @@ pub fn kernel_memory(volumes: &[Files]) -> Figure {
         (volume.metadata("").dev(), TMPFS + pages + (stats.files() - stats.files_free()) * INODE)
     });
     Figure::kib(used.collect::<HashMap<_, _>>().values().sum())
-}
-
-/// A process that parses the node's mount table whenever it changes, with the library that systemd uses for that.
-pub struct MountTableReader(Child);
-
-impl MountTableReader {
-    pub fn start() -> Self {
-        Self(Command::new("findmnt").arg("--poll").stdout(Stdio::null()).spawn().expect("run findmnt"))
-    }
-
-    /// Gives the CPU time that it has spent.
-    pub fn stop(mut self) -> Duration {
-        assert_eq!(self.0.try_wait().expect("poll findmnt"), None, "findmnt has exited");
-        let spent = cpu_time(self.0.id());
-        self.0.kill().and_then(|()| self.0.wait()).expect("stop findmnt");
-        spent
-    }
 }
 
 pub fn idle_driver(table: &mut Table) {
