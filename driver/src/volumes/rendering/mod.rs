@@ -16,6 +16,8 @@ use crate::store::{Files, Placement, Variables};
 
 /// Up to this size, sharing saves too little to be worth a lock that one pod holds against another.
 const SMALL: usize = 256 << 10;
+/// Each file takes a page and an inode however short it is, so copies of more would soon fill a namespace.
+const FEW_FILES: usize = 256;
 
 /// A snapshot that is ready for the store.
 pub struct Rendering {
@@ -98,5 +100,5 @@ fn needs_own_inodes(spec: &Spec, tree: &Tree) -> bool {
     let may_be_locked = spec.all_objects().any(|object| object.kind == Kind::ConfigMap)
         || tree.files.values().any(|file| file.mode & 0o111 != 0);
     let bytes: usize = tree.files.values().map(|file| file.content.bytes().len()).sum();
-    spec.is_shared() && !spec.insists_on_sharing() && may_be_locked && bytes <= SMALL
+    spec.is_shared() && !spec.insists_on_sharing() && may_be_locked && bytes <= SMALL && tree.files.len() <= FEW_FILES
 }

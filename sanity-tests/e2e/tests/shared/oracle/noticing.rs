@@ -57,6 +57,16 @@ fn a_volume_keeps_its_own_inodes_as_it_grows_and_across_a_restart_of_the_driver(
     assert_ne!(first, second);
 }
 
+#[test]
+fn thousands_of_short_keys_are_shared_so_that_their_copies_fill_no_namespace() {
+    let (rig, ns) = (Rig::start(&["--max-namespace-bytes=25000000"]), Namespace::with_objects("short-keys", &["db"]));
+    let keys = Vec::from_iter((0..2000).map(|n| format!("key-{n}")));
+    ns.put(CONFIG_MAP, "db", &Vec::from_iter(keys.iter().map(|key| (key.as_str(), "value"))));
+    for pod in ["a", "b", "c", "d"] {
+        assert_eq!(rig.mount(&ns, pod, &[("configMaps", "db")]).text("configMaps/db/key-0"), "value");
+    }
+}
+
 /// ClickHouse#53276
 #[test]
 fn a_program_that_polls_the_time_in_whole_seconds_sees_every_change() {
