@@ -10,7 +10,7 @@ use crate::holders;
 use crate::idle::Idle;
 use crate::observe::{kernel_memory, resident};
 use crate::requests::Requests;
-use crate::rotation::{LARGE, SMALL, Secret};
+use crate::rotation::{LARGE, PAUSE, SMALL, Secret};
 use crate::site::{PODS, Route, Site};
 use crate::table::{Figure, Table, Tables};
 
@@ -80,7 +80,11 @@ impl<'a> Crowd<'a> {
             .row(format!("API requests for one rotation, {route}"), self.rotate_once(SMALL).1)
             .beside(&baseline.rotation);
         for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 30, &baseline.large)] {
-            let [figure, floor] = self.secret.time_beside_a_watch(&self.directories, size, trials);
+            // A `live` volume takes one change a second in the long run. Large ones that share nothing also fill their
+            // namespace with generations, and then wait for those to go.
+            let is_live = matches!(route, Route::Adopted("live") | Route::Token("live"));
+            let pause = if size == SMALL && !is_live { PAUSE / 2 } else { PAUSE * 2 };
+            let [figure, floor] = self.secret.time_beside_a_watch(&self.directories, size, trials, pause);
             let work = format!("{} KiB update until all 100 pods have it, {route}", size >> 10);
             table.row(work, figure).beside(kubelet).floor(&floor).charted = size == SMALL;
         }

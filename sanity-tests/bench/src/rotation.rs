@@ -83,13 +83,17 @@ impl<'a> Secret<'a> {
 
     /// `time_all`, and its floor: the time until a watch has delivered an update of a Secret that no pod has. The two
     /// take turns, so that a change in the node's load falls on both alike.
-    pub fn time_beside_a_watch(&mut self, directories: &[Files], size: usize, trials: usize) -> [Figure; 2] {
+    pub fn time_beside_a_watch(
+        &mut self,
+        directories: &[Files],
+        size: usize,
+        trials: usize,
+        pause: Duration,
+    ) -> [Figure; 2] {
         let mut watched = Self::new(self.namespace, "watched", size);
         let events = api::watch(&self.namespace.path("v1", "secrets"), &watched.name);
         let (sender, arrivals) = mpsc::channel();
         thread::spawn(move || events.take(trials).try_for_each(|event| sender.send((Instant::now(), event))));
-        // Large `live` volumes that share nothing fill their namespace with generations, and then wait for those to go.
-        let pause = if size == SMALL { PAUSE / 2 } else { PAUSE * 2 };
         let trial = |_| {
             sleep(pause);
             let sent = watched.write(size);
