@@ -31,10 +31,10 @@ help:
 	@echo 'make compat        older Kubernetes, crun and the upgrade; PARTS=upgrade picks one (root)'
 	@echo 'make soak          the long runs (root)'
 	@echo 'make bench         the benchmark; PARTS=churn runs half an hour of churn instead (root)'
-	@echo "make qemu          the mount tests and the demo on Debian's kernel with cgroup v2 (root)"
+	@echo 'make qemu          a node with systemd and cgroup v2, in a VM, through a reboot (root)'
 	@echo 'make image         write $(TARGET)/image/downward-csi.tar; PROFILE=dev is quicker, and writes downward-csi-dev.tar'
 	@echo 'make dist          write the files of a release to $(TARGET)/dist; IMAGE= and URL= say where they will be published'
-	@echo 'make dist-test     make dist, and test its files, the workflow and the build for macOS (root)'
+	@echo 'make dist-test     make dist, and test its files, `cargo install`, the README and the build for macOS (root)'
 	@echo 'make install.yaml  render the plain manifests in deploy from the chart'
 
 demo: root
@@ -81,7 +81,7 @@ bench: root
 
 qemu: root
 	@$(TOOLS) rust strace qemu
-	@$(DEV_IMAGE)
+	@$(MAKE) --no-print-directory image PROFILE=release
 	sanity-tests/lab/run qemu
 
 image:

@@ -59,7 +59,7 @@ disabled_plugins = ["io.containerd.internal.v1.opt"]
   conf_dir = "$STATE/$1/cni"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
-  options = {BinaryName = "$(command -v "$OCI_RUNTIME")"}
+  options = {BinaryName = "$(command -v "$OCI_RUNTIME")", SystemdCgroup = ${UNDER_SYSTEMD:-false}}
 CONFIG
 }
 
@@ -72,8 +72,6 @@ kind: KubeletConfiguration
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-cgroupsPerQOS: false
-enforceNodeAllocatable: []
 oomScoreAdj: 0
 failSwapOn: false
 makeIPTablesUtilChains: false
@@ -88,6 +86,11 @@ volumePluginDir: $STATE/$1/flex
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi}
 CONFIG
+  if [[ ${UNDER_SYSTEMD:-} ]]; then
+    echo 'cgroupDriver: systemd' >>"$file"
+    return
+  fi
+  printf '%s\n' 'cgroupsPerQOS: false' 'enforceNodeAllocatable: []' >>"$file"
   # Older kubelets have none of these settings. Without the last, kubelet 1.35 and later refuse a cgroup v1 machine.
   at_least "$KUBERNETES" 1.32 || return 0
   cat >>"$file" <<CONFIG

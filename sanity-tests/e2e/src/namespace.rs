@@ -23,6 +23,11 @@ impl Namespace {
         namespace
     }
 
+    /// One that an earlier run has made.
+    pub fn existing(name: &str) -> Self {
+        Self { name: name.to_owned(), created: Mark::now() }
+    }
+
     /// The URL path of a collection or an object: `path("apps/v1", "deployments/web")`.
     pub fn path(&self, api_version: &str, rest: &str) -> String {
         let root = if api_version == "v1" { "api" } else { "apis" };

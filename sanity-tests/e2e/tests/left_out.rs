@@ -2,7 +2,7 @@
 
 const PROGRAMS: [(&str, &str); 2] = [
     (include_str!("../../../driver/Cargo.toml"), "root: run `make mounts`"),
-    (include_str!("../Cargo.toml"), "root and a cluster: run `make e2e`, or `make compat` for the upgrade"),
+    (include_str!("../Cargo.toml"), "root and a cluster: run `make e2e`, `make compat` and `make qemu`"),
 ];
 
 fn main() {
