@@ -61,9 +61,9 @@ fn a_volume_keeps_its_own_inodes_as_it_grows_and_across_a_restart_of_the_driver(
 fn thousands_of_short_keys_are_shared_so_that_their_copies_fill_no_namespace() {
     let (rig, ns) = (Rig::start(&["--max-namespace-bytes=25000000"]), Namespace::with_objects("short-keys", &["db"]));
     let keys = Vec::from_iter((0..2000).map(|n| format!("key-{n}")));
-    ns.put(CONFIG_MAP, "db", &Vec::from_iter(keys.iter().map(|key| (key.as_str(), "value"))));
+    ns.put(CONFIG_MAP, "db", &Vec::from_iter(keys.iter().map(|key| (key.as_str(), key))));
     for pod in ["a", "b", "c", "d"] {
-        assert_eq!(rig.mount(&ns, pod, &[("configMaps", "db")]).text("configMaps/db/key-0"), "value");
+        assert_eq!(rig.mount(&ns, pod, &[("configMaps", "db")]).text("configMaps/db/key-0"), "key-0");
     }
 }
 
