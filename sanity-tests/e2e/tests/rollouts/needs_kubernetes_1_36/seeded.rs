@@ -56,7 +56,9 @@ fn run(adopt: &str, steps: usize, kills: bool, random: &mut fastrand::Rng) {
         let events = events.take_while(|event| event["type"] != "DELETED");
         let stamps = events.filter_map(|event| {
             let stamp = event["object"]["spec"]["template"]["metadata"]["annotations"][ROLLED_FOR].as_str()?;
-            stamp.strip_prefix("secret/db@").map(|version| version.parse::<u64>().unwrap())
+            // A report of the object's deletion can still stand when its successor is rolled out. Alone, it is no cause.
+            let version = stamp.strip_prefix("secret/db@")?.trim_end_matches(", secret/db@deleted");
+            Some(version.parse::<u64>().unwrap_or_else(|_| panic!("{} was rolled for {stamp}", app.name)))
         });
         // A revert goes back to an earlier stamp. Between any two others, something that the pods use must have changed.
         let stamps: BTreeSet<_> = stamps.collect();
