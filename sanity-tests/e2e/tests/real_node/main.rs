@@ -6,6 +6,7 @@ mod workloads;
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use sanity_tests::*;
 
@@ -44,6 +45,8 @@ fn expect_states(ns: &Namespace, adopted: [&str; 3], routes: [&str; 5]) {
     expected.sort();
     let status = i32::from(expected.iter().any(|row| !row.ends_with("current")));
     eventually("holders gives the states", || {
+        // Under emulation, questions with no pause between them would starve the runtime.
+        std::thread::sleep(Duration::from_secs(5));
         let ran = ns.cli("holders secret/db -o json");
         let rows = if ran.code == 2 { Vec::new() } else { ran.columns(&["workload", "container", "state"]) };
         if rows == expected && ran.code == status { Ok(()) } else { Err(format!("{rows:#?}\n{}", ran.err)) }
