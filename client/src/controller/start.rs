@@ -73,7 +73,10 @@ impl Engine {
         let waited = self.memory(workload).waiting_since.map_or(Duration::ZERO, |since| now.instant - since);
         // Someone else's rollout is replacing these pods, as when Helm changes a Secret and the template together.
         let is_on_its_way = look.is_updating && !is_open && still.iter().all(|pod| pod.unready.is_none());
-        if wanted_by(still) != wanted
+        // An object that never rests can have a newer report at every read, so in the end any report of a lack will do.
+        let is_behind = |pod: &Member| pod.behind().is_some_and(|report| report.lag != Lag::Blocked);
+        let is_overdue = waited >= LONGEST_WAIT && !is_open && !look.is_updating && look.pods.iter().all(is_behind);
+        if (wanted_by(still) != wanted && (look.pods.is_empty() || !is_overdue))
             || (is_on_its_way && look.obstacle.is_none() && waited < self.settings.timeout)
             || earlier.as_ref().is_some_and(|earlier| revert_of(earlier, &look).is_some())
         {
