@@ -75,8 +75,9 @@ impl Engine {
         let is_on_its_way = look.is_updating && !is_open && still.iter().all(|pod| pod.unready.is_none());
         // An object that never rests can have a newer report at every read, so in the end any report of a lack will do.
         let is_behind = |pod: &Member| pod.behind().is_some_and(|report| report.lag != Lag::Blocked);
-        let is_overdue = waited >= LONGEST_WAIT && !is_open && !look.is_updating && look.pods.iter().all(is_behind);
-        if (wanted_by(still) != wanted && (look.pods.is_empty() || !is_overdue))
+        let are_all_behind = !look.pods.is_empty() && look.pods.iter().all(is_behind);
+        let is_overdue = waited >= LONGEST_WAIT && !is_open && !look.is_updating && are_all_behind;
+        if (wanted_by(still) != wanted && !is_overdue)
             || (is_on_its_way && look.obstacle.is_none() && waited < self.settings.timeout)
             || earlier.as_ref().is_some_and(|earlier| revert_of(earlier, &look).is_some())
         {
