@@ -19,6 +19,7 @@ fn a_value_that_crashes_the_program_takes_down_only_the_first_workload() {
     ran.says(&format!("statefulset/{first} failed: pod {first}-0 is in a crash loop"))
         .says("status 7")
         .says("left alone: another rollout has failed");
+    assert_eq!(rollouts(&ns, &format!("statefulsets/{first}")), 1);
     assert_eq!(containers.iter().filter(|container| node::is_running(container.pid)).count(), 2);
 }
 
