@@ -44,9 +44,10 @@ pub struct History {
 pub struct FileChanges {
     /// Any file may have changed until then.
     pub known_since: Timestamp,
-    /// With `digests`, the last state that was seen.
+    /// With `digests` and `last_inode`, the last state that was seen.
     pub written: Timestamp,
     digests: Digests,
+    last_inode: u64,
     /// By path, the files that have come, changed or gone since `known_since`.
     pub changed: BTreeMap<String, Timestamp>,
 }
@@ -137,12 +138,17 @@ impl History {
 impl FileChanges {
     /// What is known once the volume has `files`.
     pub fn after(earlier: Option<&Self>, files: &BuiltInFiles) -> Self {
-        let BuiltInFiles { written, digests } = files.clone();
-        let Some(earlier) = earlier else { return Self { known_since: written, written, digests, changed: [].into() } };
+        let BuiltInFiles { written, digests, inodes } = files.clone();
+        let last_inode = inodes.last();
+        // In a state that was missed, any file may have had another value.
+        let Some(earlier) = earlier.filter(|earlier| earlier.written == written || inodes.follows(earlier.last_inode))
+        else {
+            return Self { known_since: written, written, digests, last_inode, changed: [].into() };
+        };
         let mut changed = earlier.changed.clone();
         let differing =
             earlier.digests.keys().chain(digests.keys()).filter(|it| earlier.digests.get(*it) != digests.get(*it));
         changed.extend(differing.map(|path| (path.clone(), written)));
-        Self { known_since: earlier.known_since, written, digests, changed }
+        Self { known_since: earlier.known_since, written, digests, last_inode, changed }
     }
 }

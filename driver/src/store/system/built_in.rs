@@ -1,7 +1,9 @@
 //! Reads the files that kubelet keeps for a pod's built-in volumes. It writes nothing, and follows no link but `..data`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read};
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -27,6 +29,36 @@ pub struct BuiltInFiles {
     /// A time by which kubelet had written it. Each state has another.
     pub written: Timestamp,
     pub digests: Digests,
+    pub inodes: Inodes,
+}
+
+/// Where one state stands among all that kubelet has written.
+///
+/// A projected volume is a tmpfs of its own. From Linux 5.9, that numbers its inodes in turn and uses no number twice.
+/// So a state that has come and gone leaves a gap, whether or not anyone was looking.
+#[derive(Clone)]
+pub struct Inodes {
+    /// The state's directory, which is the first thing that kubelet makes for it.
+    first: u64,
+    /// What is at the top of the volume. The links there are the last things that kubelet makes.
+    top: BTreeSet<u64>,
+}
+
+impl Inodes {
+    fn read(data: &Path) -> io::Result<Self> {
+        let top = fs::read_dir(data.parent().unwrap_or(data))?.map(|entry| entry.map(|entry| entry.ino()));
+        Ok(Self { top: top.collect::<io::Result<_>>()?, first: fs::metadata(data)?.ino() })
+    }
+
+    /// The last number that went to this state itself.
+    pub fn last(&self) -> u64 {
+        self.top.last().copied().unwrap_or(self.first)
+    }
+
+    /// Whether it is certain that no other state came between this one and that which ended at `last`.
+    pub fn follows(&self, last: u64) -> bool {
+        last < self.first && (last + 1..self.first).all(|number| self.top.contains(&number))
+    }
 }
 
 impl PodDirectories {
@@ -55,12 +87,12 @@ impl PodDirectories {
         is_wanted: impl Fn(&str) -> bool,
     ) -> Result<BuiltInFiles, Doubt> {
         let written = self.written(pod_uid, plugin, volume)?;
-        let mut digests = Digests::new();
-        let read = add_directory(&self.data(pod_uid, plugin, volume), Path::new(""), &is_wanted, &mut digests);
+        let (data, mut digests) = (self.data(pod_uid, plugin, volume), Digests::new());
+        let read = add_directory(&data, Path::new(""), &is_wanted, &mut digests).and_then(|()| Inodes::read(&data));
         if self.written(pod_uid, plugin, volume)? != written {
             return Err(Doubt::Changing);
         }
-        read.map(|()| BuiltInFiles { written, digests }).map_err(doubt)
+        read.map(|inodes| BuiltInFiles { written, digests, inodes }).map_err(doubt)
     }
 
     /// The files in kubelet's bind for the `subPath` at this place in a container's `volumeMounts`. `path` is where

@@ -1,5 +1,7 @@
 //! What a program has, as against what its files have.
 
+use std::path::{Path, PathBuf};
+
 use super::*;
 
 #[test]
@@ -27,21 +29,34 @@ fn changed_files_are_only_delivered_until_something_shows_that_they_were_read() 
     eventually_eq("one has restarted, and one is listed", ["live main current", "none main current"], || states(&ns));
 }
 
+/// It has the Secret `db`, the ConfigMap `settings` and its annotation `note` in one volume, at `/all`.
+fn with_three_sources(name: &str) -> PodSpec {
+    let field = json!({"path": "note", "fieldRef": {"fieldPath": "metadata.annotations['note']"}});
+    let sources =
+        json!([{"secret": {"name": "db"}}, {"configMap": {"name": "settings"}}, {"downwardAPI": {"items": [field]}}]);
+    PodSpec::new(name).any_volume("all", json!({"projected": {"sources": sources}}))
+}
+
+fn history(pod: &Pod) -> PathBuf {
+    Path::new("/run/downward-csi-history").join(&pod.uid)
+}
+
 #[test]
 fn a_change_of_another_source_of_the_volume_delivers_nothing() {
     let _shared = shared_cluster();
     let ns = namespace("neighbours");
     ns.put(CONFIG_MAP, "settings", &[("level", "info")]);
-    let field = json!({"path": "note", "fieldRef": {"fieldPath": "metadata.annotations['note']"}});
-    let sources =
-        json!([{"secret": {"name": "db"}}, {"configMap": {"name": "settings"}}, {"downwardAPI": {"items": [field]}}]);
-    let spec = |mode| PodSpec::new(mode).any_volume("all", json!({"projected": {"sources": sources}}));
-    let pods = in_parallel(["live", "none"], |mode| run(&ns, &adopt(&ns, spec(mode), mode)));
+    let pods = in_parallel(["live", "none"], |mode| run(&ns, &adopt(&ns, with_three_sources(mode), mode)));
     assert_eq!(states(&ns), ["live main current", "none main current"]);
+    let at_start = eventually("the driver has seen the volume", || std::fs::read(history(&pods[1])).ok());
     ns.put(CONFIG_MAP, "settings", &[("level", "debug")]);
+    pods.iter().for_each(|pod| sync_until(pod, "all/level", "debug"));
+    eventually("the driver has seen the first change", || {
+        pods[1].republish();
+        std::fs::read(history(&pods[1])).is_ok_and(|now| now != at_start)
+    });
     for pod in &pods {
         api::patch(&pod.path(), &json!({"metadata": {"annotations": {"note": "new"}}}));
-        sync_until(pod, "all/level", "debug");
         sync_until(pod, "all/note", "new");
     }
     assert_eq!(states(&ns), ["live main current", "none main current"]);
@@ -131,8 +146,29 @@ fn a_new_driver_gives_the_same_answers() {
     drop(driver::hold());
     assert_eq!(states(&ns), expected);
 
-    let history = |pod: &Pod| std::path::Path::new("/run/downward-csi-history").join(&pod.uid);
     assert!(history(&pods[2]).exists());
     pods[2].delete();
     eventually("the pod's history goes with it", || !history(&pods[2]).exists());
+}
+
+#[test]
+fn a_value_that_came_and_went_while_the_driver_was_down_was_delivered() {
+    let _whole = whole_cluster();
+    // While the driver is down, the first has a value for a while. In the second, only another source changes.
+    let [(flipped, saw_it), (steady, never_saw_it)] = ["flipped", "steady"].map(|prefix| {
+        let ns = namespace(prefix);
+        ns.put(CONFIG_MAP, "settings", &[("level", "info")]);
+        let pod = run(&ns, &with_three_sources("web"));
+        eventually("the driver has seen the volume", || history(&pod).exists());
+        (ns, pod)
+    });
+    let outage = driver::hold();
+    for value in ["v2", "v1"] {
+        write(&flipped, value, "o1");
+        sync_until(&saw_it, "all/key", value);
+    }
+    steady.put(CONFIG_MAP, "settings", &[("level", "debug")]);
+    sync_until(&never_saw_it, "all/level", "debug");
+    drop(outage);
+    assert_eq!([states(&flipped), states(&steady)], [["web main delivered"], ["web main current"]]);
 }
