@@ -74,9 +74,9 @@ impl Engine {
         // Someone else's rollout is replacing these pods, as when Helm changes a Secret and the template together.
         let is_on_its_way = look.is_updating && !is_open && still.iter().all(|pod| pod.unready.is_none());
         // An object that never rests can have a newer report at every read, so in the end any report of a lack will do.
-        let is_behind = |pod: &Member| pod.behind().is_some_and(|report| report.lag != Lag::Blocked);
-        let are_all_behind = !look.pods.is_empty() && look.pods.iter().all(is_behind);
-        let is_overdue = waited >= LONGEST_WAIT && !is_open && !look.is_updating && are_all_behind;
+        let lacks = |pod: &Member| pod.behind().is_some_and(|report| report.lag != Lag::Blocked);
+        let are_still_behind = pods.iter().all(|seen| look.pods.iter().any(|pod| pod.uid == seen.uid && lacks(pod)));
+        let is_overdue = waited >= LONGEST_WAIT && !is_open && !look.is_updating && are_still_behind;
         if (wanted_by(still) != wanted && !is_overdue)
             || (is_on_its_way && look.obstacle.is_none() && waited < self.settings.timeout)
             || earlier.as_ref().is_some_and(|earlier| revert_of(earlier, &look).is_some())

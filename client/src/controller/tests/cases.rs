@@ -51,6 +51,22 @@ fn an_object_that_never_rests_gets_one_rollout_a_minute_at_most() {
 }
 
 #[test]
+fn an_object_that_never_rests_is_rolled_although_the_watch_lags_and_one_pod_has_no_report() {
+    let mut run = with("Deployment", 1);
+    for value in 3..LONGEST_WAIT.as_secs() as u32 + 10 {
+        let earlier = run.world().behind();
+        {
+            let world = &mut *run.world();
+            world.write(0, value);
+            world.now += 1;
+            world.workloads[0].pods[1..].iter_mut().for_each(|pod| pod.report(&world.objects));
+        }
+        run.pass(&earlier);
+    }
+    assert_eq!(run.rollouts(), [1]);
+}
+
+#[test]
 fn a_bad_value_stops_at_one_pod_and_a_revert_replaces_no_healthy_pod() {
     for (kind, bad) in [("Deployment", BAD), ("StatefulSet", BAD), ("Deployment", HANGS), ("StatefulSet", HANGS)] {
         let mut run = with(kind, 3);

@@ -12,7 +12,7 @@ use futures::FutureExt;
 use jiff::Timestamp;
 
 use self::world::{BAD, HANGS, Workload, World};
-use super::cluster::wanted_by;
+use super::cluster::{Behind, wanted_by};
 use super::record::{Purpose, Record};
 use super::state::{Engine, Now, Settings};
 
@@ -40,17 +40,21 @@ impl Run {
     fn seconds(&mut self, count: u64) {
         for _ in 0..count {
             self.world().tick();
-            let (behind, faults, elapsed) = {
-                let world = self.world();
-                (world.behind(), world.faults, Duration::from_secs(world.now))
-            };
-            let now = Now { instant: self.start + elapsed, time: Timestamp::UNIX_EPOCH + elapsed };
-            drop(self.engine.pass(&self.world, &behind, now).now_or_never().unwrap());
-            if self.crashes && self.world().faults > faults {
-                self.engine = Engine::new(SETTINGS);
-            }
-            self.check();
+            let behind = self.world().behind();
+            self.pass(&behind);
         }
+    }
+
+    /// One pass of the controller, whose watch shows `behind`.
+    fn pass(&mut self, behind: &[Behind]) {
+        let faults = self.world().faults;
+        let elapsed = Duration::from_secs(self.world().now);
+        let now = Now { instant: self.start + elapsed, time: Timestamp::UNIX_EPOCH + elapsed };
+        drop(self.engine.pass(&self.world, behind, now).now_or_never().unwrap());
+        if self.crashes && self.world().faults > faults {
+            self.engine = Engine::new(SETTINGS);
+        }
+        self.check();
     }
 
     /// How often the controller has changed each workload's template.

@@ -219,7 +219,7 @@ impl Pod {
         }
     }
 
-    fn report(&mut self, objects: &[Object]) {
+    pub fn report(&mut self, objects: &[Object]) {
         let now = |object: usize| (name_of(object), Revision::Version(objects[object].version));
         let lacking: Change = self.lacks(objects).map(now).collect();
         let (lag, change) = match self.member.behind() {
