@@ -3,9 +3,9 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use sanity_tests::node::heap;
 use sanity_tests::{CONFIG_MAP, MemoryCgroup, Rig, json};
 
-use crate::observe::heap;
 use crate::rotation::wait_for_each;
 use crate::site::{Route, Site};
 use crate::table::{Figure, Table};

@@ -12,6 +12,7 @@ mod observe;
 mod requests;
 mod rollouts;
 mod rotation;
+mod saturated;
 mod scale;
 mod site;
 mod starts;
@@ -38,6 +39,8 @@ enum Part {
     Variables,
     /// What the controller adds to a rollout
     Rollouts,
+    /// A rotation on a node whose CPU is saturated
+    Saturated,
     /// 1 and 100 volumes of an object with 2,000 keys, over the socket
     Keys,
     /// One namespace's rotations while another keeps the driver busy, over the socket
@@ -54,7 +57,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["admission", "crowd", "variables", "rollouts", "pods", "keys", "neighbour", "scale", "controller"])]
+    #[arg(default_values = ["admission", "crowd", "variables", "rollouts", "pods", "saturated", "keys", "neighbour", "scale", "controller"])]
     parts: Vec<Part>,
 }
 
@@ -89,6 +92,7 @@ fn measure(part: Part, tables: &mut Tables) {
         Part::Variables => holders::with_variables(tables),
         Part::Rollouts => rollouts::time(&mut tables.rollouts),
         Part::Controller => rollouts::memory(&mut tables.rollouts),
+        Part::Saturated => saturated::run(&mut tables.saturated),
         Part::Keys => keys::run(&mut tables.keys),
         Part::Neighbour => neighbour::run(&mut tables.neighbour),
         Part::Scale => scale::run(&mut tables.scale),

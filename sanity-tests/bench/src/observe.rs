@@ -49,11 +49,6 @@ pub fn peak_resident(pid: u32) -> u64 {
     bytes(&format!("/proc/{pid}/status"), "VmHWM")
 }
 
-/// The part of the resident memory that is not the binary's own pages.
-pub fn heap(pid: u32) -> u64 {
-    bytes(&format!("/proc/{pid}/status"), "RssAnon")
-}
-
 pub fn open_files(pid: u32) -> usize {
     fs::read_dir(format!("/proc/{pid}/fd")).expect("list a process's files").count()
 }

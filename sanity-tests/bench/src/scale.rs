@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use sanity_tests::node::heap;
 use sanity_tests::{Files, Rig, TOKENS_KEY, Volume, eventually_eq, in_parallel, mounts};
 
-use crate::observe::{cpu_time, heap, open_files, resident};
+use crate::observe::{cpu_time, open_files, resident};
 use crate::rotation::{SMALL, Secret};
 use crate::site::{Route, Site};
 use crate::table::{Figure, Table};

@@ -148,6 +148,7 @@ pub struct Tables {
     pub keys: Table,
     pub scale: Table,
     pub neighbour: Table,
+    pub saturated: Table,
     pub systemd: Table,
 }
 
@@ -169,6 +170,7 @@ impl Tables {
             keys: Table::new(&["2,000 keys", "1 pod", "100 pods", "growth"]),
             scale: Table::new(&["work", "250 volumes", "2,500 volumes", "growth"]),
             neighbour: Table::new(&["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"]),
+            saturated: Table::new(&["on a saturated node", "figure", "a bare watch"]),
             systemd: Table::new(&["systemd's CPU for a rotation of", "figure", "as many ordinary mounts"]),
         }
     }
@@ -176,8 +178,8 @@ impl Tables {
 
 impl fmt::Display for Tables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, systemd } = self;
-        let all = [adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, systemd];
+        let Self { adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, saturated, systemd } = self;
+        let all = [adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, saturated, systemd];
         all.iter().filter(|table| !table.rows.is_empty()).try_for_each(|table| writeln!(f, "{table}"))
     }
 }

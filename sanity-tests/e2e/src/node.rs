@@ -71,6 +71,13 @@ pub fn is_running(pid: u32) -> bool {
     std::fs::read_link(format!("/proc/{pid}/root")).is_ok()
 }
 
+/// The part of a process's resident memory that is not the binary's own pages, in bytes.
+pub fn heap(pid: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).expect("read a file in /proc");
+    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.strip_suffix("kB"));
+    kib.and_then(|text| text.trim().parse::<u64>().ok()).expect("a size") << 10
+}
+
 /// Keeps something down until it is dropped.
 #[must_use = "dropping this ends the outage"]
 pub struct Outage(Option<Box<dyn FnOnce() + Send>>);
