@@ -95,12 +95,16 @@ fn many_small_volumes_count_for_what_they_cost_the_drivers_process() {
     let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("small", &["db"]));
     let add = |pods: std::ops::Range<usize>| {
         for pod in pods.map(|n| rig.pod(&ns, &format!("p{n}"))) {
-            (0..25).for_each(|n| rig.publish(&pod.volume(&format!("v{n}"), &[("secrets", "db")])));
+            (0..5).for_each(|n| {
+                rig.publish(
+                    &pod.volume(&format!("v{n}"), &[("secrets", "db"), ("owners", "direct"), ("refresh", "live")]),
+                )
+            });
         }
         [rig.metrics().count("held_bytes", &[("holder", "cache")]), node::heap(rig.pid())]
     };
     // The first volumes also pay for threads and connections.
-    let (before, after) = (add(0..2), add(2..12));
+    let (before, after) = (add(0..10), add(10..60));
     let [counted, used] = [0, 1].map(|n| after[n] - before[n]);
     println!("250 volumes count as {counted} bytes, and take {used}");
     assert!(counted >= used * 3 / 4, "{counted} bytes are counted, and {used} are used");
