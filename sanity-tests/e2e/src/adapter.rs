@@ -1,7 +1,8 @@
 //! Stands between csi-sanity and a rig's driver, and supplies what kubelet and a Controller would.
 //!
 //! For a volume that it created, it adds a pod's context and token, sets `readonly`, and moves the target into
-//! kubelet's directory. Every Identity and Node call reaches the driver, and the answer is the driver's.
+//! kubelet's directory. csi-sanity's own path is a link to that, so "should remove target path" checks the driver's work.
+//! Every Identity and Node call reaches the driver, and the answer is the driver's.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
