@@ -35,7 +35,7 @@ fn random_attributes(rng: &mut fastrand::Rng) -> Vec<(&'static str, String)> {
 }
 
 #[test]
-fn check_agrees_with_a_publish() {
+fn soak_check_agrees_with_a_publish() {
     let (ns, rig) = (Namespace::new("agree"), Rig::start(&[]));
     ns.put(SECRET, "s", &[("k", "v")]);
     ns.allow(ACCOUNT, SECRET, &["s"]);

@@ -80,7 +80,7 @@ fn only_the_main_process_of_a_named_container_is_signalled_and_only_after_a_chan
 }
 
 #[test]
-fn a_container_that_exits_as_its_volume_changes_costs_no_other_process_a_signal() {
+fn soak_a_container_that_exits_as_its_volume_changes_costs_no_other_process_a_signal() {
     let ns = Namespace::with_objects("signal-exit", &["db"]);
     let pod = ns.run(&listening("web").container("unnamed").with_spec(json!({"shareProcessNamespace": true})));
     let unnamed = pod.listener("unnamed");
