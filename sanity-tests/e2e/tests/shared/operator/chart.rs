@@ -2,8 +2,9 @@
 
 use sanity_tests::*;
 
+/// Renders the chart for a cluster that has admission policies, and cannot have `nodeIdentity`.
 fn render(values: &[&str]) -> Result<String, String> {
-    render_with(&[], values)
+    render_with(&["--kube-version", "1.34.0"], values)
 }
 
 /// Renders the chart for a cluster that can have `nodeIdentity`.
@@ -176,14 +177,17 @@ fn a_narrowed_placement_needs_a_choice_about_adoption() {
 
 #[test]
 fn the_api_server_accepts_the_optional_parts() {
-    let manifests = render(&[
-        "env.HTTPS_PROXY=http://proxy.example.com:3128",
-        "image.tag=20240101",
-        "kubeletDir=/var/lib/k0s/kubelet/",
-        "networkPolicy.enabled=true,networkPolicy.from[0].podSelector.matchLabels.app=prometheus",
-        "owners.extraRules[0].apiGroups={argoproj.io},owners.extraRules[0].resources={rollouts}",
-        "selinuxContext=system_u:object_r:container_file_t:s0",
-    ]);
+    let manifests = render_with(
+        &[],
+        &[
+            "env.HTTPS_PROXY=http://proxy.example.com:3128",
+            "image.tag=20240101",
+            "kubeletDir=/var/lib/k0s/kubelet/",
+            "networkPolicy.enabled=true,networkPolicy.from[0].podSelector.matchLabels.app=prometheus",
+            "owners.extraRules[0].apiGroups={argoproj.io},owners.extraRules[0].resources={rollouts}",
+            "selinuxContext=system_u:object_r:container_file_t:s0",
+        ],
+    );
     let apply = ["kubectl", "apply", "--server-side", "--force-conflicts", "--dry-run=server", "-o=json", "-f-"];
     let applied = node::try_run(&apply, &manifests.unwrap()).unwrap();
     for expected in [
@@ -196,6 +200,12 @@ fn the_api_server_accepts_the_optional_parts() {
     ] {
         assert!(applied.contains(expected), "no {expected} in {applied}");
     }
+}
+
+#[test]
+fn the_plain_manifests_have_no_kind_that_kubernetes_1_29_lacks() {
+    let manifests = Files::new(node::repository()).text("deploy/install.yaml");
+    assert!(manifests.contains("kind: DaemonSet") && !manifests.contains("AdmissionPolicy"));
 }
 
 #[test]
