@@ -189,7 +189,10 @@ pub fn hold() -> Outage {
         select(None);
         wait_until_ready();
     });
-    eventually("the driver's pod is being deleted", || !pod.object()["metadata"]["deletionTimestamp"].is_null());
+    // If the controllers are slow, the liveness probe kills it first, and its pod then goes at once.
+    eventually("the driver's pod is being deleted", || {
+        api::find(&pod.path()).is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
+    });
     node::signal(pid, Signal::SIGKILL);
     eventually("the driver's pod is gone", || pods(NODE_1).is_empty());
     outage
