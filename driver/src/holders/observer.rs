@@ -29,6 +29,8 @@ use crate::volumes::Registry;
 const INTERVAL: Duration = Duration::from_secs(20);
 /// Lets the changes of pods that start together share one round.
 const GATHERING: Duration = Duration::from_millis(100);
+/// Kubelet also writes a pod's volumes just after each change of the pod, which the first look can be too early for.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
 const PODS_AT_ONCE: usize = 4;
 /// How long after its creation a container is taken to have just what its objects have.
 const NEW: SignedDuration = SignedDuration::from_secs(30);
@@ -36,10 +38,18 @@ const NEW: SignedDuration = SignedDuration::from_secs(30);
 /// The runs of one pod's containers that need no further look: each one's ID, and whether it had finished.
 type Done = BTreeSet<(String, bool)>;
 
+/// What the last look at a pod has left for the next.
+#[derive(Default)]
+struct Seen {
+    version: String,
+    done: Done,
+    look_again: Option<Instant>,
+}
+
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
     let mut changes = context.cluster.pods.changes();
-    // By UID, each pod's version at the last look.
-    let mut seen = HashMap::<String, (String, Done)>::new();
+    // By UID.
+    let mut seen = HashMap::<String, Seen>::new();
     let mut next_sweep = Instant::now();
     loop {
         let is_sweep = next_sweep <= Instant::now();
@@ -47,30 +57,30 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
             next_sweep = Instant::now() + INTERVAL;
         }
         Box::pin(round(&context, &registry, &mut seen, is_sweep)).await;
+        let next_look = seen.values().filter_map(|seen| seen.look_again).fold(next_sweep, Instant::min);
         tokio::select! {
             _ = changes.changed() => sleep(GATHERING).await,
-            () = sleep_until(next_sweep) => {}
+            () = sleep_until(next_look) => {}
         }
         changes.mark_unchanged();
     }
 }
 
-/// A sweep looks at every pod, and any other round only at those that have changed.
-async fn round(
-    context: &Context,
-    registry: &Mutex<Registry>,
-    seen: &mut HashMap<String, (String, Done)>,
-    is_sweep: bool,
-) {
+/// A sweep looks at every pod, and any other round only at those that have changed lately.
+async fn round(context: &Context, registry: &Mutex<Registry>, seen: &mut HashMap<String, Seen>, is_sweep: bool) {
     let mut earlier = std::mem::take(seen);
-    let mut due = Vec::new();
+    let (mut due, now) = (Vec::new(), Instant::now());
     for pod in context.cluster.pods.all().into_iter().filter(|pod| !pod.uses.containers.is_empty()) {
         let version = &pod.source.version;
-        match earlier.remove(&version.uid).unwrap_or_default() {
-            (last, done) if last == version.resource_version && !is_sweep => {
-                drop(seen.insert(version.uid.clone(), (last, done)))
-            }
-            (_, done) => due.push((pod, done)),
+        let mut last = earlier.remove(&version.uid).unwrap_or_default();
+        if last.version != version.resource_version {
+            last.version.clone_from(&version.resource_version);
+            last.look_again = Some(now + SECOND_LOOK);
+            due.push((pod, last));
+        } else if last.look_again.take_if(|time| *time <= now).is_some() || is_sweep {
+            due.push((pod, last));
+        } else {
+            seen.insert(version.uid.clone(), last);
         }
     }
     let has_init = due.iter().any(|(pod, _)| pod.uses.containers.iter().any(|container| container.may_copy));
@@ -78,13 +88,13 @@ async fn round(
     let as_node = context.cluster.node_identity != NodeIdentity::Off && !due.is_empty();
     let session = if as_node { kubelets::session(context).await } else { None };
     let looks =
-        Vec::from_iter(due.into_iter().map(|(pod, done)| observe(context, session.as_ref(), &volumes, pod, done)));
+        Vec::from_iter(due.into_iter().map(|(pod, last)| observe(context, session.as_ref(), &volumes, pod, last)));
     seen.extend(stream::iter(looks).buffer_unordered(PODS_AT_ONCE).collect::<Vec<_>>().await);
     forget(context, seen).await;
 }
 
 /// Drops what is kept of pods that have ended or gone.
-async fn forget(context: &Context, seen: &HashMap<String, (String, Done)>) {
+async fn forget(context: &Context, seen: &HashMap<String, Seen>) {
     let pods = &context.cluster.pods;
     let ended =
         Vec::from_iter(context.histories.pods().into_iter().filter(|uid| pods.is_listed() && !seen.contains_key(uid)));
@@ -106,8 +116,9 @@ async fn observe(
     session: Option<&Session>,
     volumes: &[Volume],
     pod: Arc<PodFacts>,
-    mut done: Done,
-) -> (String, (String, Done)) {
+    mut seen: Seen,
+) -> (String, Seen) {
+    let done = &mut seen.done;
     let uid = pod.source.version.uid.clone();
     let before = context.histories.get(&uid);
     let mut history = History::clone(&before);
@@ -142,7 +153,7 @@ async fn observe(
         let (histories, uid) = (context.histories.clone(), uid.clone());
         context.threads.run(&pod.namespace, move || histories.set(&uid, history)).await;
     }
-    (uid, (pod.source.version.resource_version.clone(), done))
+    (uid, seen)
 }
 
 async fn note_imprints(context: &Context, volume: &Volume, container: &ContainerUses, run: &mut Run) {

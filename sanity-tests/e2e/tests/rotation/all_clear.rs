@@ -328,8 +328,9 @@ impl World {
                     values[self.started_at[&(after.run.clone(), kind.name)] - 1..].iter().any(|it| it != latest);
                 let may_differ = before.is_none_or(|before| was_written || !is_latest(&before.memory));
                 let has_raced =
-                    route == "kubelet" && self.raced.contains(&(holder.pod.name.clone(), container, kind.name));
-                is_judged && follows && is_latest(&after.files) && (may_differ || has_raced)
+                    route == "kubelet" && self.raced.contains(&(holder.pod.name.clone(), container.clone(), kind.name));
+                let may_be_missed = route == "kubelet" && self.may_have_missed_a_state(holder, &container, after, kind);
+                is_judged && follows && is_latest(&after.files) && (may_differ || has_raced || may_be_missed)
             }
             // A timestamp shows only that there was a write, which may have restored the container's value.
             "old" => !is_judged || !before.is_some_and(|before| is_latest(&before.files)),
@@ -353,6 +354,17 @@ impl World {
         }
         let state = if state == "unknown" && self.was_slow { "unknown, and slow".to_owned() } else { state };
         *self.seen.entry(state).or_default() += 1;
+    }
+
+    /// Whether kubelet may have written its volume twice between two looks of the driver, for the other object's sake.
+    /// Nothing then shows what this object's file had in between. Only the last of the two writes need have come while the
+    /// container ran, if the driver was away at its start.
+    fn may_have_missed_a_state(&self, holder: &Holder, container: &str, has: &Has, kind: Kind) -> bool {
+        let other = KINDS.into_iter().find(|other| *other != kind).unwrap().name;
+        let since_start = self.started_at.get(&(has.run.clone(), other)).map_or(0, |at| self.values[other].len() - at);
+        let at_start = self.raced.contains(&(holder.pod.name.clone(), container.to_owned(), other));
+        let needed = if self.restarted_under.contains(&holder.pod.uid) { 1 } else { 2 };
+        since_start + usize::from(at_start) >= needed
     }
 
     fn check_for_a_needless_rollout(&self) {
