@@ -312,12 +312,9 @@ impl Model {
     fn check(&mut self) {
         let world = self.world.lock();
         let mut inodes = BTreeMap::new();
-        let mut devices = BTreeMap::new();
+        let had = Vec::from_iter(self.pods.iter().map(Pod::present_objects));
         for pod in &mut self.pods {
             pod.check(&world, self.run);
-            if let Some((group, device)) = pod.live_group(self.identity) {
-                assert_eq!(*devices.entry(group).or_insert(device), device, "shared: {} has its own tmpfs", pod.uid);
-            }
             // At the limit a volume may move to a second pool for the same data.
             let Some(view) = pod.view.as_ref().filter(|_| pod.refresh != Refresh::Live && !self.is_tight) else {
                 continue;
@@ -325,6 +322,23 @@ impl Model {
             let data: Vec<_> = view.values.iter().filter(|(key, _)| pod.objects.contains_key(key)).collect();
             let first = *inodes.entry((pod.view_run, data)).or_insert(&view.inodes);
             assert_eq!(*first, view.inodes, "shared: {} has its own copy", pod.uid);
+        }
+        self.check_new_live_volumes(&had);
+    }
+
+    /// A new `live` volume joins one that is like it, unless that still had an optional object which has gone. `had` is
+    /// what each pod had at the last check.
+    fn check_new_live_volumes(&self, had: &[Option<Vec<Key>>]) {
+        let pods = || self.pods.iter().zip(had);
+        for (new, _) in pods().filter(|(_, had)| had.is_none()) {
+            let Some((group, device)) = new.live_group(self.identity) else { continue };
+            let has = new.present_objects();
+            let alike = pods().filter(|(other, had)| {
+                other.uid != new.uid && other.present_objects() == has && (had.is_none() || **had == has)
+            });
+            let groups = alike.filter_map(|(other, _)| other.live_group(self.identity));
+            let devices = Vec::from_iter(groups.filter(|(other, _)| *other == group).map(|(_, device)| device));
+            assert!(devices.is_empty() || devices.contains(&device), "shared: {} has its own tmpfs", new.uid);
         }
     }
 

@@ -240,6 +240,12 @@ impl Pod {
         self.first_run.get_or_insert(run);
     }
 
+    /// The objects that the volume shows, once it is mounted.
+    pub fn present_objects(&self) -> Option<Vec<Key>> {
+        let values = &self.view.as_ref()?.values;
+        Some(self.objects.keys().filter(|key| values[key].is_some()).cloned().collect())
+    }
+
     /// Equal for the mounted `live` volumes that must be one tmpfs, with that tmpfs's device.
     pub fn live_group(&self, identity: NodeIdentity) -> Option<(String, u64)> {
         let run = self.first_run.filter(|_| self.refresh == Refresh::Live && self.built_in && !self.chain)?;
