@@ -93,10 +93,7 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
     let (rig, ns) = (Rig::start(&["--swap", swap]), Namespace::with_objects("fast", &["db"]));
     let cells = rig.mount_cells(&rig.pod(&ns, "pod"), "db");
     let container = cells.container(&rig);
-    let resident = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", rig.pid())).unwrap();
-        status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<usize>().unwrap() * KIB
-    };
+    let resident = || node::heap(rig.pid()) as usize;
     // As fast as the API server takes them.
     let burst = |changes: usize| {
         in_parallel(KINDS, |kind| {
