@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use downward_csi_model::change::{Change, Lag};
+use downward_csi_model::change::{Change, Lag, Revision};
+use downward_csi_model::source::ObjectName;
 
 use super::cluster::{Behind, Cluster, Member, wanted_by};
 use super::follow::revert_of;
-use super::record::{FORMAT, Phase, Purpose, Record};
+use super::record::{FORMAT, Phase, Purpose, Record, Subject};
 use super::state::{Engine, Now};
 
 /// How long a workload's objects must have had no change, so that changes which come together share a rollout.
@@ -118,12 +119,17 @@ impl Engine {
         now: Now,
     ) -> bool {
         let Some(memory) = self.memories.get(&workload.owner.uid) else { return false };
-        let is_quiet = wanted.iter().all(|(object, _)| {
+        let is_quiet = |object: &ObjectName| {
             let changed_at = self.changed_at.get(&(workload.namespace.clone(), object.clone()));
             changed_at.is_some_and(|time| now.instant - *time >= QUIET)
-        });
+        };
         let is_overdue = memory.waiting_since.is_some_and(|since| now.instant - since >= LONGEST_WAIT);
-        if !(is_quiet || is_overdue) || memory.next_try.is_some_and(|time| time > now.instant) {
+        // A deletion may be the first half of a replacement. And the quiet gives a halted workload's node time to report.
+        let has_waited = |(object, revision): &(ObjectName, Revision)| {
+            let may_hurry = *revision != Revision::Deleted && self.halted_by(object, workload).next().is_none();
+            is_quiet(object) || (is_overdue && may_hurry)
+        };
+        if !wanted.iter().all(has_waited) || memory.next_try.is_some_and(|time| time > now.instant) {
             return false;
         }
         let is_too_soon = |record: &Record| {
@@ -139,12 +145,29 @@ impl Engine {
                 record.phase == Phase::Rolling && record.purpose != Purpose::Takeover && pods.iter().any(needs_it)
             }
             Some(record) if record.phase == Phase::Over && is_too_soon(record) => false,
+            _ if !own.is_some_and(Record::is_halted) && self.awaits_a_retry(workload, wanted, now) => false,
             _ => {
                 let going = || self.records.values().filter(|record| record.is_going());
                 going().count() < self.settings.parallel
                     && going().all(|it| it.workload.namespace != workload.namespace)
             }
         }
+    }
+
+    /// The other workloads of the namespace on which some state of `object` has failed.
+    fn halted_by(&self, object: &ObjectName, workload: &Subject) -> impl Iterator<Item = &Record> {
+        let is_neighbour = move |it: &Subject| it.namespace == workload.namespace && it != workload;
+        self.records
+            .values()
+            .filter(move |it| it.is_halted() && is_neighbour(&it.workload) && it.change.of(object).next().is_some())
+    }
+
+    /// Whether a new value has yet to be tried where the last one failed. That workload may be paused, so the others wait
+    /// only for as long as a few tries take.
+    fn awaits_a_retry(&self, workload: &Subject, wanted: &Change, now: Now) -> bool {
+        let halted = wanted.iter().flat_map(|(object, _)| self.halted_by(object, workload));
+        let mut memories = halted.filter_map(|record| self.memories.get(&record.workload.owner.uid));
+        memories.any(|memory| memory.waiting_since.is_some_and(|since| now.instant - since < LONGEST_WAIT))
     }
 
     /// Why the workload's new pods would not work.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::world::{BAD, HANGS, REPLICAS};
+use downward_csi_model::change::{Lag, Report, Revision};
+
+use super::world::{BAD, HANGS, REPLICAS, name_of};
 use super::{Run, SETTINGS};
 use crate::controller::start::{LONGEST_WAIT, QUIET};
 
@@ -95,6 +97,51 @@ fn a_mended_value_does_not_wait_for_the_timeout_or_the_least_interval() {
         run.seconds(SETTINGS.timeout.as_secs() - 10);
         assert_eq!((run.rollouts(), run.is_current()), (vec![2], true), "{kind}");
     }
+}
+
+#[test]
+fn after_a_long_halt_a_second_bad_value_is_tried_only_where_the_first_failed() {
+    for seed in 0..30 {
+        let mut run = with("Deployment", 3);
+        run.world().write(0, BAD);
+        run.seconds(2 * LONGEST_WAIT.as_secs());
+        let twice = Vec::from_iter(run.rollouts().iter().map(|count| 2 * count));
+        {
+            // The other workloads' nodes report first, and some calls fail.
+            let world = &mut *run.world();
+            (world.random, world.fault_rate) = (fastrand::Rng::with_seed(seed), 10);
+            world.write(0, HANGS);
+            let others = world.workloads.iter_mut().filter(|it| it.stamped.is_empty());
+            others.flat_map(|it| &mut it.pods).for_each(|pod| pod.report(&world.objects));
+        }
+        let behind = run.world().behind();
+        run.pass(&behind);
+        run.seconds(200);
+        assert_eq!(run.rollouts(), twice, "seed {seed}");
+    }
+}
+
+#[test]
+fn an_object_that_is_gone_for_a_moment_starts_no_rollout_of_an_overdue_workload() {
+    let mut run = with("Deployment", 1);
+    run.world().workloads[0].min_interval = Duration::from_secs(300);
+    run.world().write(0, 3);
+    run.seconds(100);
+    run.world().write(0, 4);
+    run.seconds(2 * LONGEST_WAIT.as_secs());
+    // Its turn comes between the deletion and the creation of `kubectl replace --force`.
+    for pod in &mut run.world().workloads[0].pods {
+        let change = [(name_of(0), Revision::Deleted)].into_iter().collect();
+        pod.member.report = Some(Report { lag: Lag::Old, change, cause: String::new() });
+        pod.member.min_interval = Duration::ZERO;
+    }
+    let behind = run.world().behind();
+    run.pass(&behind);
+    assert_eq!(run.rollouts(), [1]);
+
+    run.world().now += QUIET.as_secs();
+    run.pass(&behind);
+    assert_eq!(run.rollouts(), [2], "a deletion that lasts is a change");
 }
 
 #[test]
