@@ -1,4 +1,4 @@
-# docs/testing.md describes each target. Every one installs the tools that it needs.
+# docs/design/testing.md describes each target. Every one installs the tools that it needs.
 
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -29,7 +29,7 @@ help:
 	@echo 'make mounts        the mount tests and the model test (root)'
 	@echo 'make e2e           csi-sanity and the end-to-end tests; FILTER=word picks some (root)'
 	@echo "make conformance   Kubernetes' own tests of volumes, with the slow ones that make e2e leaves out (root)"
-	@echo 'make tutorial      the commands of docs/tutorial.md, on a throwaway cluster (root)'
+	@echo 'make tutorial      the commands of docs/guides/tutorial.md, on a throwaway cluster (root)'
 	@echo 'make compat        older Kubernetes, crun, the upgrade and GitOps; PARTS=upgrade picks one (root)'
 	@echo 'make soak          the long runs; PARTS=rollouts picks one (root)'
 	@echo 'make bench         the benchmark; PARTS=churn runs half an hour of churn instead (root)'

@@ -13,7 +13,7 @@ kubeletDir: /var/lib/kubelet
 
 # With true, the driver reads what its node's kubelet may read, so a built-in volume behind `from` needs no Role, and
 # pods can be adopted. It needs Kubernetes 1.36. On a running install, go through `transition` in either direction:
-# docs/install.md gives the order.
+# docs/guides/install.md gives the order.
 nodeIdentity: false
 
 adoption:
@@ -54,7 +54,7 @@ topology:
 clusterName: ""
 
 facts:
-  # Facts that any pod may read, besides those that are allowed by default. docs/reference.md lists them. The driver is
+  # Facts that any pod may read, besides those that are allowed by default. docs/reference/volumes.md lists them. The driver is
   # given only the rights that these need.
   #   - node:providerID
   #   - namespaceLabel:example.com/*

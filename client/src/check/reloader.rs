@@ -1,4 +1,4 @@
-//! Gives the equivalent of each of Reloader's annotations. `docs/reloader.md` has the same table.
+//! Gives the equivalent of each of Reloader's annotations. `docs/guides/move-from-reloader.md` has the same table.
 //!
 //! These are never errors, because Reloader may still be in use.
 

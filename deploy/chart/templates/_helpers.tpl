@@ -58,7 +58,7 @@ The items of facts.allow, with commas between them. A bad item is refused here, 
 {{- $items := list -}}
 {{- range (.Values.facts).allow -}}
 {{- if not (regexMatch $fact (trim .)) -}}
-{{- fail (printf "facts.allow has %q, which is no fact that docs/reference.md lists: write items such as node:providerID, top:replicas or namespaceLabel:example.com/*. A node's labels go in topology.extraLabels" .) -}}
+{{- fail (printf "facts.allow has %q, which is no fact that docs/reference/volumes.md lists: write items such as node:providerID, top:replicas or namespaceLabel:example.com/*. A node's labels go in topology.extraLabels" .) -}}
 {{- end -}}
 {{- $items = append $items (trim .) -}}
 {{- end -}}
@@ -101,7 +101,7 @@ true
 {{- define "downward-csi.rolls" -}}
 {{- if .Values.rollouts.enabled -}}
 {{- if ne (include "downward-csi.nodeIdentity" .) "true" -}}
-{{- fail "rollouts.enabled needs nodeIdentity: true, with which the driver can tell what each pod has. docs/install.md gives the steps" -}}
+{{- fail "rollouts.enabled needs nodeIdentity: true, with which the driver can tell what each pod has. docs/guides/install.md gives the steps" -}}
 {{- end -}}
 true
 {{- end -}}

@@ -1,5 +1,5 @@
 # Installs the driver and automatic rollouts with Argo CD. Set repoURL, targetRevision and image.repository first.
-# docs/gitops.md says what has been tested.
+# docs/guides/gitops.md says what has been tested.
 apiVersion: argoproj.io/v1alpha1
 kind: Application
 metadata:

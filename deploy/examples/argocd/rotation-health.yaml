@@ -2,7 +2,7 @@
 #
 #   kubectl -n argocd patch configmap argocd-cm --patch-file deploy/examples/argocd/rotation-health.yaml
 #
-# A Rotation counts towards an Application's health only if it is among the Application's manifests. docs/gitops.md shows one.
+# A Rotation counts towards an Application's health only if it is among the Application's manifests. docs/guides/gitops.md shows one.
 apiVersion: v1
 kind: ConfigMap
 metadata:

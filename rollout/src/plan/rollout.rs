@@ -1,4 +1,4 @@
-//! The state of one workload's rollout. `docs/architecture.md` has a diagram of its stages.
+//! The state of one workload's rollout. `docs/design/architecture.md` has a diagram of its stages.
 //!
 //! These types are stored in Rotations, as format 1 of `status.record`. They may gain only fields that have a default.
 

@@ -19,7 +19,7 @@ const SECRETS: [&str; 2] = [DB, "other"];
 struct Referee {
     /// For each Secret, the workload that has lost a healthy pod to it and has not got the pod back, and the time.
     debts: BTreeMap<&'static str, (usize, u64)>,
-    /// The workloads for which the promise does not hold just now, as `docs/rollouts.md` lists.
+    /// The workloads for which the promise does not hold just now, as `docs/reference/rollouts.md` lists.
     excused: BTreeSet<usize>,
     /// What the user has done, for the message of a failure.
     log: Vec<String>,

@@ -1,4 +1,4 @@
-//! Measures the same pods, adopted and not, on a cluster that it boots. docs/performance.md has the method.
+//! Measures the same pods, adopted and not, on a cluster that it boots. docs/design/performance.md has the method.
 
 mod admission;
 mod chart;

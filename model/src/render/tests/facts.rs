@@ -20,7 +20,7 @@ fn listed_references() -> Vec<String> {
 
 #[test]
 fn the_manual_has_each_row_of_the_table_and_no_other() {
-    let manual = include_str!("../../../../docs/reference.md");
+    let manual = include_str!("../../../../docs/reference/volumes.md");
     let table = manual.split_once("| source | value | allowed |\n|---|---|---|\n").unwrap().1;
     let mut documented = BTreeSet::new();
     for row in table.lines().take_while(|line| line.starts_with('|')) {

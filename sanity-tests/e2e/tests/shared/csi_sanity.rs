@@ -1,4 +1,4 @@
-//! Upstream csi-sanity. docs/csi-sanity.md gives the reason for each skip.
+//! Upstream csi-sanity. docs/design/csi-sanity.md gives the reason for each skip.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! What `docs/gitops.md` says of Helm, with that page's own snippets.
+//! What `docs/guides/gitops.md` says of Helm, with that page's own snippets.
 
 use std::fs;
 use std::path::Path;
@@ -7,7 +7,7 @@ use sanity_tests::*;
 
 /// The page's code block that has these words.
 fn snippet(words: &str) -> String {
-    let page = fs::read_to_string(node::repository().join("docs/gitops.md")).unwrap();
+    let page = fs::read_to_string(node::repository().join("docs/guides/gitops.md")).unwrap();
     let block = page.split("```").skip(1).step_by(2).find(|block| block.contains(words)).expect(words);
     block.split_once('\n').unwrap().1.to_owned()
 }

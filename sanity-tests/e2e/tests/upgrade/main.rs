@@ -93,7 +93,7 @@ fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     let before = (files(&pod), pod.mounts());
     let (old_driver, old_values) = (driver::pod(), given_values());
 
-    // The flag is that of docs/install.md. The annotation replaces the pod even if the two images are the same.
+    // The flag is that of docs/guides/install.md. The annotation replaces the pod even if the two images are the same.
     node::cluster(&["install", "--reset-then-reuse-values", "--set-string", "podAnnotations.image-checksum=new"]);
     assert_ne!(driver::pod().uid, old_driver.uid);
     assert_driver_is_from(&std::env::var("DRIVER_IMAGE").expect("`cluster run` sets DRIVER_IMAGE"));

@@ -52,7 +52,7 @@ fn kubelet_never_rewrites_its_record_of_an_adopted_volume_and_the_manual_cures_a
         pod.delete();
         eventually("the adopted volume has gone", || !node::is_running(main.pid) && pod.mounts().len() == 1);
     });
-    let manual = std::fs::read_to_string(node::repository().join("docs/troubleshooting.md")).unwrap();
+    let manual = std::fs::read_to_string(node::repository().join("docs/guides/troubleshooting.md")).unwrap();
     let cure = manual.split("```").find(|block| block.starts_with("sh") && block.contains("vol_data.json")).unwrap();
     node::run(&["sh", "-ec", cure.trim_start_matches("sh")]);
     pod.wait_until_gone();

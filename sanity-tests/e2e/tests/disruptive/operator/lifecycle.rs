@@ -1,4 +1,4 @@
-//! Upgrade and removal, as `docs/install.md` has them.
+//! Upgrade and removal, as `docs/guides/install.md` has them.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -1,4 +1,4 @@
-//! Runs the commands of `docs/on-call.md`, and compares their output with the page's.
+//! Runs the commands of `docs/guides/answer-a-halt.md`, and compares their output with the page's.
 //!
 //! The commands run as they are written, except that the namespace and the Secret have names of the test's own.
 
@@ -9,7 +9,7 @@ use sanity_tests::*;
 use super::app::{App, BAD};
 
 static PAGE: LazyLock<String> =
-    LazyLock::new(|| std::fs::read_to_string(node::repository().join("docs/on-call.md")).unwrap());
+    LazyLock::new(|| std::fs::read_to_string(node::repository().join("docs/guides/answer-a-halt.md")).unwrap());
 const OLD: &str = "v1";
 /// The password that the page writes.
 const NEW: &str = "correct-horse";
