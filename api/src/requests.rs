@@ -17,6 +17,8 @@ use super::permission::Permission;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 /// How many objects one response may hold. This is kubectl's number.
 const PAGE: u32 = 500;
+/// The status codes with which an admission webhook, a policy or the API server's own validation denies a request.
+const DENIALS: [u16; 3] = [400, 403, 422];
 
 type Built = Result<http::Request<Vec<u8>>, BadRequest>;
 
@@ -29,8 +31,20 @@ pub struct Api {
 
 /// The error for a request that is certain to have had no effect.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refused(pub String);
+#[error("{message}")]
+pub struct Refused {
+    message: String,
+    /// True if the API server or a policy has judged the request, and would refuse it again. False for a cause that
+    /// passes, such as overload or a webhook that does not answer.
+    pub is_denial: bool,
+}
+
+impl Refused {
+    /// The error for a request that cannot succeed, because its object is gone or is of the wrong kind.
+    pub fn impossible(message: &str) -> Self {
+        Self { message: message.to_owned(), is_denial: false }
+    }
+}
 
 /// What the API server returns when it is asked for metadata alone.
 #[derive(Deserialize)]
@@ -163,7 +177,8 @@ impl Api {
             }
             // Admission comes before the write, so a webhook that fails or hangs has refused the request too.
             kube::Error::Api(status) if status.code < 500 || status.message.contains("failed calling webhook") => {
-                Refused(describe(&self.server, error).to_string()).into()
+                let message = describe(&self.server, error).to_string();
+                Refused { message, is_denial: DENIALS.contains(&status.code) }.into()
             }
             _ => describe(&self.server, error),
         }

@@ -40,10 +40,7 @@ impl Applier<'_> {
         }
         match self.send(&action.request, false).await {
             Ok(generation) => Reply::Done { generation },
-            Err(error) if error.is::<Refused>() || error.is::<Permission>() => {
-                Reply::Refused(describe(&action.request, &error))
-            }
-            Err(error) => Reply::Unknown(describe(&action.request, &error)),
+            Err(error) => reply_for(&action.request, &error),
         }
     }
 
@@ -71,7 +68,7 @@ impl Applier<'_> {
         let params = PatchParams { dry_run, field_manager, ..PatchParams::default() };
         let generation_after = async |patch| {
             let patched: Option<Partial<Generation>> = self.api.send(patch, &needs).await?;
-            Ok(patched.ok_or_else(|| Refused("it has been deleted".to_owned()))?.metadata.generation)
+            Ok(patched.ok_or_else(|| Refused::impossible("it has been deleted"))?.metadata.generation)
         };
         let removal = match request {
             Request::Patch { annotation, min_ready_seconds } => {
@@ -82,7 +79,7 @@ impl Applier<'_> {
                 if let Some(value) = value(min_ready_seconds) {
                     patch["spec"]["minReadySeconds"] = value;
                 }
-                let kind = Kind::of(self.workload).ok_or_else(|| Refused("it is no workload".to_owned()))?;
+                let kind = Kind::of(self.workload).ok_or_else(|| Refused::impossible("it is no workload"))?;
                 let workloads = collection("apis/apps/v1", self.namespace, kind.resource);
                 return generation_after(workloads.patch_metadata(&self.workload.name, &params, &Patch::Merge(patch)))
                     .await;
@@ -110,6 +107,16 @@ impl Applier<'_> {
     }
 }
 
+/// What the engine is told about a request that has failed.
+fn reply_for(request: &Request, error: &anyhow::Error) -> Reply {
+    // A few refusals of a confirmation let a trial pass without one, so only a denial may count as a refusal there.
+    let counts = |refused: &Refused| refused.is_denial || !matches!(request, Request::Confirm { .. });
+    match error.is::<Permission>() || error.downcast_ref().is_some_and(counts) {
+        true => Reply::Refused(describe(request, error)),
+        false => Reply::Unknown(describe(request, error)),
+    }
+}
+
 /// The value for a merge patch, in which `null` removes a field. `None` leaves the field out.
 fn value(edit: &Edit<impl Serialize>) -> Option<Value> {
     match edit {
@@ -125,5 +132,37 @@ pub fn describe(request: &Request, error: &anyhow::Error) -> String {
         Request::Evict { pod, .. } => format!("pod {pod} cannot be evicted: {error:#}"),
         Request::Delete { pod, .. } => format!("pod {pod} cannot be deleted: {error:#}"),
         Request::Confirm { pod, .. } => format!("pod {pod} cannot be given the toleration {TOLERATION}: {error:#}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the engine is told of a refusal when the API server answers the request in this way.
+    fn is_refusal(request: &Request, code: u16, message: &str) -> bool {
+        let api = Api::new(kube::Config::new("http://127.0.0.1:1".parse().unwrap())).unwrap();
+        let status = serde_json::from_value(json!({"status": "Failure", "code": code, "message": message})).unwrap();
+        let error = api.explain(&kube::Error::Api(status), &Permission::new("patch", "pods", "shop"));
+        matches!(reply_for(request, &error), Reply::Refused(_))
+    }
+
+    #[tokio::test]
+    async fn only_a_denial_counts_towards_passing_a_trial_without_its_confirmation() {
+        let [pod, uid] = ["web-1", "1234"].map(str::to_owned);
+        let (confirm, evict) = (Request::Confirm { pod: pod.clone(), uid: uid.clone() }, Request::Evict { pod, uid });
+        for (code, message, is_denial) in [
+            (400, "admission webhook \"pods.example.com\" denied the request", true),
+            (403, "pods \"web-1\" is forbidden: ValidatingAdmissionPolicy 'fixed' denied request", true),
+            (403, "pods \"web-1\" is forbidden: User \"ci\" cannot patch resource \"pods\"", true),
+            (422, "pods \"web-1\" is invalid", true),
+            (401, "Unauthorized", false),
+            (409, "the object has been modified", false),
+            (429, "Too many requests, please try again later", false),
+            (500, "Internal error occurred: failed calling webhook \"pods.example.com\": deadline exceeded", false),
+        ] {
+            assert_eq!(is_refusal(&confirm, code, message), is_denial, "{message}");
+            assert!(is_refusal(&evict, code, message), "{message}");
+        }
     }
 }
