@@ -80,8 +80,7 @@ impl<'a> Crowd<'a> {
             .row(format!("API requests for one rotation, {route}"), self.rotate_once(SMALL).1)
             .beside(&baseline.rotation);
         for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 30, &baseline.large)] {
-            // A `live` volume takes one change a second in the long run. Large ones that share nothing also fill their
-            // namespace with generations, and then wait for those to go.
+            // A `live` volume takes one change a second in the long run.
             let is_live = matches!(route, Route::Adopted("live") | Route::Token("live"));
             let pause = if size == SMALL && !is_live { PAUSE / 2 } else { PAUSE * 2 };
             let [figure, floor] = self.secret.time_beside_a_watch(&self.directories, size, trials, pause);

@@ -1,9 +1,10 @@
 //! The time that `downward-csi holders` takes for 100 pods.
 
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use sanity_tests::audit::Mark;
-use sanity_tests::{Namespace, Pod, PodSpec, SECRET, api, eventually, json};
+use sanity_tests::{Namespace, Pod, PodSpec, SECRET, Value, api, eventually, json};
 
 use crate::requests::Requests;
 use crate::rotation::{SMALL, Secret};
@@ -12,6 +13,8 @@ use crate::table::{Figure, Table, Tables};
 
 const TRIALS: usize = 20;
 const SECRETS: usize = 10;
+/// The driver would have patched all 100 pods within this time.
+const SETTLING: Duration = Duration::from_secs(5);
 
 /// The pods' containers have just started under `onRestart`.
 pub fn run(table: &mut Table, namespace: &Namespace, secret: &mut Secret) {
@@ -55,8 +58,21 @@ pub fn with_variables(Tables { adopted, driver, .. }: &mut Tables) {
     })
     .map(|renewals| Figure::new(renewals, "an hour"));
     adopted.row("renewals of a Secret's watch", ours).beside(&theirs);
+    driver.row("API requests for a write of an unused key, with 100 pods behind", write_unused_key(&namespace));
     api::delete(&namespace.path("apps/v1", "replicasets/web"));
     pods.iter().for_each(Pod::wait_until_gone);
+}
+
+/// Puts every pod behind, and then counts the driver's requests for a write of a key that no pod uses.
+fn write_unused_key(namespace: &Namespace) -> Figure {
+    namespace.put(SECRET, "db", &[("key", "new")]);
+    let is_behind = |pod: &Value| pod["status"]["conditions"].to_string().contains(r#""reason":"Old""#);
+    eventually("every pod is behind", || api::list(&namespace.path("v1", "pods")).iter().all(is_behind));
+    sleep(SETTLING);
+    let mark = Mark::now();
+    namespace.put(SECRET, "db", &[("key", "new"), ("unused", "value")]);
+    sleep(SETTLING);
+    Requests::since(mark, namespace).but_watches()
 }
 
 /// The time from the command's start to its exit. Every pod must have this state.

@@ -4,9 +4,12 @@ mod admission;
 mod chart;
 mod churn;
 mod crowd;
+mod deployment;
 mod holders;
 mod idle;
 mod keys;
+mod large;
+mod manifests;
 mod neighbour;
 mod observe;
 mod requests;
@@ -37,7 +40,7 @@ enum Part {
     Crowd,
     /// `holders` for 100 pods with variables, and the renewals of their watches
     Variables,
-    /// What the controller adds to a rollout
+    /// What the controller adds to the rollouts of one workload and of ten
     Rollouts,
     /// A rotation on a node whose CPU is saturated
     Saturated,
@@ -47,8 +50,10 @@ enum Part {
     Neighbour,
     /// 250 and 2,500 volumes, over the socket
     Scale,
-    /// The controller's memory, among 20,000 pods that stay in the cluster
-    Controller,
+    /// `check` and `convert` on the manifests of 100 and 1,000 applications
+    Manifests,
+    /// The controller and the commands among 2,000 and 20,000 pods on simulated nodes; it must be the last part
+    Large,
     /// Half an hour of pod churn and rotation; it runs only when named
     Churn,
     /// What swaps cost systemd; `make qemu` runs it
@@ -57,7 +62,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Args {
-    #[arg(default_values = ["admission", "crowd", "variables", "rollouts", "pods", "saturated", "keys", "neighbour", "scale", "controller"])]
+    #[arg(default_values = ["admission", "crowd", "variables", "rollouts", "pods", "saturated", "keys", "neighbour", "scale", "manifests", "large"])]
     parts: Vec<Part>,
 }
 
@@ -90,8 +95,9 @@ fn measure(part: Part, tables: &mut Tables) {
         Part::Pods => starts::run(tables),
         Part::Crowd => crowd::run(tables),
         Part::Variables => holders::with_variables(tables),
-        Part::Rollouts => rollouts::time(&mut tables.rollouts),
-        Part::Controller => rollouts::memory(&mut tables.rollouts),
+        Part::Rollouts => rollouts::run(tables),
+        Part::Manifests => manifests::run(&mut tables.manifests),
+        Part::Large => large::run(tables),
         Part::Saturated => saturated::run(&mut tables.saturated),
         Part::Keys => keys::run(&mut tables.keys),
         Part::Neighbour => neighbour::run(&mut tables.neighbour),

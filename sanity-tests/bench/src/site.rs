@@ -82,10 +82,6 @@ impl Site {
     pub fn add_volume(&self, pod: PodSpec, volume: &str, secret: &str) -> PodSpec {
         match self.route {
             Route::Kubelet | Route::Adopted(_) => pod.any_volume(volume, adoption::secret(secret)),
-            // The adopted routes measure `live` volumes that share, so this route measures separate copies.
-            Route::Token("live") => {
-                pod.volume(volume, &[("secrets", secret), ("refresh", "live"), ("shared", "false")])
-            }
             Route::Token(mode) => pod.volume(volume, &[("secrets", secret), ("refresh", mode)]),
         }
     }

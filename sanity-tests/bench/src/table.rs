@@ -90,6 +90,7 @@ pub struct Row {
 
 impl Row {
     pub fn beside(&mut self, second: &Figure) -> &mut Self {
+        eprintln!("      beside {second}");
         self.second = Some(second.clone());
         self
     }
@@ -145,6 +146,8 @@ pub struct Tables {
     pub admission: Table,
     pub driver: Table,
     pub rollouts: Table,
+    pub manifests: Table,
+    pub large: Table,
     pub keys: Table,
     pub scale: Table,
     pub neighbour: Table,
@@ -166,7 +169,9 @@ impl Tables {
             ]),
             admission: Table::new(&["admission of", "added by the policies", "without them"]),
             driver: Table::new(&["the driver", "figure"]),
-            rollouts: Table::new(&["rollouts", "figure", "a bare restart, and the two waits"]),
+            rollouts: Table::new(&["rollouts", "floor", "with the controller", "÷ floor"]),
+            manifests: Table::new(&["work", "100 applications", "1,000 applications", "growth"]),
+            large: Table::new(&["work", "2,000 pods on 20 nodes", "20,000 pods on 200 nodes", "growth"]),
             keys: Table::new(&["2,000 keys", "1 pod", "100 pods", "growth"]),
             scale: Table::new(&["work", "250 volumes", "2,500 volumes", "growth"]),
             neighbour: Table::new(&["work", "quiet neighbour", "busy neighbour", "busy ÷ quiet"]),
@@ -178,8 +183,23 @@ impl Tables {
 
 impl fmt::Display for Tables {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, saturated, systemd } = self;
-        let all = [adopted, tokens, admission, driver, rollouts, keys, scale, neighbour, saturated, systemd];
+        let Self {
+            adopted,
+            tokens,
+            admission,
+            driver,
+            rollouts,
+            manifests,
+            large,
+            keys,
+            scale,
+            neighbour,
+            saturated,
+            systemd,
+        } = self;
+        let all = [
+            adopted, tokens, admission, driver, rollouts, manifests, large, keys, scale, neighbour, saturated, systemd,
+        ];
         all.iter().filter(|table| !table.rows.is_empty()).try_for_each(|table| writeln!(f, "{table}"))
     }
 }
