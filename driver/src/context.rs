@@ -10,15 +10,15 @@ use tokio::sync::Notify;
 
 use crate::budget::Budget;
 use crate::cluster::Cluster;
-use crate::containers::{Looks, Runtime};
+use crate::containers::{Runtime, Scanner};
 use crate::metrics::Metrics;
 use crate::store::{Histories, PodDirectories, Storage};
-use crate::turns::{Places, Threads};
+use crate::turns::{Concurrency, Threads};
 use crate::volumes::Admission;
 
 /// Rendering and file calls. A namespace has two threads, so that one large render does not hold up even its own other
 /// volumes, and the rest stay free for other namespaces.
-pub const FILE_WORK: Places = Places { total: 8, per_namespace: 2, one_guaranteed: false };
+pub const FILE_WORK: Concurrency = Concurrency { total: 8, per_namespace: 2, one_guaranteed: false };
 
 pub struct Context {
     pub policy: Policy,
@@ -31,7 +31,7 @@ pub struct Context {
     /// How many times `in_order` has run.
     pub gathers: Mutex<u64>,
     pub admission: Admission,
-    pub looks: Looks,
+    pub scanner: Scanner,
     pub runtime: Runtime,
     pub pod_directories: PodDirectories,
     pub histories: Arc<Histories>,

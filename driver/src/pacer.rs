@@ -1,4 +1,4 @@
-//! Spreads the driver's writes out, so that the API server can bear them from every node at once.
+//! Spreads the driver's writes out, so that the API server can handle them from every node at once.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::backoff::RateLimit;
-use crate::turns::{Places, Turns};
+use crate::turns::{Concurrency, Turns};
 
 pub struct Pacer {
     limit: Mutex<RateLimit>,
@@ -17,7 +17,7 @@ pub struct Pacer {
 impl Pacer {
     /// Lets `burst` writes go at once, and then one for each `interval`.
     pub fn new(interval: Duration, burst: u32) -> Self {
-        let turns = Turns::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        let turns = Turns::new(Concurrency { total: 1, per_namespace: 1, one_guaranteed: false });
         Self { limit: Mutex::new(RateLimit::new(interval, burst)), turns }
     }
 

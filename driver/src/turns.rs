@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 
 /// How much of a queue's work may run at once.
 #[derive(Clone, Copy)]
-pub struct Places {
+pub struct Concurrency {
     pub total: usize,
     pub per_namespace: usize,
     /// Whether a namespace that has nothing running may start even when `total` is reached. That suits work that
@@ -20,8 +20,8 @@ pub struct Places {
 
 /// Decides whose work starts next: that of the namespace with the least running, and among those of the one that has
 /// waited longest.
-struct Rota<T> {
-    places: Places,
+struct FairQueue<T> {
+    concurrency: Concurrency,
     running: usize,
     /// Counts up at each arrival and each start, and so orders them.
     clock: u64,
@@ -35,9 +35,9 @@ struct Queue<T> {
     last_start: u64,
 }
 
-impl<T> Rota<T> {
-    fn new(places: Places) -> Arc<Mutex<Self>> {
-        Arc::new(Mutex::new(Self { places, running: 0, clock: 0, queues: HashMap::new() }))
+impl<T> FairQueue<T> {
+    fn new(concurrency: Concurrency) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self { concurrency, running: 0, clock: 0, queues: HashMap::new() }))
     }
 
     fn push(&mut self, namespace: &str, item: T) {
@@ -48,7 +48,7 @@ impl<T> Rota<T> {
 
     /// Takes the next item, if there is a place for it. `finish` must follow.
     fn start(&mut self) -> Option<(String, T)> {
-        let Places { total, per_namespace, one_guaranteed } = self.places;
+        let Concurrency { total, per_namespace, one_guaranteed } = self.concurrency;
         let most = if self.running < total { per_namespace } else { usize::from(one_guaranteed) };
         let ready = self.queues.iter_mut().filter(|(_, queue)| queue.running < most && !queue.waiting.is_empty());
         let (namespace, queue) = ready.min_by_key(|(_, queue)| (queue.running, queue.last_start))?;
@@ -71,14 +71,14 @@ impl<T> Rota<T> {
 
 /// A semaphore for async work.
 #[derive(Clone)]
-pub struct Turns(Arc<Mutex<Rota<oneshot::Sender<Turn>>>>);
+pub struct Turns(Arc<Mutex<FairQueue<oneshot::Sender<Turn>>>>);
 
 /// One place, until this is dropped.
 pub struct Turn(Option<(Turns, String)>);
 
 impl Turns {
-    pub fn new(places: Places) -> Self {
-        Self(Rota::new(places))
+    pub fn new(concurrency: Concurrency) -> Self {
+        Self(FairQueue::new(concurrency))
     }
 
     /// Dropping this gives up the place in the queue.
@@ -123,11 +123,11 @@ struct Work {
 
 /// Runs blocking work on the runtime's blocking threads, one thread for each place. A thread goes straight from one
 /// piece of work to the next, since a round trip through the async threads would take as long as most pieces do.
-pub struct Threads(Arc<Mutex<Rota<Work>>>);
+pub struct Threads(Arc<Mutex<FairQueue<Work>>>);
 
 impl Threads {
-    pub fn new(places: Places) -> Self {
-        Self(Rota::new(places))
+    pub fn new(concurrency: Concurrency) -> Self {
+        Self(FairQueue::new(concurrency))
     }
 
     /// Once this has been polled, the work runs even if this is dropped.
@@ -150,13 +150,13 @@ impl Threads {
             Box::new(move || drop(sender.send(result)))
         });
         let first = {
-            let mut rota = self.0.lock();
-            rota.push(namespace, Work { run, is_batched });
-            rota.start()
+            let mut fair_queue = self.0.lock();
+            fair_queue.push(namespace, Work { run, is_batched });
+            fair_queue.start()
         };
         if first.is_some() {
-            let rota = self.0.clone();
-            tokio::task::spawn_blocking(move || work_through(&rota, first));
+            let fair_queue = self.0.clone();
+            tokio::task::spawn_blocking(move || work_through(&fair_queue, first));
         }
         match result.await {
             Ok(result) => result.unwrap_or_else(|panic| resume_unwind(panic)),
@@ -166,14 +166,14 @@ impl Threads {
     }
 }
 
-fn work_through(rota: &Mutex<Rota<Work>>, mut next: Option<(String, Work)>) {
+fn work_through(fair_queue: &Mutex<FairQueue<Work>>, mut next: Option<(String, Work)>) {
     let (mut results, mut since) = (Vec::new(), Instant::now());
     while let Some((namespace, Work { run, is_batched })) = next {
         results.push(run());
         next = {
-            let mut rota = rota.lock();
-            rota.finish(&namespace);
-            rota.start()
+            let mut fair_queue = fair_queue.lock();
+            fair_queue.finish(&namespace);
+            fair_queue.start()
         };
         let has_more = next.as_ref().is_some_and(|(other, work)| *other == namespace && work.is_batched);
         if !(is_batched && has_more && since.elapsed() < BATCH) {
@@ -191,22 +191,22 @@ mod tests {
 
     #[test]
     fn namespaces_alternate_however_much_one_has_queued() {
-        let rota = Rota::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
-        let mut rota = rota.lock();
-        "aaaaabbc".chars().for_each(|namespace| rota.push(&namespace.to_string(), ()));
+        let fair_queue = FairQueue::new(Concurrency { total: 1, per_namespace: 1, one_guaranteed: false });
+        let mut fair_queue = fair_queue.lock();
+        "aaaaabbc".chars().for_each(|namespace| fair_queue.push(&namespace.to_string(), ()));
         let mut order = String::new();
-        while let Some((namespace, ())) = rota.start() {
-            assert!(rota.start().is_none());
-            rota.finish(&namespace);
+        while let Some((namespace, ())) = fair_queue.start() {
+            assert!(fair_queue.start().is_none());
+            fair_queue.finish(&namespace);
             order += &namespace;
         }
         assert_eq!(order, "abcabaaa");
-        assert!(rota.queues.is_empty());
+        assert!(fair_queue.queues.is_empty());
     }
 
     #[test]
     fn an_idle_namespace_has_a_place_and_abandoned_waits_cost_none() {
-        let turns = Turns::new(Places { total: 3, per_namespace: 2, one_guaranteed: true });
+        let turns = Turns::new(Concurrency { total: 3, per_namespace: 2, one_guaranteed: true });
         let mut held = ["a", "a", "a", "b", "b", "c", "c"].map(|namespace| turns.take(namespace).now_or_never());
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, false, true, false]);
 
@@ -217,7 +217,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_batched_result_waits_for_no_work_of_another_namespace() {
-        let threads = Threads::new(Places { total: 1, per_namespace: 1, one_guaranteed: false });
+        let threads = Threads::new(Concurrency { total: 1, per_namespace: 1, one_guaranteed: false });
         let [(open, gate), (_release, blocked)] = [(); 2].map(|()| std::sync::mpsc::channel::<()>());
         let mut first = Box::pin(threads.run_as(true, "quiet", move || gate.recv()));
         assert!(first.as_mut().now_or_never().is_none());
@@ -228,7 +228,7 @@ mod tests {
 
     #[tokio::test]
     async fn work_that_blocks_holds_only_the_threads_of_its_own_namespace() {
-        let threads = Threads::new(Places { total: 3, per_namespace: 2, one_guaranteed: false });
+        let threads = Threads::new(Concurrency { total: 3, per_namespace: 2, one_guaranteed: false });
         let mut releases = Vec::new();
         for _ in 0..10 {
             let (release, blocked) = std::sync::mpsc::channel::<()>();

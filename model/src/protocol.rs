@@ -194,7 +194,7 @@ pub enum Doubt {
 }
 
 impl Doubt {
-    /// Whether another look in a moment may well clear it.
+    /// Whether another check in a moment may well clear it.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Changing | Self::Unseen | Self::StartedAsVariablesChanged | Self::StatusLags)
     }

@@ -52,8 +52,8 @@ async fn missing_for_kubelet(api: &Api, pod: &Pod) -> anyhow::Result<Option<Stri
     for object in uses.objects() {
         objects.insert(object, get::<Keys>(api, &pod.metadata.namespace, object.kind.resource(), &object.name).await?);
     }
-    Ok(uses.supplies().find_map(|supply| {
-        supply.missing(|object, key, binary_counts| {
+    Ok(uses.kubelet_sources().find_map(|sources| {
+        sources.missing(|object, key, binary_counts| {
             let has =
                 |keys: &Keys, key| keys.data.contains_key(key) || (binary_counts && keys.binary_data.contains_key(key));
             objects[object]

@@ -1,4 +1,4 @@
-//! Posts Events on pods, at a pace that the API server can bear from every node at once.
+//! Posts Events on pods, at a pace that the API server can handle from every node at once.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -17,16 +17,16 @@ use downward_csi_model::policy::Policy;
 use tokio::sync::watch;
 
 use self::cache::Cache;
+pub(crate) use self::cache::access::Answer;
 pub(crate) use self::cache::bodies::Cached;
 pub(crate) use self::cache::identity::Identity;
-pub(crate) use self::cache::standing::Answer;
 pub(crate) use self::cache::{Fresh, Subscription};
 pub(crate) use self::events::Event;
 use self::events::Events;
 use self::followed::Followed;
 use self::node::NodeMirror;
 pub(crate) use self::node::{NodeFacts, NodeState};
-pub(crate) use self::owners::{Lineage, Owners};
+pub(crate) use self::owners::{ChainReading, Owners};
 use self::pods::Pods;
 pub(crate) use self::pods::facts::{Mount, PodFacts};
 pub(crate) use self::pods::inline::InlineVolume;
@@ -79,7 +79,7 @@ impl Cluster {
 
     /// Keeps the taint with this key off the driver's Node for as long as `registered` is true.
     pub async fn keep_untainted(&self, key: &str, registered: watch::Receiver<bool>) -> Infallible {
-        taint::keep_off(&self.api, self.node.watch(), key, registered).await
+        taint::remove_while_registered(&self.api, self.node.watch(), key, registered).await
     }
 
     /// Who reads the objects that only a built-in volume of the pod names. `own` is the pod's own identity, and the

@@ -46,7 +46,7 @@ struct Resource {
 }
 
 /// A chain, as one reading found it.
-pub struct Lineage {
+pub struct ChainReading {
     pub chain: Chain,
     /// The chain ends at an owner that is forbidden, or whose kind is not served. An API server that is starting says
     /// both of owners that it will soon return.
@@ -77,7 +77,7 @@ impl Owners {
     }
 
     /// Uses no answer to a request that began before `since`. A failure of the API is never the end of a chain.
-    pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<Lineage, Failure> {
+    pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<ChainReading, Failure> {
         let mut items = Vec::<Owner>::new();
         let mut next = controller(&pod.owner_references).map(|reference| reference.owner.clone());
         while let Some(owner) = next {
@@ -102,13 +102,13 @@ impl Owners {
                 Step::Forbidden(_) => "is forbidden to the driver: allow its kind in the chart's owners.extraRules",
             };
             let reason = format!("{:.64} {:?} {cause}", owner.kind.escape_debug().to_string(), clip(&owner.name));
-            return Ok(Lineage {
+            return Ok(ChainReading {
                 chain: Chain { items, broken: Some(ChainBreak { reason, forbidden, rule }) },
                 in_doubt,
             });
         }
         drop(self.completions.send(pod.version.uid.clone()));
-        Ok(Lineage { chain: Chain { items, broken: None }, in_doubt: false })
+        Ok(ChainReading { chain: Chain { items, broken: None }, in_doubt: false })
     }
 
     async fn step(&self, namespace: &str, owner: &Owner, since: Instant) -> Result<Step, Failure> {

@@ -12,7 +12,7 @@ use crate::kube::api::escape;
 use crate::kube::{Api, Failure, Query, Verb};
 
 /// Removes each taint with this key, whenever the Node has one while `registered` is true.
-pub async fn keep_off(
+pub async fn remove_while_registered(
     api: &Api,
     mut node: watch::Receiver<NodeState>,
     key: &str,

@@ -57,7 +57,7 @@ impl Process {
     }
 
     /// A path by which the driver reaches what the process has at `path`.
-    pub fn way_to(&self, path: &Path) -> PathBuf {
+    pub fn path_from_driver(&self, path: &Path) -> PathBuf {
         self.directory.join("root").join(path.strip_prefix("/").unwrap_or(path))
     }
 

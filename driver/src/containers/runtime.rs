@@ -35,7 +35,7 @@ const SOCKETS: [&str; 5] = [
     "/run/containerd/containerd.sock",
 ];
 /// For one record, with the wait for its turn. A healthy runtime takes milliseconds.
-const PATIENCE: Duration = Duration::from_millis(2500);
+const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 const CALLS_AT_ONCE: usize = 8;
 /// A record has each variable twice, as JSON.
 const MAX_BYTES: usize = 32 << 20;
@@ -114,7 +114,7 @@ impl Session {
             }
             Err(first_failure.unwrap_or(Doubt::RuntimeDown))
         };
-        timeout(PATIENCE, ask).await.unwrap_or(Err(Doubt::RuntimeSlow))
+        timeout(REQUEST_TIMEOUT, ask).await.unwrap_or(Err(Doubt::RuntimeSlow))
     }
 
     /// The record of the container with this ID, with its [`Record::defaults`] if the runtime describes its image.
@@ -125,7 +125,7 @@ impl Session {
             let variables = image.get_or_init(|| self.variables_of_image(&record.image)).await;
             Ok(record.with_image(variables.as_ref()))
         };
-        timeout(PATIENCE, ask).await.unwrap_or(Err(Doubt::RuntimeSlow))
+        timeout(REQUEST_TIMEOUT, ask).await.unwrap_or(Err(Doubt::RuntimeSlow))
     }
 
     async fn variables_of_image(&self, image: &str) -> Option<Variables> {

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use rustix::io::Errno;
 use rustix::process::{self as kernel, Pid, PidfdFlags, pidfd_open, pidfd_send_signal};
 
-use super::census::{Census, Name, Processes};
 use super::process::{Process, Stat, uptime};
+use super::scan::{Name, ProcessScan, Processes};
 
 /// A pod's status gives a container's start to the second, and from another clock than the kernel's.
 const START_SLACK: Duration = Duration::from_secs(2);
@@ -42,8 +42,8 @@ fn number(signal: Signal) -> kernel::Signal {
 
 impl Processes {
     /// Tells the container of a change that was over by `changed`.
-    pub fn signal(&self, census: &Census, to: &Addressee, signal: Signal, changed: Instant) -> io::Result<Delivery> {
-        let Some((process, stat)) = self.main_process(census, to)? else { return Ok(Delivery::NoProcess) };
+    pub fn signal(&self, scan: &ProcessScan, to: &Addressee, signal: Signal, changed: Instant) -> io::Result<Delivery> {
+        let Some((process, stat)) = self.main_process(scan, to)? else { return Ok(Delivery::NoProcess) };
         // This is read first, so that a pause between the two readings can only make the process seem older.
         let since_change = changed.elapsed();
         // Both of the kernel's times are in hundredths of a second.
@@ -65,8 +65,8 @@ impl Processes {
         }
     }
 
-    pub(super) fn main_process(&self, census: &Census, to: &Addressee) -> io::Result<Option<(Process, Stat)>> {
-        let instances: Vec<_> = census.instances(&to.name, Some(&to.id)).filter(|it| it.has_id(&to.id)).collect();
+    pub(super) fn main_process(&self, scan: &ProcessScan, to: &Addressee) -> io::Result<Option<(Process, Stat)>> {
+        let instances: Vec<_> = scan.instances(&to.name, Some(&to.id)).filter(|it| it.has_id(&to.id)).collect();
         let mut mounts = instances.iter().filter(|it| it.name.is_some()).flat_map(|it| &it.mounts);
         if !mounts.any(|mount| mount.device == to.device) {
             return Ok(None);

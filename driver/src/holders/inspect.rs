@@ -8,13 +8,13 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::own::{Scene, Standard, Volume, reading};
+use super::own::{Baseline, Observation, Volume, reading};
 use crate::context::Context;
 use crate::volumes::{Registry, Report, VolumeReport};
 
 /// An operator needs `inspect` most on a node that is in trouble, so it never waits longer than this for the kernel or
 /// for the API server. The command itself gives up after 10 s.
-const PATIENCE: Duration = Duration::from_secs(4);
+const JUDGE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
     let statuses = registry.lock().statuses();
@@ -25,7 +25,7 @@ pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
             Some(pod) => volumes.push(Volume { target, status, pod }),
         }
     }
-    let judged = timeout(PATIENCE, judged(context, &volumes)).await;
+    let judged = timeout(JUDGE_TIMEOUT, judged(context, &volumes)).await;
     Report::of(reports.into_iter().chain(judged.unwrap_or_else(|_| volumes.iter().map(unjudged).collect())))
 }
 
@@ -42,15 +42,15 @@ pub async fn judged(context: &Context, volumes: &[Volume]) -> Vec<VolumeReport> 
         _ => reading::Now::new(),
     }));
     let now = now.await;
-    for ((report, scene), now) in reports.iter_mut().zip(Scene::of_each(context, volumes).await).zip(now) {
-        let Ok(scene) = scene else { continue };
+    for ((report, observation), now) in reports.iter_mut().zip(Observation::of_each(context, volumes).await).zip(now) {
+        let Ok(observation) = observation else { continue };
         for reported in &mut report.containers {
-            let Some(container) = scene.volume.pod.uses.container(&reported.name) else { continue };
+            let Some(container) = observation.volume.pod.uses.container(&reported.name) else { continue };
             let by_objects = now.iter().map(|(name, now)| match now {
-                Ok(now) => scene.verdict(container, Standard::Object(name, now)),
+                Ok(now) => observation.verdict(container, Baseline::Object(name, now)),
                 Err(doubt) => Verdict::Unknown(doubt.clone()),
             });
-            reported.snapshot = by_objects.fold(scene.verdict(container, Standard::Newest), Verdict::max).into();
+            reported.snapshot = by_objects.fold(observation.verdict(container, Baseline::Newest), Verdict::max).into();
         }
     }
     reports

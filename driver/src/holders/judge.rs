@@ -2,7 +2,7 @@
 
 use downward_csi_model::protocol::{Doubt, Verdict};
 
-/// How a value reaches a container, and whether what it has there is the same as the standard.
+/// How a value reaches a container, and whether what it has there is the same as the baseline.
 #[derive(Clone, Copy, Debug)]
 pub enum Evidence {
     /// It keeps what it got at its start.

@@ -14,7 +14,7 @@ use crate::cluster::{Answer, Fresh, Identity};
 use crate::context::Context;
 use crate::kube::Failure;
 
-pub const PATIENCE: Duration = Duration::from_millis(2500);
+pub const READ_TIMEOUT: Duration = Duration::from_millis(2500);
 const READS_AT_ONCE: usize = 32;
 
 /// `None` if the object does not exist.
@@ -39,7 +39,7 @@ pub struct NodeReadings(BTreeMap<(String, ObjectName), Reading>);
 
 impl NodeReadings {
     pub async fn read(context: &Context, wanted: BTreeSet<(String, ObjectName)>) -> Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + READ_TIMEOUT;
         let read_one = |key: (String, ObjectName)| async move {
             let reading = timeout_at(deadline, read(context, &key.0, &key.1, &Identity::of_node())).await;
             (key, reading.unwrap_or(Err(Doubt::ApiSlow)))

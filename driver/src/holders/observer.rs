@@ -9,7 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use downward_csi_model::pod::{ContainerUses, Stage, Supply};
+use downward_csi_model::pod::{ContainerUses, KubeletSources, Stage};
 use downward_csi_model::protocol::Doubt;
 use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
@@ -30,23 +30,23 @@ use crate::volumes::Registry;
 const INTERVAL: Duration = Duration::from_secs(20);
 /// Lets the changes of pods that start together share one round.
 const GATHERING: Duration = Duration::from_millis(100);
-/// Kubelet also writes a pod's volumes just after each change of the pod, which the first look can be too early for.
-const SECOND_LOOK: Duration = Duration::from_secs(1);
+/// Kubelet also writes a pod's volumes just after each change of the pod, which the first check can be too early for.
+const RECHECK_DELAY: Duration = Duration::from_secs(1);
 const PODS_AT_ONCE: usize = 4;
 /// How long after its creation a container is taken to have just what its objects have.
 const NEW: SignedDuration = SignedDuration::from_secs(30);
 /// A history that grows too large is dropped, so the last run of a container with a larger volume is judged by times.
 const MAX_FILES_OF_LAST_RUN: usize = 100;
 
-/// The runs of one pod's containers that need no further look: each one's ID, and whether it had ended.
+/// The runs of one pod's containers that need no further check: each one's ID, and whether it had ended.
 type Done = BTreeSet<(String, bool)>;
 
-/// What the last look at a pod has left for the next.
+/// What the last check of a pod has left for the next.
 #[derive(Default)]
 struct Seen {
     version: String,
     done: Done,
-    look_again: Option<Instant>,
+    recheck_at: Option<Instant>,
 }
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
@@ -60,10 +60,10 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
             next_sweep = Instant::now() + INTERVAL;
         }
         Box::pin(round(&context, &registry, &mut seen, is_sweep)).await;
-        let next_look = seen.values().filter_map(|seen| seen.look_again).fold(next_sweep, Instant::min);
+        let next_check = seen.values().filter_map(|seen| seen.recheck_at).fold(next_sweep, Instant::min);
         tokio::select! {
             _ = changes.changed() => sleep(GATHERING).await,
-            () = sleep_until(next_look) => {}
+            () = sleep_until(next_check) => {}
         }
         changes.mark_unchanged();
     }
@@ -78,9 +78,9 @@ async fn round(context: &Context, registry: &Mutex<Registry>, seen: &mut HashMap
         let mut last = earlier.remove(&version.uid).unwrap_or_default();
         if last.version != version.resource_version {
             last.version.clone_from(&version.resource_version);
-            last.look_again = Some(now + SECOND_LOOK);
+            last.recheck_at = Some(now + RECHECK_DELAY);
             due.push((pod, last));
-        } else if last.look_again.take_if(|time| *time <= now).is_some() || is_sweep {
+        } else if last.recheck_at.take_if(|time| *time <= now).is_some() || is_sweep {
             due.push((pod, last));
         } else {
             seen.insert(version.uid.clone(), last);
@@ -91,9 +91,9 @@ async fn round(context: &Context, registry: &Mutex<Registry>, seen: &mut HashMap
     let volumes = if needs_volumes { Volume::all(context, registry) } else { Vec::new() };
     let as_node = context.cluster.node_identity != NodeIdentity::Off && !due.is_empty();
     let session = if as_node { kubelets::session(context).await } else { None };
-    let looks =
+    let checks =
         Vec::from_iter(due.into_iter().map(|(pod, last)| observe(context, session.as_ref(), &volumes, pod, last)));
-    seen.extend(stream::iter(looks).buffer_unordered(PODS_AT_ONCE).collect::<Vec<_>>().await);
+    seen.extend(stream::iter(checks).buffer_unordered(PODS_AT_ONCE).collect::<Vec<_>>().await);
     forget(context, seen).await;
 }
 
@@ -140,7 +140,7 @@ async fn observe(
         let mut run = history.run(&container.name, Some(id)).unwrap_or(&blank).clone();
         let own = volumes.iter().filter(|it| it.target.pod_uid() == uid && it.is_mounted_by(&container.name));
         for volume in own.clone().filter(|_| container.may_copy) {
-            note_imprints(context, volume, container, &mut run).await;
+            note_key_digests(context, volume, container, &mut run).await;
         }
         let noted = match session {
             Some(session) if container.is_between_runs() => {
@@ -164,21 +164,21 @@ async fn observe(
     (uid, seen)
 }
 
-async fn note_imprints(context: &Context, volume: &Volume, container: &ContainerUses, run: &mut Run) {
+async fn note_key_digests(context: &Context, volume: &Volume, container: &ContainerUses, run: &mut Run) {
     let Some(records) = volume.records(context).await else { return };
     let marks = volume.marks(context, &records).await;
-    if let Some(imprints) = read_by_init_container(volume, &records, &marks, container) {
-        run.imprints.entry(volume.target.volume().to_owned()).or_insert_with(|| imprints.clone());
+    if let Some(key_digests) = read_by_init_container(volume, &records, &marks, container) {
+        run.key_digests.entry(volume.target.volume().to_owned()).or_insert_with(|| key_digests.clone());
     }
 }
 
 async fn note_changes(context: &Context, pod: &Arc<PodFacts>, history: &mut History) {
-    if !pod.uses.volumes.values().any(|volume| volume.supply.is_mixed()) {
+    if !pod.uses.volumes.values().any(|volume| volume.sources.is_mixed()) {
         return;
     }
     let (directories, own, mut known) = (context.pod_directories.clone(), pod.clone(), history.volumes.clone());
     let work = move || {
-        for (name, volume) in own.uses.volumes.iter().filter(|(_, volume)| volume.supply.is_mixed()) {
+        for (name, volume) in own.uses.volumes.iter().filter(|(_, volume)| volume.sources.is_mixed()) {
             let written = directories.written(&own.source.version.uid, volume.plugin, name).ok();
             if written != known.get(name).map(|known| known.written)
                 && let Ok(files) = files::read(&directories, &own, name)
@@ -207,8 +207,8 @@ async fn note_last_run(
     let created_at = session.record(&run.id).await?.created_at;
     for volume in own {
         let records = volume.records(context).await;
-        let imprints = records.as_ref().and_then(|records| read_by_run(records, created_at));
-        run.imprints.extend(imprints.map(|imprints| (volume.target.volume().to_owned(), imprints.clone())));
+        let key_digests = records.as_ref().and_then(|records| read_by_run(records, created_at));
+        run.key_digests.extend(key_digests.map(|key_digests| (volume.target.volume().to_owned(), key_digests.clone())));
     }
     for volume in BTreeSet::from_iter(container.mounts.iter().map(|mount| &mount.volume)) {
         let (directories, own, name) = (context.pod_directories.clone(), pod.clone(), volume.clone());
@@ -221,7 +221,7 @@ async fn note_last_run(
     Ok(())
 }
 
-/// Notes what kubelet has given a run. An error means that a later look may find out more.
+/// Notes what kubelet has given a run. An error means that a later check may find out more.
 async fn note_start(
     context: &Context,
     session: &Session,
@@ -230,24 +230,24 @@ async fn note_start(
     history: &History,
     run: &mut Run,
 ) -> Result<(), Doubt> {
-    let supply = |volume: &str| &pod.uses.volumes[volume].supply;
+    let sources = |volume: &str| &pod.uses.volumes[volume].sources;
     let is_finished = matches!(container.stage, Stage::Finished { .. });
     let mut volumes = BTreeSet::from_iter(container.mounts.iter().map(|mount| &mount.volume));
     volumes.retain(|it| {
-        (is_finished && !run.copies.contains_key(*it)) || (supply(it).is_ambiguous() && !run.files.contains_key(*it))
+        (is_finished && !run.copies.contains_key(*it)) || (sources(it).is_ambiguous() && !run.files.contains_key(*it))
     });
-    let may_need_suppliers =
+    let may_need_origins =
         run.variables.is_none() && (container.variables.has_open_names() || container.variables.is_ambiguous());
-    if volumes.is_empty() && !may_need_suppliers {
+    if volumes.is_empty() && !may_need_origins {
         return Ok(());
     }
     let (Found::Running(record) | Found::Finished(record)) = kubelets::run_of(session, None, pod, container).await?
     else {
         return Ok(());
     };
-    let objects = async |supply: &Supply| {
-        let wanted = supply.objects().map(|name| (pod.namespace.clone(), name.clone())).collect();
-        NodeReadings::read(context, wanted).await.get(&pod.namespace, supply.objects())
+    let objects = async |sources: &KubeletSources| {
+        let wanted = sources.objects().map(|name| (pod.namespace.clone(), name.clone())).collect();
+        NodeReadings::read(context, wanted).await.get(&pod.namespace, sources.objects())
     };
     for volume in volumes {
         let (directories, own, name) = (context.pod_directories.clone(), pod.clone(), volume.clone());
@@ -259,17 +259,17 @@ async fn note_start(
         if is_finished {
             run.copies.insert(volume.clone(), files.digests.clone());
         }
-        if supply(volume).is_ambiguous() && !run.files.contains_key(volume) {
-            let expected = supply(volume).expected(&objects(supply(volume)).await?);
+        if sources(volume).is_ambiguous() && !run.files.contains_key(volume) {
+            let expected = sources(volume).expected(&objects(sources(volume)).await?);
             let matching = expected.filter(|expected| expected.stale_files(&files.digests, None, |_| true).is_empty());
-            run.files.extend(matching.map(|expected| (volume.clone(), expected.suppliers())));
+            run.files.extend(matching.map(|expected| (volume.clone(), expected.origins())));
         }
     }
-    if may_need_suppliers && variables::needs_suppliers(container, &record) {
+    if may_need_origins && variables::needs_origins(container, &record) {
         let objects = objects(&container.variables).await?;
         let (directories, own, name) = (context.pod_directories.clone(), pod.clone(), container.name.clone());
         let work = move || {
-            variables::suppliers(&directories, &own, own.uses.container(&name)?, &record, &objects, is_new(&record))
+            variables::origins(&directories, &own, own.uses.container(&name)?, &record, &objects, is_new(&record))
         };
         run.variables = context.threads.run(&pod.namespace, work).await;
     }

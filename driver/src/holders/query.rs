@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::kubelets::{self, Inquiry};
-use super::own::{Scene, Standard, Volume, reading};
+use super::kubelets::{self, KubeletQuery};
+use super::own::{Baseline, Observation, Volume, reading};
 use super::{strays, successors};
 use crate::cluster::PodFacts;
 use crate::containers::Session;
@@ -91,15 +91,15 @@ async fn of_kubelet(
     pods: &[Arc<PodFacts>],
 ) -> Found {
     let Some(session) = session else { return Found::default() };
-    let inquiry = Inquiry::begin(context, session, question, pods).await;
-    (settled(|| inquiry.findings()).await, inquiry.versions())
+    let kubelet_query = KubeletQuery::begin(context, session, question, pods).await;
+    (settled(|| kubelet_query.findings()).await, kubelet_query.versions())
 }
 
 /// Looks again for as long as that may well clear a doubt.
-async fn settled<F: Future<Output = Vec<Finding>>>(look: impl Fn() -> F) -> Vec<Finding> {
+async fn settled<F: Future<Output = Vec<Finding>>>(judge_once: impl Fn() -> F) -> Vec<Finding> {
     let end = Instant::now() + SETTLING;
     loop {
-        let findings = look().await;
+        let findings = judge_once().await;
         let is_passing = |finding: &Finding| matches!(&finding.verdict, Verdict::Unknown(doubt) if doubt.is_passing());
         if Instant::now() >= end || !findings.iter().any(is_passing) {
             return findings;
@@ -111,7 +111,7 @@ async fn settled<F: Future<Output = Vec<Finding>>>(look: impl Fn() -> F) -> Vec<
 async fn of_volumes(context: &Context, session: Option<&Session>, question: &Question, volumes: &[Volume]) -> Found {
     let now = join_all(volumes.iter().map(|volume| reading::now(context, volume, question))).await;
     let (volumes, now): (Vec<_>, Vec<_>) = volumes.iter().cloned().zip(now).filter(|(_, now)| !now.is_empty()).unzip();
-    let findings = settled(|| look(context, session, &volumes, &now)).await;
+    let findings = settled(|| judge_once(context, session, &volumes, &now)).await;
     let mut versions = Vec::new();
     for (volume, now) in volumes.iter().zip(&now) {
         for (name, now) in now.iter().filter_map(|(name, now)| Some((name, now.as_ref().ok()?))) {
@@ -122,13 +122,18 @@ async fn of_volumes(context: &Context, session: Option<&Session>, question: &Que
     (findings, versions)
 }
 
-async fn look(context: &Context, session: Option<&Session>, volumes: &[Volume], now: &[reading::Now]) -> Vec<Finding> {
-    let scenes = Scene::of_each(context, volumes).await;
+async fn judge_once(
+    context: &Context,
+    session: Option<&Session>,
+    volumes: &[Volume],
+    now: &[reading::Now],
+) -> Vec<Finding> {
+    let observations = Observation::of_each(context, volumes).await;
     let mut findings = Vec::new();
-    for ((volume, now), scene) in volumes.iter().zip(now).zip(&scenes) {
-        let volume = scene.as_ref().map_or(volume, |scene| &scene.volume);
+    for ((volume, now), observation) in volumes.iter().zip(now).zip(&observations) {
+        let volume = observation.as_ref().map_or(volume, |observation| &observation.volume);
         for container in volume.containers().into_iter().filter_map(|name| volume.pod.uses.container(name)) {
-            findings.push(of_container(session, volume, scene, container, now));
+            findings.push(of_container(session, volume, observation, container, now));
         }
     }
     join_all(findings).await.concat()
@@ -138,26 +143,28 @@ async fn look(context: &Context, session: Option<&Session>, volumes: &[Volume], 
 async fn of_container(
     session: Option<&Session>,
     volume: &Volume,
-    scene: &Result<Scene, Doubt>,
+    observation: &Result<Observation, Doubt>,
     container: &ContainerUses,
     now: &reading::Now,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut created_at = None;
     for (name, now) in now {
-        let verdict = match (now, scene) {
-            (Ok(now), Ok(scene)) => scene.verdict(container, Standard::Object(name, now)),
+        let verdict = match (now, observation) {
+            (Ok(now), Ok(observation)) => observation.verdict(container, Baseline::Object(name, now)),
             (Err(doubt), _) | (_, Err(doubt)) => Verdict::Unknown(doubt.clone()),
         };
         // A container that has just crashed or restarted has this doubt while its status says that it runs.
         let has_last_run = container.is_between_runs() || verdict == Verdict::Unknown(Doubt::StartedAsVariablesChanged);
         let mut last_run = LastRun::NotBehind;
-        if let (true, Some(session), Some(id), Ok(now), Ok(scene)) = (has_last_run, session, &container.id, now, scene)
+        if let (true, Some(session), Some(id), Ok(now), Ok(observation)) =
+            (has_last_run, session, &container.id, now, observation)
         {
             if created_at.is_none() {
                 created_at = Some(creation_of(session, id).await);
             }
-            last_run = created_at.flatten().map_or(LastRun::Unknown, |time| scene.last_run(container, time, name, now));
+            last_run =
+                created_at.flatten().map_or(LastRun::Unknown, |time| observation.last_run(container, time, name, now));
         }
         findings.push(Finding {
             pod: volume.target.pod_uid().to_owned(),

@@ -36,10 +36,10 @@ pub async fn find(
             is_gone && !pod.uses.containers.is_empty() && !in_question(pod).is_empty()
         });
 
-    let look = context.looks.fresh(&context.threads).await;
+    let scan = context.scanner.fresh(&context.threads).await;
     let departed = pods.departed();
     let mut running = BTreeMap::<&str, (BTreeSet<String>, &[String])>::new();
-    for (name, found) in look.iter().flat_map(|census| census.named()) {
+    for (name, found) in scan.iter().flat_map(|scan| scan.named()) {
         // A static pod, which can use no object, has a hash in place of a UID.
         if name.pod_uid.contains('-') && pods.exists(&name.pod_uid) == Some(false)
             || departed.contains_key(&name.pod_uid)
@@ -48,7 +48,7 @@ pub async fn find(
         }
     }
     // Processes that cannot be seen count as running until kubelet has deleted the pod's directory.
-    for (uid, pod) in departed.iter().filter(|(_, pod)| look.is_err() || pod.has_runtime_class) {
+    for (uid, pod) in departed.iter().filter(|(_, pod)| scan.is_err() || pod.has_runtime_class) {
         running.entry(uid).or_insert_with(|| (pod.uses.containers.iter().map(|it| it.name.clone()).collect(), &[]));
     }
 

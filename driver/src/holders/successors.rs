@@ -6,7 +6,7 @@ use downward_csi_model::protocol::{Question, Reason, Successor};
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::objects::{NodeReadings, PATIENCE};
+use super::objects::{NodeReadings, READ_TIMEOUT};
 use super::own::Volume;
 use crate::backoff::Pace;
 use crate::cluster::PodFacts;
@@ -41,8 +41,8 @@ async fn of_kubelet(context: &Context, pod: &PodFacts) -> Checked {
     let names = pod.uses.objects();
     let wanted = names.iter().map(|name| (pod.namespace.clone(), (*name).clone())).collect();
     let objects = NodeReadings::read(context, wanted).await.get(&pod.namespace, names).ok()?;
-    Some(pod.uses.supplies().find_map(|supply| {
-        supply.missing(|name, key, binary_counts| {
+    Some(pod.uses.kubelet_sources().find_map(|sources| {
+        sources.missing(|name, key, binary_counts| {
             let has = |object: &Arc<downward_csi_model::source::Object>| {
                 key.is_none_or(|key| {
                     object.data.contains_key(key) && (binary_counts || !object.binary_keys.contains(key))
@@ -59,7 +59,7 @@ async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
     let Plan { pod, target, spec, identity, .. } = &*plan;
     let mut inputs =
         Inputs::new(context.clone(), pod.clone(), target.clone(), spec.clone(), identity.clone(), Start::Trial);
-    let blocked = match timeout(PATIENCE, inputs.next(Pace::Urgent)).await.ok()? {
+    let blocked = match timeout(READ_TIMEOUT, inputs.next(Pace::Urgent)).await.ok()? {
         Update::PodGone | Update::Final => return None,
         Update::Blocked(blocked) => Some(blocked),
         Update::Ready(gathered) => {

@@ -21,7 +21,7 @@ use super::throttle::Throttle;
 use super::wire;
 use crate::backoff::at;
 use crate::metrics::Metrics;
-use crate::turns::{Places, Turn, Turns};
+use crate::turns::{Concurrency, Turn, Turns};
 
 /// For the whole of a plain request, and for the start of a watch.
 const DEADLINE: Duration = Duration::from_secs(20);
@@ -30,7 +30,7 @@ pub const MAX_OBJECT: usize = 32 << 20;
 
 /// Reads on behalf of a namespace. This bounds the memory of answers that are not yet counted, and the burst after a
 /// restart.
-const READS: Places = Places { total: 32, per_namespace: 16, one_guaranteed: true };
+const READS: Concurrency = Concurrency { total: 32, per_namespace: 16, one_guaranteed: true };
 
 /// The body of a response, as it arrives.
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
@@ -75,7 +75,7 @@ pub enum NodeIdentity {
 
 /// Whom a request is sent as.
 #[derive(Clone)]
-pub enum Proof {
+pub enum Auth {
     Token(SecretString),
     /// The driver's own token, acting as its node. If that is forbidden, the request is sent again with `fallback`.
     Node {
@@ -240,11 +240,11 @@ impl Api {
     }
 
     /// Whom the driver reads its Node and that node's pods as.
-    pub async fn proof_for_node(&self) -> Result<Proof, Failure> {
+    pub async fn auth_for_node(&self) -> Result<Auth, Failure> {
         Ok(match self.node_identity {
-            NodeIdentity::Off => Proof::Token(self.own_token().await?),
-            NodeIdentity::Transition => Proof::Node { fallback: Some(self.own_token().await?) },
-            NodeIdentity::On => Proof::Node { fallback: None },
+            NodeIdentity::Off => Auth::Token(self.own_token().await?),
+            NodeIdentity::Transition => Auth::Node { fallback: Some(self.own_token().await?) },
+            NodeIdentity::On => Auth::Node { fallback: None },
         })
     }
 
@@ -259,21 +259,21 @@ impl Api {
     }
 
     /// The whole body of a successful response.
-    pub async fn fetch(&self, query: &Query, proof: &Proof) -> Result<Vec<u8>, Failure> {
-        let body = self.open(query, proof).await?;
+    pub async fn fetch(&self, query: &Query, auth: &Auth) -> Result<Vec<u8>, Failure> {
+        let body = self.open(query, auth).await?;
         tokio::time::timeout(DEADLINE, collect(body, query.verb)).await?
     }
 
     /// `fetch` with the driver's own account.
     pub async fn fetch_own(&self, query: &Query) -> Result<Vec<u8>, Failure> {
-        self.fetch(query, &Proof::Token(self.own_token().await?)).await
+        self.fetch(query, &Auth::Token(self.own_token().await?)).await
     }
 
     /// The body of a successful response, as it arrives.
-    pub async fn open(&self, query: &Query, proof: &Proof) -> Result<Body, Failure> {
-        let fallback = match proof {
-            Proof::Token(token) => return self.send(query, token, None).await,
-            Proof::Node { fallback } => fallback,
+    pub async fn open(&self, query: &Query, auth: &Auth) -> Result<Body, Failure> {
+        let fallback = match auth {
+            Auth::Token(token) => return self.send(query, token, None).await,
+            Auth::Node { fallback } => fallback,
         };
         match (self.send(query, &self.own_token().await?, Some(&self.node_user)).await, fallback) {
             (Err(Failure::Forbidden), Some(token)) => self.send(query, token, None).await,

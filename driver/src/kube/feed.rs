@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::api::{Api, Body, Failure, MAX_OBJECT, Proof, Query, Verb, escape, parse, unreadable};
+use super::api::{Api, Auth, Body, Failure, MAX_OBJECT, Query, Verb, escape, parse, unreadable};
 use super::wire;
 use crate::backoff::{self, Backoff};
 
@@ -141,10 +141,10 @@ impl Feed {
                 Some(relist.borrow().clone())
             };
             let follow = async {
-                let proof =
-                    if self.as_node { api.proof_for_node().await } else { api.own_token().await.map(Proof::Token) };
-                let round = match proof {
-                    Ok(proof) => self.follow(api, &proof, &mut sink).await,
+                let auth =
+                    if self.as_node { api.auth_for_node().await } else { api.own_token().await.map(Auth::Token) };
+                let round = match auth {
+                    Ok(auth) => self.follow(api, &auth, &mut sink).await,
                     Err(failure) => Round::failed(failure),
                 };
                 if let (Err(_), Position::At(seen)) = (&round.result, &self.position) {
@@ -178,14 +178,14 @@ impl Feed {
     }
 
     /// Lists if need be, and watches until the watch ends. Dropping this loses nothing.
-    pub async fn follow<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Round {
+    pub async fn follow<S: Sink>(&mut self, api: &Api, auth: &Auth, sink: &mut S) -> Round {
         let version = match &self.position {
             Position::At(version) => Ok(version.clone()),
             // Boxed, like the opening of the watch, so that an idle watch does not carry room for a request.
-            Position::Unknown | Position::Behind(_) => Box::pin(self.list(api, proof, sink)).await,
+            Position::Unknown | Position::Behind(_) => Box::pin(self.list(api, auth, sink)).await,
         };
         match version {
-            Ok(version) => self.watch(api, proof, sink, version).await,
+            Ok(version) => self.watch(api, auth, sink, version).await,
             // The server may never reach the version that was asked for, as after a restore of etcd.
             Err(Failure::Expired) => {
                 self.position = Position::Unknown;
@@ -195,19 +195,19 @@ impl Feed {
         }
     }
 
-    async fn list<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S) -> Result<String, Failure> {
+    async fn list<S: Sink>(&mut self, api: &Api, auth: &Auth, sink: &mut S) -> Result<String, Failure> {
         let uri = match &self.position {
             _ if S::LIST_MAY_BE_STALE => format!("{}&resourceVersion=0", self.uri),
             Position::Behind(oldest) => format!("{}&resourceVersion={}", self.uri, escape(oldest)),
             Position::Unknown | Position::At(_) => self.uri.clone(),
         };
         let query = Query::new(Verb::List, self.resource, uri);
-        let list: wire::List<S::Item> = parse(&api.fetch(&query, proof).await?)?;
+        let list: wire::List<S::Item> = parse(&api.fetch(&query, auth).await?)?;
         sink.listed(list.items.unwrap_or_default())?;
         Ok(list.metadata.resource_version)
     }
 
-    async fn watch<S: Sink>(&mut self, api: &Api, proof: &Proof, sink: &mut S, from: String) -> Round {
+    async fn watch<S: Sink>(&mut self, api: &Api, auth: &Auth, sink: &mut S, from: String) -> Round {
         let seconds = fastrand::u64(if self.is_quiet { QUIET_WATCH_SECONDS } else { WATCH_SECONDS });
         let uri = format!(
             "{}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={}",
@@ -216,7 +216,7 @@ impl Feed {
         );
         self.position = Position::Behind(from);
         let resource = self.resource;
-        let body = match Box::pin(async move { api.open(&Query::new(Verb::Watch, resource, uri), proof).await }).await {
+        let body = match Box::pin(async move { api.open(&Query::new(Verb::Watch, resource, uri), auth).await }).await {
             Ok(body) => body,
             Err(failure) => return Round::failed(failure),
         };
@@ -236,13 +236,13 @@ impl Feed {
     /// Fails if the watch is still open after `longest`, or if bookmarks are expected and it falls silent.
     async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S, longest: Duration) -> Result<(), Failure> {
         let was_quiet = std::mem::take(&mut self.is_quiet);
-        let patience = if was_quiet { longest } else { Duration::from_secs(fastrand::u64(SILENT_SECONDS)) };
+        let silence_timeout = if was_quiet { longest } else { Duration::from_secs(fastrand::u64(SILENT_SECONDS)) };
         let end = Instant::now() + longest;
         // Not a line codec: that would keep a buffer as large as the largest event for each idle watch.
         let mut line = Vec::new();
         loop {
             let heard = Instant::now();
-            let next = timeout_at(end.min(heard + patience), body.try_next()).await;
+            let next = timeout_at(end.min(heard + silence_timeout), body.try_next()).await;
             self.is_quiet |= heard.elapsed() >= MISSED_BOOKMARKS;
             let Some(chunk) = next.map_err(|_| Failure::Expired)?? else { return Ok(()) };
             for part in chunk.split_inclusive(|&byte| byte == b'\n') {
@@ -328,7 +328,7 @@ mod tests {
         );
         let mut feed = Feed::new("pods", "/api/v1/pods", "spec.nodeName", "node");
         while !script.0.lock().is_empty() {
-            drop(feed.follow(&api, &Proof::Token("token".into()), &mut ()).await);
+            drop(feed.follow(&api, &Auth::Token("token".into()), &mut ()).await);
         }
     }
 }

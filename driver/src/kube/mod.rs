@@ -12,7 +12,7 @@ mod proxy;
 mod throttle;
 mod wire;
 
-pub(crate) use self::api::{Api, Failure, Proof, Query, Verb};
+pub(crate) use self::api::{Api, Auth, Failure, Query, Verb};
 pub use self::api::{Body, Endpoint, NodeIdentity, OwnToken, Transport};
 pub(crate) use self::feed::{Feed, Sink};
 pub(crate) use self::wire::{List, Metadata, Partial, Versioned};

@@ -20,10 +20,10 @@ pub struct Throttle {
     throttled: Mutex<HashMap<String, Instant>>,
     /// The tokens that got a 401, by digest. The API server closes the connection with each 401, and that connection
     /// is every namespace's, so such a token is tried by one request at a time and with growing pauses.
-    refused: Mutex<HashMap<Digest, Probation>>,
+    refused: Mutex<HashMap<Digest, TokenBackoff>>,
 }
 
-struct Probation {
+struct TokenBackoff {
     next_try: Instant,
     pause: Duration,
 }
@@ -43,11 +43,11 @@ impl Throttle {
     pub fn admit(&self, token: &SecretString) -> bool {
         let key = digest(token);
         let mut refused = self.refused.lock();
-        let Some(probation) = refused.get_mut(&key) else { return true };
-        let is_due = probation.next_try <= Instant::now();
+        let Some(backoff) = refused.get_mut(&key) else { return true };
+        let is_due = backoff.next_try <= Instant::now();
         if is_due {
-            probation.pause = (probation.pause * 2).min(POLL);
-            probation.next_try = Instant::now() + probation.pause;
+            backoff.pause = (backoff.pause * 2).min(POLL);
+            backoff.next_try = Instant::now() + backoff.pause;
         }
         is_due
     }
@@ -59,8 +59,8 @@ impl Throttle {
         if accepted {
             refused.remove(&key);
         } else {
-            refused.retain(|_, probation| probation.next_try.elapsed() < LONGEST);
-            refused.entry(key).or_insert(Probation { next_try: Instant::now() + URGENT_POLL, pause: URGENT_POLL });
+            refused.retain(|_, backoff| backoff.next_try.elapsed() < LONGEST);
+            refused.entry(key).or_insert(TokenBackoff { next_try: Instant::now() + URGENT_POLL, pause: URGENT_POLL });
         }
     }
 }

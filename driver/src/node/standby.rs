@@ -14,7 +14,7 @@ impl Standby {
     /// Fails if the driver could not mount a volume. This blocks for a moment.
     pub fn start(config: &Config, endpoint: Endpoint, identity: NodeIdentity) -> Result<Self, store::Error> {
         let budget = Budget::new(config.policy.limits);
-        Store::rehearse(&config.store, budget.clone())?;
+        Store::check_prerequisites(&config.store, budget.clone())?;
         Ok(Self(Cluster::start(endpoint, &config.node_name, identity, &config.policy, budget, &Metrics::default())))
     }
 

@@ -17,7 +17,7 @@ use super::config::Config;
 use super::{abandoned, resume};
 use crate::budget::Budget;
 use crate::cluster::Cluster;
-use crate::containers::{Looks, Processes, Runtime};
+use crate::containers::{Processes, Runtime, Scanner};
 use crate::context::{Context, FILE_WORK};
 use crate::holders::{inspect, observer, query};
 use crate::kube::{Endpoint, NodeIdentity};
@@ -61,7 +61,7 @@ impl Volumes {
             metrics,
             gathers: Mutex::new(0),
             admission: Admission::default(),
-            looks: Looks::new(Processes::new("/proc".into(), kubelet_dir.clone())),
+            scanner: Scanner::new(Processes::new("/proc".into(), kubelet_dir.clone())),
             runtime: Runtime::new("/proc".into(), runtime_socket.as_deref()),
             pod_directories: PodDirectories::new(&kubelet_dir),
             histories: Arc::new(histories),

@@ -1,6 +1,6 @@
 //! Counts the containers that run on an old snapshot, and tells a pod that has had one for ten minutes.
 //!
-//! Only a new snapshot can put a container behind, so this looks at no process until a volume has taken one, and stops
+//! Only a new snapshot can put a container behind, so this scans no process until a volume has taken one, and stops
 //! when every container has caught up. A `never` volume takes none, and so never counts.
 
 use std::collections::{BTreeSet, HashMap};
@@ -20,16 +20,16 @@ use crate::context::Context;
 use crate::holders::{Volume, inspect};
 use crate::volumes::{Freshness, Registry};
 
-/// From a new snapshot to the first look, so that the look does not slow the node's other volumes in taking theirs.
+/// From a new snapshot to the first check, so that the check does not slow the node's other volumes in taking theirs.
 const DELAY: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_secs(30);
-const PATIENCE: Duration = Duration::from_secs(600);
+const OLD_SNAPSHOT_WARNING_DELAY: Duration = Duration::from_secs(600);
 
 /// One run of a container: its pod's UID, its name and its start.
 type Run = (String, String, Timestamp);
 
 #[derive(Default)]
-struct Laggards {
+struct StaleContainers {
     /// When each was first seen on an old snapshot.
     since: HashMap<Run, Instant>,
     /// By UID, the pods that have been told since they last caught up.
@@ -37,27 +37,27 @@ struct Laggards {
 }
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
-    let mut laggards = Laggards::default();
+    let mut stale = StaleContainers::default();
     if !registry.lock().inherited.is_empty() {
         context.snapshot_replaced.notify_one();
     }
     loop {
         context.snapshot_replaced.notified().await;
         sleep(DELAY).await;
-        // One clean look is not enough: a container that was starting on the old snapshot does not run yet.
-        let mut clean_looks = 0;
-        while clean_looks < 2 {
-            let is_clean = Box::pin(laggards.look(&context, &registry)).await && context.cluster.pods.is_up();
+        // One clean check is not enough: a container that was starting on the old snapshot does not run yet.
+        let mut clean_checks = 0;
+        while clean_checks < 2 {
+            let is_clean = Box::pin(stale.check(&context, &registry)).await && context.cluster.pods.is_up();
             sleep(INTERVAL).await;
             let has_changed = context.snapshot_replaced.notified().now_or_never().is_some();
-            clean_looks = if is_clean && !has_changed { clean_looks + 1 } else { 0 };
+            clean_checks = if is_clean && !has_changed { clean_checks + 1 } else { 0 };
         }
     }
 }
 
-impl Laggards {
+impl StaleContainers {
     /// Says whether no container is behind, or may be.
-    async fn look(&mut self, context: &Arc<Context>, registry: &Mutex<Registry>) -> bool {
+    async fn check(&mut self, context: &Arc<Context>, registry: &Mutex<Registry>) -> bool {
         let mut volumes = Volume::all(context, registry);
         volumes.retain(can_be_behind);
         let reports = inspect::judged(context, &volumes).await;
@@ -70,7 +70,7 @@ impl Laggards {
                 let since = earlier.get(&run).copied().unwrap_or_else(Instant::now);
                 self.since.insert(run, since);
                 pods.insert(&report.pod_uid);
-                if since.elapsed() >= PATIENCE && !self.told.contains_key(&report.pod_uid) {
+                if since.elapsed() >= OLD_SNAPSHOT_WARNING_DELAY && !self.told.contains_key(&report.pod_uid) {
                     let posting = context
                         .cluster
                         .events

@@ -21,7 +21,7 @@ use crate::context::Context;
 use crate::store::Generations;
 
 /// How long a signal may fail before the pod is told. The status of a container that has exited lags by less.
-const PATIENCE: Duration = Duration::from_secs(20);
+const FAILURE_WARNING_DELAY: Duration = Duration::from_secs(20);
 const NO_PROCESS: &str = "the driver finds no main process of it on the node, as under a runtime of virtual machines";
 
 struct Signals {
@@ -114,7 +114,7 @@ impl Signals {
             self.context.threads.run(&self.pod.namespace, move || storage.set_sent(&target, generation, done)).await;
         }
         if let Some((container, cause)) = failure {
-            let has_lasted = change.failing_since.get_or_insert_with(Instant::now).elapsed() >= PATIENCE;
+            let has_lasted = change.failing_since.get_or_insert_with(Instant::now).elapsed() >= FAILURE_WARNING_DELAY;
             if has_lasted && self.failure_event.is_none() && !pod.deleting {
                 let volume = self.context.authors_name(&self.target);
                 let message =
@@ -134,21 +134,21 @@ impl Signals {
     }
 
     async fn attempt(&self, request: &Request, device: u64, changed: std::time::Instant) -> Attempt {
-        let Context { looks, threads, .. } = &*self.context;
+        let Context { scanner, threads, .. } = &*self.context;
         let Request { container, signal, status } = request;
-        let look = looks.fresh(threads).await;
+        let scan = scanner.fresh(threads).await;
         let name = Name { pod_uid: self.pod.uid.clone(), container: container.clone() };
         let started = status.id.clone().zip(status.started_at).filter(|_| status.is_started);
         let Some((id, started_at)) = started else {
             // A container that has no process after the change will read the new files when it starts.
-            let is_absent = (*look).as_ref().is_ok_and(|census| census.instances(&name, None).next().is_none());
+            let is_absent = (*scan).as_ref().is_ok_and(|scan| scan.instances(&name, None).next().is_none());
             return if is_absent && !status.is_running { Attempt::Done } else { Attempt::NotStarted };
         };
-        let (processes, signal) = (looks.processes.clone(), *signal);
+        let (processes, signal) = (scanner.processes.clone(), *signal);
         let send = move || {
-            let census = (*look).as_ref().map_err(ToString::to_string)?;
+            let scan = (*scan).as_ref().map_err(ToString::to_string)?;
             let addressee = Addressee { name, id, started_at, device };
-            processes.signal(census, &addressee, signal, changed).map_err(|error| error.to_string())
+            processes.signal(scan, &addressee, signal, changed).map_err(|error| error.to_string())
         };
         match threads.run(&self.pod.namespace, send).await {
             Ok(Delivery::Sent) => {

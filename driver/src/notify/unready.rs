@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::holders::{Volume, inspect};
 use crate::volumes::{Freshness, Registry};
 
-/// A pod counts once it was unready at two looks in a row, so one that is merely starting costs nothing.
+/// A pod counts once it was unready at two checks in a row, so one that is merely starting costs nothing.
 const INTERVAL: Duration = Duration::from_secs(20);
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {

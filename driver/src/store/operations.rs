@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use downward_csi_model::call::Target;
-use downward_csi_model::render::Imprints;
+use downward_csi_model::render::KeyDigests;
 use downward_csi_model::spec::Refresh;
 
 use super::error::{During, Error, Result};
-use super::records::{Edition, Records, imprints, marks, variables};
+use super::records::{Records, VariablesVersion, key_digests, marks, variables};
 use super::shared::Store;
 use super::storage::{Files, Storage};
 use super::system::{Usage, files, mounts};
@@ -63,16 +63,18 @@ impl Storage for Store {
     }
 
     fn records(&self, target: &Target) -> Result<Option<Records>> {
-        self.is_mounted(target)?.then(|| imprints::read(target.path()).during("read the volume's records")).transpose()
+        self.is_mounted(target)?
+            .then(|| key_digests::read(target.path()).during("read the volume's records"))
+            .transpose()
     }
 
-    fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>> {
+    fn variables_versions(&self, target: &Target, empty_dir: &str) -> Option<Vec<VariablesVersion>> {
         self.require_prepared(target).ok()?;
-        variables::editions(target, empty_dir)
+        variables::variables_versions(target, empty_dir)
     }
 
-    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<()> {
-        self.write_record(target, |root| imprints::write_last_read(root, imprints))
+    fn set_last_read(&self, target: &Target, key_digests: &KeyDigests) -> Result<()> {
+        self.write_record(target, |root| key_digests::write_last_read(root, key_digests))
     }
 
     fn count_abandoned(&self, path: &Path, device: u64, namespace: &str) {

@@ -1,6 +1,6 @@
 //! What the store must know of a snapshot besides its files.
 
-use downward_csi_model::render::Imprints;
+use downward_csi_model::render::KeyDigests;
 use downward_csi_model::source::{Digest, MountPoint};
 
 use super::records::Variables;
@@ -26,7 +26,7 @@ pub struct Placement {
     /// Whether the volume was given inodes of its own for what it holds. That is decided once, so the store remembers it.
     pub is_private: bool,
     /// What the snapshot takes from each object.
-    pub imprints: Imprints,
+    pub key_digests: KeyDigests,
     /// For a volume that has `env`.
     pub variables: Option<Variables>,
 }

@@ -40,7 +40,7 @@ pub struct Inherited {
 
 impl Store {
     /// Does all that `open` needs of the kernel and of the node, and touches nothing that a running driver uses.
-    pub fn rehearse(config: &Config, budget: Arc<Budget>) -> Result<()> {
+    pub fn check_prerequisites(config: &Config, budget: Arc<Budget>) -> Result<()> {
         Table::read()?.require_shared(&config.kubelet_dir)?;
         let workspace = Workspace::open(config, budget)?;
         config.swap.map_or_else(|| SwapMethod::fastest(&workspace), Ok)?;

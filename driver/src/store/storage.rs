@@ -6,14 +6,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use downward_csi_model::call::Target;
-use downward_csi_model::render::{Imprints, Meta, Snapshot};
+use downward_csi_model::render::{KeyDigests, Meta, Snapshot};
 use downward_csi_model::spec::Refresh;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::error::Result;
 use super::placement::Placement;
-use super::records::{Edition, Records};
+use super::records::{Records, VariablesVersion};
 use super::system::Usage;
 
 /// The targets of one node.
@@ -35,26 +35,26 @@ pub trait Storage: Send + Sync {
     fn set_sent(&self, target: &Target, generation: String, containers: BTreeSet<String>);
     /// What is written on the volume at `target` about its snapshots, if one is mounted there.
     fn records(&self, target: &Target) -> Result<Option<Records>>;
-    /// The editions of the variables in this `emptyDir` of the target's pod that a container may have.
-    fn editions(&self, target: &Target, empty_dir: &str) -> Option<Vec<Edition>>;
+    /// The versions of the variables in this `emptyDir` of the target's pod that a container may have.
+    fn variables_versions(&self, target: &Target, empty_dir: &str) -> Option<Vec<VariablesVersion>>;
     /// Sets `Records::last_read`.
-    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<()>;
+    fn set_last_read(&self, target: &Target, key_digests: &KeyDigests) -> Result<()>;
     /// Counts a tmpfs of an earlier run that only containers still hold, until the kernel frees it. `path` leads into
     /// it, unless its container has just exited.
     fn count_abandoned(&self, path: &Path, device: u64, namespace: &str);
-    /// Touches nothing yet. The first `install` or `tend` takes over whatever is mounted at `target`.
+    /// Touches nothing yet. The first `install` or `clean_up` takes over whatever is mounted at `target`.
     fn files(self: Arc<Self>, target: Target, namespace: String, refresh: Refresh) -> Box<dyn Files>;
 }
 
 /// The files at one target. Dropping this leaves the target mounted, and can block while a pool is unmounted.
 pub trait Files: Send {
-    /// Makes `snapshot` the volume's newest. `tend` must follow.
+    /// Makes `snapshot` the volume's newest. `clean_up` must follow.
     ///
     /// `order` is from `Context::in_order`, taken together with the sources. Each member of a `live` group offers its
     /// snapshot, and one that is late must not undo a newer one.
     fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome>;
     /// Does what an install or an earlier run left to do. Gives the time at which there will be more.
-    fn tend(&mut self) -> Result<Option<Instant>>;
+    fn clean_up(&mut self) -> Result<Option<Instant>>;
     /// The metadata of the mounted snapshot.
     fn meta(&self) -> Option<Arc<Meta>>;
     /// For a mounted `live` volume, its tmpfs and the generations as they become visible, whichever volume writes them.
@@ -84,6 +84,6 @@ pub enum Outcome {
     Installed,
     /// The volume has these files already.
     Unchanged,
-    /// Work on an earlier snapshot is not over. Try again at the time that `tend` gives.
+    /// Work on an earlier snapshot is not over. Try again at the time that `clean_up` gives.
     Deferred,
 }

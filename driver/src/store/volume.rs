@@ -14,10 +14,10 @@ use super::error::{During, Result};
 use super::live::{DATA, Live, SharedLive};
 use super::placement::Placement;
 use super::pooled::Replaced;
-use super::records::{Settling, imprints, marks, meta, variables};
+use super::records::{PendingLastRead, key_digests, marks, meta, variables};
 use super::shared::Store;
 use super::storage::{Files, Generations, Outcome};
-use super::system::{Whole, files, mounts};
+use super::system::{MountedSnapshot, files, mounts};
 
 pub struct Volume {
     store: Arc<Store>,
@@ -27,7 +27,7 @@ pub struct Volume {
     state: State,
     /// The metadata of the snapshot that was the newest before `state`, and is on top until its swap is over.
     covering: Option<Arc<Meta>>,
-    settling: Option<Box<Settling>>,
+    pending_last_read: Option<Box<PendingLastRead>>,
     is_private: bool,
 }
 
@@ -42,7 +42,7 @@ enum State {
     Unexamined,
     Unmounted,
     /// `None` if the files could not be read. The next install then replaces them, whatever they are.
-    Mounted(Option<Whole>),
+    Mounted(Option<MountedSnapshot>),
 }
 
 impl Files for Volume {
@@ -66,7 +66,8 @@ impl Files for Volume {
         // 2.
         let mut staged = None;
         if let Some(wanted) = &placement.variables {
-            staged = variables::prepare(&self.target, wanted, &placement.imprints, is_first)?.zip(Some(&wanted.volume));
+            staged =
+                variables::prepare(&self.target, wanted, &placement.key_digests, is_first)?.zip(Some(&wanted.volume));
         }
         // 3.
         if let Some((change, empty_dir)) = staged.take_if(|_| is_first) {
@@ -76,19 +77,19 @@ impl Files for Volume {
         let outcome = self.place_files(snapshot, placement, order, staged.is_some())?;
         // 5.
         if let Some((change, empty_dir)) = staged.filter(|_| outcome == Outcome::Installed) {
-            self.settling = change.commit(empty_dir)?.map(Box::new);
+            self.pending_last_read = change.commit(empty_dir)?.map(Box::new);
         }
         Ok(outcome)
     }
 
-    fn tend(&mut self) -> Result<Option<Instant>> {
+    fn clean_up(&mut self) -> Result<Option<Instant>> {
         self.examine()?;
-        let settled = self.settling.take_if(|settling| settling.due <= Instant::now());
-        if let Some(Err(error)) = settled.map(|settling| settling.record()) {
+        let settled = self.pending_last_read.take_if(|pending_last_read| pending_last_read.due <= Instant::now());
+        if let Some(Err(error)) = settled.map(|pending_last_read| pending_last_read.record()) {
             tracing::debug!(%error, "the holders of the last variables may be unknown");
         }
-        let next = self.tend_files()?;
-        Ok(next.into_iter().chain(self.settling.as_ref().map(|settling| settling.due)).min())
+        let next = self.clean_up_files()?;
+        Ok(next.into_iter().chain(self.pending_last_read.as_ref().map(|pending_last_read| pending_last_read.due)).min())
     }
 
     fn meta(&self) -> Option<Arc<Meta>> {
@@ -138,30 +139,31 @@ impl Volume {
             layout,
             state: State::Unexamined,
             covering: None,
-            settling: None,
+            pending_last_read: None,
             is_private: false,
         }
     }
 
-    /// Whether the last `install` or `tend` found the target mounted, or mounted it.
+    /// Whether the last `install` or `clean_up` found the target mounted, or mounted it.
     fn is_mounted(&self) -> bool {
         matches!(self.state, State::Mounted(_))
     }
 
-    fn whole(&self) -> Option<&Whole> {
+    fn whole(&self) -> Option<&MountedSnapshot> {
         if let State::Mounted(whole) = &self.state { whole.as_ref() } else { None }
     }
 
     /// `is_new` makes this a new snapshot even if it has the same files as the last, as when only variables differ.
     fn place_files(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64, is_new: bool) -> Result<Outcome> {
-        let offered = Whole { fingerprint: placement.fingerprint, meta: Arc::new(snapshot.meta.clone()) };
+        let offered = MountedSnapshot { fingerprint: placement.fingerprint, meta: Arc::new(snapshot.meta.clone()) };
         let before = self.whole().cloned();
-        let has =
-            |whole: &Whole| !is_new && before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint);
+        let has = |whole: &MountedSnapshot| {
+            !is_new && before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint)
+        };
         let after = match &mut self.layout {
             Layout::Replaced(replaced) if has(&offered) => {
                 if replaced.is_ready()
-                    && let Some(correction) = imprints::correction(self.target.path(), &placement.imprints)
+                    && let Some(correction) = key_digests::correction(self.target.path(), &placement.key_digests)
                 {
                     self.store.write_record(&self.target, |root| correction.write(root))?;
                 }
@@ -185,11 +187,11 @@ impl Volume {
     fn place_live(
         &mut self,
         snapshot: &Snapshot,
-        offered: Whole,
+        offered: MountedSnapshot,
         placement: &Placement,
         order: u64,
         is_new: bool,
-    ) -> Result<Option<Whole>> {
+    ) -> Result<Option<MountedSnapshot>> {
         let store = self.store.clone();
         let key = placement.group;
         let group = match &self.layout {
@@ -214,7 +216,8 @@ impl Volume {
                 live.whole = Some(offered);
             } else {
                 let current = live.tmpfs.path().join(DATA);
-                imprints::correction(&current, &placement.imprints).inspect(|correction| correction.write(&current));
+                key_digests::correction(&current, &placement.key_digests)
+                    .inspect(|correction| correction.write(&current));
             }
             live.order = order;
             if let Some(key) = key {
@@ -224,7 +227,7 @@ impl Volume {
         if !self.is_mounted() {
             // The volume is whole before it appears at the target.
             let device = live.device;
-            live.tend(|| store.groups.targets(device))?;
+            live.clean_up(|| store.groups.targets(device))?;
             let view = store.workspace.read_only_view(&live.tmpfs)?;
             // No container can have read anything before this generation, so none is owed a signal for it.
             live.visible.borrow().iter().for_each(|first| marks::set_signalled(&self.target, first));
@@ -242,13 +245,13 @@ impl Volume {
         }
     }
 
-    fn tend_files(&mut self) -> Result<Option<Instant>> {
+    fn clean_up_files(&mut self) -> Result<Option<Instant>> {
         match &mut self.layout {
-            Layout::Replaced(replaced) => replaced.tend(&self.target),
+            Layout::Replaced(replaced) => replaced.clean_up(&self.target),
             Layout::Live(Some(group)) => {
                 let mut live = group.lock();
                 let device = live.device;
-                live.tend(|| self.store.groups.targets(device))
+                live.clean_up(|| self.store.groups.targets(device))
             }
             Layout::Live(None) => Ok(None),
         }
@@ -274,7 +277,7 @@ impl Volume {
                 live.examine();
                 // An earlier release sent no signals, and kept no mark.
                 if marks::signalled(target).is_none() {
-                    imprints::generation(path).inspect(|current| marks::set_signalled(target, current));
+                    key_digests::generation(path).inspect(|current| marks::set_signalled(target, current));
                 }
                 live.whole.clone()
             }
@@ -283,7 +286,7 @@ impl Volume {
                 let meta = meta::read(path);
                 self.covering = meta.clone().map(Arc::new);
                 // If a swap is unfinished, the newest snapshot lies beneath this one and cannot be seen.
-                files::read_whole(path, meta).map(|(_, whole)| whole).filter(|_| replaced.is_ready())
+                files::read_mounted_snapshot(path, meta).map(|(_, whole)| whole).filter(|_| replaced.is_ready())
             }
         });
         Ok(())

@@ -36,8 +36,8 @@ pub struct Output {
     /// The immutable objects that it keeps.
     pub kept: Vec<ObjectName>,
     absences: Absences,
-    /// When the files next need tending.
-    pub tend_at: Option<Instant>,
+    /// When the files next need a cleanup.
+    pub cleanup_at: Option<Instant>,
     /// Whether the pod's last Event is a warning from an earlier run. `None` until the files have been looked at.
     warned_earlier: Option<bool>,
     /// The version and the data of each object, as last installed.
@@ -56,8 +56,8 @@ pub struct Output {
 /// What came of a refresh.
 pub struct Refreshed {
     pub installed: Result<Outcome, Blocked>,
-    /// The result of the tending that must follow an install.
-    pub tended: Result<(), Blocked>,
+    /// The result of the cleanup that must follow an install.
+    pub cleaned_up: Result<(), Blocked>,
     /// Whether the new snapshot is of an earlier state of the cluster than the last, as after a restore of etcd.
     pub went_back: bool,
     /// A file that this snapshot is the first to leave out, because a container has a directory mounted at its path.
@@ -96,7 +96,7 @@ impl Output {
             is_first_snapshot: false,
             kept: Vec::new(),
             absences: Absences::default(),
-            tend_at: None,
+            cleanup_at: None,
             warned_earlier: None,
             installed: Vec::new(),
             is_mounted: mounted,
@@ -126,7 +126,7 @@ impl Output {
         let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.keeps_part_of(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
         let write = move |files: &mut dyn Files| render_and_install(&plan, &gathered, files, is_mounted, &limits);
-        let (installed, tended) = self.then_tend(write).await;
+        let (installed, cleaned_up) = self.then_clean_up(write).await;
         let went_back = match &installed {
             Ok(Offered { outcome: Outcome::Installed, meta, .. }) => {
                 let earlier = std::mem::replace(&mut self.installed, objects);
@@ -153,18 +153,18 @@ impl Output {
             self.warnings = warnings;
             outcome
         });
-        Refreshed { installed, tended, went_back, newly_hidden, new_warnings }
+        Refreshed { installed, cleaned_up, went_back, newly_hidden, new_warnings }
     }
 
     /// The chain of owners that the mounted files show, if they show one.
     pub async fn mounted_chain(&mut self) -> Option<Chain> {
         let spec = Some(self.plan.spec.clone()).filter(|spec| spec.needs_chain())?;
-        self.then_tend(move |files| render::read_chain(&spec, |path| files.read(path))).await.0
+        self.then_clean_up(move |files| render::read_chain(&spec, |path| files.read(path))).await.0
     }
 
     pub async fn mounted_meta(&mut self) -> Option<Arc<Meta>> {
-        // The worker tends again at once, and reports any error from there.
-        drop(self.tend().await);
+        // The worker cleans up again at once, and reports any error from there.
+        drop(self.clean_up().await);
         self.meta.clone()
     }
 
@@ -174,11 +174,11 @@ impl Output {
     }
 
     /// Finishes a swap, and deletes the files whose time is up.
-    pub async fn tend(&mut self) -> Result<(), Blocked> {
-        self.then_tend(|_| ()).await.1
+    pub async fn clean_up(&mut self) -> Result<(), Blocked> {
+        self.then_clean_up(|_| ()).await.1
     }
 
-    async fn then_tend<T: Send + 'static>(
+    async fn then_clean_up<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&mut dyn Files) -> T + Send + 'static,
     ) -> (T, Result<(), Blocked>) {
@@ -190,13 +190,13 @@ impl Output {
             let warned = unasked.map(|(storage, plan)| storage.was_warned(&plan.target));
             (
                 work(&mut **files),
-                files.tend(),
+                files.clean_up(),
                 files.meta(),
                 warned,
                 lacks_signals.then(|| files.generations()).flatten(),
             )
         };
-        let (result, tended, meta, warned, generations) =
+        let (result, cleaned_up, meta, warned, generations) =
             self.context.threads.run_as(self.is_mounted, &self.plan.pod.namespace, work).await;
         self.warned_earlier = self.warned_earlier.or(warned);
         if let Some(generations) = generations.filter(|_| meta.is_some()) {
@@ -204,8 +204,8 @@ impl Output {
             self.signals = Some(signals::spawn(self.context.clone(), pod.clone(), target.clone(), generations));
         }
         self.meta = meta;
-        self.tend_at = *tended.as_ref().unwrap_or(&None);
-        (result, tended.map(drop).map_err(Blocked::from))
+        self.cleanup_at = *cleaned_up.as_ref().unwrap_or(&None);
+        (result, cleaned_up.map(drop).map_err(Blocked::from))
     }
 
     /// Lets go of the files. What is mounted stays.
@@ -229,9 +229,9 @@ fn render_and_install(
     is_mounted: bool,
     limits: &Limits,
 ) -> Result<Offered, Blocked> {
-    // Tending first can free memory for the install. An error here recurs in the tending after the install, and is
+    // Cleaning up first can free memory for the install. An error here recurs in the cleanup after the install, and is
     // reported from there.
-    drop(files.tend());
+    drop(files.clean_up());
     let Rendering { snapshot, placement, hidden, warnings } =
         Rendering::new(plan, gathered, is_mounted.then_some(files), limits)?;
     let outcome = files.install(&snapshot, &placement, gathered.order)?;

@@ -154,7 +154,7 @@ impl Status {
         Self { state: State::AwaitingRepublish, meta, ..Self::default() }
     }
 
-    /// The objects that the volume is known to use, without a look at its records.
+    /// The objects that the volume is known to use, without reading its records.
     pub fn objects(&self) -> impl Iterator<Item = ObjectName> {
         let sources = self.meta.iter().flat_map(|meta| &meta.sources);
         let in_meta = sources.filter_map(|it| Some(ObjectName { kind: Kind::parse(&it.kind)?, name: it.name.clone() }));

@@ -29,7 +29,7 @@ use crate::store;
 
 /// Longer than kubelet's longest pause between two publishes of a volume.
 const LINGER: Duration = Duration::from_secs(300);
-const PATIENCE_AT_STOP: Duration = Duration::from_secs(2);
+const SWAP_TIMEOUT_AT_STOP: Duration = Duration::from_secs(2);
 const NO_TOKEN: &str = "kubelet sent no token for the pod, and the volume names objects directly: take them from a built-in \
                         volume with the attribute from, or name the driver downward.csi, which has tokens unless the \
                         chart's podTokens is false";
@@ -58,7 +58,7 @@ enum Wake {
     Message(Message),
     /// A publish that waits has reached its deadline, or its caller has gone.
     CallerLeaves(Reply),
-    Tend,
+    CleanUp,
     Retry,
     Sources(Update),
     LingeredOut,
@@ -131,7 +131,7 @@ impl Worker {
 
     async fn next(&mut self, inbox: &mut mpsc::UnboundedReceiver<Box<Message>>) -> Option<Wake> {
         let pace = self.phase.pace();
-        let tend_at = self.phase.output().and_then(|output| output.tend_at);
+        let cleanup_at = self.phase.output().and_then(|output| output.cleanup_at);
         let linger_until = if let Phase::Lingering { until, .. } = self.phase { Some(until) } else { None };
         let (inputs, callers) = match &mut self.phase {
             Phase::Waiting { inputs, callers, .. } => (Some(&mut **inputs), Some(callers)),
@@ -141,7 +141,7 @@ impl Worker {
             biased;
             message = inbox.recv() => message.map(|message| Wake::Message(*message)),
             Some(reply) = async { callers?.first_to_leave().await } => Some(Wake::CallerLeaves(reply)),
-            Some(()) = at(tend_at) => Some(Wake::Tend),
+            Some(()) = at(cleanup_at) => Some(Wake::CleanUp),
             Some(()) = at(self.retry_at) => Some(Wake::Retry),
             Some(update) = async { Some(inputs?.next(pace).await) } => Some(Wake::Sources(update)),
             Some(()) = at(linger_until) => Some(Wake::LingeredOut),
@@ -156,7 +156,7 @@ impl Worker {
             Wake::Message(Message::Unpublish(reply)) => drop(reply.send(self.unpublish().await)),
             Wake::Message(Message::Stop(reply)) => self.stop(reply).await,
             Wake::CallerLeaves(reply) => self.give_up(reply).await,
-            Wake::Tend => drop(self.tend().await),
+            Wake::CleanUp => drop(self.clean_up().await),
             Wake::Retry => self.try_again().await,
             Wake::Sources(Update::Ready(gathered)) => self.refresh(gathered).await,
             Wake::Sources(Update::Blocked(blocked)) => self.block(blocked).await,
@@ -232,11 +232,11 @@ impl Worker {
             return self.succeed(Outcome::Deferred(until));
         }
         // 5.
-        let Refreshed { installed, tended, went_back, newly_hidden, new_warnings } = output.refresh(gathered).await;
+        let Refreshed { installed, cleaned_up, went_back, newly_hidden, new_warnings } = output.refresh(gathered).await;
         let outcome = match installed {
             Ok(store::Outcome::Deferred) => {
                 self.deferred_since = Some(noticed);
-                Outcome::Deferred(output.tend_at.unwrap_or_else(Instant::now))
+                Outcome::Deferred(output.cleanup_at.unwrap_or_else(Instant::now))
             }
             _ if is_chain_in_doubt => Outcome::OwnersInDoubt,
             _ => Outcome::UpToDate,
@@ -266,7 +266,7 @@ impl Worker {
         if let Some(notifier) = &mut self.notifier {
             new_warnings.iter().for_each(|warning| notifier.announce(true, warning.reason, &warning.message));
         }
-        match installed.and(tended) {
+        match installed.and(cleaned_up) {
             Ok(()) => self.succeed(outcome),
             Err(blocked) => self.block(blocked).await,
         }
@@ -301,7 +301,7 @@ impl Worker {
             }
             _ => {}
         }
-        self.tend().await;
+        self.clean_up().await;
     }
 
     async fn take_back(&mut self, publish: Publish) {
@@ -392,11 +392,11 @@ impl Worker {
         let (callers, mut output) = self.phase.end();
         callers.answer(Err(Error::stopping()));
         // A swap that is left half done hides the new snapshot until the next start. A `live` volume has no swap.
-        let deadline = Instant::now() + PATIENCE_AT_STOP;
+        let deadline = Instant::now() + SWAP_TIMEOUT_AT_STOP;
         if let Some(output) = output.as_mut().filter(|output| output.plan.spec.refresh != Refresh::Live) {
-            while let Some(time) = output.tend_at.filter(|time| *time < deadline) {
+            while let Some(time) = output.cleanup_at.filter(|time| *time < deadline) {
                 sleep_until(time).await;
-                drop(output.tend().await);
+                drop(output.clean_up().await);
             }
         }
         drop(reply.send(Ok(())));
@@ -430,16 +430,16 @@ impl Worker {
     }
 
     /// Says whether the files are in order.
-    async fn tend(&mut self) -> bool {
+    async fn clean_up(&mut self) -> bool {
         let Some(output) = self.phase.output() else { return true };
-        let Err(blocked) = output.tend().await else { return true };
+        let Err(blocked) = output.clean_up().await else { return true };
         self.block(blocked).await;
         false
     }
 
     async fn try_again(&mut self) {
         self.retry_at = None;
-        if self.tend().await {
+        if self.clean_up().await {
             match &mut self.phase {
                 Phase::Waiting { inputs, .. } | Phase::Following { inputs, .. } => inputs.gather_again(),
                 Phase::Frozen { .. } => self.succeed(Outcome::UpToDate),

@@ -212,7 +212,7 @@ impl Pod {
             let floor = self.floors.get_mut(key).expect("a source");
             let ahead = world.history[key][*floor..].iter().position(|write| write.value == *value);
             *floor += ahead.unwrap_or_else(|| panic!("fresh and ordered: {uid} has an old {key:?}: {value:?}"));
-            // Two changes between two looks can undo each other.
+            // Two changes between two checks can undo each other.
             moved |= self.view.as_ref().is_none_or(|last| last.values[key] != *value)
                 || world.history[key][*floor..].iter().any(|write| write.value != *value);
         }

@@ -46,7 +46,7 @@ fn an_error_at_each_step_does_no_harm(swap: SwapMethod) {
     for (call, from_there_on) in calls.into_iter().flat_map(|call| [(call, ""), (call, "+")]) {
         for nth in 1.. {
             let (old, new) = (value(target.path()), format!("{call} {nth}{from_there_on}"));
-            let refresh = || volume.put(snapshot(&new), pool(&new)).and_then(|_| volume.tend());
+            let refresh = || volume.put(snapshot(&new), pool(&new)).and_then(|_| volume.clean_up());
             let (result, injected) = failing(call, &format!("{nth}{from_there_on}"), refresh);
             assert_eq!(&value(target.path()), if result.is_ok() { &new } else { &old }, "{new}");
             let mut now = mount_points(KUBELET_DIR);

@@ -16,7 +16,7 @@ use downward_csi_driver::metrics::Metrics;
 use downward_csi_driver::store::{Error, Files, Outcome, Placement, Storage, Store, SwapMethod};
 use downward_csi_model::call::Target;
 use downward_csi_model::limits::Limits;
-use downward_csi_model::render::{File, Imprints, Meta, Snapshot, Tree};
+use downward_csi_model::render::{File, KeyDigests, Meta, Snapshot, Tree};
 use downward_csi_model::source::{Content, Digest};
 use downward_csi_model::spec::Refresh;
 
@@ -51,14 +51,14 @@ impl Volume {
             has_meta_file: true,
             group: None,
             is_private: false,
-            imprints: Imprints::default(),
+            key_digests: KeyDigests::default(),
             variables: None,
         };
         self.0.install(&snapshot, &placement, 0)
     }
 
-    fn tend(&mut self) -> Result<Option<tokio::time::Instant>, Error> {
-        self.0.tend()
+    fn clean_up(&mut self) -> Result<Option<tokio::time::Instant>, Error> {
+        self.0.clean_up()
     }
 
     fn remove(self) -> Result<(), Error> {
@@ -85,7 +85,7 @@ fn rotate(volume: &mut Volume, value: &str) {
 }
 
 fn settle(volume: &mut Volume) {
-    until("nothing is left to do", || volume.tend().expect("tend").is_none());
+    until("nothing is left to do", || volume.clean_up().expect("clean up").is_none());
 }
 
 #[track_caller]

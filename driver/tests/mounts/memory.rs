@@ -141,8 +141,8 @@ fn a_deleted_live_file_counts_for_as_long_as_it_is_open() {
     rotate(&mut volume, &"x".repeat(1 << 20));
     let open = fs::File::open(target.path().join("a")).unwrap();
     volume.put(snapshot("small"), pool("")).unwrap();
-    until("the generation is deleted", || volume.tend().is_ok() && open.metadata().unwrap().nlink() == 0);
-    assert!(volume.tend().unwrap().is_some() && driver.budget.held(Holder::Tmpfs) > 1 << 20);
+    until("the generation is deleted", || volume.clean_up().is_ok() && open.metadata().unwrap().nlink() == 0);
+    assert!(volume.clean_up().unwrap().is_some() && driver.budget.held(Holder::Tmpfs) > 1 << 20);
 
     drop(open);
     settle(&mut volume);

@@ -83,7 +83,7 @@ fn a_volume_is_read_only_and_hardened_after_every_kind_of_mount(swap: SwapMethod
         for text in ["first", "second"] {
             let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, refresh);
             volume.put(snapshot(text), pool(text)).expect("install");
-            volume.tend().expect("tend");
+            volume.clean_up().expect("clean up");
             assert_eq!(value(target.path()), text);
             let flags = statvfs(target.path()).expect("examine the mount").flags();
             assert!(flags.contains(FsFlags::ST_RDONLY | FsFlags::ST_NOSUID | FsFlags::ST_NODEV), "{flags:?}");

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::expected::{Expected, Given, Lookup, Suppliers};
+use super::expected::{Expected, Given, Lookup, Origins};
+use super::kubelet_sources::{KubeletSources, Layer, Objects};
 use super::service_links::ServiceLinks;
-use super::supply::{Layer, Objects, Supply};
 use crate::source::Content;
 
 /// The values that runc and crun are known to give `HOME` if it is empty or not set. Which of them a container gets
@@ -23,7 +23,7 @@ pub struct Environment<'a> {
     pub hostname: &'a str,
     /// Whether the container asks for a device, whose plugin can add variables.
     pub has_devices: bool,
-    /// What each of [`Supply::env_file_keys`] has now, by the position of its layer.
+    /// What each of [`KubeletSources::env_file_keys`] has now, by the position of its layer.
     pub env_files: BTreeMap<usize, Lookup>,
 }
 
@@ -43,7 +43,7 @@ pub struct Comparison<'a> {
     environment: &'a Environment<'a>,
     expected: Expected<'a>,
     links: ServiceLinks<'a>,
-    suppliers: Option<&'a Suppliers>,
+    origins: Option<&'a Origins>,
     /// For each name in `env`, the position of its last layer.
     last_layers: BTreeMap<&'a str, usize>,
 }
@@ -79,16 +79,16 @@ impl Environment<'_> {
 }
 
 impl<'a> Comparison<'a> {
-    /// `suppliers` is what [`Comparison::suppliers`] gave earlier for the same run. `None` if the variables would be
+    /// `origins` is what [`Comparison::origins`] gave earlier for the same run. `None` if the variables would be
     /// far larger than any container can have.
     pub fn new(
-        supply: &'a Supply,
+        sources: &'a KubeletSources,
         objects: &Objects,
         environment: &'a Environment<'a>,
-        suppliers: Option<&'a Suppliers>,
+        origins: Option<&'a Origins>,
     ) -> Option<Self> {
         let last_layers: BTreeMap<_, _> =
-            supply.layers.iter().enumerate().filter_map(|(position, layer)| Some((layer.name()?, position))).collect();
+            sources.layers.iter().enumerate().filter_map(|(position, layer)| Some((layer.name()?, position))).collect();
         let own_value = |position, name: &str| match (environment.env_files.get(&position), environment.get(name)) {
             (Some(found), _) => found.clone(),
             (None, Some(value)) if last_layers.get(name) == Some(&position) => {
@@ -97,11 +97,11 @@ impl<'a> Comparison<'a> {
             (None, _) => Lookup::Unknown,
         };
         // Which names the spec sets does not depend on the links, so a first pass finds them.
-        let from_spec = supply.expected_with(objects, own_value, |_| Lookup::Absent)?.last.into_keys();
-        let overridden = from_spec.chain(suppliers.into_iter().flat_map(|suppliers| suppliers.keys().cloned()));
+        let from_spec = sources.expected_with(objects, own_value, |_| Lookup::Absent)?.last.into_keys();
+        let overridden = from_spec.chain(origins.into_iter().flat_map(|origins| origins.keys().cloned()));
         let links = ServiceLinks::new(environment.variables, overridden.collect());
-        let expected = supply.expected_with(objects, own_value, |name| links.get(name))?;
-        Some(Self { environment, expected, links, suppliers, last_layers })
+        let expected = sources.expected_with(objects, own_value, |name| links.get(name))?;
+        Some(Self { environment, expected, links, origins, last_layers })
     }
 
     /// By position, the layers of objects that are behind or may be.
@@ -117,28 +117,28 @@ impl<'a> Comparison<'a> {
                 self.blame(name, now, difference, &mut causes);
             }
         }
-        causes.layers.retain(|layer, _| self.expected.supply.object_at(*layer).is_some());
+        causes.layers.retain(|layer, _| self.expected.sources.object_at(*layer).is_some());
         causes.layers
     }
 
     /// Which layer gives each value now. This describes the container only if it has no [`Comparison::differences`].
-    pub fn suppliers(&self) -> Suppliers {
-        let mut suppliers = self.expected.suppliers();
+    pub fn origins(&self) -> Origins {
+        let mut origins = self.expected.origins();
         for given in self.expected.used_values(|_| true) {
             let is_final = self.expected.final_value(&given.name).is_some_and(|last| last.layer == given.layer);
             if is_final && self.layer(given).is_optional_file() && self.has_value_of(given) {
-                suppliers.insert(given.name.clone(), given.layer);
+                origins.insert(given.name.clone(), given.layer);
             }
             for (name, input) in given.inputs.iter().filter(|(name, _)| self.is_replaced(name, given.layer)) {
-                let supplier = input.map_or(given.layer, |index| self.expected.given[index].layer);
-                suppliers.insert(input_key(given.layer, name), supplier);
+                let origin = input.map_or(given.layer, |index| self.expected.given[index].layer);
+                origins.insert(input_key(given.layer, name), origin);
             }
         }
-        suppliers
+        origins
     }
 
     fn layer(&self, given: &Given) -> &Layer {
-        &self.expected.supply.layers[given.layer]
+        &self.expected.sources.layers[given.layer]
     }
 
     fn has_value_of(&self, given: &Given) -> bool {
@@ -175,7 +175,7 @@ impl<'a> Comparison<'a> {
             Lookup::Value(link) => (link.bytes() != had.as_bytes()).then_some(Difference::Certain),
             Lookup::Unknown => Some(Difference::Possible),
             Lookup::Absent if environment.is_default(name) => None,
-            Lookup::Absent if !environment.is_exact() && self.suppliers.is_none() => Some(Difference::Unexplained),
+            Lookup::Absent if !environment.is_exact() && self.origins.is_none() => Some(Difference::Unexplained),
             Lookup::Absent if name == "HOSTNAME" && had == environment.hostname => Some(Difference::Possible),
             Lookup::Absent if name == "HOME" && USUAL_HOMES.contains(&had) => Some(Difference::Possible),
             Lookup::Absent => Some(Difference::Certain),
@@ -184,29 +184,29 @@ impl<'a> Comparison<'a> {
 
     /// Adds the layers that can have made a variable differ. `now` is the index of the value that it would have now.
     fn blame(&self, name: &str, now: Option<usize>, difference: Difference, causes: &mut Causes) {
-        let supply = self.expected.supply;
+        let sources = self.expected.sources;
         let given = now.map(|index| &self.expected.given[index]);
         // A variable that is new needs no earlier source.
         if self.environment.variables.contains_key(name) {
-            let supplier = self.suppliers.map(|suppliers| suppliers.get(name).copied());
+            let origin = self.origins.map(|origins| origins.get(name).copied());
             if let Some(file) = given.filter(|given| self.layer(given).is_optional_file()) {
                 // The file has changed or cannot be read. No object is to blame if the value came from the file, or if
                 // the value that the file hides is the container's.
                 let hidden = file.inputs.values().flatten().map(|index| &self.expected.given[*index]);
-                if supplier == Some(Some(file.layer)) || hidden.into_iter().any(|it| self.has_value_of(it)) {
+                if origin == Some(Some(file.layer)) || hidden.into_iter().any(|it| self.has_value_of(it)) {
                     return;
                 }
             }
-            match supplier {
-                Some(supplier) => causes.add(supplier, difference),
-                None => self.blame_any_supplier(name, given, supply.layers.len(), difference, causes),
+            match origin {
+                Some(origin) => causes.add(origin, difference),
+                None => self.blame_any_origin(name, given, sources.layers.len(), difference, causes),
             }
         }
         self.blame_values(now, difference, causes);
     }
 
     /// With no record of which layer before `end` gave the name, any that can give it may have lost or changed its key.
-    fn blame_any_supplier(
+    fn blame_any_origin(
         &self,
         name: &str,
         now: Option<&Given>,
@@ -214,12 +214,12 @@ impl<'a> Comparison<'a> {
         difference: Difference,
         causes: &mut Causes,
     ) {
-        let supply = self.expected.supply;
+        let sources = self.expected.sources;
         let first_later = now.map_or(0, |given| given.layer + 1);
-        causes.add(supply.layers_that_could_give(name, first_later..end), difference);
+        causes.add(sources.layers_that_could_give(name, first_later..end), difference);
         // The layer that gives the name now may have gained its key, and so hidden the earlier layer that gave it then.
-        let first_earlier = supply.layers[..first_later].iter().rposition(|layer| layer.always_gives(name));
-        let earlier = supply.layers_that_could_give(name, first_earlier.unwrap_or(0)..first_later);
+        let first_earlier = sources.layers[..first_later].iter().rposition(|layer| layer.always_gives(name));
+        let earlier = sources.layers_that_could_give(name, first_earlier.unwrap_or(0)..first_later);
         causes.add(earlier, difference.min(Difference::Possible));
     }
 
@@ -240,13 +240,13 @@ impl<'a> Comparison<'a> {
                     continue;
                 }
                 let now = input.map(|index| &self.expected.given[index]);
-                let recorded = |suppliers: &Suppliers| match self.is_replaced(name, given.layer) {
-                    true => suppliers.get(&input_key(given.layer, name)).copied().map(Some),
-                    false => Some(suppliers.get(name).copied()),
+                let recorded = |origins: &Origins| match self.is_replaced(name, given.layer) {
+                    true => origins.get(&input_key(given.layer, name)).copied().map(Some),
+                    false => Some(origins.get(name).copied()),
                 };
-                match self.suppliers.and_then(recorded) {
-                    Some(supplier) => causes.add(supplier, difference),
-                    None => self.blame_any_supplier(name, now, given.layer, difference, causes),
+                match self.origins.and_then(recorded) {
+                    Some(origin) => causes.add(origin, difference),
+                    None => self.blame_any_origin(name, now, given.layer, difference, causes),
                 }
                 pending.extend(input.map(|index| (index, difference)));
             }
@@ -265,7 +265,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The key in [`Suppliers`] for the value that a name had when the layer at `position` read it. No variable has `=` in
+/// The key in [`Origins`] for the value that a name had when the layer at `position` read it. No variable has `=` in
 /// its name.
 fn input_key(position: usize, name: &str) -> String {
     format!("{position}={name}")

@@ -1,8 +1,8 @@
-//! Works out what kubelet would make of a supply now, and which layers can have caused a difference from that.
+//! Works out what kubelet would build from some `KubeletSources` now, and which layers can have caused a difference from that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::supply::{Layer, Objects, Supply};
+use super::kubelet_sources::{KubeletSources, Layer, Objects};
 use super::variables::{as_the_runtime_has_it, expand};
 use crate::source::{Content, Digester, ObjectName};
 
@@ -12,7 +12,7 @@ const MAX_BYTES: usize = 16 << 20;
 /// A digest of each file, by its path. Keep these in memory or on tmpfs.
 pub type Digests = BTreeMap<String, u128>;
 /// The position of the layer that gave each value, by the name of its variable or the path of its file.
-pub type Suppliers = BTreeMap<String, usize>;
+pub type Origins = BTreeMap<String, usize>;
 
 /// What kubelet finds when it looks for a value outside the Secrets and ConfigMaps.
 #[derive(Clone, PartialEq)]
@@ -25,9 +25,9 @@ pub enum Lookup {
     Unknown,
 }
 
-/// What kubelet would make of a supply now.
+/// The variables or files that kubelet would build from some `KubeletSources` now.
 pub struct Expected<'a> {
-    pub(super) supply: &'a Supply,
+    pub(super) sources: &'a KubeletSources,
     /// Every value in the order in which kubelet sets it, including those that a later layer replaces.
     pub(super) given: Vec<Given>,
     /// For each name, the index in `given` of its final value.
@@ -45,7 +45,7 @@ pub(super) struct Given {
     pub inputs: BTreeMap<String, Option<usize>>,
 }
 
-impl Supply {
+impl KubeletSources {
     /// What kubelet would give now, as far as the objects decide it. `None` if the result would be far larger than any
     /// container can have.
     pub fn expected(&self, objects: &Objects) -> Option<Expected<'_>> {
@@ -64,7 +64,7 @@ impl Supply {
             let value = self.value_of(objects, object, key)?;
             Some(if self.is_variables { as_the_runtime_has_it(value) } else { value.clone() })
         };
-        let mut expected = Expected { supply: self, given: Vec::new(), last: BTreeMap::new() };
+        let mut expected = Expected { sources: self, given: Vec::new(), last: BTreeMap::new() };
         let mut room = MAX_BYTES;
         for (position, layer) in self.layers.iter().enumerate() {
             let given = |name: &str, value| Given { name: name.to_owned(), layer: position, value, inputs: [].into() };
@@ -137,7 +137,7 @@ impl Expected<'_> {
 
     /// Adds to `digester` each value of the object that reaches one of the names that `is_seen` picks.
     pub fn digest_values_of(&self, object: &ObjectName, is_seen: impl Fn(&str) -> bool, digester: &mut Digester) {
-        for given in self.used_values(is_seen).filter(|given| self.supply.object_at(given.layer) == Some(object)) {
+        for given in self.used_values(is_seen).filter(|given| self.sources.object_at(given.layer) == Some(object)) {
             if let Some(value) = &given.value {
                 digester.field(given.layer.to_le_bytes()).field(&given.name).digest(value.digest());
             }
@@ -145,20 +145,20 @@ impl Expected<'_> {
     }
 
     /// The layer of each final value that comes from an object.
-    pub fn suppliers(&self) -> Suppliers {
+    pub fn origins(&self) -> Origins {
         let layers = self.last.iter().map(|(name, index)| (name.clone(), self.given[*index].layer));
-        layers.filter(|(_, layer)| self.supply.object_at(*layer).is_some()).collect()
+        layers.filter(|(_, layer)| self.sources.object_at(*layer).is_some()).collect()
     }
 
     /// For a volume, the positions of the layers that would give other files now than `had`, among the paths that
     /// `is_seen` picks.
     ///
-    /// `suppliers` says where `had` came from, if that is known. If not, a difference also counts against every later
+    /// `origins` says where `had` came from, if that is known. If not, a difference also counts against every later
     /// layer that can give the path, since any of them may have lost the key.
     pub fn stale_files(
         &self,
         had: &Digests,
-        suppliers: Option<&Suppliers>,
+        origins: Option<&Origins>,
         is_seen: impl Fn(&str) -> bool,
     ) -> BTreeSet<usize> {
         let mut stale = BTreeSet::new();
@@ -169,16 +169,16 @@ impl Expected<'_> {
                 continue;
             }
             stale.extend(new.map(|given| given.layer));
-            match suppliers {
-                Some(suppliers) => stale.extend(suppliers.get(path)),
+            match origins {
+                Some(origins) => stale.extend(origins.get(path)),
                 None if old.is_some() => {
-                    let later = new.map_or(0, |given| given.layer + 1)..self.supply.layers.len();
-                    stale.extend(self.supply.layers_that_could_give(path, later));
+                    let later = new.map_or(0, |given| given.layer + 1)..self.sources.layers.len();
+                    stale.extend(self.sources.layers_that_could_give(path, later));
                 }
                 None => {}
             }
         }
-        stale.retain(|layer| self.supply.object_at(*layer).is_some());
+        stale.retain(|layer| self.sources.object_at(*layer).is_some());
         stale
     }
 }

@@ -62,7 +62,7 @@ pub fn all(pod: &Pod) -> Vec<Use> {
         }
         let mut add = |route, object| found.insert((route, Some(object), None));
         for mount in &own.mounts {
-            uses.volumes[&mount.volume].supply.objects().for_each(|object| _ = add(mount.route(), object.clone()));
+            uses.volumes[&mount.volume].sources.objects().for_each(|object| _ = add(mount.route(), object.clone()));
         }
         own.variables.variable_routes().for_each(|(_, object, route)| _ = add(route, object.clone()));
         if !matches!(own.stage, Stage::Finished { .. }) {

@@ -1,28 +1,28 @@
 //! The one model of a pod, and of the Secrets and ConfigMaps that its containers use.
 //!
 //! The commands list a pod's uses from this, and the driver judges the same uses, so the two cannot disagree on what a
-//! use is. `parser.rs` reads the API's JSON, and `listing.rs` lists every use. `supply.rs` says where variables and
+//! use is. `parser.rs` reads the API's JSON, and `listing.rs` lists every use. `kubelet_sources.rs` says where variables and
 //! built-in volumes come from, `expected.rs` has kubelet's rules for making them, and `environment.rs` compares a
 //! container's variables with the result.
 
 mod environment;
 mod expected;
+mod kubelet_sources;
 mod listing;
 pub mod parser;
 pub mod reload;
 mod route;
 mod service_links;
-mod supply;
 #[cfg(test)]
 mod tests;
 mod uses;
 mod variables;
 
 pub use self::environment::{Comparison, Difference, Environment};
-pub use self::expected::{Digests, Expected, Lookup, Suppliers};
+pub use self::expected::{Digests, Expected, Lookup, Origins};
+pub use self::kubelet_sources::{KubeletSources, Objects};
 pub use self::listing::{Use, all};
 pub use self::parser::{ContainerStatus, Metadata, Pod, Stage};
 pub use self::route::Route;
-pub use self::supply::{Objects, Supply};
 pub use self::uses::{BuiltInMount, ContainerUses, Uses};
 pub use self::variables::{expand, value_in_env_file};

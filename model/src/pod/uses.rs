@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
+use super::kubelet_sources::KubeletSources;
 use super::parser::{self, Pod, Stage};
 use super::reload;
 use super::route::Route;
-use super::supply::Supply;
 use crate::source::ObjectName;
 
 /// The runtimes that record a container's variables, by the names that start their container IDs.
@@ -25,7 +25,7 @@ pub struct Uses {
     /// Whether a container runs under another runtime than containerd or CRI-O, such as Docker.
     pub has_other_runtime: bool,
     /// The variables of the containers that are left out above. A successor of the pod would need them again.
-    spent: Vec<Supply>,
+    spent: Vec<KubeletSources>,
 }
 
 /// A `secret`, `configMap` or `projected` volume.
@@ -33,7 +33,7 @@ pub struct BuiltIn {
     /// The name of kubelet's directory for volumes of this kind.
     pub plugin: &'static str,
     /// Where its files come from.
-    pub supply: Supply,
+    pub sources: KubeletSources,
 }
 
 /// What one container takes from kubelet.
@@ -53,7 +53,7 @@ pub struct ContainerUses {
     /// Whether it asks for a device, whose plugin can add variables.
     pub has_devices: bool,
     /// Where its variables come from. This is empty unless one of them comes from an object.
-    pub variables: Supply,
+    pub variables: KubeletSources,
     /// Its mounts of [`Uses::volumes`].
     pub mounts: Vec<BuiltInMount>,
 }
@@ -99,8 +99,8 @@ impl Uses {
             pod.containers().flat_map(|(container, _)| &container.volume_mounts).map(|mount| &*mount.name).collect();
         let built_in = |volume: &serde_json::Value| {
             let name = volume["name"].as_str().filter(|name| mounted.contains(name))?;
-            let (plugin, supply) = Supply::of_volume(volume)?;
-            Some((name.to_owned(), BuiltIn { plugin, supply }))
+            let (plugin, sources) = KubeletSources::of_volume(volume)?;
+            Some((name.to_owned(), BuiltIn { plugin, sources }))
         };
         let volumes: BTreeMap<_, _> = pod.spec.volumes.iter().filter_map(built_in).collect();
         let reloading = reload::Reloading::new(pod.metadata.annotation(reload::RELOADS));
@@ -114,7 +114,7 @@ impl Uses {
             let is_finished = matches!(stage, Some(Stage::Finished { .. }));
             let reloads = if is_finished { reloading.names(&container.name) } else { reloading.has(&container.name) };
             let Some(stage) = stage.filter(|_| !(is_finished && reloads)) else {
-                spent.extend((role != parser::Role::Ephemeral).then(|| Supply::of_variables(pod, container)));
+                spent.extend((role != parser::Role::Ephemeral).then(|| KubeletSources::of_variables(pod, container)));
                 continue;
             };
             let mounts = container.volume_mounts.iter().enumerate();
@@ -133,7 +133,7 @@ impl Uses {
                 may_copy: container.may_copy(role),
                 reloads,
                 has_devices: container.resources.has_devices(),
-                variables: Supply::of_variables(pod, container),
+                variables: KubeletSources::of_variables(pod, container),
                 mounts: mounts.collect(),
             });
         }
@@ -149,13 +149,13 @@ impl Uses {
     }
 
     /// Every set of variables and every built-in volume that kubelet must be able to make for the pod to start.
-    pub fn supplies(&self) -> impl Iterator<Item = &Supply> {
+    pub fn kubelet_sources(&self) -> impl Iterator<Item = &KubeletSources> {
         let variables = self.containers.iter().map(|container| &container.variables);
-        variables.chain(&self.spent).chain(self.volumes.values().map(|volume| &volume.supply))
+        variables.chain(&self.spent).chain(self.volumes.values().map(|volume| &volume.sources))
     }
 
     /// The objects that those name.
     pub fn objects(&self) -> BTreeSet<&ObjectName> {
-        self.supplies().flat_map(Supply::objects).collect()
+        self.kubelet_sources().flat_map(KubeletSources::objects).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::sources::Problem;
 use crate::source::Content;
-use crate::spec::attributes::variables::uncarried;
+use crate::spec::attributes::variables::why_unsupported;
 use crate::spec::{MAX_FILE_BYTES, MAX_VALUE_BYTES};
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ impl EnvFile {
     /// Refuses a value that kubelet would not read back as it is, so that no value can end its line or add another.
     pub fn add(&mut self, name: &str, value: &[u8]) -> Result<(), Problem> {
         let refuse = |fault: &str| Err(Problem::Invalid(format!("the variable {name} {fault}")));
-        if let Some(fault) = uncarried(value) {
+        if let Some(fault) = why_unsupported(value) {
             return refuse(&format!("{fault}: change the value, use |url or |base64, or put it in a file"));
         }
         if value.len() > MAX_VALUE_BYTES {

@@ -4,7 +4,7 @@ mod builder;
 mod downward;
 mod encode;
 mod env_file;
-mod imprint;
+mod key_digests;
 mod mounts;
 mod otel;
 mod resolve;
@@ -15,7 +15,7 @@ mod templates;
 mod tests;
 
 pub use self::builder::{read_chain, render};
-pub use self::imprint::{Imprints, values_used};
+pub use self::key_digests::{KeyDigests, values_used};
 pub use self::mounts::{add_mount_points, add_sub_paths};
 pub use self::snapshot::{File, META_DIRECTORY, META_PATH, Meta, Rendered, Snapshot, SourceVersion, Tree, Warning};
 pub use self::sources::{Details, OtherFacts, Problem, Sources};

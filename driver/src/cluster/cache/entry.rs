@@ -9,9 +9,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::access::{AccessState, Answer};
 use super::bodies::Bodies;
 use super::identity::Principal;
-use super::standing::{Answer, Standing};
 use crate::kube::Api;
 use crate::metrics::Metrics;
 
@@ -36,7 +36,7 @@ pub struct Entry {
     pub api: Arc<Api>,
     pub metrics: Metrics,
     pub key: Key,
-    pub standings: Mutex<HashMap<Principal, Running<Standing>>>,
+    pub access_states: Mutex<HashMap<Principal, Running<AccessState>>>,
     pub bodies: Bodies,
     /// What the watch last reported.
     pub hint: watch::Sender<Hint>,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use crate::kube::Proof;
+use crate::kube::Auth;
 
 /// Whom the API server takes a reader for. Volumes share an answer only if their principals are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,10 +27,10 @@ impl Principal {
     }
 
     /// `token` is that of the volume, if it has one.
-    pub(super) fn proof(&self, token: Option<SecretString>) -> Option<Proof> {
+    pub(super) fn auth(&self, token: Option<SecretString>) -> Option<Auth> {
         match self {
-            Self::ServiceAccount(_) => token.map(Proof::Token),
-            Self::Node | Self::NodeOr(_) => Some(Proof::Node { fallback: token }),
+            Self::ServiceAccount(_) => token.map(Auth::Token),
+            Self::Node | Self::NodeOr(_) => Some(Auth::Node { fallback: token }),
         }
     }
 }
@@ -67,7 +67,7 @@ impl Identity {
 
     /// Whether this needs a token that kubelet has not sent.
     pub fn lacks_token(&self) -> bool {
-        self.principal.proof(self.credential.token()).is_none()
+        self.principal.auth(self.credential.token()).is_none()
     }
 
     /// Adds who this is to a key, so that volumes of one namespace share it only if they have the same permissions.
@@ -123,9 +123,9 @@ impl Credential {
     }
 
     /// Records the API server's view of the pod's token, unless that has been renewed meanwhile.
-    pub(super) fn record(&self, proof: &Proof, rejected: bool) {
+    pub(super) fn record(&self, auth: &Auth, rejected: bool) {
         let mut state = self.0.lock();
-        if matches!(proof, Proof::Token(token) if state.holds(token)) {
+        if matches!(auth, Auth::Token(token) if state.holds(token)) {
             state.rejected = rejected.then(Instant::now);
         }
     }

@@ -4,11 +4,11 @@
 //! service account, which proves the permission and gives the current version. Only the node, after its first `get`,
 //! takes later versions straight from a watch of its own, as kubelet does.
 
+pub(crate) mod access;
 pub(crate) mod bodies;
 mod entry;
 pub(crate) mod identity;
 mod reader;
-pub(crate) mod standing;
 #[cfg(test)]
 mod tests;
 mod watcher;
@@ -22,10 +22,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
+use self::access::{AccessState, Answer, Reading};
 use self::bodies::{Bodies, Cached};
 use self::entry::{Entry, Hint, Key, Running};
 pub(crate) use self::identity::Identity;
-use self::standing::{Answer, Reading, Standing};
 use crate::backoff::Pace;
 use crate::budget::Budget;
 use crate::kube::Api;
@@ -36,7 +36,7 @@ pub struct Cache {
     budget: Arc<Budget>,
     metrics: Metrics,
     next_consumer: AtomicU64,
-    /// Locked before an entry's `standings`, which is locked before a standing's state.
+    /// Locked before an entry's `access_states`, which is locked before the `state` of any `AccessState`.
     entries: Mutex<HashMap<Key, Running<Entry>>>,
     /// By UID, the immutable objects that volumes keep with no subscription.
     kept: Mutex<HashMap<String, Weak<Cached>>>,
@@ -78,26 +78,26 @@ impl Cache {
         let mut entries = self.entries.lock();
         let entry = entries.entry(key.clone()).or_insert_with(|| Running::new(self.new_entry(key), watcher::run));
         let entry = entry.shared.clone();
-        let mut standings = entry.standings.lock();
-        let standing = standings.entry(identity.principal.clone()).or_insert_with(|| {
-            Running::new(Standing::new(identity.principal.clone()), |standing| reader::run(entry.clone(), standing))
+        let mut access_states = entry.access_states.lock();
+        let access = access_states.entry(identity.principal.clone()).or_insert_with(|| {
+            Running::new(AccessState::new(identity.principal.clone()), |access| reader::run(entry.clone(), access))
         });
-        let standing = standing.shared.clone();
+        let access = access.shared.clone();
         let id = self.next_consumer.fetch_add(1, Ordering::Relaxed);
-        let is_first = standing.join(id, identity.credential.clone());
+        let is_first = access.join(id, identity.credential.clone());
         let earlier = match fresh {
-            _ if is_first || standing.has_failed() => None,
+            _ if is_first || access.has_failed() => None,
             Fresh::Now => None,
-            Fresh::Since(time) => standing.read_since(time),
+            Fresh::Since(time) => access.read_since(time),
             Fresh::ThisRun => Some(1),
         };
-        let fresh_from = earlier.unwrap_or_else(|| standing.want_read());
-        drop(standings);
-        let (reading, completed) = (standing.reading.subscribe(), standing.completed.subscribe());
+        let fresh_from = earlier.unwrap_or_else(|| access.want_read());
+        drop(access_states);
+        let (reading, completed) = (access.reading.subscribe(), access.completed.subscribe());
         Subscription {
             cache: self.clone(),
             entry,
-            standing,
+            access,
             id,
             fresh_from: Some(fresh_from),
             reading,
@@ -133,7 +133,7 @@ impl Cache {
             metrics: self.metrics.clone(),
             bodies: Bodies::new(self.budget.clone(), &self.metrics, &key.0, key.1.kind),
             key,
-            standings: Mutex::default(),
+            access_states: Mutex::default(),
             hint: watch::Sender::new(Hint { state: None, from_node: false, at: Instant::now() }),
             unwatched: watch::Sender::new(Some(Instant::now())),
             consumers_changed: Notify::new(),
@@ -145,7 +145,7 @@ impl Cache {
 pub struct Subscription {
     cache: Arc<Cache>,
     entry: Arc<Entry>,
-    standing: Arc<Standing>,
+    access: Arc<AccessState>,
     id: u64,
     /// The number of the first read that is fresh enough, until it has ended.
     fresh_from: Option<u64>,
@@ -177,14 +177,14 @@ impl Subscription {
 
     /// Asks for the object to be watched.
     pub fn follow(&self) {
-        if self.standing.follow(self.id) {
+        if self.access.follow(self.id) {
             self.entry.consumers_changed.notify_one();
         }
     }
 
     /// Waits until `reading` has something new.
     pub async fn changed(&mut self) {
-        // The senders are in the standing, which this holds.
+        // The senders are in the `AccessState`, which this subscription holds.
         match self.fresh_from {
             Some(first) => drop(self.completed.wait_for(|completed| *completed >= first).await),
             None => drop(self.reading.changed().await),
@@ -194,14 +194,14 @@ impl Subscription {
     /// Sets the longest pause before a read that failed, or that no watch would prompt, is repeated.
     pub fn set_pace(&mut self, pace: Pace) {
         if std::mem::replace(&mut self.pace, pace) != pace {
-            self.standing.count_urgent(pace == Pace::Urgent);
+            self.access.count_urgent(pace == Pace::Urgent);
         }
     }
 
     /// Retries what failed for want of a good token.
     pub fn token_renewed(&self) {
-        if self.standing.has_failed() {
-            self.standing.want_read();
+        if self.access.has_failed() {
+            self.access.want_read();
         }
         self.entry.consumers_changed.notify_one();
     }
@@ -211,11 +211,11 @@ impl Drop for Subscription {
     fn drop(&mut self) {
         self.set_pace(Pace::Relaxed);
         let mut entries = self.cache.entries.lock();
-        let mut standings = self.entry.standings.lock();
-        if self.standing.leave(self.id) {
-            standings.remove(&self.standing.principal);
+        let mut access_states = self.entry.access_states.lock();
+        if self.access.leave(self.id) {
+            access_states.remove(&self.access.principal);
         }
-        if standings.is_empty() {
+        if access_states.is_empty() {
             entries.remove(&self.entry.key);
         }
         self.entry.consumers_changed.notify_one();

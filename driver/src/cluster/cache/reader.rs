@@ -6,24 +6,24 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
+use super::access::{AccessState, Answer, Reading};
 use super::entry::{Entry, Hint};
 use super::identity::Principal;
-use super::standing::{Answer, Reading, Standing};
 use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
 use crate::kube::api::{collection, escape, parse};
-use crate::kube::{Failure, Partial, Proof, Query, Verb};
+use crate::kube::{Auth, Failure, Partial, Query, Verb};
 
 /// The first change is read at once. Those that follow it within this time are read together.
 const COALESCE: Duration = Duration::from_millis(100);
 
-pub async fn run(entry: Arc<Entry>, standing: Arc<Standing>) {
+pub async fn run(entry: Arc<Entry>, access: Arc<AccessState>) {
     let (hints, unwatched) = (entry.hint.subscribe(), entry.unwatched.subscribe());
-    let mut reader = Reader { entry, standing, hints, unwatched, not_before: Instant::now() };
+    let mut reader = Reader { entry, access, hints, unwatched, not_before: Instant::now() };
     let mut backoff = Backoff::default();
     let mut prompt = None;
     let mut had_failed = false;
-    while !reader.standing.is_read_wanted() {
-        reader.standing.prompt.notified().await;
+    while !reader.access.is_read_wanted() {
+        reader.access.prompt.notified().await;
     }
     loop {
         // Boxed, so that an idle reader does not carry room for a request.
@@ -53,7 +53,7 @@ enum Retry {
 
 struct Reader {
     entry: Arc<Entry>,
-    standing: Arc<Standing>,
+    access: Arc<AccessState>,
     hints: watch::Receiver<Hint>,
     unwatched: watch::Receiver<Option<Instant>>,
     not_before: Instant,
@@ -63,8 +63,8 @@ impl Reader {
     /// Waits until another read is due, and gives the time of the hint that prompts it, if one does.
     async fn until_due(&mut self, retry: Retry) -> Option<Instant> {
         let (ended, jitter) = (Instant::now(), backoff::jitter());
-        while !self.standing.is_read_wanted() {
-            let longest = self.standing.pace().interval();
+        while !self.access.is_read_wanted() {
+            let longest = self.access.pace().interval();
             let due = match retry {
                 Retry::After(delay) => Some(ended + delay.min(longest).mul_f64(jitter)),
                 Retry::UnlessWatched => {
@@ -72,12 +72,12 @@ impl Reader {
                 }
             };
             tokio::select! {
-                () = self.standing.prompt.notified() => {}
+                () = self.access.prompt.notified() => {}
                 _ = self.unwatched.changed() => {}
                 Some(()) = at(due) => break,
                 _ = self.hints.changed() => {
                     let Hint { state, at, .. } = self.hints.borrow_and_update().clone();
-                    if !state.is_some_and(|state| self.standing.has(&state)) {
+                    if !state.is_some_and(|state| self.access.has(&state)) {
                         // The timer counts whole milliseconds, so a time that has passed is not slept for.
                         if self.not_before > Instant::now() {
                             sleep_until(self.not_before).await;
@@ -97,14 +97,14 @@ impl Reader {
         // This read begins after every hint so far, and so answers them.
         let from_own_watch = {
             let hint = self.hints.borrow_and_update();
-            hint.state.clone().filter(|_| hint.from_node && self.standing.principal == Principal::Node)
+            hint.state.clone().filter(|_| hint.from_node && self.access.principal == Principal::Node)
         };
-        let (number, is_wanted) = self.standing.begin_read();
+        let (number, is_wanted) = self.access.begin_read();
         // A version names one content only until etcd is restored. A watch that has just spoken brings any other
         // content by itself, so then the version is enough. A first publish or a poll takes the data as well.
         let by_version = hinted.is_some() && !is_wanted;
         // An event that is not plainly newer may be a late one, and only a `get` can tell.
-        let read = match from_own_watch.filter(|state| by_version && self.standing.is_behind(state)) {
+        let read = match from_own_watch.filter(|state| by_version && self.access.is_behind(state)) {
             Some(newer) => Ok(newer),
             None => self.read(by_version).await,
         };
@@ -113,13 +113,13 @@ impl Reader {
             Err(Failure::NotFound) => Answer::Absent,
             // The API server's authoriser can learn of a pod just after kubelet does. So for the node this is a
             // failure that is soon tried again, and no refusal.
-            Err(Failure::Forbidden) if !self.standing.principal.is_node() => Answer::Forbidden,
-            Err(Failure::Unauthorized) if self.standing.principal == Principal::Node => {
+            Err(Failure::Forbidden) if !self.access.principal.is_node() => Answer::Forbidden,
+            Err(Failure::Unauthorized) if self.access.principal == Principal::Node => {
                 Answer::Failed(Failure::Unavailable("the API server does not accept the driver's token".to_owned()))
             }
             Err(failure) => Answer::Failed(failure),
         };
-        if self.standing.end_read(number, Reading { answer: answer.clone(), noticed }) {
+        if self.access.end_read(number, Reading { answer: answer.clone(), noticed }) {
             self.entry.consumers_changed.notify_one();
         }
         answer
@@ -129,31 +129,31 @@ impl Reader {
     async fn read(&self, by_version: bool) -> Result<Answer, Failure> {
         let mut first = true;
         loop {
-            let consumer = self.standing.best_consumer().filter(|(_, credential)| first || credential.looks_good());
+            let consumer = self.access.best_consumer().filter(|(_, credential)| first || credential.looks_good());
             let (_, credential) = consumer.ok_or(Failure::Unauthorized)?;
-            let proof = self.standing.principal.proof(credential.token()).ok_or(Failure::Unauthorized)?;
-            let answer = self.get(&proof, by_version).await;
+            let auth = self.access.principal.auth(credential.token()).ok_or(Failure::Unauthorized)?;
+            let answer = self.get(&auth, by_version).await;
             let rejected = matches!(answer, Err(Failure::Unauthorized));
-            credential.record(&proof, rejected);
-            if !rejected || self.standing.principal.is_node() {
+            credential.record(&auth, rejected);
+            if !rejected || self.access.principal.is_node() {
                 return answer;
             }
             first = false;
         }
     }
 
-    async fn get(&self, proof: &Proof, by_version: bool) -> Result<Answer, Failure> {
+    async fn get(&self, auth: &Auth, by_version: bool) -> Result<Answer, Failure> {
         let Entry { api, key: (namespace, object), bodies, .. } = &*self.entry;
         let resource = object.kind.resource();
         let uri = format!("{}/{}", collection(namespace, resource), escape(&object.name));
         if by_version {
             let query = Query::new(Verb::Get, resource, uri.clone()).metadata_only();
-            let Partial { metadata } = parse(&api.fetch(&query, proof).await?)?;
+            let Partial { metadata } = parse(&api.fetch(&query, auth).await?)?;
             if let Some(cached) = bodies.find(&metadata.version()) {
                 return Ok(Answer::Present(cached));
             }
         }
-        let body = api.fetch(&Query::new(Verb::Get, resource, uri), proof).await?;
+        let body = api.fetch(&Query::new(Verb::Get, resource, uri), auth).await?;
         Ok(bodies.keep(parse(&body)?)?.into())
     }
 }

@@ -75,13 +75,13 @@ fn value(subscription: &mut Subscription) -> String {
     }
 }
 
-async fn until(subscription: &mut Subscription, expected: &str, patience: Duration) {
+async fn until(subscription: &mut Subscription, expected: &str, longest_wait: Duration) {
     let wait = async {
         while value(subscription) != expected {
             subscription.changed().await;
         }
     };
-    let waited = timeout(patience, wait).await;
+    let waited = timeout(longest_wait, wait).await;
     assert!(waited.is_ok(), "expected {expected}, found {}", value(subscription));
 }
 

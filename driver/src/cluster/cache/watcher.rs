@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
 
+use super::access::{AccessState, Answer};
 use super::bodies::WireObject;
 use super::entry::{Entry, Hint};
 use super::identity::{Credential, Principal};
-use super::standing::{Answer, Standing};
 use crate::backoff::at;
 use crate::kube::api::collection;
 use crate::kube::{Failure, Feed, Sink};
@@ -18,28 +18,28 @@ pub async fn run(entry: Arc<Entry>) {
     let resource = object.kind.resource();
     let mut feed = Feed::new(resource, &collection(namespace, resource), "metadata.name", &object.name);
     loop {
-        let Backer { standing, id, credential } = backer(&entry).await;
-        let Some(proof) = standing.principal.proof(credential.token()) else {
+        let WatchCredential { access, id, credential } = watch_credential(&entry).await;
+        let Some(auth) = access.principal.auth(credential.token()) else {
             entry.consumers_changed.notified().await;
             continue;
         };
-        let mut sink = Watch { entry: &entry, standing: &standing, open: None };
+        let mut sink = Watch { entry: &entry, access: &access, open: None };
         let withdrawn = async {
-            while standing.backs_watch(id) {
+            while access.can_authorize_watch(id) {
                 entry.consumers_changed.notified().await;
             }
         };
         let round = tokio::select! {
-            round = feed.follow(&entry.api, &proof, &mut sink) => round,
+            round = feed.follow(&entry.api, &auth, &mut sink) => round,
             () = withdrawn => continue,
         };
         drop(sink);
         tracing::debug!(namespace, %object, ?round, "watch ended");
         match round.result {
-            Err(Failure::Forbidden) => standing.watch_refused(),
+            Err(Failure::Forbidden) => access.watch_refused(),
             Err(Failure::Unauthorized) => {
-                credential.record(&proof, true);
-                if standing.principal.is_node() || !best(&entry).is_some_and(|next| next.credential.looks_good()) {
+                credential.record(&auth, true);
+                if access.principal.is_node() || !best(&entry).is_some_and(|next| next.credential.looks_good()) {
                     sleep(feed.pause(&round)).await;
                 }
             }
@@ -48,19 +48,19 @@ pub async fn run(entry: Arc<Entry>) {
     }
 }
 
-struct Backer {
-    standing: Arc<Standing>,
+struct WatchCredential {
+    access: Arc<AccessState>,
     id: u64,
     credential: Arc<Credential>,
 }
 
 /// Waits until there is a consumer whose account may be able to watch.
-async fn backer(entry: &Entry) -> Backer {
+async fn watch_credential(entry: &Entry) -> WatchCredential {
     loop {
-        if let Some(backer) = best(entry) {
-            return backer;
+        if let Some(watch_credential) = best(entry) {
+            return watch_credential;
         }
-        let due = entry.standings.lock().values().filter_map(|standing| standing.shared.watch_after()).min();
+        let due = entry.access_states.lock().values().filter_map(|access| access.shared.watch_after()).min();
         tokio::select! {
             () = entry.consumers_changed.notified() => {}
             Some(()) = at(due) => {}
@@ -68,22 +68,22 @@ async fn backer(entry: &Entry) -> Backer {
     }
 }
 
-fn best(entry: &Entry) -> Option<Backer> {
-    let standings = entry.standings.lock();
+fn best(entry: &Entry) -> Option<WatchCredential> {
+    let access_states = entry.access_states.lock();
     let ready =
-        standings.values().filter(|standing| standing.shared.watch_after().is_some_and(|at| at <= Instant::now()));
-    let backers = ready.filter_map(|standing| {
-        let (id, credential) = standing.shared.best_follower()?;
-        Some(Backer { standing: standing.shared.clone(), id, credential })
+        access_states.values().filter(|access| access.shared.watch_after().is_some_and(|at| at <= Instant::now()));
+    let candidates = ready.filter_map(|access| {
+        let (id, credential) = access.shared.best_follower()?;
+        Some(WatchCredential { access: access.shared.clone(), id, credential })
     });
-    backers.max_by_key(|Backer { standing, id, credential }| {
-        (standing.principal == Principal::Node, credential.looks_good(), std::cmp::Reverse(credential.rejected()), *id)
+    candidates.max_by_key(|WatchCredential { access, id, credential }| {
+        (access.principal == Principal::Node, credential.looks_good(), std::cmp::Reverse(credential.rejected()), *id)
     })
 }
 
 struct Watch<'a> {
     entry: &'a Entry,
-    standing: &'a Standing,
+    access: &'a AccessState,
     open: Option<Share>,
 }
 
@@ -99,7 +99,7 @@ impl Watch<'_> {
         };
         self.entry.hint.send_replace(Hint {
             state: Some(state),
-            from_node: self.standing.principal == Principal::Node,
+            from_node: self.access.principal == Principal::Node,
             at,
         });
         Ok(())
@@ -130,7 +130,7 @@ impl Sink for Watch<'_> {
 
     fn opened(&mut self) {
         self.open = Some(Share::new(&self.entry.metrics.watches, 1));
-        self.standing.watch_opened();
+        self.access.watch_opened();
         self.entry.unwatched.send_replace(None);
     }
 }

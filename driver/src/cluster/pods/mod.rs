@@ -250,15 +250,15 @@ fn is_unused(entry: &watch::Sender<Seen>) -> bool {
 impl Mirror {
     /// Reads one pod by its name.
     async fn fetch(&self, pod: &PodIdentity) -> Result<Box<RawValue>, Failure> {
-        let proof = self.api.proof_for_node().await?;
+        let auth = self.api.auth_for_node().await?;
         let (pods, name) = (collection(&pod.namespace, "pods"), escape(&pod.name));
         if self.api.node_identity == NodeIdentity::Off {
-            return parse(&self.api.fetch(&Query::new(Verb::Get, "pods", format!("{pods}/{name}")), &proof).await?);
+            return parse(&self.api.fetch(&Query::new(Verb::Get, "pods", format!("{pods}/{name}")), &auth).await?);
         }
         // The node's `get` is answered 403 both for a pod that is gone and for one that is very new. A list for one
         // name tells them apart, and costs the server no more.
         let uri = format!("{pods}?fieldSelector=metadata.name%3D{name},spec.nodeName%3D{}", escape(&self.node));
-        let list: List<Box<RawValue>> = parse(&self.api.fetch(&Query::new(Verb::List, "pods", uri), &proof).await?)?;
+        let list: List<Box<RawValue>> = parse(&self.api.fetch(&Query::new(Verb::List, "pods", uri), &auth).await?)?;
         list.items.unwrap_or_default().pop().ok_or(Failure::NotFound)
     }
 

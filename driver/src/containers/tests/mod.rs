@@ -1,11 +1,11 @@
-//! The census and the choice of a main process, on a `/proc` of plain files. No signal is sent here.
+//! The process scan and the choice of a main process, on a `/proc` of plain files. No signal is sent here.
 
 pub(crate) mod proc;
 
 use jiff::{SignedDuration, Timestamp};
 
 use self::proc::{Fake, Proc, UPTIME, bind, id};
-use super::census::{Blind, Name};
+use super::scan::{Name, ScanError};
 use super::signal::Addressee;
 
 fn main_of_web() -> Name {
@@ -14,8 +14,8 @@ fn main_of_web() -> Name {
 
 /// The roots of the mounts of each instance of the container.
 fn roots(proc: &Proc, id: Option<&str>) -> Vec<String> {
-    let (census, name) = (proc.processes().census().unwrap(), main_of_web());
-    census.instances(&name, id).flat_map(|it| &it.mounts).map(|mount| mount.root.display().to_string()).collect()
+    let (scan, name) = (proc.processes().scan().unwrap(), main_of_web());
+    scan.instances(&name, id).flat_map(|it| &it.mounts).map(|mount| mount.root.display().to_string()).collect()
 }
 
 /// The PID that a signal would go to, for a container that started at 1000 s after the boot.
@@ -23,7 +23,7 @@ fn addressed(proc: &Proc) -> Option<i32> {
     let started_at = Timestamp::now() - SignedDuration::from_secs((UPTIME - 1000).cast_signed());
     let to = Addressee { name: main_of_web(), id: id(10), started_at, device: rustix::fs::makedev(0, 50) };
     let processes = proc.processes();
-    processes.main_process(&processes.census().unwrap(), &to).unwrap().map(|(process, _)| process.pid)
+    processes.main_process(&processes.scan().unwrap(), &to).unwrap().map(|(process, _)| process.pid)
 }
 
 #[test]
@@ -79,11 +79,11 @@ fn a_process_that_has_changed_its_root_does_not_hide_its_container() {
 fn a_driver_in_a_pid_namespace_of_its_own_says_that_it_is_blind() {
     let proc = Proc::new();
     proc.set_own(0, "");
-    assert!(matches!(proc.processes().census(), Err(Blind::NoHostPid)));
+    assert!(matches!(proc.processes().scan(), Err(ScanError::NoHostPid)));
     proc.set_own(1, "");
-    assert!(proc.processes().census().is_ok());
+    assert!(proc.processes().scan().is_ok());
     proc.start(&proc.container(1, "driver", "driver"));
-    assert!(matches!(proc.processes().census(), Err(Blind::NoHostPid)), "its parent is a wrapper");
+    assert!(matches!(proc.processes().scan(), Err(ScanError::NoHostPid)), "its parent is a wrapper");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
-use crate::containers::census::Processes;
+use crate::containers::scan::Processes;
 
 pub const UPTIME: u64 = 5000;
 const DISK: &str = "1 1 8:1 / / rw - ext4 /dev/sda rw\n";

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use downward_csi_model::pod::{Lookup, Supply, value_in_env_file};
+use downward_csi_model::pod::{KubeletSources, Lookup, value_in_env_file};
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 
 use crate::store::PodDirectories;
@@ -16,10 +16,10 @@ use crate::store::PodDirectories;
 /// For all files of one container together.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// What kubelet would find now for each of [`Supply::env_file_keys`], by the position of its layer. This blocks.
-pub fn read(directories: &PodDirectories, pod_uid: &str, supply: &Supply) -> BTreeMap<usize, Lookup> {
+/// What kubelet would find now for each of [`KubeletSources::env_file_keys`], by the position of its layer. This blocks.
+pub fn read(directories: &PodDirectories, pod_uid: &str, sources: &KubeletSources) -> BTreeMap<usize, Lookup> {
     let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
-    let lookups = supply.env_file_keys().map(|(position, reference)| {
+    let lookups = sources.env_file_keys().map(|(position, reference)| {
         let file = files.entry((&reference.volume_name, &reference.path)).or_insert_with(|| {
             read_within(&directories.empty_dir(pod_uid, &reference.volume_name), &reference.path, &mut room)
         });

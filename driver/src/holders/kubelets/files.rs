@@ -17,7 +17,7 @@ use crate::store::{BuiltInFiles, FileChanges, PodDirectories};
 /// The files of a built-in volume that objects have a say in. This blocks.
 pub fn read(directories: &PodDirectories, pod: &PodFacts, volume: &str) -> Result<BuiltInFiles, Doubt> {
     let built_in = &pod.uses.volumes[volume];
-    let others = built_in.supply.other_names();
+    let others = built_in.sources.other_names();
     directories.files(&pod.source.version.uid, built_in.plugin, volume, |path| !others.contains(path))
 }
 
@@ -47,8 +47,8 @@ pub fn verdicts<'a>(
     objects: &Objects,
 ) -> Result<BTreeMap<&'a ObjectName, Judged>, Doubt> {
     let Case { pod, container, run, history, directories } = *case;
-    let supply = &pod.uses.volumes[&mount.volume].supply;
-    let expected = supply.expected(objects).ok_or_else(too_large)?;
+    let sources = &pod.uses.volumes[&mount.volume].sources;
+    let expected = sources.expected(objects).ok_or_else(too_large)?;
     let noted = history.run(&container.name, container.id.as_deref());
     let record = match run {
         Run::Running(record) | Run::Finished(record) => Some(record),
@@ -58,7 +58,7 @@ pub fn verdicts<'a>(
     let differing = |had: &Digests| -> BTreeSet<_> {
         let is_seen = |name: &str| path.as_ref().is_none_or(|path| Path::new(name).starts_with(path));
         let layers = expected.stale_files(had, noted.and_then(|run| run.files.get(&mount.volume)), is_seen);
-        layers.into_iter().filter_map(|layer| supply.object_at(layer)).collect()
+        layers.into_iter().filter_map(|layer| sources.object_at(layer)).collect()
     };
     let bound = |path: &Path| {
         directories.bound(&pod.source.version.uid, &mount.volume, &container.name, mount.index, &path.to_string_lossy())
@@ -73,7 +73,7 @@ pub fn verdicts<'a>(
         let reload = Reload::by_annotation(container.reloads);
         let judged =
             |object| (judge::verdict(evidence(object), reload), LastRun::old_if(old_in_last_run.contains(object)));
-        Ok(supply.objects().map(|object| (object, judged(object))).collect())
+        Ok(sources.objects().map(|object| (object, judged(object))).collect())
     };
     let was_made_after =
         |time| directories.made(&pod.source.version.uid, &mount.volume).is_some_and(|made| made > time);
@@ -86,7 +86,7 @@ pub fn verdicts<'a>(
         (Run::Running(_) | Run::Finished(_), Some(path), _) => kept(differing(&bound(path)?)),
         // After a failed refresh, kubelet deletes the volume and makes it again. The container keeps the deleted
         // directory, which no update will reach.
-        (Run::Running(record), ..) if was_made_after(record.created_at) => kept(supply.objects().collect()),
+        (Run::Running(record), ..) if was_made_after(record.created_at) => kept(sources.objects().collect()),
         (Run::Running(record) | Run::Finished(record), ..) => {
             let files = read(directories, pod, &mount.volume)?;
             let stale = differing(&files.digests);
@@ -109,7 +109,7 @@ pub fn verdicts<'a>(
                 (None, _) => BTreeSet::new(),
                 (Some(_), Some(known)) => known,
                 (Some(last), None) => changed(files, container.last_read_at(last.created_at, container.reloads))
-                    .unwrap_or_else(|| supply.objects().collect()),
+                    .unwrap_or_else(|| sources.objects().collect()),
             };
             let prepared = prepared.unwrap_or_default();
             each(old_in_last_run, &|object| match (!stale.contains(object), prepared.contains(object)) {

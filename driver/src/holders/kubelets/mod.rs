@@ -10,7 +10,7 @@ pub(crate) mod variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use downward_csi_model::pod::{ContainerUses, Objects, Route, Stage, Supply};
+use downward_csi_model::pod::{ContainerUses, KubeletSources, Objects, Route, Stage};
 use downward_csi_model::protocol::{Doubt, Finding, Gap, LastRun, Question, Seen, Verdict};
 use downward_csi_model::source::ObjectName;
 use futures::future::join_all;
@@ -19,7 +19,7 @@ pub(crate) use self::case::Run;
 use self::case::{Case, Judged};
 use super::objects::NodeReadings;
 use crate::cluster::PodFacts;
-use crate::containers::{Look, Name, Session};
+use crate::containers::{Name, ScanResult, Session};
 use crate::context::Context;
 use crate::kube::NodeIdentity;
 
@@ -48,7 +48,7 @@ fn has_other_runtime(context: &Context) -> bool {
 }
 
 /// One question, with the objects that it needs.
-pub struct Inquiry<'a> {
+pub struct KubeletQuery<'a> {
     context: &'a Context,
     session: &'a Session,
     question: Arc<Question>,
@@ -56,7 +56,7 @@ pub struct Inquiry<'a> {
     readings: Arc<NodeReadings>,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> KubeletQuery<'a> {
     pub async fn begin(
         context: &'a Context,
         session: &'a Session,
@@ -65,7 +65,8 @@ impl<'a> Inquiry<'a> {
     ) -> Self {
         let mut wanted = BTreeSet::new();
         for pod in pods.iter().filter(|pod| !pod.uses.containers.is_empty()) {
-            let names = pod.uses.supplies().flat_map(|supply| supply.needed_for(|name| question.is_about(name)));
+            let names =
+                pod.uses.kubelet_sources().flat_map(|sources| sources.needed_for(|name| question.is_about(name)));
             wanted.extend(names.map(|name| (pod.namespace.clone(), name.clone())));
         }
         let readings = Arc::new(NodeReadings::read(context, wanted).await);
@@ -77,7 +78,7 @@ impl<'a> Inquiry<'a> {
     }
 
     pub async fn findings(&self) -> Vec<Finding> {
-        // A pod's status may have caught up with its processes since the last look.
+        // A pod's status may have caught up with its processes since the last scan.
         let latest = |pod: &Arc<PodFacts>| self.context.cluster.pods.get(&pod.source.version.uid);
         let pods: Vec<_> = self.pods.iter().filter_map(latest).collect();
         let asked =
@@ -88,9 +89,9 @@ impl<'a> Inquiry<'a> {
             })
             .collect();
         let has_waiting = containers.iter().any(|(_, (_, container))| matches!(container.stage, Stage::Waiting { .. }));
-        let look = if has_waiting { Some(self.context.looks.fresh(&self.context.threads).await) } else { None };
+        let scan = if has_waiting { Some(self.context.scanner.fresh(&self.context.threads).await) } else { None };
         let of_container = async |(pod, (index, container)): (&Arc<PodFacts>, (usize, &ContainerUses))| {
-            let run = run_of(self.session, look.as_ref(), pod, container).await;
+            let run = run_of(self.session, scan.as_ref(), pod, container).await;
             let (pod, question, readings) = (pod.clone(), self.question.clone(), self.readings.clone());
             let (directories, namespace) = (self.context.pod_directories.clone(), pod.namespace.clone());
             let history = self.context.histories.get(&pod.source.version.uid);
@@ -115,14 +116,14 @@ fn uses_of<'a>(pod: &'a PodFacts, container: &'a ContainerUses) -> impl Iterator
     let by_files = container
         .mounts
         .iter()
-        .flat_map(|mount| pod.uses.volumes[&mount.volume].supply.objects().map(|object| (object, mount.route())));
+        .flat_map(|mount| pod.uses.volumes[&mount.volume].sources.objects().map(|object| (object, mount.route())));
     container.variables.variable_routes().map(|(_, object, route)| (object, route)).chain(by_files)
 }
 
-/// `look` is needed only for a container that the pod's status shows as waiting.
+/// `scan` is needed only for a container that the pod's status shows as waiting.
 pub async fn run_of(
     session: &Session,
-    look: Option<&Look>,
+    scan: Option<&ScanResult>,
     pod: &PodFacts,
     container: &ContainerUses,
 ) -> Result<Run, Doubt> {
@@ -137,9 +138,9 @@ pub async fn run_of(
         }
         Stage::Finished { .. } => record().await.map(Run::Finished),
         Stage::Waiting { .. } => {
-            let census = look.ok_or(Doubt::StatusLags)?.as_ref().as_ref()?;
+            let scan = scan.ok_or(Doubt::StatusLags)?.as_ref().as_ref()?;
             let name = Name { pod_uid: pod.source.version.uid.clone(), container: container.name.clone() };
-            if census.instances(&name, container.id.as_deref()).next().is_some() {
+            if scan.instances(&name, container.id.as_deref()).next().is_some() {
                 return Err(Doubt::StatusLags);
             }
             match record().await {
@@ -157,10 +158,10 @@ fn findings(
     question: &Question,
     readings: &NodeReadings,
 ) -> Vec<Finding> {
-    let objects = |supply: &Supply| -> Result<Objects, Doubt> {
-        readings.get(&pod.namespace, supply.needed_for(|name| question.is_about(name)))
+    let objects = |sources: &KubeletSources| -> Result<Objects, Doubt> {
+        readings.get(&pod.namespace, sources.needed_for(|name| question.is_about(name)))
     };
-    let is_asked = |supply: &Supply| supply.objects().any(|name| question.is_about(name));
+    let is_asked = |sources: &KubeletSources| sources.objects().any(|name| question.is_about(name));
     let case = || case.as_ref().map_err(|doubt| (*doubt).clone());
     let has_no_record = container.is_between_runs() && !case().is_ok_and(|it| matches!(it.run, Run::Waiting(Some(_))));
     let at_best = if has_no_record { LastRun::Unknown } else { LastRun::NotBehind };
@@ -177,10 +178,10 @@ fn findings(
         }
     }
     for mount in &container.mounts {
-        let supply = &pod.uses.volumes[&mount.volume].supply;
-        if is_asked(supply) {
-            let verdicts = case().and_then(|case| files::verdicts(case, mount, &objects(supply)?));
-            for object in supply.objects() {
+        let sources = &pod.uses.volumes[&mount.volume].sources;
+        if is_asked(sources) {
+            let verdicts = case().and_then(|case| files::verdicts(case, mount, &objects(sources)?));
+            for object in sources.objects() {
                 add(object, mount.route(), verdicts.as_ref().map_or_else(unknown, |all| all[object].clone()));
             }
         }

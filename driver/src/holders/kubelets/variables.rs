@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use downward_csi_model::pod::{Comparison, ContainerUses, Difference, Environment, Objects, Stage, Suppliers};
+use downward_csi_model::pod::{Comparison, ContainerUses, Difference, Environment, Objects, Origins, Stage};
 use downward_csi_model::protocol::{Doubt, LastRun, Verdict};
 
 use super::case::{Case, Judged, Run, too_large};
@@ -30,25 +30,25 @@ fn environment<'a>(
 }
 
 /// Whether a later question can be answered more exactly if the driver notes where each variable came from.
-pub fn needs_suppliers(container: &ContainerUses, record: &Record) -> bool {
+pub fn needs_origins(container: &ContainerUses, record: &Record) -> bool {
     let is_exact = record.from_kubelet.is_some() && !container.has_devices;
     container.variables.is_ambiguous() || (container.variables.has_open_names() && !is_exact)
 }
 
 /// Where each variable came from, if the container has just what the objects have. `is_new` is whether it has only just
 /// started, so that a variable which nothing explains is taken for the runtime's or a device's. This blocks.
-pub fn suppliers(
+pub fn origins(
     directories: &PodDirectories,
     pod: &PodFacts,
     container: &ContainerUses,
     record: &Record,
     objects: &Objects,
     is_new: bool,
-) -> Option<Suppliers> {
+) -> Option<Origins> {
     let environment = environment(directories, pod, container, record);
     let comparison = Comparison::new(&container.variables, objects, &environment, None)?;
     let is_harmless = |difference| is_new && difference == Difference::Unexplained;
-    comparison.differences().into_values().all(is_harmless).then(|| comparison.suppliers())
+    comparison.differences().into_values().all(is_harmless).then(|| comparison.origins())
 }
 
 /// By the position of each layer that names an object. This blocks.
@@ -63,9 +63,9 @@ pub fn verdicts(case: &Case, objects: &Objects) -> Result<BTreeMap<usize, Judged
         }
         Run::Waiting(None) => return Err(Doubt::Starting),
     };
-    let suppliers = history.run(&container.name, container.id.as_deref()).and_then(|run| run.variables.as_ref());
+    let origins = history.run(&container.name, container.id.as_deref()).and_then(|run| run.variables.as_ref());
     let environment = environment(directories, pod, container, record);
-    let comparison = Comparison::new(&container.variables, objects, &environment, suppliers).ok_or_else(too_large)?;
+    let comparison = Comparison::new(&container.variables, objects, &environment, origins).ok_or_else(too_large)?;
     let differences = comparison.differences();
     let judged = |layer| {
         let (evidence, last_run) = match (differences.get(&layer), run) {

@@ -2,14 +2,14 @@
 
 use downward_csi_model::pod::{ContainerUses, Stage};
 use downward_csi_model::protocol::Doubt;
-use downward_csi_model::render::{Imprints, Meta};
+use downward_csi_model::render::{KeyDigests, Meta};
 use downward_csi_model::source::{Kind, ObjectName};
 use downward_csi_model::spec::Refresh;
 use jiff::{SignedDuration, Timestamp};
 
 use super::holding::{self, Holding, Part};
+use super::observation::{Baseline, Observation, SECOND};
 use super::reading::version_in;
-use super::scene::{SECOND, Scene, Standard};
 use super::volume::{Marks, Volume};
 use crate::holders::judge::Evidence;
 use crate::store::Records;
@@ -18,18 +18,22 @@ use crate::store::Records;
 pub const SWAP: SignedDuration = SignedDuration::from_secs(2);
 
 /// One for each mount.
-pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) -> Vec<Result<Evidence, Doubt>> {
-    let Scene { volume, records, .. } = scene;
+pub fn evidence(
+    observation: &Observation,
+    container: &ContainerUses,
+    baseline: Baseline,
+) -> Vec<Result<Evidence, Doubt>> {
+    let Observation { volume, records, .. } = observation;
     if !volume.is_mounted_by(&container.name) {
         return Vec::new();
     }
     let of_part = |part: &Part| {
-        let is_same = is_same(records, part, standard).ok_or(Doubt::Unrecorded)?;
-        let is_kept = matches!(standard, Standard::Object(name, _) if volume.status.kept.contains(name));
+        let is_same = is_same(records, part, baseline).ok_or(Doubt::Unrecorded)?;
+        let is_kept = matches!(baseline, Baseline::Object(name, _) if volume.status.kept.contains(name));
         Ok(match part.follows && (is_same || !is_kept) {
             true => Evidence::Follows {
                 is_same,
-                has_changed: scene.is_since_start(container, last_change(records, standard)),
+                has_changed: observation.is_since_start(container, last_change(records, baseline)),
             },
             false => Evidence::Kept { is_same },
         })
@@ -40,54 +44,54 @@ pub fn evidence(scene: &Scene, container: &ContainerUses, standard: Standard) ->
         return next_start.iter().map(of_part).collect();
     }
     if let Stage::Finished { from, .. } = container.stage {
-        let run = scene.history.run(&container.name, container.id.as_deref());
-        let is_steady = was_in_place(records, &scene.marks, standard, from);
-        let of_copy = |part: &Part| match (run.and_then(|run| run.imprints.get(volume.target.volume())), standard) {
-            (Some(had), Standard::Object(name, now)) => {
+        let run = observation.history.run(&container.name, container.id.as_deref());
+        let is_unchanged = was_in_place(records, &observation.marks, baseline, from);
+        let of_copy = |part: &Part| match (run.and_then(|run| run.key_digests.get(volume.target.volume())), baseline) {
+            (Some(had), Baseline::Object(name, now)) => {
                 Ok(Evidence::Kept { is_same: had.shows_the_same(now, name, &part.path).ok_or(Doubt::Unrecorded)? })
             }
-            _ if is_steady => of_part(part),
+            _ if is_unchanged => of_part(part),
             _ => Ok(Evidence::Kept { is_same: false }),
         };
         return next_start.iter().map(of_copy).collect();
     }
-    match scene.look.as_ref().as_ref().map(|census| holding::find(census, volume, records, &container.name)) {
-        Err(blind) => vec![Err(blind.into())],
+    match observation.scan.as_ref().as_ref().map(|scan| holding::find(scan, volume, records, &container.name)) {
+        Err(error) => vec![Err(error.into())],
         Ok(Holding::Unseen) => vec![Err(Doubt::Unseen)],
         Ok(Holding::Running(parts)) => parts.iter().map(of_part).collect(),
         Ok(Holding::Stopped { prepared }) => {
-            let is_old = prepared.iter().any(|part| is_same(records, part, standard) != Some(true));
+            let is_old = prepared.iter().any(|part| is_same(records, part, baseline) != Some(true));
             next_start.iter().map(of_part).chain(is_old.then_some(Err(Doubt::Prepared))).collect()
         }
     }
 }
 
-/// `None` if the part's snapshot has no imprints to tell by.
-pub fn is_same(records: &Records, part: &Part, standard: Standard) -> Option<bool> {
-    let imprints = |place| records.snapshots.get(place)?.as_ref();
-    match (standard, imprints(&part.place)) {
-        (Standard::Object(name, now), Some(own)) => own.shows_the_same(now, name, &part.path),
-        (Standard::Object(name, now), None) => {
+/// `None` if the part's snapshot has no key digests to tell by.
+pub fn is_same(records: &Records, part: &Part, baseline: Baseline) -> Option<bool> {
+    let key_digests = |place| records.snapshots.get(place)?.as_ref();
+    match (baseline, key_digests(&part.place)) {
+        (Baseline::Object(name, now), Some(own)) => own.shows_the_same(now, name, &part.path),
+        (Baseline::Object(name, now), None) => {
             let meta = records.meta.as_ref().filter(|_| part.place == records.newest)?;
             now.is_of(name, version_in(meta, name).as_ref()).then_some(true)
         }
-        (Standard::Newest, _) if part.is_newest => Some(true),
-        (Standard::Newest, own) => {
-            Some(is_like_newest(records, own, imprints(&records.newest), |own, newest, name| {
+        (Baseline::Newest, _) if part.is_newest => Some(true),
+        (Baseline::Newest, own) => {
+            Some(is_like_newest(records, own, key_digests(&records.newest), |own, newest, name| {
                 own.shows_the_same(newest, name, &part.path)
             }))
         }
     }
 }
 
-/// Whether an earlier snapshot or edition is as good as the newest, because it `has_the_same` of each object.
+/// Whether an earlier snapshot, or version of the variables, is as good as the newest, because it `has_the_same` of each object.
 pub fn is_like_newest(
     records: &Records,
-    earlier: Option<&Imprints>,
-    newest: Option<&Imprints>,
-    has_the_same: impl Fn(&Imprints, &Imprints, &ObjectName) -> Option<bool>,
+    earlier: Option<&KeyDigests>,
+    newest: Option<&KeyDigests>,
+    has_the_same: impl Fn(&KeyDigests, &KeyDigests, &ObjectName) -> Option<bool>,
 ) -> bool {
-    // Imprints cover only objects, so they cannot clear a snapshot that has other sources too.
+    // Key digests cover only objects, so they cannot clear a snapshot that has other sources too.
     let has_only_objects = |meta: &Meta| meta.sources.iter().all(|source| Kind::parse(&source.kind).is_some());
     let both = earlier.zip(newest).filter(|_| records.meta.as_ref().is_some_and(has_only_objects));
     both.is_some_and(|(earlier, newest)| {
@@ -95,36 +99,36 @@ pub fn is_like_newest(
     })
 }
 
-/// A time by which the files that the standard covers were as they are now, in a `live` volume.
-pub fn last_change(records: &Records, standard: Standard) -> Timestamp {
+/// A time by which the files that the baseline covers were as they are now, in a `live` volume.
+pub fn last_change(records: &Records, baseline: Baseline) -> Timestamp {
     let Some(changes) = &records.changes else { return Timestamp::MAX };
-    match (standard, records.snapshots.get(&records.newest)) {
-        (Standard::Object(name, _), _) => changes.last_of(name),
-        (Standard::Newest, Some(Some(newest))) => {
+    match (baseline, records.snapshots.get(&records.newest)) {
+        (Baseline::Object(name, _), _) => changes.last_of(name),
+        (Baseline::Newest, Some(Some(newest))) => {
             newest.objects().map(|name| changes.last_of(&name)).max().unwrap_or(Timestamp::MIN)
         }
-        (Standard::Newest, _) => changes.newest,
+        (Baseline::Newest, _) => changes.newest,
     }
 }
 
 /// Whether a container whose status says that it started at `start` can have seen only the files that are there now.
-fn was_in_place(records: &Records, marks: &Marks, standard: Standard, start: Timestamp) -> bool {
+fn was_in_place(records: &Records, marks: &Marks, baseline: Baseline, start: Timestamp) -> bool {
     let Some(meta) = &records.meta else { return false };
     let (in_place_by, seems_first) = match records.changes {
-        Some(_) => (last_change(records, standard), marks.is_settled && marks.sent.is_empty()),
+        Some(_) => (last_change(records, baseline), marks.is_settled && marks.sent.is_empty()),
         None => (meta.taken_at + SWAP, records.snapshots.len() == 1),
     };
     // A pod's first container often starts in the very second of its first snapshot.
     in_place_by <= start || (seems_first && meta.taken_at < start + SECOND)
 }
 
-/// The imprints of all that an init container can have read, if the volume still has that.
+/// The key digests of all that an init container can have read, if the volume still has that.
 pub fn read_by_init_container<'a>(
     volume: &Volume,
     records: &'a Records,
     marks: &Marks,
     container: &ContainerUses,
-) -> Option<&'a Imprints> {
+) -> Option<&'a KeyDigests> {
     let start = match container.stage {
         Stage::Finished { from, .. } => from,
         // It keeps the snapshot that it started on.
@@ -132,5 +136,5 @@ pub fn read_by_init_container<'a>(
         Stage::Running { .. } | Stage::Waiting { .. } => return None,
     };
     let newest = records.snapshots.get(&records.newest)?.as_ref();
-    newest.filter(|_| was_in_place(records, marks, Standard::Newest, start))
+    newest.filter(|_| was_in_place(records, marks, Baseline::Newest, start))
 }

@@ -1,10 +1,10 @@
-//! Finds, in a census, which parts of which snapshots of a volume one container has mounted. No I/O.
+//! Finds, in a process scan, which parts of which snapshots of a volume one container has mounted. No I/O.
 
 use std::path::{Path, PathBuf};
 
 use super::volume::Volume;
 use crate::cluster::Mount as SpecMount;
-use crate::containers::Census;
+use crate::containers::ProcessScan;
 use crate::mountinfo::Mount;
 use crate::store::{Place, Records};
 
@@ -34,21 +34,21 @@ pub fn newest(volume: &Volume, records: &Records, container: &str) -> Vec<Part> 
     spec_mounts(volume, container).map(part).collect()
 }
 
-pub fn find(census: &Census, volume: &Volume, records: &Records, container: &str) -> Holding {
+pub fn find(scan: &ProcessScan, volume: &Volume, records: &Records, container: &str) -> Holding {
     let in_spec: Vec<_> = spec_mounts(volume, container).collect();
     let Some(status) = in_spec.first().map(|mount| &mount.status) else { return Holding::Unseen };
     let name = volume.name_of(container);
-    let instances: Vec<_> = census.instances(&name, status.id.as_deref()).collect();
-    let snapshots = Snapshots { census, volume, records };
+    let instances: Vec<_> = scan.instances(&name, status.id.as_deref()).collect();
+    let snapshots = Snapshots { scan, volume, records };
 
     if instances.is_empty() {
         // The status lags, so under a runtime whose processes are not the node's it proves nothing.
-        let may_be_hidden = volume.pod.has_runtime_class && !census.has_pod(&name.pod_uid);
+        let may_be_hidden = volume.pod.has_runtime_class && !scan.has_pod(&name.pod_uid);
         if status.is_running || may_be_hidden {
             return Holding::Unseen;
         }
-        let half_made = census.unclaimed_mounts().filter(|mount| snapshots.may_include(mount));
-        let prepared = census.bound_sub_paths(&volume.target, container).chain(half_made);
+        let half_made = scan.unclaimed_mounts().filter(|mount| snapshots.may_include(mount));
+        let prepared = scan.bound_sub_paths(&volume.target, container).chain(half_made);
         return Holding::Stopped { prepared: prepared.map(|mount| snapshots.part(mount)).collect() };
     }
 
@@ -72,7 +72,7 @@ fn spec_mounts<'a>(volume: &'a Volume, container: &'a str) -> impl Iterator<Item
 }
 
 struct Snapshots<'a> {
-    census: &'a Census,
+    scan: &'a ProcessScan,
     volume: &'a Volume,
     records: &'a Records,
 }
@@ -87,7 +87,7 @@ impl Snapshots<'_> {
             let place = name.map_or_else(|| self.records.newest.clone(), Place::Generation);
             return Part { is_newest: place == self.records.newest, place, path, follows };
         }
-        let top = self.census.mounted_at(&self.volume.target);
+        let top = self.scan.mounted_at(&self.volume.target);
         let is_newest = top.is_some_and(|top| top.device == mount.device && top.root == directory);
         Part { place: Place::Pool(mount.device), path, is_newest, follows: false }
     }
@@ -96,7 +96,7 @@ impl Snapshots<'_> {
     /// yet be another's.
     fn may_include(&self, mount: &Mount) -> bool {
         let part = self.part(mount);
-        let is_of_another = !part.is_newest && self.census.is_at_a_target(mount.device, &split(mount).0);
+        let is_of_another = !part.is_newest && self.scan.is_at_a_target(mount.device, &split(mount).0);
         self.records.snapshots.contains_key(&part.place) && !is_of_another
     }
 }

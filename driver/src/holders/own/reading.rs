@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use downward_csi_model::protocol::{Doubt, Question};
-use downward_csi_model::render::{Imprints, Meta};
+use downward_csi_model::render::{KeyDigests, Meta};
 use downward_csi_model::source::{ObjectName, Version};
 use downward_csi_model::spec::Spec;
 use futures::future::join_all;
@@ -12,18 +12,18 @@ use tokio::time::timeout;
 
 use super::volume::Volume;
 use crate::context::Context;
-use crate::holders::objects::{self, PATIENCE};
+use crate::holders::objects::{self, READ_TIMEOUT};
 use crate::store::Records;
 
-/// For each object, imprints that have it as it is now, or why there are none.
-pub type Now = BTreeMap<ObjectName, Result<Arc<Imprints>, Doubt>>;
+/// For each object, the key digests of its current version, or why there are none.
+pub type Now = BTreeMap<ObjectName, Result<Arc<KeyDigests>, Doubt>>;
 
 /// Of those objects of the volume that the question is about.
 pub async fn now(context: &Context, volume: &Volume, question: &Question) -> Now {
     let records = volume.records(context).await;
     let newest = records.as_ref().and_then(|records| records.snapshots.get(&records.newest)?.as_ref());
     let mut names = match newest {
-        Some(imprints) => imprints.objects().collect(),
+        Some(key_digests) => key_digests.objects().collect(),
         None => objects_of(context, volume).await,
     };
     names.retain(|name| question.is_about(name));
@@ -48,7 +48,7 @@ pub async fn now(context: &Context, volume: &Volume, question: &Question) -> Now
     found.into_iter().map(|(name, now, _)| (name, now)).collect()
 }
 
-/// For a volume whose snapshot has no imprints to name them.
+/// For a volume whose snapshot has no key digests to name them.
 async fn objects_of(context: &Context, volume: &Volume) -> BTreeSet<ObjectName> {
     let in_spec = spec(context, volume).await;
     volume.status.objects().chain(in_spec.iter().flat_map(|spec| spec.all_objects().cloned())).collect()
@@ -64,23 +64,23 @@ async fn spec(context: &Context, volume: &Volume) -> Option<Arc<Spec>> {
     context.threads.run(&volume.pod.namespace, move || spec.with_volumes(&built_in).ok().map(Arc::new)).await
 }
 
-async fn read(context: &Context, volume: &Volume, name: &ObjectName) -> Result<Imprints, Doubt> {
+async fn read(context: &Context, volume: &Volume, name: &ObjectName) -> Result<KeyDigests, Doubt> {
     let (plan, spec) = volume.status.plan.as_ref().zip(spec(context, volume).await).ok_or(Doubt::NoToken)?;
     let identity = match spec.objects().contains(name) {
         true => plan.identity.clone(),
         false => context.cluster.identity_for_built_in(&plan.identity),
     };
-    let object = timeout(PATIENCE, objects::read(context, &volume.pod.namespace, name, &identity)).await;
+    let object = timeout(READ_TIMEOUT, objects::read(context, &volume.pod.namespace, name, &identity)).await;
     let (name, object) = (name.clone(), object.map_err(|_| Doubt::ApiSlow)??);
     let views = volume.pod.views(volume.target.volume());
     Ok(context
         .threads
-        .run(&volume.pod.namespace, move || Imprints::of(&spec, views, [(&name, object.as_deref())]))
+        .run(&volume.pod.namespace, move || KeyDigests::of(&spec, views, [(&name, object.as_deref())]))
         .await)
 }
 
 /// Spares the next question a read, and lets a restarted driver answer it before kubelet has sent a token.
-async fn remember(context: &Context, volume: &Volume, records: &Records, read: Vec<Imprints>) {
+async fn remember(context: &Context, volume: &Volume, records: &Records, read: Vec<KeyDigests>) {
     let mut read = read.into_iter();
     let Some(mut all) = read.next() else { return };
     read.chain(records.last_read.clone()).for_each(|other| all.fill_from(other));

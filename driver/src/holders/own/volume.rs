@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::cluster::{PodFacts, Reader};
 use crate::containers::Name;
 use crate::context::Context;
-use crate::store::{Edition, Place, Records};
+use crate::store::{Place, Records, VariablesVersion};
 use crate::volumes::{Registry, Status};
 
 #[derive(Clone)]
@@ -65,12 +65,12 @@ impl Volume {
     }
 
     /// Of the volume's variables. There are none if no container reads them, or if their record is lost.
-    pub async fn editions(&self, context: &Context) -> Vec<Edition> {
+    pub async fn variables_versions(&self, context: &Context) -> Vec<VariablesVersion> {
         let Some(reader) = self.pod.readers(self.target.volume()).next() else { return Vec::new() };
         let (storage, target, empty_dir) = (context.storage.clone(), self.target.clone(), reader.empty_dir.clone());
         context
             .threads
-            .run(&self.pod.namespace, move || storage.editions(&target, &empty_dir))
+            .run(&self.pod.namespace, move || storage.variables_versions(&target, &empty_dir))
             .await
             .unwrap_or_default()
     }

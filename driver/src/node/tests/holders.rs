@@ -123,7 +123,7 @@ async fn a_container_of_another_runtime_is_unknown_unless_its_volume_never_refre
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_snapshot_with_no_imprints_is_current_only_at_its_own_version() {
+async fn a_snapshot_with_no_key_digests_is_current_only_at_its_own_version() {
     let (node, volume) = Node::with_web("onRestart", "").await;
     node.store.0.lock().records.get_mut(&volume.target).unwrap().snapshots.values_mut().for_each(|it| *it = None);
     assert_eq!(node.verdict().await, "current");
@@ -174,20 +174,20 @@ async fn a_never_volume_is_neither_counted_nor_warned_of() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_driver_whose_containers_have_caught_up_looks_at_no_process() {
+async fn a_driver_whose_containers_have_caught_up_scans_no_process() {
     let (node, _) = Node::with_web("onRestart", "").await;
     node.proc.end(10);
     node.start_main(11, 2, "");
     node.rotate("v2", 2).await;
     seconds(120).await;
-    // No container can go back like this, so only a needless look would count it.
+    // No container can go back like this, so only a needless scan would count it.
     node.start_main(11, 1, "");
     seconds(3600).await;
     assert_eq!(node.volumes.containers_on_old_snapshot(), 0);
 }
 
 #[tokio::test(start_paused = true)]
-async fn inspect_answers_while_no_thread_is_free_to_look() {
+async fn inspect_answers_while_no_thread_is_free_to_scan() {
     for refresh in ["onRestart", "never"] {
         let (node, _) = Node::with_web(refresh, "").await;
         node.rotate("v2", 2).await;

@@ -84,12 +84,12 @@ async fn a_never_volume_is_frozen_and_still_retries_work_on_its_files() {
     let node = Node::new();
     let volume = node.mount("pod", &[("secrets", "db"), ("refresh", "never")]).await;
     node.world.lock().put(&db(), "v2", "");
-    node.store.0.lock().tend_fault = Some(mount_fault);
+    node.store.0.lock().cleanup_fault = Some(mount_fault);
     node.publish(&volume).await.unwrap();
     seconds(60).await;
     assert_eq!(node.states(), [(State::Mounted, Some(Reason::Mount))]);
 
-    node.store.0.lock().tend_fault = None;
+    node.store.0.lock().cleanup_fault = None;
     seconds(16).await;
     assert_eq!(node.states(), [(State::Mounted, None)]);
     assert_eq!((node.text(&volume, VALUE), node.world.lock().watched().len()), ("v1".into(), 0));

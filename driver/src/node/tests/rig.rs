@@ -16,7 +16,7 @@ use super::store::Memory;
 use crate::budget::Budget;
 use crate::cluster::Cluster;
 use crate::containers::tests::proc::Proc;
-use crate::containers::{Looks, Runtime};
+use crate::containers::{Runtime, Scanner};
 use crate::context::{Context, FILE_WORK};
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::kube::{Endpoint, NodeIdentity, OwnToken};
@@ -101,7 +101,7 @@ impl Node {
             metrics,
             gathers: Mutex::new(0),
             admission: Default::default(),
-            looks: Looks::new(proc.processes()),
+            scanner: Scanner::new(proc.processes()),
             runtime: Runtime::new(proc.pods_dir().into(), None),
             pod_directories: PodDirectories::new(Path::new(&proc.pods_dir())),
             histories: Arc::new(Histories::open(None)),

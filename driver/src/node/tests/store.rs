@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use downward_csi_model::call::Target;
-use downward_csi_model::render::{File, Imprints, Meta, Snapshot};
+use downward_csi_model::render::{File, KeyDigests, Meta, Snapshot};
 use downward_csi_model::source::Digest;
 use downward_csi_model::spec::Refresh;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::store::{Edition, Error, Files, Generations, Outcome, Place, Placement, Records, Storage, Usage};
+use crate::store::{Error, Files, Generations, Outcome, Place, Placement, Records, Storage, Usage, VariablesVersion};
 
 #[derive(Default)]
 pub struct Memory(pub Mutex<State>);
@@ -22,7 +22,7 @@ pub struct State {
     pub placed: HashMap<Target, (Digest, Option<Digest>)>,
     /// Each snapshot is in a pool of its own, and the device number of the Nth is `0:N`.
     pub records: HashMap<Target, Records>,
-    pub editions: Vec<Edition>,
+    pub variables_versions: Vec<VariablesVersion>,
     variables: HashMap<Target, Option<File>>,
     pools: u32,
     warned: HashSet<Target>,
@@ -30,7 +30,7 @@ pub struct State {
     pub installs: usize,
     /// Each call of `install` fails with this.
     pub install_fault: Option<fn() -> Error>,
-    pub tend_fault: Option<fn() -> Error>,
+    pub cleanup_fault: Option<fn() -> Error>,
 }
 
 struct Volume {
@@ -84,12 +84,12 @@ impl Storage for Memory {
         Ok(self.0.lock().records.get(target).cloned())
     }
 
-    fn editions(&self, _: &Target, _: &str) -> Option<Vec<Edition>> {
-        Some(self.0.lock().editions.clone())
+    fn variables_versions(&self, _: &Target, _: &str) -> Option<Vec<VariablesVersion>> {
+        Some(self.0.lock().variables_versions.clone())
     }
 
-    fn set_last_read(&self, target: &Target, imprints: &Imprints) -> Result<(), Error> {
-        self.0.lock().records.get_mut(target).unwrap().last_read = Some(imprints.clone());
+    fn set_last_read(&self, target: &Target, key_digests: &KeyDigests) -> Result<(), Error> {
+        self.0.lock().records.get_mut(target).unwrap().last_read = Some(key_digests.clone());
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Files for Volume {
         state.pools += 1;
         let device = rustix::fs::makedev(0, state.pools);
         let mut snapshots = state.records.remove(&self.target).map(|records| records.snapshots).unwrap_or_default();
-        snapshots.insert(Place::Pool(device), Some(placement.imprints.clone()));
+        snapshots.insert(Place::Pool(device), Some(placement.key_digests.clone()));
         let meta = Some(snapshot.meta.clone());
         let records = Records { device, newest: Place::Pool(device), meta, snapshots, last_read: None, changes: None };
         state.records.insert(self.target.clone(), records);
@@ -145,8 +145,8 @@ impl Files for Volume {
         Ok(Outcome::Installed)
     }
 
-    fn tend(&mut self) -> Result<Option<Instant>, Error> {
-        self.store.0.lock().tend_fault.map_or(Ok(None), |fault| Err(fault()))
+    fn clean_up(&mut self) -> Result<Option<Instant>, Error> {
+        self.store.0.lock().cleanup_fault.map_or(Ok(None), |fault| Err(fault()))
     }
 
     fn remove(self: Box<Self>) -> Result<(), Error> {

@@ -5,12 +5,12 @@ use serde_json::json;
 
 use super::rig::{Node, db, seconds};
 use crate::containers::tests::proc::{Fake, UPTIME, id};
-use crate::store::{Edition, Place};
+use crate::store::{Place, VariablesVersion};
 
 /// The state of a container that began this long ago, and whose run before that ended then. The Secret changed 1,000
 /// seconds ago, and kubelet last read the old value 10 seconds before that. `step` is how far the clock has been set
 /// forward since.
-async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: bool, step: u64) -> String {
+async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_key_digests: bool, step: u64) -> String {
     let ago = |seconds| Timestamp::now() - SignedDuration::from_secs(seconds);
     let node = Node::new();
     let attributes = [("env", "KEY: ${secret:db/a}"), ("envVolume", "e")];
@@ -32,16 +32,21 @@ async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_imprints: 
     seconds(2).await;
     {
         let store = &mut *node.store.0.lock();
-        let imprints =
+        let key_digests =
             |pool| store.records[&volume.target].snapshots[&Place::Pool(rustix::fs::makedev(0, pool))].clone();
-        store.editions = vec![
-            Edition {
-                imprints: imprints(1).filter(|_| has_old_imprints),
+        store.variables_versions = vec![
+            VariablesVersion {
+                key_digests: key_digests(1).filter(|_| has_old_key_digests),
                 written: ago(2000),
                 last_read: Some(ago(1010)),
-                steady: Vec::new(),
+                unchanged: Vec::new(),
             },
-            Edition { imprints: imprints(2), written: ago(1000), last_read: None, steady: Vec::new() },
+            VariablesVersion {
+                key_digests: key_digests(2),
+                written: ago(1000),
+                last_read: None,
+                unchanged: Vec::new(),
+            },
         ];
     }
     if let Some(started) = started {

@@ -23,7 +23,7 @@ use crate::holders::{Volume, query};
 use crate::pacer::Pacer;
 use crate::volumes::Registry;
 
-/// Lets changes that come together share one look, and a `live` volume take its snapshot first.
+/// Lets changes that come together share one check, and a `live` volume take its snapshot first.
 const GATHERING: Duration = Duration::from_millis(50);
 const FIRST_READS: Duration = Duration::from_secs(5);
 /// Kubelet writes a built-in volume up to a minute or two after a change, with no word to anyone.
@@ -147,10 +147,10 @@ impl Reporter {
 
     /// Judges the pods that are due:
     ///
-    /// 1. Follow their objects, so that any change after this look prompts another.
+    /// 1. Follow their objects, so that any change after this check prompts another.
     /// 2. Ask the judge.
     /// 3. For those that are behind, find out whether a new pod would start.
-    /// 4. Set each one's condition, and the time of its next look.
+    /// 4. Set each one's condition, and the time of its next check.
     async fn judge(&mut self) {
         let is_due = |pod: &Tracked| pod.due.is_some_and(|due| due <= Instant::now());
         let due: Vec<_> = self.pods.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| uid.clone()).collect();
@@ -217,7 +217,7 @@ impl Reporter {
             pod.store_revisions(&self.context).await;
             pod.note_doubt(unjudged.or(summary.doubt.map(|doubt| doubt.to_string())), &self.context);
             let awaits_kubelet = pod.changed_at.is_some_and(|time| time.elapsed() < KUBELETS_DELAY)
-                && pod.facts.uses.volumes.values().any(|it| it.supply.objects().any(|it| revisions.contains_key(it)));
+                && pod.facts.uses.volumes.values().any(|it| it.sources.objects().any(|it| revisions.contains_key(it)));
             if pod.due.is_none() && (!is_final || awaits_kubelet) {
                 pod.due = Some(Instant::now() + pod.backoff.next(POLL));
             }

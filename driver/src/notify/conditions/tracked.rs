@@ -75,7 +75,7 @@ impl Tracked {
 
     /// Sums up the findings about this pod. `revisions` are those of the objects that were judged.
     ///
-    /// The evidence about a run that has ended can be less exact than a look at the running container was. So a
+    /// The evidence about a run that has ended can be less exact than a check of the running container was. So a
     /// container that has been found current for a revision does not fall behind merely by crashing.
     pub fn summarize(&mut self, findings: &[Finding], revisions: &BTreeMap<ObjectName, Revision>) -> Summary {
         self.confirmed.retain(|(.., object, revision)| revisions.get(object) == Some(revision));

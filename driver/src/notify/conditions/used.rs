@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use downward_csi_model::pod::{Objects, Supply};
-use downward_csi_model::render::Imprints;
+use downward_csi_model::pod::{KubeletSources, Objects};
+use downward_csi_model::render::KeyDigests;
 use downward_csi_model::source::{Digester, Object, ObjectName};
 use downward_csi_model::spec::Spec;
 
@@ -21,9 +21,10 @@ const KUBELET: &str = "";
 /// A volume that kubelet has yet to publish to this run of the driver has no digest, since its spec is not known.
 pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMap<ObjectName, RouteDigests> {
     let mut digesters = BTreeMap::<&ObjectName, BTreeMap<&str, Digester>>::new();
-    let mut add_supply = |supply: &Supply, is_seen: &dyn Fn(&str) -> bool| {
-        let expected = supply.expected(objects);
-        for (name, object) in supply.objects().filter_map(|name| objects.get_key_value(name)) {
+    let mut add_sources = |sources: &KubeletSources, is_seen: &dyn Fn(&str) -> bool| {
+        let expected = sources.expected(objects);
+        for (name, object) in sources.objects().filter_map(|name| objects.get_key_value(name)) {
+            // This tag is part of digests that are stored in the pod's history, so it must not change.
             let digester = digesters.entry(name).or_default().entry(KUBELET).or_default().field("supply");
             match &expected {
                 Some(expected) => expected.digest_values_of(name, is_seen, digester),
@@ -33,11 +34,11 @@ pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMa
         }
     };
     for container in &pod.uses.containers {
-        add_supply(&container.variables, &|_| true);
+        add_sources(&container.variables, &|_| true);
         for mount in &container.mounts {
             // With no record of the container's variables, a `subPathExpr` counts as the whole volume.
             let path = bound_path(mount, None).unwrap_or_default();
-            add_supply(&pod.uses.volumes[&mount.volume].supply, &|name| Path::new(name).starts_with(&path));
+            add_sources(&pod.uses.volumes[&mount.volume].sources, &|name| Path::new(name).starts_with(&path));
         }
     }
     for volume in volumes {
@@ -45,12 +46,13 @@ pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMa
         let own = volume.target.volume();
         let used: BTreeMap<_, &Object> =
             spec.all_objects().filter_map(|name| objects.get_key_value(name)).map(|(name, it)| (name, &**it)).collect();
-        let imprints = Imprints::of(&spec, pod.views(own), used.iter().map(|(name, object)| (*name, Some(*object))));
+        let key_digests =
+            KeyDigests::of(&spec, pod.views(own), used.iter().map(|(name, object)| (*name, Some(*object))));
         for name in used.into_keys() {
             let digester = digesters.entry(name).or_default().entry(own).or_default();
             pod.mounts(own)
-                .for_each(|it| imprints.digest_mount(name, it.plain_sub_path().unwrap_or_default(), digester));
-            pod.readers(own).for_each(|reader| imprints.digest_variables(name, &reader.variables, digester));
+                .for_each(|it| key_digests.digest_mount(name, it.plain_sub_path().unwrap_or_default(), digester));
+            pod.readers(own).for_each(|reader| key_digests.digest_variables(name, &reader.variables, digester));
         }
     }
     let finish = |(route, digester): (&str, Digester)| (route.to_owned(), digester.finish().shortened());

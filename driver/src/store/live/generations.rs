@@ -22,8 +22,8 @@ use crate::budget::Room;
 use crate::store::error::{During, Error, Result};
 use crate::store::memory::{Lifetimes, Tmpfs, cost};
 use crate::store::placement::Placement;
-use crate::store::records::{Attributes, imprints, meta};
-use crate::store::system::{Whole, files};
+use crate::store::records::{Attributes, key_digests, meta};
+use crate::store::system::{MountedSnapshot, files};
 
 const DATA_TMP: &str = "..data_tmp";
 /// What a new tmpfs holds besides its files and their links: `..data`, the link `..meta`, and the extended attributes,
@@ -33,7 +33,7 @@ const OWN_ENTRIES: u64 = 3;
 const GRACE: Duration = Duration::from_secs(2);
 /// With this many generations in their grace, further changes wait, and so coalesce.
 const MAX_REPLACED: usize = 8;
-/// Nothing tells when a container lets go of a `subPath` mount or of a deleted file, so the volume looks this often.
+/// Nothing tells when a container lets go of a `subPath` mount or of a deleted file, so the volume checks this often.
 const HELD_POLL: Duration = Duration::from_secs(20);
 
 pub struct Live {
@@ -43,15 +43,15 @@ pub struct Live {
     pub key: Option<Digest>,
     pub order: u64,
     /// The current generation, if there is one and it could be read.
-    pub whole: Option<Whole>,
+    pub whole: Option<MountedSnapshot>,
     /// The name of the newest generation whose visible links are all in place.
     pub visible: watch::Sender<Option<String>>,
     /// Replaced generations, each with the end of its grace.
     replaced: VecDeque<(PathBuf, Instant)>,
     /// Generations past their grace, of which a `subPath` mount still uses a part.
     pinned: Vec<PathBuf>,
-    /// When to look at those again. Every member tends the tmpfs, and one look serves them all.
-    next_look: Instant,
+    /// When to check `pinned` again. Every member cleans up the tmpfs, and one check serves them all.
+    next_check: Instant,
     linked: bool,
     /// What each name in the tmpfs is taken to cost: its inode, and the longest average name of any generation.
     per_entry: u64,
@@ -60,7 +60,7 @@ pub struct Live {
 }
 
 impl Live {
-    /// Takes a new tmpfs, or one that an earlier run mounted. `tend` then repairs whatever a kill left behind.
+    /// Takes a new tmpfs, or one that an earlier run mounted. `clean_up` then repairs whatever a kill left behind.
     pub fn on(tmpfs: Tmpfs) -> Result<Self> {
         let mut live = Self {
             device: fs::metadata(tmpfs.path()).during("examine a tmpfs")?.dev(),
@@ -71,7 +71,7 @@ impl Live {
             visible: watch::Sender::new(None),
             replaced: VecDeque::new(),
             pinned: Vec::new(),
-            next_look: Instant::now(),
+            next_check: Instant::now(),
             linked: false,
             per_entry: cost::INODE + cost::NAME,
             current_pages: None,
@@ -93,7 +93,7 @@ impl Live {
     pub fn examine(&mut self) {
         let root = self.tmpfs.path();
         if self.whole.is_none()
-            && let Some((tree, whole)) = files::read_whole(&root.join(DATA), meta::read(root))
+            && let Some((tree, whole)) = files::read_mounted_snapshot(&root.join(DATA), meta::read(root))
         {
             self.count(&tree);
             self.whole = Some(whole);
@@ -117,7 +117,7 @@ impl Live {
     }
 
     /// Writes a generation and renames `..data` onto it. `false` means that replaced generations must go first, which
-    /// they will within their grace. `tend` must follow.
+    /// they will within their grace. `clean_up` must follow.
     pub fn install(
         &mut self,
         lifetimes: &Lifetimes,
@@ -151,7 +151,7 @@ impl Live {
     /// 2. Write its files and records in a new directory.
     /// 3. Give them all a time that is later than the last generation's.
     /// 4. Rename a new link onto `..data`. Every reader now gets the new files.
-    /// 5. Leave the old generation for its readers. `tend` links the top-level names, and later deletes it.
+    /// 5. Leave the old generation for its readers. `clean_up` links the top-level names, and later deletes it.
     fn write(&mut self, snapshot: &Snapshot, placement: &Placement, room: Room) -> Result<()> {
         // 1.
         let root = self.tmpfs.path();
@@ -163,7 +163,7 @@ impl Live {
         let links = if previous.is_none() { (top_level.count() as u64 + OWN_ENTRIES) * self.per_entry } else { 0 };
         let contents =
             (tree.files.len() as u64 + 1) * cost::INODE + pages(tree) + cost::pages(meta.content.bytes().len());
-        let records = Attributes::of_generation(root, &placement.imprints);
+        let records = Attributes::of_generation(root, &placement.key_digests);
         self.tmpfs.meter.lock().grow_within(cost::structure(tree) + contents + links + records.cost(), room)?;
 
         // Named by the time, as kubelet's are. The end is random, so that a clock that is set back repeats no name.
@@ -208,23 +208,23 @@ impl Live {
 
     /// Brings the visible links up to date and deletes what is due. Gives the time at which more will be. `targets`
     /// gives all that have this tmpfs mounted.
-    pub fn tend(&mut self, targets: impl FnOnce() -> Vec<Target>) -> Result<Option<Instant>> {
+    pub fn clean_up(&mut self, targets: impl FnOnce() -> Vec<Target>) -> Result<Option<Instant>> {
         if !self.linked {
             if let Some(current) = self.current().filter(|path| path.is_dir()) {
                 links::update(self.tmpfs.path(), &current).during("link the top-level names")?;
             }
             self.linked = true;
-            self.visible.send_replace(imprints::generation(self.tmpfs.path()));
+            self.visible.send_replace(key_digests::generation(self.tmpfs.path()));
         }
         while let Some((path, _)) = self.replaced.pop_front_if(|(_, due)| *due <= Instant::now()) {
             self.pinned.push(path);
-            self.next_look = Instant::now();
+            self.next_check = Instant::now();
         }
-        let pruned = if self.next_look <= Instant::now() { self.prune_pinned(targets) } else { Ok(()) };
+        let pruned = if self.next_check <= Instant::now() { self.prune_pinned(targets) } else { Ok(()) };
         self.recount();
         pruned?;
-        let look = || (!self.pinned.is_empty() || self.has_open_files()).then_some(self.next_look);
-        Ok(self.replaced.front().map(|(_, due)| *due).or_else(look))
+        let check = || (!self.pinned.is_empty() || self.has_open_files()).then_some(self.next_check);
+        Ok(self.replaced.front().map(|(_, due)| *due).or_else(check))
     }
 
     fn prune_pinned(&mut self, targets: impl FnOnce() -> Vec<Target>) -> Result<()> {
@@ -234,7 +234,7 @@ impl Live {
             self.pinned.retain(|path| path.exists());
             pruned.during("delete a replaced generation")?;
         }
-        self.next_look = Instant::now() + HELD_POLL;
+        self.next_check = Instant::now() + HELD_POLL;
         Ok(())
     }
 
@@ -244,7 +244,7 @@ impl Live {
         }
     }
 
-    /// Whether a container keeps deleted files open that are worth another look.
+    /// Whether a container keeps deleted files open that are worth another check.
     fn has_open_files(&self) -> bool {
         // For the metadata, and for links that are too long to fit in their inodes.
         const SLACK: u64 = 128 << 10;

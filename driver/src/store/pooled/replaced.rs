@@ -57,7 +57,7 @@ impl Replaced {
     /// 1. Copy the records of the snapshots that containers may still hold.
     /// 2. Write the files and the records in a directory of a pool, linking each file that the pool has already.
     /// 3. Mount that directory at the target, beneath the old snapshot if there is one.
-    /// 4. Leave the old snapshot on top. `tend` unmounts it, and every container that starts then gets the new one.
+    /// 4. Leave the old snapshot on top. `clean_up` unmounts it, and every container that starts then gets the new one.
     pub fn install(
         &mut self,
         store: &Store,
@@ -69,7 +69,7 @@ impl Replaced {
         // 1.
         let old = mounts::open_mounted(target.path()).during("examine the target")?;
         let stacked = old.is_some();
-        let mut records = Attributes::of(&placement.imprints);
+        let mut records = Attributes::of(&placement.key_digests);
         if let Some(old) = old {
             let is_freed = |device| store.workspace.lifetimes.is_freed(device);
             records.inherit(&old, is_freed).during("examine the target")?;
@@ -123,7 +123,7 @@ impl Replaced {
     }
 
     /// Finishes a swap. Gives the time to try again, if the old snapshot is busy.
-    pub fn tend(&mut self, target: &Target) -> Result<Option<Instant>> {
+    pub fn clean_up(&mut self, target: &Target) -> Result<Option<Instant>> {
         let Some(since) = self.covered else { return Ok(None) };
         if !swap::uncover(target.path(), since.elapsed())? {
             return Ok(Some(Instant::now() + swap::BUSY_RETRY));

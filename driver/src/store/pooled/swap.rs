@@ -17,7 +17,7 @@ use crate::store::system::{Table, mounts};
 
 /// How long an old snapshot may stay busy before it is detached lazily. A container that is binding it at the moment
 /// of a lazy detach fails to start, so that is the last resort.
-pub const PATIENCE: Duration = Duration::from_secs(1);
+pub const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 pub const BUSY_RETRY: Duration = Duration::from_millis(2);
 
 impl SwapMethod {
@@ -35,7 +35,7 @@ impl SwapMethod {
     pub(super) fn stack(self, workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
         match self {
             Self::Beneath => move_beneath(source, target).during("mount beneath the target"),
-            Self::Tuck => tuck(workspace, source, target),
+            Self::Tuck => mount_beneath(workspace, source, target),
         }
     }
 }
@@ -45,7 +45,7 @@ fn move_beneath(source: &Path, target: &Path) -> rustix::io::Result<()> {
     move_mount(tree, "", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_BENEATH)
 }
 
-fn tuck(workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
+fn mount_beneath(workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
     let (parent, name) = target.parent().zip(target.file_name()).ok_or(Errno::EINVAL).during("split the target")?;
     // A peer of kubelet's mount, in which the old snapshot does not cover the target.
     let scratch = workspace.mount(|path| mounts::bind(parent, path)).during("bind the target's parent")?;
@@ -56,7 +56,7 @@ fn tuck(workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
 /// Unmounts the old snapshot from a stacked target. `false` means that it is busy, and stays for now.
 pub fn uncover(target: &Path, waited: Duration) -> Result<bool> {
     match mounts::unmount(target) {
-        Err(Errno::EBUSY) if waited < PATIENCE => Ok(false),
+        Err(Errno::EBUSY) if waited < BUSY_TIMEOUT => Ok(false),
         // A detach would take the inner mount along, and through propagation take it from the container too.
         Err(Errno::EBUSY) if Table::read()?.has_mount_inside(target)? => Err(Error::MountInside),
         Err(Errno::EBUSY) => mounts::detach(target).map(|()| true).during("detach the old snapshot"),

@@ -10,8 +10,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use downward_csi_model::pod::{Digests, Suppliers};
-use downward_csi_model::render::Imprints;
+use downward_csi_model::pod::{Digests, Origins};
+use downward_csi_model::render::KeyDigests;
 use downward_csi_model::source::ObjectName;
 use jiff::Timestamp;
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
@@ -73,13 +73,14 @@ pub struct Run {
     /// The runtime's.
     pub id: String,
     /// Which object each variable came from, where the spec leaves that open.
-    pub variables: Option<Suppliers>,
+    pub variables: Option<Origins>,
     /// The same for the files of each built-in volume.
-    pub files: BTreeMap<String, Suppliers>,
+    pub files: BTreeMap<String, Origins>,
     /// For an init container or a run that has crashed, what it could read in each built-in volume.
     pub copies: BTreeMap<String, Digests>,
     /// The same for each volume of the driver.
-    pub imprints: BTreeMap<String, Imprints>,
+    #[serde(rename = "imprints")]
+    pub key_digests: BTreeMap<String, KeyDigests>,
 }
 
 #[derive(Serialize, Deserialize)]

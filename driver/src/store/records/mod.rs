@@ -3,8 +3,8 @@
 //! | what | where | version | file |
 //! |---|---|---|---|
 //! | a snapshot's metadata | `..meta/snapshot.json`, or `snapshot.N` on its directory | `format` 1 | `meta.rs` |
-//! | digests of the keys in use | `imprints`, `predecessor.N` and `last-read` on its directory | none | `imprints.rs` |
-//! | when each object's files last changed | `steady` on a `live` generation | `format` 1 | `imprints.rs` |
+//! | digests of the keys in use | `imprints`, `predecessor.N` and `last-read` on its directory | none | `key_digests.rs` |
+//! | when each object's files last changed | `steady` on a `live` generation | `format` 1 | `key_digests.rs` |
 //! | how many volumes use a directory | `users` on a directory of a pool | none | `users.rs` |
 //! | the versions of the variables | `variables` on their file | none | `variables.rs` |
 //! | what a pod has been told | `warned`, `signalled` and `private` on kubelet's directory | none | `marks.rs` |
@@ -13,10 +13,10 @@
 //!
 //! A short name stands for the extended attribute `trusted.downward.csi.NAME`. A format with no version can only gain
 //! optional fields: any other change needs a new name. The JSON of the first two rows is that of the model's `Meta` and
-//! `Imprints`. `fixtures/` has what each release wrote, and `tests.rs` opens it.
+//! `KeyDigests`. `fixtures/` has what each release wrote, and `tests.rs` opens it.
 
 pub(crate) mod history;
-pub(crate) mod imprints;
+pub(crate) mod key_digests;
 pub(crate) mod marks;
 pub(crate) mod meta;
 #[cfg(test)]
@@ -24,5 +24,5 @@ mod tests;
 pub(crate) mod users;
 pub(crate) mod variables;
 
-pub(crate) use self::imprints::{Attributes, Records};
-pub(crate) use self::variables::{Edition, Settling, Variables};
+pub(crate) use self::key_digests::{Attributes, Records};
+pub(crate) use self::variables::{PendingLastRead, Variables, VariablesVersion};

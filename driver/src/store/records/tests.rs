@@ -4,12 +4,12 @@
 //! its `password` had just gone from `first` to `second`.
 
 use downward_csi_model::policy::Policy;
-use downward_csi_model::render::{Imprints, Meta};
+use downward_csi_model::render::{KeyDigests, Meta};
 use downward_csi_model::source::{Content, Kind, Object, ObjectName};
 use downward_csi_model::spec::{PodVolumes, Spec};
 use serde_json::{Value, json};
 
-use super::{imprints, marks, variables};
+use super::{key_digests, marks, variables};
 
 fn stored(place: &str, attribute: &str) -> Vec<u8> {
     let all: Value = serde_json::from_str(include_str!("fixtures/4cf87fc.json")).unwrap();
@@ -21,25 +21,29 @@ fn db() -> ObjectName {
 }
 
 /// What this build records for a volume with these attributes.
-fn imprints(attributes: &[(&str, &str)], password: &'static str) -> Imprints {
+fn key_digests(attributes: &[(&str, &str)], password: &'static str) -> KeyDigests {
     let volumes = PodVolumes::new(&[json!({"name": "s", "secret": {"secretName": "db"}})], &[]);
     let spec = Spec::parse(attributes.iter().copied(), &Policy::default()).unwrap().with_volumes(&volumes).unwrap();
     let data = [("user", "app"), ("password", password)].map(|(key, value)| (key.to_owned(), Content::new(value)));
-    Imprints::of(&spec, ["user".to_owned()].into(), [(&db(), Some(&Object { data: data.into(), ..Object::default() }))])
+    KeyDigests::of(
+        &spec,
+        ["user".to_owned()].into(),
+        [(&db(), Some(&Object { data: data.into(), ..Object::default() }))],
+    )
 }
 
 #[test]
-fn its_imprints_match_those_of_the_same_values_today() {
+fn its_key_digests_match_those_of_the_same_values_today() {
     for (place, attribute, password) in [
-        ("pooled", imprints::OWN, "second"),
-        ("pooled", &format!("{}59", imprints::PREDECESSOR), "first"),
-        ("never", imprints::OWN, "first"),
-        ("never", imprints::LAST_READ, "second"),
-        ("live", imprints::OWN, "second"),
+        ("pooled", key_digests::OWN, "second"),
+        ("pooled", &format!("{}59", key_digests::PREDECESSOR), "first"),
+        ("never", key_digests::OWN, "first"),
+        ("never", key_digests::LAST_READ, "second"),
+        ("live", key_digests::OWN, "second"),
     ] {
-        let stored: Imprints = serde_json::from_slice(&stored(place, attribute)).unwrap();
+        let stored: KeyDigests = serde_json::from_slice(&stored(place, attribute)).unwrap();
         for now in ["first", "second"] {
-            let shows_the_same = |path| stored.shows_the_same(&imprints(&[("from", "s")], now), &db(), path);
+            let shows_the_same = |path| stored.shows_the_same(&key_digests(&[("from", "s")], now), &db(), path);
             assert_eq!(shows_the_same(""), Some(now == password), "{place} {attribute} {now}");
             assert!(place != "pooled" || shows_the_same("user") == Some(true), "{attribute} {now}");
         }
@@ -47,11 +51,11 @@ fn its_imprints_match_those_of_the_same_values_today() {
 }
 
 #[test]
-fn its_variables_have_both_editions() {
+fn its_variables_have_both_versions() {
     let record: variables::Record = serde_json::from_slice(&stored("variables", variables::RECORD)).unwrap();
-    let now = imprints(&[("env", "PASSWORD: ${volume:s/password}"), ("envVolume", "e")], "second");
-    let facts = record.editions.iter().map(|edition| {
-        (edition.imprints.as_ref().unwrap().give_the_same_variables(&now, &db(), &[]), edition.last_read.is_some())
+    let now = key_digests(&[("env", "PASSWORD: ${volume:s/password}"), ("envVolume", "e")], "second");
+    let facts = record.versions.iter().map(|version| {
+        (version.key_digests.as_ref().unwrap().give_the_same_variables(&now, &db(), &[]), version.last_read.is_some())
     });
     assert_eq!(Vec::from_iter(facts), [(Some(false), true), (Some(true), false)]);
 }

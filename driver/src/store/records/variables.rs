@@ -1,14 +1,14 @@
-//! Keeps a volume's variables in its pod's `emptyDir`, with a record of the editions that containers may still have.
+//! Keeps a volume's variables in its pod's `emptyDir`, with a record of the versions that containers may still have.
 //!
-//! No mount shows which edition a container has, because kubelet copies the values before the container exists. Times
-//! do: an edition can have reached a container only between its writing and its last read. The record is a `trusted.`
+//! No mount shows which version a container has, because kubelet copies the values before the container exists. Times
+//! do: a version can have reached a container only between its writing and its last read. The record is a `trusted.`
 //! attribute of the file, so the one rename replaces both, and any run of the driver can read it.
 
 use std::io;
 use std::time::{Duration, SystemTime};
 
 use downward_csi_model::call::Target;
-use downward_csi_model::render::{File, Imprints};
+use downward_csi_model::render::{File, KeyDigests};
 use downward_csi_model::source::ObjectName;
 use downward_csi_model::spec::MAX_FILE_BYTES;
 use jiff::Timestamp;
@@ -37,35 +37,36 @@ pub struct Variables {
 
 /// One state of the file.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Edition {
-    /// `None` if this stands for editions that the record had no room for.
-    pub imprints: Option<Imprints>,
+pub struct VariablesVersion {
+    /// `None` if this stands for versions that the record had no room for.
+    #[serde(rename = "imprints")]
+    pub key_digests: Option<KeyDigests>,
     /// Nothing has read it before this.
     pub written: Timestamp,
-    /// Nothing has read it after this. `None` for the edition that is in place.
+    /// Nothing has read it after this. `None` for the version that is in place.
     pub last_read: Option<Timestamp>,
     /// The objects whose variables it left as they were, each with the time at which those were written.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub steady: Vec<(ObjectName, Timestamp)>,
+    #[serde(rename = "steady", default, skip_serializing_if = "Vec::is_empty")]
+    pub unchanged: Vec<(ObjectName, Timestamp)>,
 }
 
-impl Edition {
-    /// The edition that follows `previous`.
-    fn after(previous: Option<&Self>, imprints: Imprints) -> Self {
-        let steady_since = |object: ObjectName| match previous {
+impl VariablesVersion {
+    /// The version that follows `previous`.
+    fn after(previous: Option<&Self>, key_digests: KeyDigests) -> Self {
+        let unchanged_since = |object: ObjectName| match previous {
             None => Some((object, Timestamp::UNIX_EPOCH)),
             Some(previous) => {
-                let is_same = previous.imprints.as_ref()?.give_the_same_variables(&imprints, &object, &[])?;
+                let is_same = previous.key_digests.as_ref()?.give_the_same_variables(&key_digests, &object, &[])?;
                 is_same.then(|| (object.clone(), previous.last_change_of(&object)))
             }
         };
-        let steady = imprints.objects().filter_map(steady_since).collect();
-        Self { imprints: Some(imprints), written: Timestamp::now(), last_read: None, steady }
+        let unchanged = key_digests.objects().filter_map(unchanged_since).collect();
+        Self { key_digests: Some(key_digests), written: Timestamp::now(), last_read: None, unchanged }
     }
 
-    /// When the variables of this object were written as they are in this edition.
+    /// When the variables of this object were written as they are in this version.
     pub fn last_change_of(&self, object: &ObjectName) -> Timestamp {
-        self.steady.iter().find(|(own, _)| own == object).map_or(self.written, |(_, time)| *time)
+        self.unchanged.iter().find(|(own, _)| own == object).map_or(self.written, |(_, time)| *time)
     }
 }
 
@@ -74,7 +75,8 @@ pub(super) struct Record {
     /// Of the file's bytes. Reading the file to compare it would count as a read.
     digest: u128,
     /// The oldest first. The last is the file's own.
-    pub editions: Vec<Edition>,
+    #[serde(rename = "editions")]
+    pub versions: Vec<VariablesVersion>,
 }
 
 /// Variables that differ from those in place, and are ready to replace them.
@@ -84,61 +86,66 @@ pub struct Change {
 }
 
 /// A change after which the last read of the old file has yet to be recorded.
-pub struct Settling {
+pub struct PendingLastRead {
     change: Change,
     pub due: Instant,
 }
 
 /// `None` if the variables are in place already. `is_first` is whether no container can have started yet.
-pub fn prepare(target: &Target, wanted: &Variables, imprints: &Imprints, is_first: bool) -> Result<Option<Change>> {
+pub fn prepare(
+    target: &Target,
+    wanted: &Variables,
+    key_digests: &KeyDigests,
+    is_first: bool,
+) -> Result<Option<Change>> {
     let directory = EmptyDir::open(target, &wanted.volume).during("open the envVolume")?;
     let directory = directory.ok_or(Error::EnvVolumeAwaited(wanted.volume.clone()))?;
     let prepare = || {
         let old = directory.current()?.filter(|_| !is_first);
         let mut record = old.as_ref().and_then(Record::read);
         let digest = wanted.file.content.digest().shortened();
-        let imprints = imprints.of_variables();
+        let key_digests = key_digests.of_variables();
         if let Some((old, record)) = old.as_ref().zip(record.as_mut()).filter(|(_, record)| record.digest == digest) {
             // Another version of an object has given the very same values.
-            record.editions.last_mut().into_iter().for_each(|own| own.imprints = Some(imprints.clone()));
+            record.versions.last_mut().into_iter().for_each(|own| own.key_digests = Some(key_digests.clone()));
             return record.write(old).map(|()| None);
         }
         let old = old.filter(|_| record.is_some());
-        let mut editions = record.map(|record| record.editions).unwrap_or_default();
-        let mut edition = Edition::after(editions.last(), imprints);
+        let mut versions = record.map(|record| record.versions).unwrap_or_default();
+        let mut version = VariablesVersion::after(versions.last(), key_digests);
         // A file whose record is lost may have had any values.
-        edition.steady.retain(|_| is_first || !editions.is_empty());
-        editions.iter_mut().for_each(|earlier| earlier.steady.clear());
-        editions.push(edition);
+        version.unchanged.retain(|_| is_first || !versions.is_empty());
+        versions.iter_mut().for_each(|earlier| earlier.unchanged.clear());
+        versions.push(version);
         let staged = directory.stage(&wanted.file)?;
-        Record { digest, editions }.write(&staged.file)?;
+        Record { digest, versions }.write(&staged.file)?;
         Ok(Some(Change { staged, old }))
     };
     prepare().map_err(|cause| Error::EnvVolumeUnwritable(wanted.volume.clone(), cause))
 }
 
-/// The editions that a container of the pod may have, the oldest first.
-pub fn editions(target: &Target, volume: &str) -> Option<Vec<Edition>> {
+/// The versions that a container of the pod may have, the oldest first.
+pub fn variables_versions(target: &Target, volume: &str) -> Option<Vec<VariablesVersion>> {
     let file = EmptyDir::open(target, volume).ok()??.current().ok()??;
-    Some(Record::read(&file)?.editions)
+    Some(Record::read(&file)?.versions)
 }
 
 impl Change {
-    pub fn commit(self, volume: &str) -> Result<Option<Settling>> {
+    pub fn commit(self, volume: &str) -> Result<Option<PendingLastRead>> {
         self.staged.commit().map_err(|cause| Error::EnvVolumeUnwritable(volume.to_owned(), cause))?;
-        Ok(self.old.is_some().then(|| Settling { change: self, due: Instant::now() + LAST_READS }))
+        Ok(self.old.is_some().then(|| PendingLastRead { change: self, due: Instant::now() + LAST_READS }))
     }
 }
 
-impl Settling {
-    /// Without this, the old edition counts as read until it was replaced. That errs on the side of doubt.
+impl PendingLastRead {
+    /// Without this, the old version counts as read until it was replaced. That errs on the side of doubt.
     pub fn record(self) -> io::Result<()> {
         let Change { staged, old } = &self.change;
         let Some((old, mut record)) = old.as_ref().zip(Record::read(&staged.file)) else { return Ok(()) };
-        let Some(replaced) = record.editions.len().checked_sub(2) else { return Ok(()) };
+        let Some(replaced) = record.versions.len().checked_sub(2) else { return Ok(()) };
         match old.last_read()? {
-            Some(time) => record.editions[replaced].last_read = Some(no_later_than(time)),
-            None if record.editions[replaced].imprints.is_some() => drop(record.editions.remove(replaced)),
+            Some(time) => record.versions[replaced].last_read = Some(no_later_than(time)),
+            None if record.versions[replaced].key_digests.is_some() => drop(record.versions.remove(replaced)),
             None => {}
         }
         record.write(&staged.file)
@@ -151,8 +158,8 @@ impl Record {
         let length = getxattr(file.path(), RECORD, &mut json[..]).ok()?;
         let mut record: Self = serde_json::from_slice(&json[..length]).ok()?;
         let replaced_by = no_later_than(file.in_place_by().ok()?);
-        let (_, earlier) = record.editions.split_last_mut()?;
-        earlier.iter_mut().for_each(|edition| _ = edition.last_read.get_or_insert(replaced_by));
+        let (_, earlier) = record.versions.split_last_mut()?;
+        earlier.iter_mut().for_each(|version| _ = version.last_read.get_or_insert(replaced_by));
         Some(record)
     }
 
@@ -165,14 +172,14 @@ impl Record {
         Ok(setxattr(file.path(), RECORD, &json, XattrFlags::empty())?)
     }
 
-    /// Drops the imprints of the oldest edition that has some. Its time then counts among those of the forgotten ones.
+    /// Drops the key digests of the oldest version that has some. Its time then counts among those of the forgotten ones.
     fn forget_oldest(&mut self) {
-        if let [Edition { imprints: None, written, .. }, _, ..] = self.editions[..] {
-            self.editions.remove(0);
-            self.editions[0].written = written;
+        if let [VariablesVersion { key_digests: None, written, .. }, _, ..] = self.versions[..] {
+            self.versions.remove(0);
+            self.versions[0].written = written;
         }
-        self.editions[0].imprints = None;
-        self.editions[0].steady.clear();
+        self.versions[0].key_digests = None;
+        self.versions[0].unchanged.clear();
     }
 }
 
@@ -185,18 +192,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn forgotten_editions_become_one_that_covers_all_their_time() {
+    fn forgotten_versions_become_one_that_covers_all_their_time() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let edition = |n| Edition {
-            imprints: Some(Imprints::default()),
+        let version = |n| VariablesVersion {
+            key_digests: Some(KeyDigests::default()),
             written: at(n),
             last_read: Some(at(n + 1)),
-            steady: Vec::new(),
+            unchanged: Vec::new(),
         };
-        let mut record = Record { digest: 0, editions: [10, 20, 30].map(edition).into() };
+        let mut record = Record { digest: 0, versions: [10, 20, 30].map(version).into() };
         record.forget_oldest();
         record.forget_oldest();
-        let left = record.editions.iter().map(|it| (it.imprints.is_some(), it.written, it.last_read));
+        let left = record.versions.iter().map(|it| (it.key_digests.is_some(), it.written, it.last_read));
         assert_eq!(Vec::from_iter(left), [(false, at(10), Some(at(21))), (true, at(30), Some(at(31)))]);
     }
 }

@@ -15,7 +15,7 @@ use crate::store::records::users;
 
 /// What the driver remembers of a snapshot that is mounted.
 #[derive(Clone)]
-pub struct Whole {
+pub struct MountedSnapshot {
     pub fingerprint: Digest,
     pub meta: Arc<Meta>,
 }
@@ -48,10 +48,10 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Reads back the snapshot at `root`, or logs why it cannot.
-pub fn read_whole(root: &Path, meta: Option<Meta>) -> Option<(Tree, Whole)> {
+pub fn read_mounted_snapshot(root: &Path, meta: Option<Meta>) -> Option<(Tree, MountedSnapshot)> {
     match (read_tree(root), meta) {
         (Ok(tree), Some(meta)) => {
-            let whole = Whole { fingerprint: tree.fingerprint(), meta: Arc::new(meta) };
+            let whole = MountedSnapshot { fingerprint: tree.fingerprint(), meta: Arc::new(meta) };
             return Some((tree, whole));
         }
         (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {

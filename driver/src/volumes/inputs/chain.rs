@@ -8,7 +8,7 @@ use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use crate::backoff::POLL;
-use crate::cluster::{Lineage, Owners, PodFacts};
+use crate::cluster::{ChainReading, Owners, PodFacts};
 use crate::kube::Failure;
 use crate::volumes::blocked::{Blocked, Cause};
 
@@ -63,7 +63,7 @@ impl ChainInput {
         let reading = owners.chain(&pod.namespace, &pod.source, since).await;
         self.last_read = Some(Instant::now());
         self.read_for = Some(pod.references_seen);
-        self.in_doubt = !matches!(reading, Ok(Lineage { in_doubt: false, .. }));
+        self.in_doubt = !matches!(reading, Ok(ChainReading { in_doubt: false, .. }));
         self.completions = self.in_doubt.then_some(completions);
 
         let nearest = controller(&pod.source.owner_references).map(|reference| &reference.owner);
@@ -72,13 +72,13 @@ impl ChainInput {
         let chain = match (reading, earlier) {
             (Err(_), Some(earlier)) => earlier,
             (Err(failure), None) => return Err(unread(&failure)),
-            (Ok(Lineage { in_doubt: true, .. }), Some(earlier)) if earlier.broken.is_none() => earlier,
-            (Ok(Lineage { in_doubt: true, chain: Chain { broken: Some(broken), .. } }), None)
+            (Ok(ChainReading { in_doubt: true, .. }), Some(earlier)) if earlier.broken.is_none() => earlier,
+            (Ok(ChainReading { in_doubt: true, chain: Chain { broken: Some(broken), .. } }), None)
                 if self.protect_until.is_some_and(|until| Instant::now() < until) =>
             {
                 return Err(unread(&Failure::Unavailable(broken.reason)));
             }
-            (Ok(Lineage { chain, .. }), _) => Arc::new(chain),
+            (Ok(ChainReading { chain, .. }), _) => Arc::new(chain),
         };
         Ok(self.known.insert(chain).clone())
     }

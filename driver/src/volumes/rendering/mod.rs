@@ -4,7 +4,7 @@ mod pooling;
 mod sharing;
 
 use downward_csi_model::limits::Limits;
-use downward_csi_model::render::{self, Details, Imprints, Rendered, Snapshot, Sources, Tree, Warning};
+use downward_csi_model::render::{self, Details, KeyDigests, Rendered, Snapshot, Sources, Tree, Warning};
 use downward_csi_model::source::{Amounts, Kind};
 use downward_csi_model::spec::{Refresh, Spec};
 
@@ -80,8 +80,8 @@ impl Rendering {
             can_be_alike.then(|| SharingKey::of(namespace, spec, &sources, &gathered.readers, &mounts)).flatten();
         let fingerprint = tree.fingerprint();
         let named = spec.all_objects().map(|name| (name, objects.get(name).map(|object| &**object)));
-        let mut imprints = Imprints::of(spec, gathered.pod.views(volume), named);
-        imprints.leave_out(spec, &hidden, &objects);
+        let mut key_digests = KeyDigests::of(spec, gathered.pod.views(volume), named);
+        key_digests.leave_out(spec, &hidden, &objects);
         let placement = Placement {
             fingerprint,
             pool: if is_apart { pooling::apart(&pool.key, &plan.target) } else { pool.key },
@@ -90,7 +90,7 @@ impl Rendering {
             has_meta_file: spec.has_meta(),
             group: sharing_key.filter(|_| is_live).map(|sharing_key| sharing_key.group(meta)),
             is_private,
-            imprints,
+            key_digests,
             variables: spec.env_volume().zip(variables).map(|(name, file)| Variables { volume: name.to_owned(), file }),
         };
         Ok(Self { snapshot, placement, hidden, warnings })

@@ -1,7 +1,7 @@
 //! The filters `trim` and `field`.
 
 use super::world::{MARKER, World};
-use crate::render::imprint::Imprints;
+use crate::render::key_digests::KeyDigests;
 use crate::render::sources::Problem;
 use crate::source::{Kind, ObjectName};
 
@@ -94,8 +94,8 @@ fn a_filtered_value_differs_exactly_when_its_file_does() {
     let states = values.map(|value| {
         let world = world_with(value);
         let objects = [(&name, Some(&*world.objects[&name]))];
-        let imprints = Imprints::of(&world.parse(&attributes).unwrap(), Default::default(), objects);
-        (world.expand("${secret:s/k:-none|field:/a|trim}").ok(), imprints)
+        let key_digests = KeyDigests::of(&world.parse(&attributes).unwrap(), Default::default(), objects);
+        (world.expand("${secret:s/k:-none|field:/a|trim}").ok(), key_digests)
     });
     for (old_file, old) in states.iter().filter(|(file, _)| file.is_some()) {
         for (new_file, new) in &states {

@@ -2,7 +2,7 @@ mod built_in;
 mod facts;
 mod filters;
 mod hostile;
-mod imprints;
+mod key_digests;
 mod layout;
 mod problems;
 mod properties;

@@ -25,7 +25,7 @@ fn hold<S: Strategy>(strategy: S, check: impl Fn(S::Value) -> bool) {
 }
 
 /// Up to `most` of the `|`-separated pieces, run together with the odd stray character. `¦` stands for `|`.
-fn soup(pieces: &'static str, most: usize) -> impl Strategy<Value = String> {
+fn random_text(pieces: &'static str, most: usize) -> impl Strategy<Value = String> {
     let pieces = select(Vec::from_iter(pieces.split('|'))).prop_map(|piece| piece.replace('¦', "|"));
     vec(prop_oneof![15 => pieces, 1 => any::<char>().prop_map(String::from)], 1..=most).prop_map(String::from_iter)
 }
@@ -33,12 +33,12 @@ fn soup(pieces: &'static str, most: usize) -> impl Strategy<Value = String> {
 fn content() -> impl Strategy<Value = String> {
     let pieces = "${label:zone}|${secret:db/password¦json}|${secret:raw/bytes¦shell}|${top:name}|${node:uid¦url}|\
                   ${configMap:app/|${label:region|${|$${|$|}|a}|:-|¦base64|¦|:|/|a|\n";
-    soup(pieces, 5)
+    random_text(pieces, 5)
 }
 
 #[test]
 fn any_attributes_give_a_safe_message_or_a_safe_tree() {
-    let pair = |name: &'static str, pieces| (soup(name, 1), soup(pieces, 3));
+    let pair = |name: &'static str, pieces| (random_text(name, 1), random_text(pieces, 3));
     let attribute = prop_oneof![
         pair("owners|OWNERS", "chain|direct| |\n"),
         pair("topology", "all |zone |region? |example.com/rack |example.com |topology.k8s.io/|..|,|[|]|?"),
@@ -59,7 +59,7 @@ fn no_list_of_files_leaves_the_volume() {
         select(vec![("secret", "db"), ("configMap", "app"), ("secret", "gone"), ("directory", "true")])
             .prop_map(|(field, value)| (field, value.to_owned())),
     ];
-    let entry = (soup("a|b|a/|./|.|..|../|/|..data|password|secrets/db/", 4), source, any::<bool>())
+    let entry = (random_text("a|b|a/|./|.|..|../|/|..data|password|secrets/db/", 4), source, any::<bool>())
         .prop_map(|(path, (field, value), optional)| json!({"path": path, field: value, "optional": optional}));
     let world = World::new();
     hold(vec(entry, 1..4), |entries| world.assert_sound(&[("secrets", "db"), ("files", &json!(entries).to_string())]));
@@ -68,7 +68,7 @@ fn no_list_of_files_leaves_the_volume() {
 #[test]
 fn damaged_yaml_gives_a_safe_message_or_a_safe_tree() {
     let clean = "- &a\n  path: a/b\n  content: |\n    ${label:zone}\n  mode: 0600\n- {<<: *a, path: \"c\"}\n- path: .\n  secret: db\n";
-    let edits = vec((0..clean.len(), soup("\n| |\t|- |: |[|]|{|}|&a |*a|!|\"|'|#|---\n|../|\0|? ", 2)), 1..3);
+    let edits = vec((0..clean.len(), random_text("\n| |\t|- |: |[|]|{|}|&a |*a|!|\"|'|#|---\n|../|\0|? ", 2)), 1..3);
     let world = World::new();
     hold(edits, |mut edits| {
         let mut text = clean.to_owned();

@@ -60,7 +60,7 @@ fn is_name(name: &str) -> bool {
 /// What would block every snapshot, whatever the sources hold.
 fn fault_in_part(part: &Part) -> Option<String> {
     match part {
-        Part::Text(text) => uncarried(text.as_bytes()).map(|what| format!("its text {what}: remove that")),
+        Part::Text(text) => why_unsupported(text.as_bytes()).map(|what| format!("its text {what}: remove that")),
         Part::Reference(reference) => (reference.encoding == Some(Encoding::Shell)).then(|| {
             "no shell reads a variable, and |shell adds quotes that kubelet cannot read: remove it".to_owned()
         }),
@@ -71,7 +71,7 @@ fn fault_in_part(part: &Part) -> Option<String> {
 ///
 /// A line of the file is `NAME='value'`, with no way to escape a quote. Kubelet reads it line by line, and so drops a
 /// carriage return before a newline.
-pub fn uncarried(value: &[u8]) -> Option<&'static str> {
+pub fn why_unsupported(value: &[u8]) -> Option<&'static str> {
     let Ok(text) = str::from_utf8(value) else { return Some("is not UTF-8, which a variable must be") };
     let barred = [
         ("'", "has a single quote, which kubelet's file of variables cannot carry"),

@@ -19,7 +19,7 @@ use super::Http2;
 use crate::kube::api::{Body, Transport};
 
 /// Longer than any wait of the pool, so that a fault fails a test rather than hanging it.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Rig {
     server: Server,
@@ -44,7 +44,7 @@ impl Rig {
     fn send(&self) -> JoinHandle<io::Result<Response<Body>>> {
         let pool = self.pool.clone();
         let request = Request::post("/events?a=b").header("authorization", "Bearer t").body("event".into()).unwrap();
-        tokio::spawn(async move { timeout(PATIENCE, pool.send(request)).await.expect("the request ends") })
+        tokio::spawn(async move { timeout(TEST_TIMEOUT, pool.send(request)).await.expect("the request ends") })
     }
 
     /// Sends a request that the server answers and keeps open.
@@ -65,7 +65,7 @@ impl Rig {
 impl Watch {
     async fn assert_delivers(&mut self) {
         self.events.send_data("change".into(), false).unwrap();
-        assert_eq!(timeout(PATIENCE, self.body.next()).await.unwrap().unwrap().unwrap(), "change");
+        assert_eq!(timeout(TEST_TIMEOUT, self.body.next()).await.unwrap().unwrap().unwrap(), "change");
     }
 }
 
@@ -131,7 +131,7 @@ async fn a_ping_that_times_out_ends_the_watches_and_the_connection() {
     sleep(Duration::from_secs(40)).await;
     rig.server.order(0, Order::Hang).await;
 
-    let end = timeout(PATIENCE, watch.body.next()).await.expect("the watch ends");
+    let end = timeout(TEST_TIMEOUT, watch.body.next()).await.expect("the watch ends");
     assert!(matches!(end, Some(Err(_))), "{end:?}");
     assert_eq!(opened.elapsed().as_secs(), 75);
     assert_eq!(rig.watch().await.connection, 1);

@@ -1,4 +1,4 @@
-//! Imprints tell whether two snapshots show a container the same of one object, without the files of either.
+//! Key digests tell whether two snapshots show a container the same of one object, without the files of either.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,14 +18,14 @@ const VARIABLE: &str = "..env:";
 /// What a volume takes from one version of each of some objects. This holds digests of values, so it belongs only in
 /// memory and on tmpfs, and cannot be printed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Imprints {
+pub struct KeyDigests {
     /// The views that were worked out, besides the whole.
     sub_paths: BTreeSet<String>,
-    objects: BTreeMap<String, Imprint>,
+    objects: BTreeMap<String, ObjectDigests>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Imprint {
+struct ObjectDigests {
     /// `None` if the object does not exist.
     version: Option<Version>,
     /// For each view that shows any of the object's keys, a digest of those keys and their values.
@@ -35,13 +35,13 @@ struct Imprint {
     left_out: BTreeSet<String>,
 }
 
-impl Imprint {
+impl ObjectDigests {
     fn view(&self, view: &str) -> (Option<&u128>, bool) {
         (self.views.get(view), self.left_out.contains(view))
     }
 }
 
-impl Imprints {
+impl KeyDigests {
     /// Each of `objects` comes with its content, if it exists. `spec` must know its built-in sources.
     pub fn of<'a>(
         spec: &Spec,
@@ -67,15 +67,19 @@ impl Imprints {
                 None => object.data.keys().for_each(|key| add(&join(path, key), key)),
             }
         });
-        let imprint = |(name, object): (&ObjectName, Option<&Object>)| {
+        let digests = |(name, object): (&ObjectName, Option<&Object>)| {
             let views = digesters.remove(name).unwrap_or_default().into_iter();
             let views = views.map(|(view, digester)| (view.to_owned(), digester.finish().shortened())).collect();
             (
                 key_of(name),
-                Imprint { version: object.map(|object| object.version.clone()), views, left_out: BTreeSet::new() },
+                ObjectDigests {
+                    version: object.map(|object| object.version.clone()),
+                    views,
+                    left_out: BTreeSet::new(),
+                },
             )
         };
-        let objects = objects.iter().map(|(name, object)| (*name, *object)).map(imprint).collect();
+        let objects = objects.iter().map(|(name, object)| (*name, *object)).map(digests).collect();
         Self { sub_paths, objects }
     }
 
@@ -88,9 +92,9 @@ impl Imprints {
                     (Some(key), Some(object)) => path == hidden && object.data.contains_key(key),
                     (None, Some(object)) => object.data.keys().any(|key| join(path, key) == *hidden),
                 };
-                if let Some(imprint) = self.objects.get_mut(&key_of(name)).filter(|_| is_used) {
+                if let Some(digests) = self.objects.get_mut(&key_of(name)).filter(|_| is_used) {
                     let above = ancestors(hidden).filter(|view| *view == WHOLE || self.sub_paths.contains(*view));
-                    imprint.left_out.extend(above.map(str::to_owned));
+                    digests.left_out.extend(above.map(str::to_owned));
                 }
             });
         }
@@ -98,7 +102,7 @@ impl Imprints {
 
     /// The same as the objects themselves would give, with nothing left out.
     pub fn whole(mut self) -> Self {
-        self.objects.values_mut().for_each(|imprint| imprint.left_out.clear());
+        self.objects.values_mut().for_each(|digests| digests.left_out.clear());
         self
     }
 
@@ -117,10 +121,10 @@ impl Imprints {
 
     /// Whether these were taken from that version of the object. `None` stands for an object that does not exist.
     pub fn is_of(&self, name: &ObjectName, version: Option<&Version>) -> bool {
-        self.objects.get(&key_of(name)).is_some_and(|imprint| imprint.version.as_ref() == version)
+        self.objects.get(&key_of(name)).is_some_and(|digests| digests.version.as_ref() == version)
     }
 
-    /// Whether a mount of `path` shows the same of the object in both. `None` if either has no imprint of it.
+    /// Whether a mount of `path` shows the same of the object in both. `None` if either has no digests of the object.
     ///
     /// A path that is no view of both, as that of a `subPathExpr` is not, counts as the nearest directory that is.
     pub fn shows_the_same(&self, other: &Self, name: &ObjectName, path: &str) -> Option<bool> {
@@ -129,7 +133,7 @@ impl Imprints {
     }
 
     /// Whether these variables take the same from the object in both. No names stand for all of this one's.
-    /// `None` if either has no imprints of them.
+    /// `None` if either has no digests of the variables.
     pub fn give_the_same_variables(&self, other: &Self, name: &ObjectName, variables: &[String]) -> Option<bool> {
         // A variable that neither has is no doubt: the volume does not provide it.
         let is_same = |view: String| match [self, other].map(|it| it.sub_paths.contains(&view)) {
@@ -159,7 +163,7 @@ impl Imprints {
     }
 
     fn digest_view(&self, name: &ObjectName, view: &str, digester: &mut Digester) {
-        if let Some(digest) = self.objects.get(&key_of(name)).and_then(|imprint| imprint.views.get(view)) {
+        if let Some(digest) = self.objects.get(&key_of(name)).and_then(|digests| digests.views.get(view)) {
             digester.field(view).field(digest.to_le_bytes());
         }
     }
@@ -168,7 +172,7 @@ impl Imprints {
     pub fn of_variables(&self) -> Self {
         let mut own = self.clone();
         own.sub_paths.retain(|view| view.starts_with(VARIABLE));
-        own.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view.starts_with(VARIABLE)));
+        own.objects.values_mut().for_each(|digests| digests.views.retain(|view, _| view.starts_with(VARIABLE)));
         own
     }
 
@@ -186,14 +190,14 @@ impl Imprints {
     /// Adds those of the objects of `earlier` that this lacks.
     pub fn fill_from(&mut self, earlier: Self) {
         if self.sub_paths == earlier.sub_paths {
-            earlier.objects.into_iter().for_each(|(name, imprint)| _ = self.objects.entry(name).or_insert(imprint));
+            earlier.objects.into_iter().for_each(|(name, digests)| _ = self.objects.entry(name).or_insert(digests));
         }
     }
 
     /// The same with only the whole view, which takes less room.
     pub fn without_sub_paths(mut self) -> Self {
         self.sub_paths.clear();
-        self.objects.values_mut().for_each(|imprint| imprint.views.retain(|view, _| view == WHOLE));
+        self.objects.values_mut().for_each(|digests| digests.views.retain(|view, _| view == WHOLE));
         self
     }
 }

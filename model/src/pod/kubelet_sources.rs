@@ -14,12 +14,12 @@ use super::route::Route;
 use crate::source::{Content, Kind, Object, ObjectName};
 use crate::syntax::{is_subdomain, quote};
 
-/// Those of a supply's objects that exist.
+/// The objects that some `KubeletSources` name and that exist.
 pub type Objects = BTreeMap<ObjectName, Arc<Object>>;
 
 /// Where the variables of one container, or the files of one volume, come from.
 #[derive(Default)]
-pub struct Supply {
+pub struct KubeletSources {
     pub(super) layers: Box<[Layer]>,
     pub(super) is_variables: bool,
 }
@@ -89,7 +89,7 @@ impl Layer {
     }
 }
 
-impl Supply {
+impl KubeletSources {
     /// Reads the `envFrom` and `env` of one of the pod's containers.
     pub fn of_variables(pod: &Pod, container: &Container) -> Self {
         let named = |sources: &Sources| {
@@ -173,7 +173,7 @@ impl Supply {
         self.layers.iter().filter_map(Layer::object).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// For a supply of variables, each layer that names an object: its position, the object and its route.
+    /// For the sources of variables, each layer that names an object: its position, the object and its route.
     pub fn variable_routes(&self) -> impl Iterator<Item = (usize, &ObjectName, Route)> {
         self.layers.iter().enumerate().filter_map(|(index, layer)| {
             Some((

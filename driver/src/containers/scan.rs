@@ -1,4 +1,4 @@
-//! One look at all of the node's containers, and at what each has mounted of this driver's volumes.
+//! Scans the node's processes to find its containers, and what each has mounted of this driver's volumes.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
@@ -31,25 +31,27 @@ pub struct Processes {
     pods_root: Arc<OnceLock<PodsRoot>>,
 }
 
-/// Why there is no census.
+/// Why the node's processes could not be scanned.
 #[derive(Debug, thiserror::Error)]
-pub enum Blind {
+pub enum ScanError {
     #[error("{}", Doubt::NoHostPid)]
     NoHostPid,
     #[error("the driver cannot read the node's processes: {0}")]
     Io(#[from] io::Error),
 }
 
-impl From<&Blind> for Doubt {
-    fn from(blind: &Blind) -> Self {
-        match blind {
-            Blind::NoHostPid => Self::NoHostPid,
-            Blind::Io(error) => Self::Unreadable { what: "the node's processes".to_owned(), error: error.to_string() },
+impl From<&ScanError> for Doubt {
+    fn from(error: &ScanError) -> Self {
+        match error {
+            ScanError::NoHostPid => Self::NoHostPid,
+            ScanError::Io(error) => {
+                Self::Unreadable { what: "the node's processes".to_owned(), error: error.to_string() }
+            }
         }
     }
 }
 
-pub struct Census {
+pub struct ProcessScan {
     containers: Vec<Container>,
     /// Kubelet's directory of pods, with no symbolic link in its path.
     pods_dir: PathBuf,
@@ -89,10 +91,10 @@ impl Processes {
         Self { proc, kubelet_dir, pods_root: Arc::default() }
     }
 
-    pub fn census(&self) -> Result<Census, Blind> {
+    pub fn scan(&self) -> Result<ProcessScan, ScanError> {
         let own = Process::own(&self.proc);
         if own.stat()?.is_none_or(|stat| stat.parent == 0) {
-            return Err(Blind::NoHostPid);
+            return Err(ScanError::NoHostPid);
         }
         let pods_dir = self.kubelet_dir.canonicalize()?.join("pods");
         let pods_root = match self.pods_root.get() {
@@ -122,7 +124,7 @@ impl Processes {
         let containers: Vec<_> = groups.into_iter().map(examine).collect::<io::Result<_>>()?;
         // The driver has a parent, but that is only a wrapper in its own container.
         if containers.iter().any(|found| found.name.is_some() && found.processes.iter().any(|it| it.pid == 1)) {
-            return Err(Blind::NoHostPid);
+            return Err(ScanError::NoHostPid);
         }
 
         // Read after the processes, so that it has the `subPath`s of a container that had no process a moment ago.
@@ -132,11 +134,11 @@ impl Processes {
                 on_node.entry(uid.to_owned()).or_default().push(mount);
             }
         }
-        Ok(Census { containers, pods_dir, on_node })
+        Ok(ProcessScan { containers, pods_dir, on_node })
     }
 }
 
-impl Census {
+impl ProcessScan {
     /// Every instance of a container that has a process. `id` is the one in the pod's status. The status lags, so that
     /// instance may be dead while a later one runs.
     pub fn instances<'a>(&'a self, name: &'a Name, id: Option<&'a str>) -> impl Iterator<Item = &'a Container> {
@@ -195,7 +197,7 @@ impl Census {
                 .take(TRIES)
                 .flat_map(|it| container.mounts.iter().map(move |mount| (it, mount)))
             {
-                found.push((name.pod_uid.clone(), process.way_to(&mount.path), mount.device));
+                found.push((name.pod_uid.clone(), process.path_from_driver(&mount.path), mount.device));
             }
         }
         for (uid, mounts) in &self.on_node {

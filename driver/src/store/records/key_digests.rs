@@ -1,8 +1,8 @@
-//! Keeps the imprints of each snapshot that a container may hold, so that any run of the driver can tell what it has.
+//! Keeps the key digests of each snapshot that a container may hold, so that any run of the driver can tell what it has.
 //!
 //! They are `trusted.` extended attributes of a snapshot's directory, which are on tmpfs and hidden from containers.
 //! A `live` generation stays reachable for as long as it is in use, and so keeps its own. A replaced pooled snapshot
-//! can be reached only through a container's root, so its successor carries its imprints. All of a volume's snapshots
+//! can be reached only through a container's root, so its successor carries its key digests. All of a volume's snapshots
 //! in one pool are made from the same data, so one set for each pool is enough.
 
 use std::collections::HashMap;
@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use downward_csi_model::render::{Imprints, META_DIRECTORY, Meta};
+use downward_csi_model::render::{KeyDigests, META_DIRECTORY, Meta};
 use downward_csi_model::source::{Digest, Digester, ObjectName};
 use jiff::Timestamp;
 use rustix::fs::{XattrFlags, fgetxattr, fgetxattr_query, flistxattr, flistxattr_query, fsetxattr};
@@ -27,8 +27,8 @@ pub(super) const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.
 pub(super) const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
 pub(super) const LAST_READ: &str = "trusted.downward.csi.last-read";
-/// On a `live` generation: a [`Steady`].
-const STEADY: &str = "trusted.downward.csi.steady";
+/// On a `live` generation: a [`UnchangedObjects`].
+const UNCHANGED: &str = "trusted.downward.csi.steady";
 /// From the time on the link `..data`, whose clock is coarse, until every link of its generation is in place.
 const LINKING: Duration = Duration::from_millis(20);
 /// The most that the kernel takes in one attribute.
@@ -56,9 +56,9 @@ pub struct Records {
     /// Of the newest snapshot. `None` if that is damaged.
     pub meta: Option<Meta>,
     /// `None` for a snapshot of a release that wrote none.
-    pub snapshots: HashMap<Place, Option<Imprints>>,
+    pub snapshots: HashMap<Place, Option<KeyDigests>>,
     /// Of the objects as they were when a question last made the driver read them.
-    pub last_read: Option<Imprints>,
+    pub last_read: Option<KeyDigests>,
     /// For a `live` volume, since when its files have been as they are.
     pub changes: Option<Changes>,
 }
@@ -81,7 +81,7 @@ impl Changes {
 
 /// [`Changes::earlier`], as it is stored. Without it, every object counts as changed by the generation.
 #[derive(Serialize, Deserialize)]
-struct Steady {
+struct UnchangedObjects {
     format: u32,
     objects: Vec<(ObjectName, Timestamp)>,
 }
@@ -91,26 +91,27 @@ struct Steady {
 pub struct Attributes(Vec<(String, Vec<u8>)>);
 
 impl Attributes {
-    pub fn of(imprints: &Imprints) -> Self {
-        Self(vec![(OWN.to_owned(), encode(imprints))])
+    pub fn of(key_digests: &KeyDigests) -> Self {
+        Self(vec![(OWN.to_owned(), encode(key_digests))])
     }
 
     /// For the next generation of the `live` volume at `root`.
-    pub fn of_generation(root: &Path, imprints: &Imprints) -> Self {
+    pub fn of_generation(root: &Path, key_digests: &KeyDigests) -> Self {
         let previous = File::open(root.join(DATA)).ok();
-        let before = previous.as_ref().and_then(|previous| decode::<Imprints>(previous, OWN)).zip(changes(root));
-        let steady_since = |object: ObjectName| match (&previous, &before) {
+        let before = previous.as_ref().and_then(|previous| decode::<KeyDigests>(previous, OWN)).zip(changes(root));
+        let unchanged_since = |object: ObjectName| match (&previous, &before) {
             (None, _) => Some((object, Timestamp::UNIX_EPOCH)),
-            (_, Some((before, changes))) if before.shows_the_same(imprints, &object, "") == Some(true) => {
+            (_, Some((before, changes))) if before.shows_the_same(key_digests, &object, "") == Some(true) => {
                 Some((object.clone(), changes.last_of(&object)))
             }
             _ => None,
         };
-        let steady = Steady { format: 1, objects: imprints.objects().filter_map(steady_since).collect() };
+        let unchanged =
+            UnchangedObjects { format: 1, objects: key_digests.objects().filter_map(unchanged_since).collect() };
         let json =
-            serde_json::to_vec(&steady).ok().filter(|json| !steady.objects.is_empty() && json.len() <= MAX_BYTES);
-        let mut attributes = Self::of(imprints);
-        attributes.0.extend(json.map(|json| (STEADY.to_owned(), json)));
+            serde_json::to_vec(&unchanged).ok().filter(|json| !unchanged.objects.is_empty() && json.len() <= MAX_BYTES);
+        let mut attributes = Self::of(key_digests);
+        attributes.0.extend(json.map(|json| (UNCHANGED.to_owned(), json)));
         attributes
     }
 
@@ -150,22 +151,22 @@ impl Attributes {
             self.0.iter().try_for_each(|(name, value)| Ok(fsetxattr(&directory, name, value, XattrFlags::empty())?))
         };
         if let Err(error) = File::open(directory).and_then(write) {
-            tracing::warn!(%error, "cannot record a snapshot's imprints, so its holders will be unknown");
+            tracing::warn!(%error, "cannot record a snapshot's key digests, so its holders will be unknown");
         }
     }
 }
 
-/// The attributes that the snapshot in `directory` needs, given that objects with `imprints` make the very same files.
+/// The attributes that the snapshot in `directory` needs, given that objects with `key_digests` make the very same files.
 /// It needs some if an earlier release wrote it, or if a key has changed that another source hides.
-pub fn correction(directory: &Path, imprints: &Imprints) -> Option<Attributes> {
-    let recorded: Option<Imprints> = decode(&File::open(directory).ok()?, OWN);
-    recorded.is_none_or(|recorded| !recorded.has_the_values_of(imprints)).then(|| Attributes::of(imprints))
+pub fn correction(directory: &Path, key_digests: &KeyDigests) -> Option<Attributes> {
+    let recorded: Option<KeyDigests> = decode(&File::open(directory).ok()?, OWN);
+    recorded.is_none_or(|recorded| !recorded.has_the_values_of(key_digests)).then(|| Attributes::of(key_digests))
 }
 
 /// `root` is a writable mount of the volume.
-pub fn write_last_read(root: &Path, imprints: &Imprints) {
+pub fn write_last_read(root: &Path, key_digests: &KeyDigests) {
     let data = root.join(DATA);
-    Attributes(vec![(LAST_READ.to_owned(), encode(imprints))]).write(if data.is_symlink() { &data } else { root });
+    Attributes(vec![(LAST_READ.to_owned(), encode(key_digests))]).write(if data.is_symlink() { &data } else { root });
 }
 
 /// The records of the volume that is mounted at `target`.
@@ -197,11 +198,11 @@ pub fn read(target: &Path) -> io::Result<Records> {
 }
 
 fn changes(root: &Path) -> Option<Changes> {
-    let steady: Option<Steady> = decode(&File::open(root.join(DATA)).ok()?, STEADY);
+    let unchanged: Option<UnchangedObjects> = decode(&File::open(root.join(DATA)).ok()?, UNCHANGED);
     // Read second, so that a generation which comes in between can only make the time later.
     let link = fs::symlink_metadata(root.join(DATA)).ok()?;
     let newest = Timestamp::new(link.ctime(), link.ctime_nsec().try_into().ok()?).ok()? + LINKING;
-    Some(Changes { newest, earlier: steady.filter(|it| it.format == 1).map(|it| it.objects).unwrap_or_default() })
+    Some(Changes { newest, earlier: unchanged.filter(|it| it.format == 1).map(|it| it.objects).unwrap_or_default() })
 }
 
 /// The name of the current generation, if the volume at `root` is `live`.
@@ -230,8 +231,9 @@ fn decode<T: DeserializeOwned>(directory: &File, name: &str) -> Option<T> {
     serde_json::from_slice(&get(directory, name)?).ok()
 }
 
-/// Imprints that are too large for an attribute lose their `subPath` views first, and then everything.
-fn encode(imprints: &Imprints) -> Vec<u8> {
-    let fitting = |imprints: &Imprints| serde_json::to_vec(imprints).ok().filter(|json| json.len() <= MAX_BYTES);
-    fitting(imprints).or_else(|| fitting(&imprints.clone().without_sub_paths())).unwrap_or_default()
+/// Key digests that are too large for an attribute lose their `subPath` views first, and then everything.
+fn encode(key_digests: &KeyDigests) -> Vec<u8> {
+    let fitting =
+        |key_digests: &KeyDigests| serde_json::to_vec(key_digests).ok().filter(|json| json.len() <= MAX_BYTES);
+    fitting(key_digests).or_else(|| fitting(&key_digests.clone().without_sub_paths())).unwrap_or_default()
 }

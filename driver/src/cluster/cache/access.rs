@@ -1,4 +1,4 @@
-//! One principal's standing with one object: its last answer, its volumes, and whether it may watch.
+//! The state of one principal's access to one object: its last answer, its volumes, and whether it may watch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ pub struct Reading {
     pub noticed: Instant,
 }
 
-pub struct Standing {
+pub struct AccessState {
     pub principal: Principal,
     /// Changes only when the answer does, so that one more pod's read does not wake all the others.
     pub reading: watch::Sender<Option<Reading>>,
@@ -87,7 +87,7 @@ struct State {
     watch_backoff: Backoff,
 }
 
-impl Standing {
+impl AccessState {
     pub fn new(principal: Principal) -> Self {
         let state = State {
             consumers: BTreeMap::new(),
@@ -242,9 +242,9 @@ impl Standing {
 
     /// Whether a watch that consumer `id` opened may stay open. The API server does not end a watch when its pod goes
     /// or its Role is withdrawn, so the driver does.
-    pub fn backs_watch(&self, id: u64) -> bool {
+    pub fn can_authorize_watch(&self, id: u64) -> bool {
         let state = self.state.lock();
-        // The node's proof is no one pod's, so its watch lasts for as long as any volume reads as the node.
+        // The node's identity belongs to no pod, so its watch lasts for as long as any volume reads as the node.
         let has_backer = if self.principal == Principal::Node {
             !state.consumers.is_empty()
         } else {

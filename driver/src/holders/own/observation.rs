@@ -1,62 +1,62 @@
-//! One steady look at a volume and at its containers, from which each of them is judged.
+//! One consistent observation of a volume and its containers, from which each container is judged.
 
 use std::sync::Arc;
 
 use downward_csi_model::pod::{ContainerUses, Stage};
 use downward_csi_model::protocol::Doubt;
-use downward_csi_model::render::Imprints;
+use downward_csi_model::render::KeyDigests;
 use downward_csi_model::source::ObjectName;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 
 use super::volume::{Marks, Volume};
-use crate::containers::Look;
+use crate::containers::ScanResult;
 use crate::context::Context;
-use crate::store::{Edition, History, Records};
+use crate::store::{History, Records, VariablesVersion};
 
 /// A pod's status rounds its times down to this.
 pub const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a container is compared with.
 #[derive(Clone, Copy)]
-pub enum Standard<'a> {
+pub enum Baseline<'a> {
     /// One object, as the volume would take it now.
-    Object(&'a ObjectName, &'a Imprints),
+    Object(&'a ObjectName, &'a KeyDigests),
     /// The volume's newest snapshot, with all of its sources.
     Newest,
 }
 
-pub struct Scene {
+pub struct Observation {
     pub volume: Volume,
     pub(super) records: Records,
-    pub(super) editions: Vec<Edition>,
+    pub(super) variables_versions: Vec<VariablesVersion>,
     pub(super) marks: Marks,
     pub(super) history: Arc<History>,
-    pub(super) look: Look,
+    pub(super) scan: ScanResult,
 }
 
-impl Scene {
+impl Observation {
     /// One for each volume, in the same order.
     pub async fn of_each(context: &Context, volumes: &[Volume]) -> Vec<Result<Self, Doubt>> {
         if volumes.is_empty() {
             return Vec::new();
         }
-        // A container that has no process in the census may start on any snapshot that is the newest from then on. So
-        // the census counts only if the newest is the same before and after it.
+        // A container that has no process in the process scan may start on any snapshot that is the newest from then on. So
+        // the process scan counts only if the newest is the same before and after it.
         let before = join_all(volumes.iter().map(|volume| volume.records(context))).await;
-        let look = context.looks.fresh(&context.threads).await;
+        let scan = context.scanner.fresh(&context.threads).await;
         let finish = async |(volume, before): (&Volume, Option<Records>)| {
             let before = before.ok_or(Doubt::NotMounted)?;
-            // After the census, so that these have every edition that one of its processes can have.
-            let editions = volume.editions(context).await;
+            // After the process scan, so that these have every version that one of its processes can have.
+            let variables_versions = volume.variables_versions(context).await;
             let marks = volume.marks(context, &before).await;
-            let is_steady = |after: &Records| after.newest == before.newest && after.meta == before.meta;
-            let records = volume.records(context).await.filter(is_steady).ok_or(Doubt::Changing)?;
+            let is_unchanged = |after: &Records| after.newest == before.newest && after.meta == before.meta;
+            let records = volume.records(context).await.filter(is_unchanged).ok_or(Doubt::Changing)?;
             // The pod's status may have caught up with its processes since the question began.
             let uid = volume.target.pod_uid();
             let pod = context.cluster.pods.get(uid).unwrap_or_else(|| volume.pod.clone());
             let (volume, history) = (Volume { pod, ..volume.clone() }, context.histories.get(uid));
-            Ok(Self { volume, records, editions, marks, history, look: look.clone() })
+            Ok(Self { volume, records, variables_versions, marks, history, scan: scan.clone() })
         };
         join_all(volumes.iter().zip(before).map(finish)).await
     }
@@ -64,7 +64,7 @@ impl Scene {
     /// Whether the container's present run may have begun by this time.
     pub(super) fn is_since_start(&self, container: &ContainerUses, time: Timestamp) -> bool {
         let name = self.volume.name_of(&container.name);
-        let instances = || self.look.iter().flat_map(|census| census.instances(&name, container.id.as_deref()));
+        let instances = || self.scan.iter().flat_map(|scan| scan.instances(&name, container.id.as_deref()));
         let by_processes = instances().map(|instance| instance.began_after).min();
         // A process's start is reckoned back from now, so it seems later than it was once the clock has been set forward.
         let is_described = instances().all(|instance| container.id.as_ref().is_some_and(|id| instance.has_id(id)));
