@@ -12,9 +12,9 @@ use crate::budget::Budget;
 use crate::cluster::Cluster;
 use crate::containers::{Runtime, Scanner};
 use crate::metrics::Metrics;
+use crate::reservations::Reservations;
 use crate::store::{Histories, PodDirectories, Storage};
 use crate::turns::{Concurrency, Threads};
-use crate::volumes::Admission;
 
 /// Rendering and file calls. A namespace has two threads, so that one large render does not hold up even its own other
 /// volumes, and the rest stay free for other namespaces.
@@ -30,14 +30,14 @@ pub struct Context {
     pub metrics: Metrics,
     /// How many times `in_order` has run.
     pub gathers: Mutex<u64>,
-    pub admission: Admission,
+    pub reservations: Reservations,
     pub scanner: Scanner,
     pub runtime: Runtime,
     pub pod_directories: PodDirectories,
     pub histories: Arc<Histories>,
-    /// Tells `holders::behind` that a volume has replaced a snapshot which a container may keep.
+    /// Tells `notify::behind` that a volume has replaced a snapshot which a container may keep.
     pub snapshot_replaced: Notify,
-    /// How many containers `holders::behind` last found on an old snapshot.
+    /// How many containers `notify::behind` last found on an old snapshot.
     pub containers_behind: AtomicUsize,
     /// Of how many it could not tell.
     pub containers_unsure: AtomicUsize,

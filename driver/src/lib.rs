@@ -12,6 +12,7 @@ mod mountinfo;
 pub mod node;
 mod notify;
 mod pacer;
+mod reservations;
 pub mod store;
 mod turns;
 pub mod volumes;

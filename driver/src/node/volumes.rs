@@ -23,9 +23,10 @@ use crate::holders::{inspect, observer, query};
 use crate::kube::{Endpoint, NodeIdentity};
 use crate::metrics::Metrics;
 use crate::notify::{annotations, behind, conditions, unready};
+use crate::reservations::Reservations;
 use crate::store::{self, Histories, Inherited, PodDirectories, Store, Usage};
 use crate::turns::Threads;
-use crate::volumes::{Admission, Error, Message, Registry, Reply, Report, Request, State, Worker};
+use crate::volumes::{Error, Message, Registry, Reply, Report, Request, State, Worker};
 
 /// All the volumes of one node.
 pub struct Volumes {
@@ -60,7 +61,7 @@ impl Volumes {
             budget,
             metrics,
             gathers: Mutex::new(0),
-            admission: Admission::default(),
+            reservations: Reservations::default(),
             scanner: Scanner::new(Processes::new("/proc".into(), kubelet_dir.clone())),
             runtime: Runtime::new("/proc".into(), runtime_socket.as_deref()),
             pod_directories: PodDirectories::new(&kubelet_dir),
@@ -83,7 +84,7 @@ impl Volumes {
         conditions: bool,
         count_freed: impl Future<Output = ()> + Send + 'static,
     ) -> Arc<Self> {
-        context.admission.set_inherited(inherited.iter().map(|volume| volume.target.pod_uid().to_owned()).collect());
+        context.reservations.set_inherited(inherited.iter().map(|volume| volume.target.pod_uid().to_owned()).collect());
         let has_inherited = !inherited.is_empty();
         let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
         let context = Arc::new(context);

@@ -1,11 +1,6 @@
-//! What the driver tells a pod, by Events, by signals and by its condition.
+//! Node-wide tasks that report to pods, by Events and by a pod condition. They build on `volumes` and `holders`.
 
 pub(crate) mod annotations;
 pub(crate) mod behind;
 pub(crate) mod conditions;
-mod notifier;
-pub(crate) mod signal_requests;
-pub(crate) mod signals;
 pub(crate) mod unready;
-
-pub(crate) use self::notifier::Notifier;

@@ -10,6 +10,7 @@ mod operations;
 mod placement;
 mod pooled;
 mod records;
+mod replaced;
 mod shared;
 mod storage;
 mod system;

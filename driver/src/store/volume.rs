@@ -11,13 +11,13 @@ use downward_csi_model::spec::Refresh;
 use tokio::time::Instant;
 
 use super::error::{During, Result};
-use super::live::{DATA, Live, SharedLive};
+use super::live::{Live, SharedLive};
 use super::placement::Placement;
-use super::pooled::Replaced;
 use super::records::{PendingLastRead, key_digests, marks, meta, variables};
+use super::replaced::Replaced;
 use super::shared::Store;
 use super::storage::{Files, Generations, Outcome};
-use super::system::{MountedSnapshot, files, mounts};
+use super::system::{DATA, MountedSnapshot, files, mounts};
 
 pub struct Volume {
     store: Arc<Store>,

@@ -15,9 +15,9 @@ use super::blocked::Blocked;
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
 use super::plan::Plan;
 use super::rendering::Rendering;
+use super::signals;
 use crate::budget::{Charge, Holder};
 use crate::context::Context;
-use crate::notify::signals;
 use crate::store::{self, Files, Outcome, VARIABLES_COST};
 
 /// About what a volume costs the driver's process, besides its spec: its tasks, and its pod in the mirror.

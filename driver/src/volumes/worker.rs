@@ -17,6 +17,7 @@ use super::blocked::{Blocked, Cause};
 use super::calls::{Callers, Message, Reply, Request};
 use super::error::Error;
 use super::inputs::{ChainInput, Gathered, Inputs, Kept, Start, Update};
+use super::notifier::Notifier;
 use super::output::{Output, Refreshed};
 use super::phase::{self, Outcome, Phase, Retry};
 use super::plan::Plan;
@@ -24,7 +25,6 @@ use super::registry::{Handle, Registry};
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
 use crate::context::Context;
-use crate::notify::Notifier;
 use crate::store;
 
 /// Longer than kubelet's longest pause between two publishes of a volume.

@@ -4,6 +4,7 @@ pub(crate) mod facts;
 pub(crate) mod inline;
 mod nesting;
 pub(crate) mod readers;
+pub(crate) mod signal_requests;
 pub(crate) mod status;
 
 use std::collections::{HashMap, HashSet};

@@ -5,8 +5,8 @@ use downward_csi_model::protocol::Verdict;
 
 use super::observation::{Baseline, Observation};
 use super::{files, variables};
+use crate::cluster::signal_requests;
 use crate::holders::judge::{self, Reload};
-use crate::notify::signal_requests;
 
 impl Observation {
     /// What the container has by its files and by its variables, whichever is worse.

@@ -100,7 +100,7 @@ impl Node {
             budget,
             metrics,
             gathers: Mutex::new(0),
-            admission: Default::default(),
+            reservations: Default::default(),
             scanner: Scanner::new(proc.processes()),
             runtime: Runtime::new(proc.pods_dir().into(), None),
             pod_directories: PodDirectories::new(Path::new(&proc.pods_dir())),

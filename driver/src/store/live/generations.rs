@@ -15,7 +15,7 @@ use downward_csi_model::source::Digest;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::links::{self, DATA};
+use super::links;
 use super::prune::{prune, remove, subpath_inodes};
 use super::times;
 use crate::budget::Room;
@@ -23,7 +23,7 @@ use crate::store::error::{During, Error, Result};
 use crate::store::memory::{Lifetimes, Tmpfs, cost};
 use crate::store::placement::Placement;
 use crate::store::records::{Attributes, key_digests, meta};
-use crate::store::system::{MountedSnapshot, files};
+use crate::store::system::{DATA, MountedSnapshot, files};
 
 const DATA_TMP: &str = "..data_tmp";
 /// What a new tmpfs holds besides its files and their links: `..data`, the link `..meta`, and the extended attributes,

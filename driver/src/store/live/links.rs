@@ -12,9 +12,7 @@ use std::{fs, io};
 use downward_csi_model::render::META_DIRECTORY;
 use downward_csi_model::source::MountPoint;
 
-use crate::store::system::files;
-
-pub const DATA: &str = "..data";
+use crate::store::system::{DATA, files};
 
 pub fn create_mount_points(root: &Path, points: &[MountPoint]) -> io::Result<()> {
     for point in points.iter().filter(|point| point.in_whole_mount) {

@@ -8,4 +8,3 @@ mod times;
 
 pub(crate) use self::generations::Live;
 pub(crate) use self::groups::{Groups, SharedLive};
-pub(crate) use self::links::DATA;

@@ -2,9 +2,7 @@
 
 mod inherited;
 mod pool;
-mod replaced;
 pub(crate) mod swap;
 
 pub(crate) use self::inherited::Leftovers;
-pub(crate) use self::pool::Pools;
-pub(crate) use self::replaced::Replaced;
+pub(crate) use self::pool::{Directory, Pool, Pools};

@@ -32,7 +32,7 @@ impl SwapMethod {
     }
 
     /// Mounts `source` beneath what is mounted at `target`. After an error the target is as it was.
-    pub(super) fn stack(self, workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
+    pub(in crate::store) fn stack(self, workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
         match self {
             Self::Beneath => move_beneath(source, target).during("mount beneath the target"),
             Self::Tuck => mount_beneath(workspace, source, target),

@@ -20,8 +20,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::meta;
-use crate::store::live::DATA;
-use crate::store::system::files;
+use crate::store::system::{DATA, files};
 
 pub(super) const OWN: &str = "trusted.downward.csi.imprints";
 /// A device number follows.

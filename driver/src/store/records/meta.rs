@@ -9,8 +9,7 @@ use std::path::Path;
 use downward_csi_model::render::{File, META_PATH, Meta};
 use rustix::fs::{XattrFlags, getxattr, setxattr};
 
-use crate::store::live::DATA;
-use crate::store::system::files;
+use crate::store::system::{DATA, files};
 
 /// The most that the kernel takes in one attribute. Longer metadata goes on in the next.
 const PART: usize = 64 << 10;

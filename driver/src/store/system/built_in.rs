@@ -12,7 +12,7 @@ use downward_csi_model::protocol::Doubt;
 use downward_csi_model::source::Digest;
 use jiff::Timestamp;
 
-use crate::store::live::DATA;
+use super::files::DATA;
 
 /// From the time on the link `..data`, whose clock is coarse, until kubelet has put every link in place.
 const LINKING: Duration = Duration::from_millis(20);

@@ -10,8 +10,8 @@ use downward_csi_model::render::{File, META_DIRECTORY, META_PATH, Meta, Tree};
 use downward_csi_model::source::{Content, Digest};
 use nix::fcntl::OFlag;
 
-use crate::store::memory::cost;
-use crate::store::records::users;
+/// In kubelet's layout, and in that of a `live` volume, the link to the directory that has the current files.
+pub const DATA: &str = "..data";
 
 /// What the driver remembers of a snapshot that is mounted.
 #[derive(Clone)]
@@ -62,19 +62,6 @@ pub fn read_mounted_snapshot(root: &Path, meta: Option<Meta>) -> Option<(Tree, M
     None
 }
 
-/// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
-/// snapshots that link to it, and the whole among the volumes that use the snapshot.
-pub fn share_of_pool(root: &Path) -> io::Result<u64> {
-    let mut bytes = cost::INODE;
-    walk(root, "", &mut |path, found| {
-        // One link of each file is the pool's own.
-        let snapshots = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
-        bytes += cost::INODE / snapshots + cost::long_name(path);
-        Ok(())
-    })?;
-    Ok(bytes / users::count(root)?.max(1))
-}
-
 fn read_tree(root: &Path) -> io::Result<Tree> {
     let mut tree = Tree::default();
     walk(root, "", &mut |path, found| {
@@ -115,7 +102,11 @@ pub fn usage(root: &Path) -> io::Result<Usage> {
 }
 
 /// Follows no link, and passes over what is deleted meanwhile.
-fn walk(root: &Path, prefix: &str, visit: &mut impl FnMut(&str, &fs::Metadata) -> io::Result<()>) -> io::Result<()> {
+pub fn walk(
+    root: &Path,
+    prefix: &str,
+    visit: &mut impl FnMut(&str, &fs::Metadata) -> io::Result<()>,
+) -> io::Result<()> {
     // Listed first, so that the walk holds no mount busy for long.
     let names = names(&root.join(prefix))?;
     names.into_iter().try_for_each(|name| {

@@ -8,5 +8,5 @@ mod table;
 
 pub(crate) use self::built_in::BuiltInFiles;
 pub(crate) use self::empty_dir::{EmptyDir, Held, Staged};
-pub(crate) use self::files::{MountedSnapshot, Usage};
+pub(crate) use self::files::{DATA, MountedSnapshot, Usage};
 pub(crate) use self::table::Table;

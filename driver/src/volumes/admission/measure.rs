@@ -8,9 +8,9 @@ use downward_csi_model::limits::Exceeded;
 use downward_csi_model::render::values_used;
 use downward_csi_model::spec::{Refresh, Spec};
 
-use super::claims::Needs;
 use crate::cluster::{Answer, Fresh, Identity, PodFacts};
 use crate::context::Context;
+use crate::reservations::Needs;
 use crate::store::memory::cost;
 
 /// What cannot be read counts as nothing: its volume is about to say why it waits.

@@ -1,14 +1,12 @@
 //! Lets a pod's volumes be mounted only if there is room for all of them.
 //!
 //! Kubelet publishes each volume by itself, and never gives one back while its pod waits. Pods that arrive together
-//! could so each hold a few, and none could start. The first volume of a pod therefore claims room for them all.
+//! could so each hold a few, and none could start. The first volume of a pod therefore reserves room for them all.
 //!
-//! Far from a limit, a generous guess is enough, and costs no request. Otherwise the namespace's pods go one at a time,
+//! Far from a limit, a generous estimate is enough, and costs no request. Otherwise the namespace's pods go one at a time,
 //! and each is measured by reading its objects. After a reboot, the pods that ran before it go first.
 
-mod claims;
 mod measure;
-pub(crate) mod state;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,16 +15,15 @@ use downward_csi_model::call::Target;
 use downward_csi_model::limits::Exceeded;
 use tokio::time::timeout;
 
-use self::claims::Step;
 pub(crate) use self::measure::unmounted;
-use self::state::Admission;
 use crate::cluster::{Identity, PodFacts};
 use crate::context::Context;
+use crate::reservations::{Reservations, Step};
 
-/// Claims also end by their age, of which nothing tells.
+/// Reservations expire without a notification, so poll for them.
 const POLL: Duration = Duration::from_millis(500);
 
-/// One volume's attempt at a first snapshot. If it is dropped, the room stays claimed for kubelet's next call.
+/// One volume's attempt at a first snapshot. If it is dropped, the room stays reserved for kubelet's next call.
 pub struct Ticket {
     context: Arc<Context>,
     target: Target,
@@ -35,23 +32,23 @@ pub struct Ticket {
 impl Ticket {
     /// The volume has its room now, or cannot use it for the time being.
     pub fn release(self) {
-        self.context.admission.claims.lock().release(&self.target);
+        self.context.reservations.table.lock().release(&self.target);
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.context.admission.claims.lock().end_attempt(&self.target);
-        self.context.admission.changed.notify_waiters();
+        self.context.reservations.table.lock().end_attempt(&self.target);
+        self.context.reservations.changed.notify_waiters();
     }
 }
 
 /// The turn of a namespace to measure one pod.
-struct Measuring<'a>(&'a Admission, &'a str);
+struct Measuring<'a>(&'a Reservations, &'a str);
 
 impl Drop for Measuring<'_> {
     fn drop(&mut self) {
-        self.0.claims.lock().end_measuring(self.1);
+        self.0.table.lock().end_measuring(self.1);
         self.0.changed.notify_waiters();
     }
 }
@@ -63,31 +60,31 @@ pub async fn admit(
     target: &Target,
     identity: &Identity,
 ) -> Result<Ticket, Exceeded> {
-    let Context { admission, budget, cluster, policy, .. } = &**context;
+    let Context { reservations, budget, cluster, policy, .. } = &**context;
     cluster.pods.listed().await;
     loop {
-        let changed = admission.changed.notified();
+        let changed = reservations.changed.notified();
         let step = {
-            let mut claims = admission.claims.lock();
-            if let Some(inherited) = admission.inherited.lock().take() {
+            let mut table = reservations.table.lock();
+            if let Some(inherited) = reservations.inherited.lock().take() {
                 let has_lost_its_volumes = |pod: &&Arc<PodFacts>| {
                     pod.has_run && !pod.is_finished && !pod.deleting && !inherited.contains(&pod.source.version.uid)
                 };
-                cluster.pods.all().iter().filter(has_lost_its_volumes).for_each(|pod| claims.expect_back(pod));
+                cluster.pods.all().iter().filter(has_lost_its_volumes).for_each(|pod| table.expect_back(pod));
             }
-            claims.keep_only(|uid| {
+            table.keep_only(|uid| {
                 cluster.pods.get(uid).is_some_and(|pod| !pod.is_finished && !pod.deleting) || uid == target.pod_uid()
             });
-            claims.next(pod, budget, &policy.limits)
+            table.next(pod, budget, &policy.limits)
         };
         match step {
             Step::Go => return Ok(Ticket { context: context.clone(), target: target.clone() }),
             Step::Refuse(exceeded) => return Err(exceeded),
             Step::Wait => drop(timeout(POLL, changed).await),
             Step::Measure => {
-                let _turn = Measuring(admission, &pod.namespace);
+                let _turn = Measuring(reservations, &pod.namespace);
                 let needs = measure::needs(context, pod, target, identity).await;
-                admission.claims.lock().decide(pod, needs, budget, &policy.limits);
+                reservations.table.lock().decide(pod, needs, budget, &policy.limits);
             }
         }
     }

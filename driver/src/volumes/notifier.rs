@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use super::blocked::{Blocked, Cause};
 use crate::backoff::{Backoff, POLL, RateLimit};
 use crate::cluster::Event;
 use crate::context::Context;
 use crate::kube::Failure;
-use crate::volumes::{Blocked, Cause};
 
 /// A cause that passes within this time, such as the gap between two writes of a matched set, is not worth an Event.
 const GRACE: Duration = Duration::from_secs(2);

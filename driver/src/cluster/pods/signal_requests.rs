@@ -2,7 +2,8 @@
 
 use downward_csi_model::pod::reload::{SIGNAL_PREFIX, Signal};
 
-use crate::cluster::{ContainerStatus, PodFacts};
+use super::facts::PodFacts;
+use super::status::ContainerStatus;
 
 /// A container that wants a signal when a volume changes.
 pub struct Request {

@@ -1,5 +1,8 @@
 //! The layout of `onRestart` and `never`: a snapshot is never edited, and a refresh replaces the mount.
 
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use downward_csi_model::call::Target;
@@ -7,15 +10,14 @@ use downward_csi_model::limits::{Exceeded, Limit};
 use downward_csi_model::render::Snapshot;
 use tokio::time::Instant;
 
-use super::pool::{Directory, Pool};
-use super::swap;
+use super::error::{During, Error, Result};
+use super::memory::{Meter, cost};
+use super::placement::Placement;
+use super::pooled::{Directory, Pool, swap};
+use super::records::{Attributes, users};
+use super::shared::Store;
+use super::system::{files, mounts};
 use crate::budget::Room;
-use crate::store::error::{During, Error, Result};
-use crate::store::memory::Meter;
-use crate::store::placement::Placement;
-use crate::store::records::Attributes;
-use crate::store::shared::Store;
-use crate::store::system::{files, mounts};
 
 /// Nothing tells when a replaced directory loses its last reader, so a volume leaves a pool in which it has this many.
 const MAX_REPLACED: usize = 64;
@@ -37,7 +39,7 @@ impl Replaced {
     /// Takes over a mounted volume, and counts its share of its pool.
     pub fn reopen(store: &Store, target: &Target, namespace: &str) -> Result<Self> {
         let meter = store.workspace.lifetimes.meter(target.path(), namespace)?;
-        let share = files::share_of_pool(target.path()).during("measure the volume")?;
+        let share = share_of_pool(target.path()).during("measure the volume")?;
         {
             let mut charge = meter.lock();
             let bytes = charge.bytes();
@@ -142,4 +144,17 @@ impl Replaced {
             }
         }
     }
+}
+
+/// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
+/// snapshots that link to it, and the whole among the volumes that use the snapshot.
+fn share_of_pool(root: &Path) -> io::Result<u64> {
+    let mut bytes = cost::INODE;
+    files::walk(root, "", &mut |path, found| {
+        // One link of each file is the pool's own.
+        let snapshots = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
+        bytes += cost::INODE / snapshots + cost::long_name(path);
+        Ok(())
+    })?;
+    Ok(bytes / users::count(root)?.max(1))
 }

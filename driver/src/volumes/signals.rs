@@ -13,8 +13,8 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::signal_requests::{self, Request};
 use crate::backoff::{Backoff, POLL, at};
+use crate::cluster::signal_requests::{self, Request};
 use crate::cluster::{Event, PodFacts};
 use crate::containers::{Addressee, Delivery, Name};
 use crate::context::Context;
