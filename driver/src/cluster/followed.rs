@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Pace;
-use crate::kube::{Api, Failure, Feed, Metadata, Sink};
+use crate::kube::{Api, CommonMetadata, Failure, Feed, Sink};
 
 /// Which object to follow, and for which facts.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -164,7 +164,7 @@ async fn mirror(
 
 #[derive(Deserialize)]
 struct WireObject {
-    metadata: Metadata,
+    metadata: CommonMetadata,
     spec: Option<WireSpec>,
 }
 

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::kube::{Api, Failure, Feed, Metadata, Sink};
+use crate::kube::{Api, CommonMetadata, Failure, Feed, Sink};
 
 /// What the driver keeps of its Node.
 pub struct NodeFacts {
@@ -25,7 +25,7 @@ pub struct NodeFacts {
 
 #[derive(Deserialize)]
 struct WireNode {
-    metadata: WireMetadata,
+    metadata: NodeMetadata,
     #[serde(default)]
     spec: WireSpec,
     #[serde(default)]
@@ -33,9 +33,9 @@ struct WireNode {
 }
 
 #[derive(Deserialize)]
-struct WireMetadata {
+struct NodeMetadata {
     #[serde(flatten)]
-    common: Metadata,
+    common: CommonMetadata,
     #[serde(default)]
     annotations: BTreeMap<String, String>,
 }
@@ -115,7 +115,7 @@ impl NodeSink {
             let allocatable = Quantity::amounts(&node.status.allocatable);
             let mut facts = facts_of(&node, &allocatable);
             facts.retain(|fact, _| self.policy.facts.allows(fact));
-            let WireNode { metadata: WireMetadata { common: metadata, .. }, spec, status } = node;
+            let WireNode { metadata: NodeMetadata { common: metadata, .. }, spec, status } = node;
             let version = metadata.version();
             let allowed = metadata.labels.into_iter().filter(|(key, _)| self.policy.labels.allows(key));
             let (labels, named_labels) = allowed.partition(|(key, _)| self.policy.labels.is_in_all(key));

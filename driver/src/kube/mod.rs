@@ -15,4 +15,4 @@ mod wire;
 pub(crate) use self::api::{Api, Auth, Failure, Query, Verb};
 pub use self::api::{Body, Endpoint, NodeIdentity, OwnToken, Transport};
 pub(crate) use self::feed::{Feed, Sink};
-pub(crate) use self::wire::{List, Metadata, Partial, Versioned};
+pub(crate) use self::wire::{CommonMetadata, List, Partial, Versioned};

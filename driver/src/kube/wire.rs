@@ -8,12 +8,13 @@ use serde::Deserialize;
 /// Any object, by its metadata. The annotations are left out: kubectl copies a Secret's values into one.
 #[derive(Deserialize)]
 pub struct Partial {
-    pub metadata: Metadata,
+    pub metadata: CommonMetadata,
 }
 
+/// The metadata that the driver reads from an object of any kind. Unlike `pod::Metadata`, it has no annotations.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Metadata {
+pub struct CommonMetadata {
     pub name: String,
     pub namespace: String,
     pub uid: String,
@@ -23,7 +24,7 @@ pub struct Metadata {
     pub owner_references: Vec<OwnerReference>,
 }
 
-impl Metadata {
+impl CommonMetadata {
     pub fn version(&self) -> Version {
         Version { uid: self.uid.clone(), resource_version: self.resource_version.clone() }
     }
@@ -44,7 +45,7 @@ pub struct VersionFields {
 
 #[derive(Deserialize)]
 pub struct List<T> {
-    pub metadata: Metadata,
+    pub metadata: CommonMetadata,
     pub items: Option<Vec<T>>,
 }
 

@@ -50,7 +50,7 @@ pub struct Bodies {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WireObject {
-    metadata: WireMetadata,
+    metadata: ObjectMetadata,
     #[serde(default)]
     data: BTreeMap<String, Option<String>>,
     #[serde(default)]
@@ -58,9 +58,10 @@ pub struct WireObject {
     immutable: Option<bool>,
 }
 
+/// The metadata of a Secret or ConfigMap. Parsing fails if the UID or the version is missing.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct WireMetadata {
+struct ObjectMetadata {
     uid: String,
     resource_version: String,
     #[serde(default)]
