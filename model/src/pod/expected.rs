@@ -1,4 +1,5 @@
-//! Works out what kubelet would build from some `KubeletSources` now, and which layers can have caused a difference from that.
+//! Works out what kubelet would build from some `KubeletSources` now, and which layers can have caused a difference
+//! from that.
 
 use std::collections::{BTreeMap, BTreeSet};
 

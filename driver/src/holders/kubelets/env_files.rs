@@ -16,7 +16,8 @@ use crate::store::PodDirectories;
 /// For all files of one container together.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// What kubelet would find now for each of [`KubeletSources::env_file_keys`], by the position of its layer. This blocks.
+/// What kubelet would find now for each of [`KubeletSources::env_file_keys`], by the position of its layer. This
+/// blocks.
 pub fn read(directories: &PodDirectories, pod_uid: &str, sources: &KubeletSources) -> BTreeMap<usize, Lookup> {
     let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
     let lookups = sources.env_file_keys().map(|(position, reference)| {

@@ -84,7 +84,8 @@ pub fn is_same(records: &Records, part: &Part, baseline: Baseline) -> Option<boo
     }
 }
 
-/// Whether an earlier snapshot, or version of the variables, is as good as the newest, because it `has_the_same` of each object.
+/// Whether an earlier snapshot, or version of the variables, is as good as the newest, because it `has_the_same` of
+/// each object.
 pub fn is_like_newest(
     records: &Records,
     earlier: Option<&KeyDigests>,

@@ -41,8 +41,8 @@ impl Observation {
         if volumes.is_empty() {
             return Vec::new();
         }
-        // A container that has no process in the process scan may start on any snapshot that is the newest from then on. So
-        // the process scan counts only if the newest is the same before and after it.
+        // A container that has no process in the process scan may start on any snapshot that is the newest from then
+        // on. So the process scan counts only if the newest is the same before and after it.
         let before = join_all(volumes.iter().map(|volume| volume.records(context))).await;
         let scan = context.scanner.fresh(&context.threads).await;
         let finish = async |(volume, before): (&Volume, Option<Records>)| {

@@ -1,9 +1,10 @@
-//! Keeps the key digests of each snapshot that a container may hold, so that any run of the driver can tell what it has.
+//! Keeps the key digests of each snapshot that a container may hold, so that any run of the driver can tell what it
+//! has.
 //!
 //! They are `trusted.` extended attributes of a snapshot's directory, which are on tmpfs and hidden from containers.
 //! A `live` generation stays reachable for as long as it is in use, and so keeps its own. A replaced pooled snapshot
-//! can be reached only through a container's root, so its successor carries its key digests. All of a volume's snapshots
-//! in one pool are made from the same data, so one set for each pool is enough.
+//! can be reached only through a container's root, so its successor carries its key digests. All of a volume's
+//! snapshots in one pool are made from the same data, so one set for each pool is enough.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -155,8 +156,8 @@ impl Attributes {
     }
 }
 
-/// The attributes that the snapshot in `directory` needs, given that objects with `key_digests` make the very same files.
-/// It needs some if an earlier release wrote it, or if a key has changed that another source hides.
+/// The attributes that the snapshot in `directory` needs, given that objects with `key_digests` make the very same
+/// files. It needs some if an earlier release wrote it, or if a key has changed that another source hides.
 pub fn correction(directory: &Path, key_digests: &KeyDigests) -> Option<Attributes> {
     let recorded: Option<KeyDigests> = decode(&File::open(directory).ok()?, OWN);
     recorded.is_none_or(|recorded| !recorded.has_the_values_of(key_digests)).then(|| Attributes::of(key_digests))

@@ -172,7 +172,8 @@ impl Record {
         Ok(setxattr(file.path(), RECORD, &json, XattrFlags::empty())?)
     }
 
-    /// Drops the key digests of the oldest version that has some. Its time then counts among those of the forgotten ones.
+    /// Drops the key digests of the oldest version that has some. Its time then counts among those of the forgotten
+    /// ones.
     fn forget_oldest(&mut self) {
         if let [VariablesVersion { key_digests: None, written, .. }, _, ..] = self.versions[..] {
             self.versions.remove(0);

@@ -3,8 +3,8 @@
 //! Kubelet publishes each volume by itself, and never gives one back while its pod waits. Pods that arrive together
 //! could so each hold a few, and none could start. The first volume of a pod therefore reserves room for them all.
 //!
-//! Far from a limit, a generous estimate is enough, and costs no request. Otherwise the namespace's pods go one at a time,
-//! and each is measured by reading its objects. After a reboot, the pods that ran before it go first.
+//! Far from a limit, a generous estimate is enough, and costs no request. Otherwise the namespace's pods go one at a
+//! time, and each is measured by reading its objects. After a reboot, the pods that ran before it go first.
 
 mod measure;
 
