@@ -64,7 +64,7 @@ async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
         Update::Blocked(blocked) => Some(blocked),
         Update::Ready(gathered) => {
             let (plan, limits) = (plan.clone(), context.policy.limits);
-            let render = move || Rendering::new(&plan, &gathered, None, &limits).err();
+            let render = move || Rendering::obstacle(&plan, &gathered, &limits);
             context.threads.run(&pod.namespace, render).await
         }
     };

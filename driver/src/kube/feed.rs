@@ -133,7 +133,7 @@ impl Feed {
         let mut failing = false;
         loop {
             // A fresh list is given time, or a stream of new pods would never let one finish.
-            let listing = !matches!(self.position, Position::At(_));
+            let listing = self.must_list();
             relist.mark_unchanged();
             let asked = async {
                 sleep(if listing { HEALTHY } else { Duration::ZERO }).await;
@@ -150,7 +150,7 @@ impl Feed {
                 if let (Err(_), Position::At(seen)) = (&round.result, &self.position) {
                     self.position = Position::Behind(seen.clone());
                 }
-                if !matches!(self.position, Position::At(_)) {
+                if self.must_list() {
                     sink.interrupted();
                 }
                 failing &= !round.was_healthy();
@@ -167,6 +167,11 @@ impl Feed {
                 Some(version) = asked => self.position.catch_up_with(version),
             }
         }
+    }
+
+    /// True if the next call of `follow` begins with a list.
+    pub fn must_list(&self) -> bool {
+        !matches!(self.position, Position::At(_))
     }
 
     /// How long to wait after `round`, before the next.

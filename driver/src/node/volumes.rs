@@ -1,6 +1,5 @@
 //! The node's volumes as a whole: kubelet's calls go in here, and questions about them.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -88,7 +87,7 @@ impl Volumes {
         let has_inherited = !inherited.is_empty();
         let inherited = inherited.into_iter().map(|volume| (volume.target, volume.meta.map(Arc::new))).collect();
         let context = Arc::new(context);
-        let registry = Arc::new(Mutex::new(Registry { workers: HashMap::new(), inherited, stopping: false }));
+        let registry = Arc::new(Mutex::new(Registry::new(inherited)));
         let tasks = [
             tokio::spawn(count_freed),
             tokio::spawn(resume::run(context.clone(), registry.clone())),

@@ -14,7 +14,7 @@ use super::absence::Absences;
 use super::blocked::Blocked;
 use super::inputs::{Gathered, SUBSCRIPTION_OVERHEAD};
 use super::plan::Plan;
-use super::rendering::Rendering;
+use super::rendering::{Batch, Batches, Rendering};
 use super::signals;
 use crate::budget::{Charge, Holder};
 use crate::context::Context;
@@ -112,12 +112,12 @@ impl Output {
         let until = self.absences.awaited_until(self.meta.as_deref(), &gathered.objects)?;
         // The loss of a required object blocks the volume, which the pod is told at once.
         let (plan, gathered, limits) = (self.plan.clone(), gathered.clone(), self.context.policy.limits);
-        let render = move || Rendering::new(&plan, &gathered, None, &limits).is_ok();
+        let render = move || Rendering::obstacle(&plan, &gathered, &limits).is_none();
         self.context.threads.run(&self.plan.pod.namespace, render).await.then_some(until)
     }
 
     /// Renders and installs a snapshot.
-    pub async fn refresh(&mut self, gathered: Gathered) -> Refreshed {
+    pub async fn refresh(&mut self, gathered: Gathered, batches: &Batches) -> Refreshed {
         self.kept.clone_from(&gathered.kept);
         let plan = self.plan.clone();
         let limits = self.context.policy.limits;
@@ -125,7 +125,9 @@ impl Output {
         let is_mounted = self.is_mounted;
         let can_be_kept = plan.spec.refresh != Refresh::Live || gathered.pod.keeps_part_of(plan.target.volume());
         let objects = gathered.objects.values().map(|cached| (cached.object.version.clone(), cached.digest)).collect();
-        let write = move |files: &mut dyn Files| render_and_install(&plan, &gathered, files, is_mounted, &limits);
+        let batch = batches.join(&gathered.objects);
+        let write =
+            move |files: &mut dyn Files| render_and_install(&plan, &gathered, files, is_mounted, &batch, &limits);
         let (installed, cleaned_up) = self.then_clean_up(write).await;
         let went_back = match &installed {
             Ok(Offered { outcome: Outcome::Installed, meta, .. }) => {
@@ -227,15 +229,16 @@ fn render_and_install(
     gathered: &Gathered,
     files: &mut dyn Files,
     is_mounted: bool,
+    batch: &Batch,
     limits: &Limits,
 ) -> Result<Offered, Blocked> {
     // Cleaning up first can free memory for the install. An error here recurs in the cleanup after the install, and is
     // reported from there.
     drop(files.clean_up());
-    let Rendering { snapshot, placement, hidden, warnings } =
-        Rendering::new(plan, gathered, is_mounted.then_some(files), limits)?;
-    let outcome = files.install(&snapshot, &placement, gathered.order)?;
-    Ok(Offered { outcome, meta: snapshot.meta, hidden, warnings })
+    let Rendering { contents, placement } = Rendering::new(plan, gathered, is_mounted.then_some(files), batch, limits)?;
+    let outcome = files.install(&contents.snapshot, &placement, gathered.order)?;
+    let (meta, hidden, warnings) = (contents.snapshot.meta.clone(), contents.hidden.clone(), contents.warnings.clone());
+    Ok(Offered { outcome, meta, hidden, warnings })
 }
 
 fn has_older_source(new: &Meta, old: &Meta) -> bool {

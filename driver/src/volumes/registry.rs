@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::calls::{Message, Reply};
 use super::error::Error;
+use super::rendering::Batches;
 use super::report::Status;
 
 pub struct Registry {
@@ -17,6 +18,8 @@ pub struct Registry {
     /// What an earlier run mounted, until kubelet publishes or unpublishes it again. A damaged volume has no metadata.
     pub inherited: HashMap<Target, Option<Arc<Meta>>>,
     pub stopping: bool,
+    /// What the workers use to share their renderings.
+    pub batches: Batches,
 }
 
 pub struct Handle {
@@ -27,6 +30,10 @@ pub struct Handle {
 }
 
 impl Registry {
+    pub fn new(inherited: HashMap<Target, Option<Arc<Meta>>>) -> Self {
+        Self { workers: HashMap::new(), inherited, stopping: false, batches: Batches::default() }
+    }
+
     pub fn statuses(&self) -> Vec<(Target, Status)> {
         let workers = self.workers.iter().map(|(target, handle)| (target, handle.status.lock().clone()));
         let inherited = self.inherited.iter().map(|(target, meta)| (target, Status::inherited(meta.clone())));

@@ -22,6 +22,7 @@ use super::output::{Output, Refreshed};
 use super::phase::{self, Outcome, Phase, Retry};
 use super::plan::Plan;
 use super::registry::{Handle, Registry};
+use super::rendering::Batches;
 use super::report::{State, Status};
 use crate::backoff::{Backoff, at};
 use crate::context::Context;
@@ -41,6 +42,7 @@ const STOPPED: &str = "keeps its last snapshot: its pod is terminating, and kube
 
 pub struct Worker {
     context: Arc<Context>,
+    batches: Batches,
     target: Target,
     phase: Phase,
     /// There from the first publish that names the pod.
@@ -73,9 +75,10 @@ impl Worker {
         locked: &'a mut Registry,
         target: Target,
     ) -> &'a Handle {
-        let Registry { workers, inherited, .. } = locked;
-        let start =
-            |target: &Target| Self::spawn(context.clone(), registry.clone(), target.clone(), inherited.remove(target));
+        let Registry { workers, inherited, batches, .. } = locked;
+        let start = |target: &Target| {
+            Self::spawn(context.clone(), registry.clone(), batches.clone(), target.clone(), inherited.remove(target))
+        };
         workers.entry(target).or_insert_with_key(start)
     }
 
@@ -83,6 +86,7 @@ impl Worker {
     fn spawn(
         context: Arc<Context>,
         registry: Arc<Mutex<Registry>>,
+        batches: Batches,
         target: Target,
         inherited: Option<Option<Arc<Meta>>>,
     ) -> Handle {
@@ -92,6 +96,7 @@ impl Worker {
         );
         let worker = Box::new(Self {
             context,
+            batches,
             target,
             phase: inherited.map_or(Phase::Vacant, |meta| Phase::Unclaimed { meta }),
             retry_at: None,
@@ -232,7 +237,8 @@ impl Worker {
             return self.succeed(Outcome::Deferred(until));
         }
         // 5.
-        let Refreshed { installed, cleaned_up, went_back, newly_hidden, new_warnings } = output.refresh(gathered).await;
+        let Refreshed { installed, cleaned_up, went_back, newly_hidden, new_warnings } =
+            output.refresh(gathered, &self.batches).await;
         let outcome = match installed {
             Ok(store::Outcome::Deferred) => {
                 self.deferred_since = Some(noticed);

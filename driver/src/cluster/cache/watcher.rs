@@ -12,6 +12,7 @@ use crate::backoff::at;
 use crate::kube::api::collection;
 use crate::kube::{Failure, Feed, Sink};
 use crate::metrics::Share;
+use crate::turns::Turn;
 
 pub async fn run(entry: Arc<Entry>) {
     let (namespace, object) = &entry.key;
@@ -23,14 +24,20 @@ pub async fn run(entry: Arc<Entry>) {
             entry.consumers_changed.notified().await;
             continue;
         };
-        let mut sink = Watch { entry: &entry, access: &access, open: None };
+        let mut sink = Watch { entry: &entry, access: &access, turn: None, open: None };
+        let follow = async {
+            if feed.must_list() {
+                sink.turn = Some(entry.api.turn_to_read(namespace).await);
+            }
+            feed.follow(&entry.api, &auth, &mut sink).await
+        };
         let withdrawn = async {
             while access.can_authorize_watch(id) {
                 entry.consumers_changed.notified().await;
             }
         };
         let round = tokio::select! {
-            round = feed.follow(&entry.api, &auth, &mut sink) => round,
+            round = follow => round,
             () = withdrawn => continue,
         };
         drop(sink);
@@ -84,6 +91,9 @@ fn best(entry: &Entry) -> Option<WatchCredential> {
 struct Watch<'a> {
     entry: &'a Entry,
     access: &'a AccessState,
+    /// Held while the object is listed. A list brings the object's data, so it counts among the namespace's reads. After a
+    /// restart of the driver, the lists therefore wait behind the first reads, which the volumes need sooner.
+    turn: Option<Turn>,
     open: Option<Share>,
 }
 
@@ -121,6 +131,7 @@ impl Sink for Watch<'_> {
     const LIST_MAY_BE_STALE: bool = true;
 
     fn listed(&mut self, mut objects: Vec<WireObject>) -> Result<(), Failure> {
+        self.turn = None;
         self.hint(objects.pop())
     }
 

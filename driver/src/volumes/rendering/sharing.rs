@@ -3,8 +3,10 @@
 //! A `live` volume never leaves its group, and any member's snapshot becomes that of all. So two volumes are alike only
 //! if nothing that can happen later would give them different files, or let only one of them read a source.
 
+use std::collections::BTreeSet;
+
 use downward_csi_model::render::{Meta, SourceVersion, Sources};
-use downward_csi_model::source::{Digest, Digester, MountPoint, SubPath};
+use downward_csi_model::source::{Digest, Digester, MountPoint, ObjectName, SubPath};
 use downward_csi_model::spec::{Entry, Spec};
 
 /// Equal for volumes that are alike, and the same for a volume's whole life.
@@ -40,6 +42,16 @@ impl SharingKey {
             key.field(path);
         }
         Some(Self(key.finish()))
+    }
+
+    /// The key of a volume's rendering within its batch. `views` are the `subPath` mounts that get digests of their own,
+    /// and `kept` are the immutable objects that the volume keeps.
+    pub fn contents(self, views: &BTreeSet<String>, kept: &[ObjectName]) -> Digest {
+        let mut key = Digester::default();
+        key.digest(&self.0).field(views.len().to_le_bytes());
+        views.iter().for_each(|view| _ = key.field(view));
+        kept.iter().for_each(|object| _ = key.field(object.kind.resource()).field(&object.name));
+        key.finish()
     }
 
     /// For `Placement::group`.
