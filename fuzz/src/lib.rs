@@ -1,6 +1,6 @@
-//! What every fuzz target does with its input.
+//! The checks that the fuzz targets run on their input.
 
-// The model's own tests use this file too, so it names the model's modules as `crate`'s.
+// This file is shared with the model's own tests, so it refers to the model's modules through `crate::`.
 #[path = "../../model/src/render/tests/world.rs"]
 mod world;
 
@@ -14,9 +14,9 @@ pub fn assert_sound(attributes: &[(&str, &str)]) {
     WORLD.assert_sound(attributes);
 }
 
-/// The same, with `value` as the key `t` of the ConfigMap `conf`.
+/// Like [`assert_sound`], with `value` stored under the key `t` of the ConfigMap `conf`.
 pub fn assert_sound_with(attributes: &[(&str, &str)], value: &str) {
-    // A message may quote a ConfigMap, and would then seem to show the Secret.
+    // A message may quote a ConfigMap. If the ConfigMap contained the marker, that would look like a leaked Secret.
     if !value.contains(world::MARKER) {
         let mut world = world::World::new();
         world.put(source::Kind::ConfigMap, "conf", &[("t", value.as_bytes())]);
@@ -24,7 +24,8 @@ pub fn assert_sound_with(attributes: &[(&str, &str)], value: &str) {
     }
 }
 
-/// The same, with `value` as the key `t` of the Secret `doc`. Each `@` in it stands for text that no message may show.
+/// Like [`assert_sound`], with `value` stored under the key `t` of the Secret `doc`. Each `@` in `value` is replaced by
+/// a marker that must not appear in any message.
 pub fn assert_sound_with_secret(attributes: &[(&str, &str)], value: &str) {
     let mut world = world::World::new();
     world.put(source::Kind::Secret, "doc", &[("t", value.replace('@', world::MARKER).as_bytes())]);

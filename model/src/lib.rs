@@ -1,4 +1,5 @@
-//! What the driver and the commands agree on. Nothing here does I/O, and all of it builds on any system.
+//! The types, parsers and rendering rules that the driver and the commands share. This crate does no I/O, and builds on
+//! any system.
 
 pub mod call;
 pub mod change;
@@ -14,7 +15,7 @@ pub mod syntax;
 
 /// The name under which pods and kubelet know the driver.
 pub const DRIVER_NAME: &str = "downward.csi";
-/// Its second name. Under this one kubelet sends no token of the pod, and publishes each volume only once.
+/// The driver's second name. For volumes that use this name, kubelet sends no pod token and publishes only once.
 pub const NODE_DRIVER_NAME: &str = "node.downward.csi";
-/// Both names.
+/// Both of the driver's names.
 pub const DRIVER_NAMES: [&str; 2] = [DRIVER_NAME, NODE_DRIVER_NAME];

@@ -3,20 +3,20 @@
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
-/// The value of each limit. `serve` has a flag for each.
+/// The configured value of each limit. The `serve` command has a flag for each one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The bytes of one volume's attributes.
+    /// The maximum size of one volume's attributes, in bytes.
     pub attribute_bytes: u64,
-    /// The Secrets and ConfigMaps of one volume.
+    /// The maximum number of Secrets and ConfigMaps in one volume.
     pub objects: u64,
-    /// The files of one volume, and separately its directories.
+    /// The maximum number of files in one volume. The same limit applies separately to directories.
     pub files: u64,
-    /// The bytes of one volume's files.
+    /// The maximum total size of one volume's files, in bytes.
     pub volume_bytes: u64,
-    /// The memory that one namespace holds on the node.
+    /// The maximum memory that one namespace may use on the node, in bytes.
     pub namespace_bytes: u64,
-    /// The memory that all namespaces hold on the node.
+    /// The maximum memory that all namespaces together may use on the node, in bytes.
     pub node_bytes: u64,
 }
 
@@ -31,7 +31,7 @@ impl Limits {
         node_bytes: 1024 * MIB,
     };
 
-    /// Refuses an `amount` above the limit.
+    /// Returns an error if `amount` exceeds the limit.
     pub fn check(&self, limit: Limit, amount: u64) -> Result<(), Exceeded> {
         let max = match limit {
             Limit::AttributeBytes => self.attribute_bytes,
@@ -62,12 +62,12 @@ pub enum Limit {
     NodeBytes,
 }
 
-/// A refusal that names the limit. It leaves out the amount, which could tell the size of a Secret.
+/// The error for an exceeded limit. It omits the actual amount, which could reveal the size of a Secret.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Exceeded {
-    /// Which limit would be passed.
+    /// The limit that would be exceeded.
     pub limit: Limit,
-    /// Its value.
+    /// The configured value of the limit.
     pub max: u64,
 }
 

@@ -1,33 +1,37 @@
-//! The question that the commands ask a node's driver, and its answer. Both travel as JSON, and both sides use these
-//! types. Neither holds a value or a digest.
+//! The JSON request that the commands send to a node's driver, and the driver's response. Both sides use these types.
+//! Neither message contains a value or a digest.
 
 use serde::{Deserialize, Serialize};
 
 use crate::pod::Route;
 use crate::source::{Kind, ObjectName, Version};
 
-/// A command and a driver work together only if theirs are equal. Raise it whenever a word changes its meaning.
+/// The protocol's version. A command and a driver work together only if their versions are equal. Increase it whenever
+/// a field or a variant changes its meaning.
 pub const VERSION: u32 = 3;
 
-/// The ConfigMaps that Kubernetes and OpenShift put in every pod's token volume. Nobody rotates them with these commands.
+/// The ConfigMaps that Kubernetes and OpenShift put in every pod's token volume. A question about all objects skips
+/// them, because they are not rotated with these commands.
 const CLUSTER_CAS: [&str; 2] = ["kube-root-ca.crt", "openshift-service-ca.crt"];
 
-/// Asks what the containers of some pods have of some objects.
+/// A request that asks a driver whether the containers of some pods have the current values of some Secrets and
+/// ConfigMaps.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Question {
-    /// `None` asks about every namespace.
+    /// The namespace to check, or `None` for every namespace.
     pub namespace: Option<String>,
-    /// With none, the question is about every object that the pods use.
+    /// The objects to check. An empty list means every object that the pods use.
     pub objects: Vec<ObjectName>,
-    /// The UIDs of all the pods that the API server has for this node and namespace. The driver describes no other pod
-    /// that exists, so whoever may not list a namespace's pods does not learn of them here.
+    /// The UIDs of all the pods that the API server lists for this node and namespace. The driver describes no other
+    /// existing pod, so a caller who may not list a namespace's pods cannot discover them this way.
     pub pods: Vec<String>,
-    /// The `resourceVersion` of the list that those came from.
+    /// The `resourceVersion` of the list that `pods` came from.
     pub listed_at: String,
-    /// What the asker has just read of the objects. A volume that was made from that version needs no read.
+    /// The versions of the objects that the caller has just read. The driver does not need to read an object again for
+    /// a volume that was made from the same version.
     pub versions: Vec<Seen>,
-    /// The UIDs of the pods for which to find out whether a successor could start.
+    /// The UIDs of the pods for which the driver should check whether a replacement pod could start.
     pub successors: Vec<String>,
 }
 
@@ -44,38 +48,39 @@ impl Question {
     }
 }
 
-/// The state that an object was in when it was read.
+/// The version that an object had when it was read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
     /// The object's namespace.
     pub namespace: String,
-    /// Its kind and name.
+    /// The object's kind and name.
     pub object: ObjectName,
-    /// `None` if it did not exist.
+    /// The object's version, or `None` if it did not exist.
     pub version: Option<Version>,
 }
 
-/// The answer to a [`Question`]. Whatever it leaves out is unknown.
+/// A driver's response to a [`Question`]. Treat anything that the response omits as unknown.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Answer {
     /// The driver's [`VERSION`].
     pub version: u32,
-    /// One for each use that the driver has judged.
+    /// One finding for each use that the driver checked.
     pub findings: Vec<Finding>,
-    /// The versions that those were judged against.
+    /// The object versions that the findings were compared against.
     pub versions: Vec<Seen>,
-    /// Why the driver judges only its own volumes, if so.
+    /// Set if the driver can check only its own volumes, with the reason.
     pub gap: Option<Gap>,
-    /// Pods that the API server has forgotten, and whose containers may still run.
+    /// Pods that no longer exist in the API server, but whose containers may still be running.
     pub strays: Vec<Stray>,
-    /// Whether the driver has yet to hear of a deletion that the asker knows of. It may then have missed a stray.
+    /// True if the driver has not yet seen a pod deletion that the caller knows about. In that case `strays` may be
+    /// incomplete.
     pub is_lagging: bool,
-    /// One for each of [`Question::successors`] that the driver could check in time.
+    /// One result for each pod in [`Question::successors`] that the driver could check in time.
     pub successors: Vec<Successor>,
 }
 
-/// What one container has of one object by one route.
+/// The state of one container's use of one object through one route.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
@@ -85,22 +90,23 @@ pub struct Finding {
     pub container: String,
     /// The object, which is in the pod's namespace.
     pub object: ObjectName,
-    /// How it reaches the container.
+    /// How the object reaches the container.
     pub route: Route,
-    /// What the container has of it.
+    /// Whether the container has the object's current value.
     pub verdict: Verdict,
-    /// What the container had in its last run. The verdict of a container between two runs is about the next run.
+    /// Whether the container's last run had an old value. For a container that is between two runs, `verdict` describes
+    /// the next run.
     #[serde(default)]
     pub last_run: LastRun,
     /// Why the volume cannot take a new snapshot, if the route is a volume of the driver.
     pub blocked: Option<Reason>,
 }
 
-/// Whether a container that has crashed or exited last ran with an earlier value, from best to worst.
+/// Whether a container that has crashed or exited had an old value in its last run. The variants go from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum LastRun {
-    /// The last run had what the API has now, or the container has never run, or the verdict covers its last run.
+    /// The last run had the current value, or the container has never run, or the verdict already covers the last run.
     #[default]
     NotBehind,
     /// The container has run, and the driver cannot tell with which value.
@@ -116,25 +122,26 @@ impl LastRun {
     }
 }
 
-/// What a container has, in the order in which one mount's verdict overrules another's.
+/// Whether a container has an object's current value. If a container's mounts have different verdicts, the variant that
+/// is declared later wins.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
-    /// It started with what the API has now, or it has that and is known to have reloaded.
+    /// The container started with the current value, or it has the current value and is known to have reloaded.
     Current,
-    /// Its files have changed while it ran, and its signal has yet to be sent.
+    /// The container's files changed while it was running, and its reload signal has not been sent yet.
     SignalDue,
-    /// Its files have changed while it ran, and nothing shows that its program has read them.
+    /// The container's files changed while it was running, and there is no evidence that its program has reread them.
     Delivered,
-    /// The driver cannot tell.
+    /// The driver cannot tell which value the container has.
     Unknown(Doubt),
-    /// It has an earlier value, and will reload by itself when the new files arrive.
+    /// The container has an old value, and will reload by itself when the new files arrive.
     FilesDue,
-    /// It has an earlier value, and keeps that until it restarts or is replaced.
+    /// The container has an old value, and keeps it until the container restarts or the pod is replaced.
     Old,
 }
 
-/// Why a driver cannot tell what a container has. The text says what to do, where something can be done.
+/// Why a driver cannot tell which value a container has. The message includes the fix, if there is one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum Doubt {
@@ -194,13 +201,13 @@ pub enum Doubt {
 }
 
 impl Doubt {
-    /// Whether another check in a moment may well clear it.
+    /// True if the cause is usually temporary, so a retry shortly afterwards is likely to give an answer.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Changing | Self::Unseen | Self::StartedAsVariablesChanged | Self::StatusLags)
     }
 }
 
-/// Why a driver cannot judge variables and built-in volumes.
+/// Why a driver cannot check variables and built-in volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum Gap {
@@ -220,41 +227,43 @@ pub enum Gap {
 pub struct Stray {
     /// The pod's UID.
     pub uid: String,
-    /// With `name`, `None` if the pod went before the driver started, and the runtime cannot be asked.
+    /// The pod's namespace. This and `name` are `None` if the pod was deleted before the driver started and the runtime
+    /// cannot be queried.
     pub namespace: Option<String>,
     /// The pod's name.
     pub name: Option<String>,
-    /// The containers that have a process.
+    /// The containers that still have a process.
     pub containers: Vec<String>,
-    /// Those of the objects in question that it uses. `None` if the driver has never seen its spec.
+    /// The objects in the question that the pod uses. `None` if the driver has never seen the pod's spec.
     pub objects: Option<Vec<ObjectName>>,
 }
 
-/// Whether a new pod like an existing one would get its volumes and variables now.
+/// The result of checking whether a replacement for an existing pod would get its volumes and variables now.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Successor {
     /// The UID of the existing pod.
     pub pod: String,
-    /// What it would wait for. Under a [`Gap`], only the driver's own volumes were checked.
+    /// What the replacement would wait for, if anything. If the answer has a [`Gap`], only the driver's own volumes
+    /// were checked.
     pub obstacle: Option<String>,
 }
 
-/// The kind of thing that blocks a volume, as `inspect` and the metrics name it.
+/// The reason that a volume is blocked, as shown by `inspect` and in the metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reason {
     /// A required object, key, label or owner does not exist.
     Missing,
-    /// The pod may not read an object, or the driver an owner.
+    /// The pod may not read an object, or the driver may not read an owner.
     Forbidden,
-    /// The objects differ in the volume's `matchAnnotation`.
+    /// The objects do not all have the same value for the volume's `matchAnnotation`.
     Unmatched,
     /// A request to the API server has failed.
     Api,
-    /// The snapshot would pass a limit.
+    /// The snapshot would exceed a limit.
     Limit,
-    /// The attributes do not fit the pod or the data.
+    /// The attributes are not valid for this pod or for the objects' data.
     Invalid,
     /// A system call has failed.
     Mount,

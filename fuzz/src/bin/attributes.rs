@@ -1,4 +1,4 @@
-//! The input is `NAME=VALUE;NAME=VALUE`.
+//! Fuzzes a volume's attributes. The input has the form `NAME=VALUE;NAME=VALUE`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,4 +1,4 @@
-//! The input is a chain of filters, and after a `;` the value of the Secret that they read.
+//! Fuzzes filters. The input is a chain of filters, a `;`, and the Secret value that the filters read.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,4 +1,4 @@
-//! The input is the `content` of one entry.
+//! Fuzzes `${...}` references. The input is the `content` of one `files` entry.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

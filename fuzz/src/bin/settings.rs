@@ -1,4 +1,5 @@
-//! The input is the value of each setting of rollouts, an item of `facts.allow`, and the message of a pod's condition.
+//! Fuzzes the small parsers. The input is parsed as each rollout setting, as an item of `facts.allow`, and as the
+//! message of a pod's condition.
 #![no_main]
 
 use downward_csi_model::change::settings::{self, Ignored};

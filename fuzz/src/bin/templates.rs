@@ -1,4 +1,4 @@
-//! The input is the `uses` of one entry, and after a `;` the text of its template.
+//! Fuzzes `template` entries. The input is the entry's `uses`, a `;`, and the text of the template.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

@@ -1,4 +1,4 @@
-//! The input is the `env` attribute, and after a `;` the value of `${configMap:conf/t}`.
+//! Fuzzes the `env` attribute. The input is the attribute's value, a `;`, and the value of `${configMap:conf/t}`.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|text: &str| {

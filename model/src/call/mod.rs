@@ -1,4 +1,4 @@
-//! What kubelet sends with a publish, besides the attributes: the target, the pod and its token.
+//! The parts of kubelet's publish call other than the volume's attributes: the target path, the pod and its token.
 
 mod publish;
 mod target;

@@ -1,4 +1,4 @@
-//! Parses what kubelet adds to a publish: the pod, its token and its group.
+//! Parses the fields that kubelet adds to a publish call: the pod's identity, its token and its `fsGroup`.
 
 use std::collections::HashMap;
 
@@ -11,7 +11,8 @@ use crate::policy::Policy;
 use crate::spec::{KUBELET_PREFIX, Spec};
 use crate::syntax::{Causes, Refusal, names, quote, values};
 
-/// The refusal of a `nodePublishSecretRef`. It is public so that `downward-csi check` can use the same words.
+/// The error for a volume that sets `nodePublishSecretRef`. It is public so that `downward-csi check` can print the
+/// same message.
 pub const NO_SECRET_REF: &str =
     "nodePublishSecretRef is not supported: remove it, and name Secrets in the secrets attribute";
 const EPHEMERAL: &str = "csi.storage.k8s.io/ephemeral";
@@ -38,24 +39,24 @@ pub struct Publish {
     pub token: Option<Token>,
     /// The pod's `fsGroup`, which is the group of each file that has no `gid` set.
     pub fs_group: Option<u32>,
-    /// What the volume's attributes ask for.
+    /// The volume's parsed attributes.
     pub spec: Spec,
 }
 
-/// The pod as kubelet names it. Each field is safe in a URL.
+/// The pod's identity, as sent by kubelet. Every field is safe to put in a URL.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PodIdentity {
-    /// The pod's namespace, which is also that of every Secret and ConfigMap that it names.
+    /// The pod's namespace. All of the pod's Secrets and ConfigMaps are in this namespace.
     pub namespace: String,
     /// The pod's `metadata.name`.
     pub name: String,
-    /// The pod's UID, which tells it from an earlier or later pod of the same name.
+    /// The pod's UID, which distinguishes it from other pods that had or will have the same name.
     pub uid: String,
     /// The name of the service account that the pod runs as.
     pub service_account: String,
 }
 
-/// A token of the pod's service account, for the API server. It is valid in an HTTP header.
+/// A service account token of the pod, for use with the API server. It is safe to put in an HTTP header.
 #[derive(Clone, Debug)]
 pub struct Token {
     /// The bearer token itself, which `Debug` does not print.
@@ -65,7 +66,7 @@ pub struct Token {
 }
 
 impl Publish {
-    /// Validates a call for the volume at `target`, or refuses it with every cause that it finds.
+    /// Validates a call for the volume at `target`. The error lists every problem that was found.
     pub fn parse(call: &Call, target: &Target, policy: &Policy) -> Result<Self, Refusal> {
         let mut causes = Causes::default();
         if !call.read_only {
@@ -118,9 +119,9 @@ impl PodIdentity {
     }
 }
 
-/// Finds the token for the API server among those that kubelet sent, which are a JSON object keyed by audience.
 impl Call<'_> {
-    /// The pod's token, which is all that a republish of a known volume brings.
+    /// Returns the pod's token for the API server, if kubelet sent a valid one. When kubelet republishes a known
+    /// volume, the token is the only new information in the call.
     pub fn token(&self) -> Option<Token> {
         token(self).ok().flatten()
     }
@@ -137,8 +138,8 @@ fn token(call: &Call) -> Result<Option<Token>, Refusal> {
     let json = match (call.context.get(TOKENS), call.secrets.get(TOKENS)) {
         (None, None) => return Ok(None),
         (Some(json), None) | (None, Some(json)) => json,
-        // Kubelet puts its tokens in only one of the two maps. The pod's author must have filled the other, and nothing
-        // says which of them is kubelet's.
+        // Kubelet puts its tokens in only one of the two maps, so the pod's author must have filled the other. There is
+        // no way to tell which map is kubelet's.
         (Some(_), Some(_)) => {
             return Err(Refusal::one(format!(
                 "a token came both in the volume context and in the secrets, so neither is used: remove \
@@ -146,11 +147,11 @@ fn token(call: &Call) -> Result<Option<Token>, Refusal> {
             )));
         }
     };
-    // This message stands in for serde's own, which can quote the token.
+    // Do not pass on serde's error message, because it can quote the token.
     let malformed =
         || Refusal::one(format!("{TOKENS} is not a set of tokens as kubelet sends it: do not set it yourself"));
     let mut by_audience: HashMap<String, IssuedToken> = serde_json::from_str(json).map_err(|_| malformed())?;
-    // The empty audience stands for the API server's own.
+    // Kubelet sends a JSON object keyed by audience. The empty audience means the API server.
     let Some(IssuedToken { token, expiration_timestamp }) = by_audience.remove("") else { return Ok(None) };
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(malformed());

@@ -1,10 +1,11 @@
-//! The path at which kubelet wants a volume.
+//! The target path, at which kubelet asks the driver to mount a volume.
 
 use std::path::{Path, PathBuf};
 
 use crate::syntax::{Refusal, names, quote};
 
-/// `<kubeletDir>/pods/<uid>/volumes/kubernetes.io~csi/<volume>/mount`. The driver mounts nowhere else.
+/// A validated target path of the form `<kubeletDir>/pods/<uid>/volumes/kubernetes.io~csi/<volume>/mount`. The driver
+/// mounts nowhere else.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Target {
     path: PathBuf,
@@ -35,7 +36,7 @@ impl Target {
         }
     }
 
-    /// The whole path, which is where the volume is mounted.
+    /// The full path at which the volume is mounted.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -50,18 +51,18 @@ impl Target {
         &self.volume
     }
 
-    /// The target of another volume of the same pod.
+    /// Returns the target of another volume of the same pod.
     pub fn beside(&self, volume: &str) -> Self {
         let path = self.path.ancestors().nth(2).unwrap_or(&self.path).join(volume).join("mount");
         Self { path, pod_uid: self.pod_uid.clone(), volume: volume.to_owned() }
     }
 
-    /// Where kubelet keeps the pod's `emptyDir` volumes.
+    /// The directory in which kubelet keeps the pod's `emptyDir` volumes.
     pub fn empty_dirs(&self) -> PathBuf {
         self.path.ancestors().nth(3).unwrap_or(&self.path).join("kubernetes.io~empty-dir")
     }
 
-    /// Where kubelet binds the volume's `subPath` mounts.
+    /// The directory in which kubelet creates the bind mounts for the volume's `subPath`s.
     pub fn subpaths_dir(&self) -> PathBuf {
         let pod = self.path.ancestors().nth(4).unwrap_or(&self.path);
         pod.join("volume-subpaths").join(&self.volume)

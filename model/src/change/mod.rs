@@ -1,4 +1,5 @@
-//! What a pod asks for when one of its objects changes, and how its node tells the controller that it is behind.
+//! The settings that say what should happen when a Secret or ConfigMap changes, and the pod conditions with which a
+//! node tells the controller that a pod has an old value.
 
 pub mod opt_out;
 mod report;

@@ -1,4 +1,4 @@
-//! How a Secret or ConfigMap says that its changes start no rollout.
+//! The label and the annotation with which a Secret or ConfigMap opts out of rollouts.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! The pod conditions in which a node says that a pod is behind. They have names and versions, and never a digest.
+//! The pod conditions with which a node reports that a pod is behind, which means that it may have an old value. They
+//! contain names and versions, and never a digest.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -9,29 +10,29 @@ use crate::pod::Pod;
 
 /// The `type` of the condition that says whether a pod is behind. Its message is only a list of versions.
 pub const CONDITION: &str = "downward.csi/Current";
-/// The `type` of the condition that tells a person why a new pod would not start. Only a blocked pod has it.
+/// The `type` of the condition that explains why a replacement pod would not start. Only a blocked pod has it.
 pub const REPLACEABLE: &str = "downward.csi/Replaceable";
 
 /// The `reason` of [`CONDITION`], from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Lag {
-    /// The pod was behind, and has what the API has now.
+    /// The pod was behind, and now has the current values.
     CaughtUp,
-    /// Its files have changed while it ran, and nothing shows that its programs have read them.
+    /// The pod's files changed while it was running, and there is no evidence that its programs have reread them.
     Delivered,
-    /// It has an earlier value.
+    /// The pod has an old value.
     Old,
-    /// It is behind, and a new pod like it would not start.
+    /// The pod is behind, and a replacement pod would not start.
     Blocked,
 }
 
-/// What a pod's two conditions say together.
+/// The combined content of a pod's [`CONDITION`] and [`REPLACEABLE`] conditions.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Report {
     pub lag: Lag,
     /// The versions that the pod lacks, or that it has caught up with.
     pub change: Change,
-    /// Why it is blocked. Otherwise this is empty.
+    /// Why a replacement pod would not start. Empty unless `lag` is [`Lag::Blocked`].
     pub cause: String,
 }
 
@@ -52,7 +53,7 @@ impl Report {
         self.lag != Lag::CaughtUp
     }
 
-    /// The `conditions` of a strategic merge patch that replaces one report with another. `None` stands for no report.
+    /// Returns the `conditions` of a strategic merge patch that replaces `before` with `after`. `None` means no report.
     pub fn patch(before: Option<&Self>, after: Option<&Self>, now: Timestamp) -> [Value; 2] {
         let current = |report: &Self| {
             let status = if report.is_behind() { "False" } else { "True" };

@@ -1,5 +1,5 @@
-//! The label and the annotations that steer rollouts. The chart's `templates/rollouts-values.yaml` refuses the same
-//! values: change both together.
+//! The label and the annotations that configure rollouts. The chart's `templates/rollouts-values.yaml` rejects the same
+//! invalid values, so change both files together.
 
 use std::time::Duration;
 
@@ -9,17 +9,18 @@ use crate::source::{Kind, ObjectName};
 use crate::syntax::spelling::misspelt;
 use crate::syntax::{is_subdomain, quote};
 
-/// A label of a namespace or a pod. A workload, a Secret or a ConfigMap can also opt out with it.
+/// The label of a namespace or a pod that says what happens after a change. A workload, a Secret or a ConfigMap can
+/// also use it to opt out.
 pub const ON_CHANGE: &str = "downward.csi/on-change";
-/// Lists the objects that start no rollout.
+/// The annotation that lists the Secrets and ConfigMaps whose changes start no rollout.
 pub const IGNORE: &str = "downward.csi/ignore";
-/// The least time between two rollouts of the pod's workload.
+/// The annotation that sets the minimum time between two rollouts of the pod's workload.
 pub const MIN_INTERVAL: &str = "downward.csi/min-interval";
-/// Lists the workloads that must get a change before this one.
+/// The annotation that lists the workloads which must receive a change before this workload does.
 pub const AFTER: &str = "downward.csi/after";
-/// Has the pods evicted one at a time, in place of a change of their template.
+/// The annotation that makes the controller evict a workload's pods one at a time instead of changing their template.
 pub const REPLACE_BY: &str = "downward.csi/replace-by";
-/// With the value `false`, Reloader leaves a workload alone. So does the controller.
+/// With the value `false` on a workload, this annotation makes Reloader skip the workload. The controller skips it too.
 pub const RELOADER_AUTO: &str = "reloader.stakater.com/auto";
 
 /// The value of [`ON_CHANGE`].
@@ -43,23 +44,25 @@ impl OnChange {
         }
     }
 
-    /// What an object's own label says. A bad value, from before the chart could refuse it, starts nothing.
+    /// Parses the [`ON_CHANGE`] label, if it is set. An invalid value counts as `none`. Such a value can exist if it
+    /// was set before the chart's policy could reject it.
     pub fn of_label(label: Option<&String>) -> Option<Self> {
         label.map(|text| Self::parse(text).unwrap_or(Self::None))
     }
 
-    /// The pod's label wins.
+    /// Returns the setting that applies to a pod. The pod's label overrides the namespace's label.
     pub fn decide(of_pod: Option<Self>, of_namespace: Option<Self>) -> Self {
         of_pod.or(of_namespace).unwrap_or(Self::None)
     }
 }
 
-/// The items of a list. They have commas or white space between them, or are a list as JSON or YAML writes one.
+/// Splits a list into its items. The items may be separated by commas or white space, or written as a JSON or YAML
+/// list.
 fn items(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_ascii_whitespace() || ",;[]\"'".contains(c)).filter(|item| !["", "-"].contains(item))
 }
 
-/// The part of an error that suggests a correction. It is empty if there is none.
+/// Formats the "did you mean" part of an error. Returns an empty string if there is no suggestion.
 fn hint(meant: Option<&str>) -> String {
     meant.map(|meant| format!(" (did you mean {}?)", quote(meant))).unwrap_or_default()
 }
@@ -71,7 +74,7 @@ fn hint_for_kind(item: &str, kinds: &[&str]) -> String {
     hint(meant.as_deref().filter(|meant| !meant.eq_ignore_ascii_case(item.trim())))
 }
 
-/// Each item of [`AFTER`], in the form `statefulset/db`.
+/// Parses the value of [`AFTER`]. Returns each item in the form `statefulset/db`.
 pub fn after(text: &str) -> impl Iterator<Item = Result<String, String>> {
     items(text).map(workload)
 }
@@ -99,12 +102,13 @@ pub fn workload(text: &str) -> Result<String, String> {
 pub struct Ignored(Vec<(Kind, Option<String>)>);
 
 impl Ignored {
-    /// Leaves out an item that is not valid, which can date from before the chart could refuse it.
+    /// Parses the value of [`IGNORE`], and skips invalid items. Such an item can exist if it was set before the chart's
+    /// policy could reject it.
     pub fn of_annotation(text: Option<&str>) -> Self {
         Self(items(text.unwrap_or_default()).flat_map(Self::item).collect())
     }
 
-    /// The error for the first item that is not valid.
+    /// Returns the error for the first invalid item in a value of [`IGNORE`].
     pub fn fault(text: &str) -> Option<String> {
         items(text).find_map(|item| Self::item(item).err())
     }
@@ -132,7 +136,7 @@ pub fn replace_by(text: &str) -> Result<(), String> {
     })
 }
 
-/// Reads [`MIN_INTERVAL`]. A number alone is seconds.
+/// Parses the value of [`MIN_INTERVAL`]. A number without a unit means seconds.
 pub fn min_interval(text: &str) -> Result<Duration, String> {
     let lower = text.trim().to_ascii_lowercase();
     let has_only_short_units = lower.chars().all(|c| c.is_ascii_digit() || "hms ".contains(c)) && !lower.contains("ms");

@@ -7,21 +7,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::source::{Kind, ObjectName};
 
-/// The state of an object. It says nothing of the values.
+/// The version of a Secret or ConfigMap, or the fact that it was deleted. A revision reveals nothing about the values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Revision {
-    /// A `resourceVersion`. From Kubernetes 1.35 a later write is sure to have a higher one.
+    /// A `resourceVersion`. From Kubernetes 1.35 on, a later write is guaranteed to have a higher version.
     Version(u128),
     Deleted,
 }
 
-/// For each object, the highest version that anyone has reported, and whether anyone has reported it as deleted.
+/// A set of object revisions. For each object it keeps the highest reported version, and whether a deletion was
+/// reported.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub struct Change(BTreeSet<(ObjectName, Revision)>);
 
 impl Change {
-    /// Passes over any item that it cannot read.
+    /// Parses text such as `secret/db@1234, configmap/flags@deleted`, and skips invalid items.
     pub fn parse(text: &str) -> Self {
         let item = |item: &str| {
             let ((kind, name), revision) = item.split_once('@').and_then(|(it, at)| Some((it.split_once('/')?, at)))?;
@@ -40,12 +41,12 @@ impl Change {
         self.0.is_empty()
     }
 
-    /// What this has of one object.
+    /// Returns the revisions of one object.
     pub fn of(&self, object: &ObjectName) -> impl Iterator<Item = &(ObjectName, Revision)> {
         self.0.range((object.clone(), Revision::Version(0))..=(object.clone(), Revision::Deleted))
     }
 
-    /// Whether this has that state of the object, or a later version.
+    /// True if the set contains the given revision of the object, or a later version.
     pub fn covers(&self, (object, revision): &(ObjectName, Revision)) -> bool {
         self.of(object).any(|(_, own)| match (own, revision) {
             (Revision::Version(own), Revision::Version(other)) => own >= other,
@@ -53,23 +54,23 @@ impl Change {
         })
     }
 
-    /// Whether this covers every item of `other`.
+    /// True if the set [covers](Self::covers) every item of `other`.
     pub fn covers_all(&self, other: &Self) -> bool {
         other.iter().all(|item| self.covers(item))
     }
 
-    /// Whether this has any state of the object.
+    /// True if the set contains any revision of the object.
     pub fn has(&self, object: &ObjectName) -> bool {
         self.of(object).next().is_some()
     }
 
-    /// The objects, each once.
+    /// Returns the objects in the set, without duplicates.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectName> + Clone {
         let mut last = None;
         self.0.iter().map(|(object, _)| object).filter(move |object| last.replace(*object) != Some(*object))
     }
 
-    /// The part of this that is about one object.
+    /// Returns a new set with only the revisions of one object.
     pub fn only(&self, object: &ObjectName) -> Self {
         Self(self.of(object).cloned().collect())
     }

@@ -11,44 +11,46 @@ use crate::source::Content;
 /// depends on the image's `/etc/passwd`, which the driver does not read.
 const USUAL_HOMES: [&str; 3] = ["", "/", "/root"];
 
-/// What the node shows of the variables of one run of a container.
+/// The evidence that the node has about the environment variables of one run of a container.
 pub struct Environment<'a> {
     /// Every variable in the runtime's record, including those of the image and of the runtime.
     pub variables: &'a BTreeMap<String, String>,
     /// The names of the variables that came from kubelet. CRI-O does not record them.
     pub from_kubelet: Option<&'a BTreeSet<String>>,
-    /// The variables that the image and the runtime set unless kubelet does. `None` if the image cannot be read.
+    /// The variables that the image and the runtime set unless kubelet overrides them. `None` if the image cannot be
+    /// read.
     pub defaults: Option<&'a BTreeMap<String, String>>,
     /// The value that the runtime probably gives `HOSTNAME`.
     pub hostname: &'a str,
-    /// Whether the container asks for a device, whose plugin can add variables.
+    /// True if the container requests a device. A device plugin can add variables.
     pub has_devices: bool,
-    /// What each of [`KubeletSources::env_file_keys`] has now, by the position of its layer.
+    /// The current value of each of [`KubeletSources::env_file_keys`], keyed by the position of its layer.
     pub env_files: BTreeMap<usize, Lookup>,
 }
 
-/// How sure the driver is that a layer is behind, from least to most.
+/// How certain the driver is that a layer gave the container an old value, from least to most certain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Difference {
     /// The container has a variable that nothing explains. It came from a deleted key, a device or the runtime.
     Unexplained,
-    /// A value that the layer may have given is hidden from the driver, or may also have come from elsewhere.
+    /// The driver cannot see a value that the layer may have set, or the value may have come from another source.
     Possible,
-    /// A new container would have other variables, and this layer can be the cause.
+    /// A new container would have different variables, and this layer can be the cause.
     Certain,
 }
 
-/// One container's variables, beside what kubelet would give it now.
+/// A comparison of one container's variables with the variables that kubelet would give it now.
 pub struct Comparison<'a> {
     environment: &'a Environment<'a>,
     expected: Expected<'a>,
     links: ServiceLinks<'a>,
     origins: Option<&'a Origins>,
-    /// For each name in `env`, the position of its last layer.
+    /// For each name in `env`, the position of the last layer that sets it.
     last_layers: BTreeMap<&'a str, usize>,
 }
 
-/// The layers that are found to differ, and the values whose inputs have been followed already.
+/// The state of a search for the causes of differences: the layers found so far, and the values already traced to their
+/// inputs.
 #[derive(Default)]
 struct Causes {
     layers: BTreeMap<usize, Difference>,
@@ -64,7 +66,7 @@ impl Causes {
 }
 
 impl Environment<'_> {
-    /// Whether the record tells the variables of the pod's spec from all others.
+    /// True if the runtime's record distinguishes the variables that came from the pod's spec from all others.
     fn is_exact(&self) -> bool {
         self.from_kubelet.is_some() && !self.has_devices
     }
@@ -79,8 +81,10 @@ impl Environment<'_> {
 }
 
 impl<'a> Comparison<'a> {
-    /// `origins` is what [`Comparison::origins`] gave earlier for the same run. `None` if the variables would be
-    /// far larger than any container can have.
+    /// Prepares the comparison. Returns `None` if the expected variables would be far larger than any container can
+    /// have.
+    ///
+    /// `origins` is an earlier result of [`Comparison::origins`] for the same run of the container.
     pub fn new(
         sources: &'a KubeletSources,
         objects: &Objects,
@@ -96,7 +100,7 @@ impl<'a> Comparison<'a> {
             }
             (None, _) => Lookup::Unknown,
         };
-        // Which names the spec sets does not depend on the links, so a first pass finds them.
+        // The set of names that the spec sets does not depend on service links, so a first pass without links finds it.
         let from_spec = sources.expected_with(objects, own_value, |_| Lookup::Absent)?.last.into_keys();
         let overridden = from_spec.chain(origins.into_iter().flat_map(|origins| origins.keys().cloned()));
         let links = ServiceLinks::new(environment.variables, overridden.collect());
@@ -104,7 +108,8 @@ impl<'a> Comparison<'a> {
         Some(Self { environment, expected, links, origins, last_layers })
     }
 
-    /// By position, the layers of objects that are behind or may be.
+    /// Returns the layers that gave, or may have given, the container an old value, keyed by position. Only layers that
+    /// read a Secret or ConfigMap are included.
     pub fn differences(&self) -> BTreeMap<usize, Difference> {
         let mut causes = Causes::default();
         for name in BTreeSet::from_iter(self.environment.variables.keys().chain(self.expected.last.keys())) {
@@ -121,7 +126,8 @@ impl<'a> Comparison<'a> {
         causes.layers
     }
 
-    /// Which layer gives each value now. This describes the container only if it has no [`Comparison::differences`].
+    /// Returns the layer that sets each value now. The result describes the running container only if
+    /// [`Comparison::differences`] is empty.
     pub fn origins(&self) -> Origins {
         let mut origins = self.expected.origins();
         for given in self.expected.used_values(|_| true) {
@@ -146,8 +152,8 @@ impl<'a> Comparison<'a> {
         given.value.as_ref().zip(had).is_some_and(|(value, had)| value.bytes() == had.as_bytes())
     }
 
-    /// Whether the layer at `position`, or a later one, may set the name again. If so, the record does not show the
-    /// value that the name had at that position.
+    /// True if the layer at `position`, or a later layer, may set `name` again. In that case the runtime's record does
+    /// not show the value that the variable had at that position.
     fn is_replaced(&self, name: &str, position: usize) -> bool {
         self.last_layers.get(name).is_some_and(|last| *last >= position)
     }
@@ -182,16 +188,17 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Adds the layers that can have made a variable differ. `now` is the index of the value that it would have now.
+    /// Adds to `causes` the layers that can explain why a variable differs. `now` is the index of the value that the
+    /// variable would have now.
     fn blame(&self, name: &str, now: Option<usize>, difference: Difference, causes: &mut Causes) {
         let sources = self.expected.sources;
         let given = now.map(|index| &self.expected.given[index]);
-        // A variable that is new needs no earlier source.
+        // If the container does not have the variable, there is no earlier source to look for.
         if self.environment.variables.contains_key(name) {
             let origin = self.origins.map(|origins| origins.get(name).copied());
             if let Some(file) = given.filter(|given| self.layer(given).is_optional_file()) {
-                // The file has changed or cannot be read. No object is to blame if the value came from the file, or if
-                // the value that the file hides is the container's.
+                // The env file has changed or cannot be read. No Secret or ConfigMap is the cause if the container's
+                // value came from the file, or if it equals the value that the file now overrides.
                 let hidden = file.inputs.values().flatten().map(|index| &self.expected.given[*index]);
                 if origin == Some(Some(file.layer)) || hidden.into_iter().any(|it| self.has_value_of(it)) {
                     return;
@@ -205,7 +212,8 @@ impl<'a> Comparison<'a> {
         self.blame_values(now, difference, causes);
     }
 
-    /// With no record of which layer before `end` gave the name, any that can give it may have lost or changed its key.
+    /// Handles a variable whose origin was not recorded. Any layer before `end` that can set the variable may have lost
+    /// or changed its key, so all of them are added to `causes`.
     fn blame_any_origin(
         &self,
         name: &str,
@@ -217,13 +225,15 @@ impl<'a> Comparison<'a> {
         let sources = self.expected.sources;
         let first_later = now.map_or(0, |given| given.layer + 1);
         causes.add(sources.layers_that_could_give(name, first_later..end), difference);
-        // The layer that gives the name now may have gained its key, and so hidden the earlier layer that gave it then.
+        // The layer that sets the variable now may have gained its key after the container started. It would then
+        // override the earlier layer that supplied the container's value.
         let first_earlier = sources.layers[..first_later].iter().rposition(|layer| layer.always_gives(name));
         let earlier = sources.layers_that_could_give(name, first_earlier.unwrap_or(0)..first_later);
         causes.add(earlier, difference.min(Difference::Possible));
     }
 
-    /// Adds the layer of a value, and the layers of those of its inputs that no other comparison covers.
+    /// Adds to `causes` the layer that sets a value, and the layers behind any of its inputs that no other comparison
+    /// covers.
     fn blame_values(&self, first: Option<usize>, difference: Difference, causes: &mut Causes) {
         let mut pending = Vec::from_iter(first.map(|index| (index, difference)));
         while let Some((index, difference)) = pending.pop() {
@@ -232,7 +242,7 @@ impl<'a> Comparison<'a> {
             }
             let given = &self.expected.given[index];
             causes.add([given.layer], difference);
-            // The value that a file hides matters only if the file had no such key when the container started.
+            // The value that an env file overrides matters only if the file lacked the key when the container started.
             let is_file = self.layer(given).is_optional_file();
             let difference = if is_file { difference.min(Difference::Possible) } else { difference };
             for (name, input) in &given.inputs {
@@ -253,8 +263,10 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Whether the spec may have begun or ceased to set a variable. A key that has the image's own value can come or go
-    /// with no change of its variable, but `$(NAME)` is expanded only while the key is there.
+    /// True if the spec may have started or stopped setting a variable since the container started.
+    ///
+    /// A key with the same value as the image's default can be added or removed without changing its variable. That
+    /// still matters, because kubelet expands `$(NAME)` only while the key exists.
     fn may_have_come_or_gone(&self, name: &str, is_set_now: bool) -> bool {
         let environment = self.environment;
         match environment.from_kubelet {
@@ -265,8 +277,8 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// The key in [`Origins`] for the value that a name had when the layer at `position` read it. No variable has `=` in
-/// its name.
+/// Returns the key in [`Origins`] for the value that a variable had when the layer at `position` read it. The key
+/// cannot collide with a variable's name, because names never contain `=`.
 fn input_key(position: usize, name: &str) -> String {
     format!("{position}={name}")
 }

@@ -1,5 +1,5 @@
-//! Works out what kubelet would build from some `KubeletSources` now, and which layers can have caused a difference
-//! from that.
+//! Computes the variables or files that kubelet would build from a [`KubeletSources`] now, and finds the layers that
+//! can explain why a container has something different.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +7,16 @@ use super::kubelet_sources::{KubeletSources, Layer, Objects};
 use super::variables::{as_the_runtime_has_it, expand};
 use crate::source::{Content, Digester, ObjectName};
 
-/// A short spec can stand for gigabytes, by naming a large object under many prefixes.
+/// The maximum size of the computed result. A short spec can expand to gigabytes by naming a large object under many
+/// prefixes.
 const MAX_BYTES: usize = 16 << 20;
 
-/// A digest of each file, by its path. Keep these in memory or on tmpfs.
+/// The digest of each file, keyed by path. Keep digests only in memory or on tmpfs.
 pub type Digests = BTreeMap<String, u128>;
-/// The position of the layer that gave each value, by the name of its variable or the path of its file.
+/// The position of the layer that set each value, keyed by variable name or file path.
 pub type Origins = BTreeMap<String, usize>;
 
-/// What kubelet finds when it looks for a value outside the Secrets and ConfigMaps.
+/// The result of looking up a value that does not come from a Secret or ConfigMap.
 #[derive(Clone, PartialEq)]
 pub enum Lookup {
     /// There is no such value.
@@ -26,7 +27,7 @@ pub enum Lookup {
     Unknown,
 }
 
-/// The variables or files that kubelet would build from some `KubeletSources` now.
+/// The variables or files that kubelet would build from a [`KubeletSources`] now.
 pub struct Expected<'a> {
     pub(super) sources: &'a KubeletSources,
     /// Every value in the order in which kubelet sets it, including those that a later layer replaces.
@@ -39,22 +40,25 @@ pub struct Expected<'a> {
 pub(super) struct Given {
     pub name: String,
     pub layer: usize,
-    /// `None` if the driver cannot tell.
+    /// The value, or `None` if the driver cannot determine it.
     pub value: Option<Content>,
-    /// The names that kubelet may have read for this value, each with the index in `given` of the value that it had
-    /// then. These are the references of a `Text`, or the variable that an optional `File` leaves in place if it is empty.
+    /// The variables that kubelet may have read to compute this value, each with the index in `given` of the value that
+    /// it had at that point. For a `Text` layer, these are its `$(NAME)` references. For an optional `File` layer, this
+    /// is the earlier variable that stays in effect if the file has no value.
     pub inputs: BTreeMap<String, Option<usize>>,
 }
 
 impl KubeletSources {
-    /// What kubelet would give now, as far as the objects decide it. `None` if the result would be far larger than any
-    /// container can have.
+    /// Computes what kubelet would build now, to the extent that `objects` determine it. Returns `None` if the result
+    /// would be far larger than any container can have.
     pub fn expected(&self, objects: &Objects) -> Option<Expected<'_>> {
         self.expected_with(objects, |_, _| Lookup::Unknown, |_| Lookup::Absent)
     }
 
-    /// Follows kubelet's `makeEnvironmentVariables`. `own_value` gives the value of a `File` or `Other` layer, from its
-    /// position and name. `service_link` gives the variable of that name which kubelet makes for a Service.
+    /// Computes the expected values by the rules of kubelet's `makeEnvironmentVariables`.
+    ///
+    /// `own_value` returns the value of a `File` or `Other` layer, given its position and name. `service_link` returns
+    /// the value of a variable that kubelet generates for a Service, given its name.
     pub(super) fn expected_with(
         &self,
         objects: &Objects,
@@ -124,7 +128,8 @@ impl Expected<'_> {
         self.last.get(name).map(|index| &self.given[*index])
     }
 
-    /// The final values of the names that `is_seen` picks, and every earlier value that may have gone into them.
+    /// Returns the final values of the names that `is_seen` accepts, and every earlier value that may be an input to
+    /// them.
     pub(super) fn used_values(&self, is_seen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Given> {
         let mut used = BTreeSet::from_iter(self.last.iter().filter(|(name, _)| is_seen(name)).map(|(_, index)| *index));
         // An input always comes before the value that it goes into.
@@ -136,7 +141,7 @@ impl Expected<'_> {
         used.into_iter().map(|index| &self.given[index])
     }
 
-    /// Adds to `digester` each value of the object that reaches one of the names that `is_seen` picks.
+    /// Adds to `digester` each value of `object` that contributes to a name that `is_seen` accepts.
     pub fn digest_values_of(&self, object: &ObjectName, is_seen: impl Fn(&str) -> bool, digester: &mut Digester) {
         for given in self.used_values(is_seen).filter(|given| self.sources.object_at(given.layer) == Some(object)) {
             if let Some(value) = &given.value {
@@ -145,17 +150,17 @@ impl Expected<'_> {
         }
     }
 
-    /// The layer of each final value that comes from an object.
+    /// Returns the layer of each final value that comes from a Secret or ConfigMap.
     pub fn origins(&self) -> Origins {
         let layers = self.last.iter().map(|(name, index)| (name.clone(), self.given[*index].layer));
         layers.filter(|(_, layer)| self.sources.object_at(*layer).is_some()).collect()
     }
 
-    /// For a volume, the positions of the layers that would give other files now than `had`, among the paths that
-    /// `is_seen` picks.
+    /// Compares a volume's actual files, `had`, with the expected files, and returns the positions of the layers that
+    /// differ. Only the paths that `is_seen` accepts are compared.
     ///
-    /// `origins` says where `had` came from, if that is known. If not, a difference also counts against every later
-    /// layer that can give the path, since any of them may have lost the key.
+    /// `origins` says which layer produced each file in `had`, if that is known. Without it, a difference also counts
+    /// against every later layer that can produce the path, because any of those layers may have lost the key.
     pub fn stale_files(
         &self,
         had: &Digests,

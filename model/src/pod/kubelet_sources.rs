@@ -1,6 +1,7 @@
-//! Where a container's variables, or a built-in volume's files, come from.
+//! Describes where a container's variables, or a built-in volume's files, come from.
 //!
-//! Kubelet makes both alike. A list of layers each gives values to some names, and the last layer to give a name wins.
+//! Kubelet builds both in the same way, which this module models as a list of layers. Each layer assigns values to some
+//! names, and the last layer that assigns a name wins.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -14,10 +15,10 @@ use super::route::Route;
 use crate::source::{Content, Kind, Object, ObjectName};
 use crate::syntax::{is_subdomain, quote};
 
-/// The objects that some `KubeletSources` name and that exist.
+/// The Secrets and ConfigMaps that a [`KubeletSources`] names. Objects that do not exist have no entry.
 pub type Objects = BTreeMap<ObjectName, Arc<Object>>;
 
-/// Where the variables of one container, or the files of one volume, come from.
+/// The sources of one container's variables, or of one built-in volume's files.
 #[derive(Default)]
 pub struct KubeletSources {
     pub(super) layers: Box<[Layer]>,
@@ -47,7 +48,7 @@ pub(super) enum Layer {
         name: String,
         reference: Box<FileKeyRef>,
     },
-    /// A value that no object has a say in, such as a token.
+    /// A value that does not depend on any Secret or ConfigMap, such as a token.
     Other {
         name: String,
     },
@@ -70,7 +71,7 @@ impl Layer {
         }
     }
 
-    /// Whether some version of its object would have this layer give the name.
+    /// True if this layer would set the name `wanted` for some possible content of its object.
     fn could_give(&self, wanted: &str) -> bool {
         match self {
             Self::Keys { prefix, .. } => wanted.strip_prefix(prefix).is_some_and(|key| !key.contains('/')),
@@ -79,7 +80,7 @@ impl Layer {
         }
     }
 
-    /// Whether this layer has given the name in every container that has started.
+    /// True if this layer is certain to have set `name` in any container that has started.
     pub fn always_gives(&self, name: &str) -> bool {
         self.name() == Some(name) && !self.is_optional_file() && !matches!(self, Self::Key { optional: true, .. })
     }
@@ -106,7 +107,7 @@ impl KubeletSources {
         container.env.iter().for_each(|variable| *counts.entry(&variable.name).or_default() += 1);
         for variable in &container.env {
             let (name, sources) = (variable.name.clone(), variable.value_from.as_ref());
-            // A plain value can be a secret too, so it is kept only where the runtime's record may not show it.
+            // A literal value can be secret too, so keep it only if the runtime's record may not show it.
             let is_repeated = counts[name.as_str()] > 1;
             let field = sources.and_then(|sources| pod.fixed_field(&sources.field_ref.as_ref()?.field_path));
             layers.push(if let Some((object, key, optional)) = sources.and_then(named) {
@@ -124,10 +125,10 @@ impl KubeletSources {
         Self::new(layers, true).unwrap_or_default()
     }
 
-    /// Reads one item of a pod's `volumes`. Gives the name of kubelet's directory for its kind too.
+    /// Reads one item of a pod's `volumes`. Also returns the name of kubelet's directory for that kind of volume.
     ///
-    /// The reader of the driver's own sources is of no use here. It refuses what the driver could not serve, such as a
-    /// projection that also has a token, and kubelet serves that all the same.
+    /// This cannot reuse the parser for the driver's own built-in sources. That parser rejects volumes which the driver
+    /// cannot serve but kubelet can, such as a projected volume that includes a token.
     pub fn of_volume(volume: &Value) -> Option<(&'static str, Self)> {
         let (plugin, projections) = match volume["projected"]["sources"].as_array() {
             Some(projections) => ("kubernetes.io~projected", &projections[..]),
@@ -151,7 +152,7 @@ impl KubeletSources {
                     continue;
                 }
             };
-            // The API server takes any text here, and no object can have an invalid name.
+            // The API server does not validate this name. An invalid name cannot refer to any object, so skip it.
             let name = source["secretName"].as_str().or(source["name"].as_str()).filter(|name| is_subdomain(name));
             let Some(object) = name.map(|name| ObjectName { kind, name: name.to_owned() }) else { continue };
             let optional = source["optional"] == true;
@@ -168,12 +169,13 @@ impl KubeletSources {
         layers.iter().any(|layer| layer.object().is_some()).then(|| Self { layers: layers.into(), is_variables })
     }
 
-    /// The objects that it names, each once.
+    /// Returns the Secrets and ConfigMaps that the layers name, without duplicates.
     pub fn objects(&self) -> impl Iterator<Item = &ObjectName> {
         self.layers.iter().filter_map(Layer::object).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// For the sources of variables, each layer that names an object: its position, the object and its route.
+    /// Returns the position, the object and the route of each layer that names an object. Call this only on the sources
+    /// of variables.
     pub fn variable_routes(&self) -> impl Iterator<Item = (usize, &ObjectName, Route)> {
         self.layers.iter().enumerate().filter_map(|(index, layer)| {
             Some((
@@ -184,39 +186,41 @@ impl KubeletSources {
         })
     }
 
-    /// The object behind the layer at this position.
+    /// Returns the object that the layer at this position reads, if any.
     pub fn object_at(&self, layer: usize) -> Option<&ObjectName> {
         self.layers.get(layer)?.object()
     }
 
-    /// Whether its values can change although one of its objects has not.
+    /// True if the layers have more than one source, so the values can change even if a given object has not changed.
     pub fn is_mixed(&self) -> bool {
         self.objects().count() > 1 || self.layers.iter().any(|layer| layer.object().is_none())
     }
 
-    /// Whether it gives a name for each key of some object, whatever those are.
+    /// True if some layer takes every key of an object, so the spec alone does not determine the set of names.
     pub fn has_open_names(&self) -> bool {
         self.layers.iter().any(|layer| matches!(layer, Layer::Keys { .. }))
     }
 
-    /// Whether the spec alone leaves open which of two layers gave some name.
+    /// True if, for some name, the spec alone does not determine which layer set it.
     pub fn is_ambiguous(&self) -> bool {
         let open = self.layers.iter().filter(|layer| matches!(layer, Layer::Keys { .. })).count();
         if !self.is_variables {
             return open > 1 || (open == 1 && self.objects().count() > 1);
         }
-        // Variables are in the order `envFrom`, `env`, and an optional item of `env` may or may not hide an earlier one.
+        // Kubelet applies `envFrom` first and then `env`. An optional item of `env` may or may not override an earlier
+        // value.
         let is_optional = |layer: &Layer| layer.name().is_some_and(|name| !layer.always_gives(name));
         open > 1 || (!self.has_separate_names() && self.layers.iter().any(is_optional))
     }
 
-    /// Whether no two layers can give the same name.
+    /// True if no two layers can set the same name.
     fn has_separate_names(&self) -> bool {
         let mut names = BTreeSet::new();
         self.layers.iter().all(|layer| layer.name().is_some_and(|name| names.insert(name)))
     }
 
-    /// The `fileKeyRef`s whose files decide what the container gets from an object, each with its layer's position.
+    /// Returns the `fileKeyRef`s whose files can affect what the container gets from an object, each with the position
+    /// of its layer.
     pub fn env_file_keys(&self) -> impl Iterator<Item = (usize, &FileKeyRef)> {
         let layers = if self.has_separate_names() { &[] } else { &self.layers[..] };
         layers.iter().enumerate().filter_map(|(position, layer)| match layer {
@@ -225,31 +229,33 @@ impl KubeletSources {
         })
     }
 
-    /// The positions in `range` of the layers that give the name for some version of their object.
+    /// Returns the positions in `range` of the layers that would set `name` for some possible content of their object.
     pub(super) fn layers_that_could_give(&self, name: &str, range: Range<usize>) -> impl Iterator<Item = usize> {
         range.filter(move |position| self.layers[*position].could_give(name))
     }
 
-    /// The value of a key, if kubelet would use it. A ConfigMap's `binaryData` gives no variables.
+    /// Returns the value of a key, if kubelet would use it. Kubelet makes no variables from a ConfigMap's `binaryData`.
     pub(super) fn value_of<'a>(&self, objects: &'a Objects, object: &ObjectName, key: &str) -> Option<&'a Content> {
         let object = objects.get(object)?;
         object.data.get(key).filter(|_| !(self.is_variables && object.binary_keys.contains(key)))
     }
 
-    /// The names that no object has a say in.
+    /// Returns the names that are set by layers which do not depend on any Secret or ConfigMap.
     pub fn other_names(&self) -> BTreeSet<String> {
         let name = |layer: &Layer| if let Layer::Other { name } = layer { Some(name.clone()) } else { None };
         self.layers.iter().filter_map(name).collect()
     }
 
-    /// The objects that must be read to judge those that `is_asked` names.
+    /// Returns the objects that must be read in order to check the objects that `is_asked` accepts.
     pub fn needed_for(&self, is_asked: impl Fn(&ObjectName) -> bool) -> Vec<&ObjectName> {
         let is_wanted = !self.has_separate_names() && self.objects().any(&is_asked);
         self.objects().filter(|object| is_wanted || is_asked(object)).collect()
     }
 
-    /// The first object or key that kubelet would wait for. `has` says whether an object exists, or else one of its
-    /// keys. Its last argument is whether a key of a ConfigMap's `binaryData` counts.
+    /// Returns a message about the first missing object or key that kubelet would wait for.
+    ///
+    /// `has` reports whether an object exists or, if it is given a key, whether that key exists. Its last argument says
+    /// whether a key in a ConfigMap's `binaryData` counts.
     pub fn missing(&self, has: impl Fn(&ObjectName, Option<&str>, bool) -> bool) -> Option<String> {
         self.layers.iter().find_map(|layer| match layer {
             Layer::Keys { object, optional: false, .. } | Layer::Key { object, optional: false, .. }
@@ -265,7 +271,7 @@ impl KubeletSources {
     }
 }
 
-/// An item's path as kubelet writes it, with no `./` and no repeated slash.
+/// Normalises an item's path as kubelet does, by removing `./` and repeated slashes.
 fn clean(path: &Value) -> String {
     let parts = Path::new(path.as_str().unwrap_or_default()).components().filter(|part| *part != Component::CurDir);
     parts.collect::<std::path::PathBuf>().to_string_lossy().into_owned()

@@ -16,20 +16,20 @@ use crate::spec::{EmptyDirs, PodVolumes, Refresh, Spec, is_own_volume};
 pub struct Use {
     /// The container's name.
     pub container: String,
-    /// How far it has come.
+    /// The container's stage in its lifecycle.
     pub stage: Stage,
-    /// `None` for a volume of the driver whose attributes this build cannot read, as when the driver is newer. Such a
-    /// volume may use any object.
+    /// The Secret or ConfigMap that is used. `None` for a volume of the driver whose attributes this build cannot
+    /// parse, for example because the driver is newer. Such a volume may use any object.
     pub object: Option<ObjectName>,
     /// How the object reaches the container.
     pub route: Route,
-    /// The mode, if the route is a volume of the driver.
+    /// The refresh mode, if the route is a volume of the driver.
     pub refresh: Option<Refresh>,
-    /// The volume of the route, by the name that the pod's author gave it.
+    /// The route's volume, under the name that the pod's author gave it.
     pub volume: Option<String>,
 }
 
-/// Every use in the pod, in the order of its containers.
+/// Returns every use of a Secret or ConfigMap in the pod, in the order of its containers.
 pub fn all(pod: &Pod) -> Vec<Use> {
     let uses = Uses::of(pod);
     let names: Vec<_> = pod.containers().map(|(container, _)| container.name.as_str()).collect();
@@ -54,8 +54,9 @@ pub fn all(pod: &Pod) -> Vec<Use> {
                 Some(Some(spec)) => {
                     found.extend(spec.all_objects().map(|object| (route(), Some(object.clone()), Some(spec.refresh))));
                 }
-                // A container has run, so the driver accepted what this build cannot read. Otherwise the pod holds
-                // nothing, and counting it would let one mistyped volume hold up every rotation in the namespace.
+                // If a container has run, the driver accepted the attributes that this build cannot parse. If none has
+                // run, the pod holds no value, and counting it would let one mistyped volume block every rotation in
+                // the namespace.
                 Some(None) if pod.has_started() => drop(found.insert((route(), None, None))),
                 Some(None) | None => {}
             }
@@ -88,10 +89,12 @@ fn spec_of(csi: &Value, sources: &PodVolumes) -> Option<Spec> {
     Spec::parse(attributes, &Policy::lenient()).and_then(|spec| spec.with_volumes(sources)).ok()
 }
 
-/// The name of the Secret with which kubelet mounts a volume of some other kind.
+/// Returns the name of the Secret that holds the credentials for mounting a volume, such as a CSI or Azure Files
+/// volume.
 fn credentials_of(volume: &Value) -> Option<&str> {
     let mut sources = volume.as_object()?.iter().filter(|(kind, _)| *kind != "secret");
-    // `csi` has the first of these fields, `azureFile` the last, and all the other kinds of volume `secretRef`.
+    // A `csi` volume uses `nodePublishSecretRef`, an `azureFile` volume uses `secretName`, and all other kinds use
+    // `secretRef`.
     sources.find_map(|(_, source)| {
         [&source["nodePublishSecretRef"]["name"], &source["secretRef"]["name"], &source["secretName"]]
             .into_iter()

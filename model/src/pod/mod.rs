@@ -1,9 +1,9 @@
-//! The one model of a pod, and of the Secrets and ConfigMaps that its containers use.
+//! The model of a pod, and of the Secrets and ConfigMaps that its containers use.
 //!
-//! The commands list a pod's uses from this, and the driver judges the same uses, so the two cannot disagree on what a
-//! use is. `parser.rs` reads the API's JSON, and `listing.rs` lists every use. `kubelet_sources.rs` says where
-//! variables and built-in volumes come from, `expected.rs` has kubelet's rules for making them, and `environment.rs`
-//! compares a container's variables with the result.
+//! The commands and the driver both use this module, so they always agree on which uses a pod has. `parser.rs` reads
+//! the API's JSON, and `listing.rs` lists every use. `kubelet_sources.rs` describes where variables and built-in
+//! volumes come from, `expected.rs` implements kubelet's rules for building them, and `environment.rs` compares a
+//! container's variables with the result.
 
 mod environment;
 mod expected;

@@ -1,4 +1,4 @@
-//! The one parser of a Pod's JSON. A variable or an annotation can hold a secret value, so none of these types can be
+//! Parses a Pod's JSON. Variables and annotations can contain secret values, so the types that hold them cannot be
 //! printed.
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::source::{self, Content, Owner, OwnerReference, PodDetails, Quantity, Version};
 
-/// Why kubelet leaves a container waiting until a person acts. With any other reason it may start at any moment.
+/// The waiting reasons which mean that a container cannot start until someone intervenes. A container that waits for
+/// any other reason may start at any moment.
 const STUCK: [&str; 5] =
     ["CreateContainerConfigError", "ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"];
 
@@ -47,7 +48,7 @@ pub struct PodSpec {
     pub runtime_class_name: Option<String>,
     pub security_context: SecurityContext,
     pub image_pull_secrets: Vec<Reference>,
-    /// In the API's own form, which is what the parser of a volume's attributes takes.
+    /// The pod's volumes as raw JSON, which is the form that the volume parsers take.
     pub volumes: Vec<Value>,
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
@@ -190,7 +191,7 @@ pub struct ContainerStatus {
     pub last_state: ContainerState,
     pub restart_count: u32,
     pub started: Option<bool>,
-    /// The runtime's name, `://` and the ID.
+    /// The container's ID, in the form `RUNTIME://ID`.
     #[serde(rename = "containerID")]
     container_id: String,
 }
@@ -224,7 +225,7 @@ pub struct Terminated {
     pub finished_at: Option<Timestamp>,
 }
 
-/// The list of the pod's spec that a container is in.
+/// Which of the pod spec's three container lists a container is in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Init,
@@ -232,18 +233,19 @@ pub enum Role {
     Ephemeral,
 }
 
-/// How far a container has come, by its pod's status. That lags by a second or more, and its times are rounded down to
-/// the second.
+/// A container's stage in its lifecycle, according to the pod's status. The status lags by a second or more, and its
+/// times are rounded down to the second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// It is before its first run, or between two. `is_stuck` is whether it cannot start until a person acts.
+    /// The container has not run yet, or is between two runs. `is_stuck` is true if it cannot start until someone
+    /// intervenes.
     Waiting {
         is_stuck: bool,
     },
     Running {
         since: Option<Timestamp>,
     },
-    /// It is an init container that has done its work, in this time.
+    /// The container is an init container that has completed. `from` and `to` are the start and the end of its run.
     Finished {
         from: Timestamp,
         to: Timestamp,
@@ -278,7 +280,8 @@ impl Mount {
 }
 
 impl Resources {
-    /// The name of a device's resource has a domain, as in `nvidia.com/gpu`.
+    /// True if the container requests a device, either by a claim or by a resource whose name has a domain, such as
+    /// `nvidia.com/gpu`.
     pub fn has_devices(&self) -> bool {
         !self.claims.is_empty() || self.limits.keys().any(|name| name.contains('/'))
     }
@@ -297,7 +300,8 @@ impl ContainerStatus {
 }
 
 impl Pod {
-    /// The init containers, the ordinary ones, and then the ephemeral ones.
+    /// Returns all containers with their roles: first the init containers, then the ordinary ones, then the ephemeral
+    /// ones.
     pub fn containers(&self) -> impl Iterator<Item = (&Container, Role)> {
         let PodSpec { init_containers, containers, ephemeral_containers, .. } = &self.spec;
         let lists =
@@ -305,7 +309,8 @@ impl Pod {
         lists.into_iter().flat_map(|(list, role)| list.iter().map(move |container| (container, role)))
     }
 
-    /// The init containers and the ordinary ones. Unlike debug containers, these never change.
+    /// Returns the init containers and the ordinary containers. Unlike the ephemeral containers, this set never
+    /// changes.
     pub fn lasting_containers(&self) -> impl Iterator<Item = &Container> {
         self.spec.init_containers.iter().chain(&self.spec.containers)
     }
@@ -330,13 +335,13 @@ impl Pod {
         given.as_deref().unwrap_or(&self.metadata.name)
     }
 
-    /// Whether no container will start again.
+    /// True if the pod has succeeded or failed, so none of its containers will start again.
     pub fn is_finished(&self) -> bool {
         ["Succeeded", "Failed"].contains(&self.status.phase.as_str())
     }
 
-    /// What the downward API shows of the pod. Kubelet's files have what the spec asks for, even while a resize has
-    /// not been granted.
+    /// Returns the pod's fields that the downward API exposes. Like kubelet, this takes resources from the spec, even
+    /// while a resize has not been granted yet.
     pub fn details(&self) -> PodDetails {
         let resources = self.lasting_containers().map(|Container { name, resources, .. }| {
             let [limits, requests] = [&resources.limits, &resources.requests].map(Quantity::amounts);
@@ -360,7 +365,8 @@ impl Pod {
         all.into_iter().flatten().map(|status| (status.name.as_str(), status)).collect()
     }
 
-    /// `None` if the container will not run again, and nothing that it read can still be in use.
+    /// Returns a container's stage. Returns `None` if the container will not run again and nothing that it read can
+    /// still be in use.
     pub fn stage(&self, container: &Container, role: Role, status: Option<&ContainerStatus>) -> Option<Stage> {
         if self.is_finished() {
             return None;
@@ -383,7 +389,7 @@ impl Pod {
             "OnFailure" => exit.exit_code == 0,
             _ => false,
         };
-        // A rule can restart a container whatever its policy says.
+        // An item of `restartPolicyRules` can restart a container regardless of its restart policy.
         (!is_over || !container.restart_policy_rules.is_empty()).then_some(Stage::Waiting { is_stuck: false })
     }
 

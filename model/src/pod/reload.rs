@@ -1,15 +1,16 @@
-//! The annotations by which a pod says how its programs learn of new files, and what can be wrong with them.
+//! Parses and validates the pod annotations that say how a pod's programs reload changed files.
 
 use super::parser::Pod;
 use crate::spec::PodVolumes;
 use crate::syntax::quote;
 
-/// Lists the containers whose programs read their files again by themselves.
+/// The annotation that lists the containers whose programs reload changed files by themselves.
 pub const RELOADS: &str = "downward.csi/reloads";
-/// A container's name follows. The value is the signal to send it.
+/// The prefix of the annotation that asks for a reload signal. The key ends in a container's name, and the value is the
+/// signal to send.
 pub const SIGNAL_PREFIX: &str = "signal.downward.csi/";
 
-/// A signal that programs take as a call to reload.
+/// A signal that tells a program to reload its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     /// `SIGHUP`
@@ -21,7 +22,7 @@ pub enum Signal {
 }
 
 impl Signal {
-    /// Takes a name as `kill` does, with or without `SIG`.
+    /// Parses a signal's name, with or without the `SIG` prefix, as `kill` does.
     pub fn parse(name: &str) -> Option<Self> {
         let name = name.trim().to_ascii_uppercase();
         match name.strip_prefix("SIG").unwrap_or(&name) {
@@ -33,7 +34,8 @@ impl Signal {
     }
 }
 
-/// The value of [`RELOADS`]: names with commas or white space between them, or a list as JSON or YAML writes one.
+/// The parsed value of [`RELOADS`]. The names may be separated by commas or white space, or written as a JSON or YAML
+/// list.
 pub(crate) struct Reloading<'a>(Vec<&'a str>);
 
 impl<'a> Reloading<'a> {
@@ -42,18 +44,19 @@ impl<'a> Reloading<'a> {
         Self(words.filter(|word| !["", "-"].contains(word)).collect())
     }
 
-    /// Whether the list has the container's name, or `*`.
+    /// True if the list contains the container's name or `*`.
     pub fn has(&self, container: &str) -> bool {
         self.0.contains(&"*") || self.names(container)
     }
 
-    /// Whether the list has the container's own name.
+    /// True if the list names the container explicitly. `*` does not count.
     pub fn names(&self, container: &str) -> bool {
         self.0.iter().any(|name| name.eq_ignore_ascii_case(container))
     }
 }
 
-/// What is wrong with one annotation, whatever the pod's volumes are. `containers` has the names of all of them.
+/// Validates one annotation without regard to the pod's volumes, and returns the error, if any. `containers` holds the
+/// names of all the pod's containers.
 pub fn fault(key: &str, value: &str, containers: &[&str]) -> Option<String> {
     let fault = if key == RELOADS {
         let is_known = |name: &&str| *name == "*" || containers.iter().any(|known| known.eq_ignore_ascii_case(name));
@@ -69,7 +72,8 @@ pub fn fault(key: &str, value: &str, containers: &[&str]) -> Option<String> {
     Some(format!("the annotation {} {fault}", quote(key)))
 }
 
-/// Each annotation of the pod that cannot work, as its key and a message. `volumes` are the pod's own.
+/// Returns the key and an error message for each reload annotation of the pod that cannot work. `volumes` must be the
+/// volumes of `pod`.
 pub fn faults<'a>(pod: &'a Pod, volumes: &'a PodVolumes) -> impl Iterator<Item = (&'a str, String)> {
     let names: Vec<_> = pod.containers().map(|(container, _)| container.name.as_str()).collect();
     pod.metadata.annotations.iter().filter_map(move |(key, value)| {

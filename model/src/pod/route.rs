@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Route {
-    /// A volume of this driver, by its files or its variables.
+    /// A volume of this driver, through either its files or its variables.
     Driver {
         volume: String,
     },
@@ -14,14 +14,14 @@ pub enum Route {
     BuiltIn {
         volume: String,
     },
-    /// A `subPath` of such a volume, which kubelet does not update while the container runs.
+    /// A `subPath` of a built-in volume. Kubelet does not update it while the container runs.
     BuiltInSubPath {
         volume: String,
     },
     Env,
     EnvFrom,
     ImagePullSecrets,
-    /// The credentials with which another kind of volume is mounted.
+    /// The credentials that are used to mount another kind of volume.
     SecretRef {
         volume: String,
     },
@@ -39,7 +39,7 @@ impl Route {
         }
     }
 
-    /// Whether the value reaches the container itself. If not, no driver can judge the use.
+    /// True if the value reaches the container itself. The driver cannot check a use that does not.
     pub fn reaches_container(&self) -> bool {
         !matches!(self, Self::ImagePullSecrets | Self::SecretRef { .. })
     }

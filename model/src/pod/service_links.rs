@@ -1,8 +1,8 @@
-//! Works out the variables that kubelet made for Services, from a container's own variables.
+//! Reconstructs service links, the variables that kubelet generates for Services, from a container's own variables.
 //!
-//! The driver does not read Services, and they may have changed since the container started. But kubelet makes at
-//! least seven variables for each Service, which repeat its address and ports. So the others show what one of them
-//! would be if the pod's spec did not override it.
+//! The driver does not read Services, and they may have changed since the container started. However, kubelet generates
+//! at least seven variables for each Service, and they repeat its address and ports. If the pod's spec overrides one of
+//! these variables, the others show what its value would have been.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +20,7 @@ pub struct ServiceLinks<'a> {
 /// One port of a Service.
 struct Port {
     number: u16,
-    /// In lower case, as in a URL.
+    /// The protocol in lower case, as in a URL.
     protocol: String,
     /// The name of the variable that has the port's URL, such as `REDIS_PORT_6379_TCP`.
     variable: String,
@@ -31,7 +31,7 @@ impl<'a> ServiceLinks<'a> {
         Self { variables, overridden }
     }
 
-    /// The value of the service link of this name.
+    /// Looks up the value of the service link called `name`.
     pub fn get(&self, name: &str) -> Lookup {
         if !self.variables.contains_key(name) {
             return Lookup::Absent;
@@ -44,9 +44,10 @@ impl<'a> ServiceLinks<'a> {
         let value = |text: &str| Lookup::Value(Content::new(text.to_owned()));
         match (self.not_overridden(name), &possible[..]) {
             (Some(own), _) if possible.iter().any(|it| it == own) => value(own),
-            // The value does not fit the Service, so it came from a key that is gone.
+            // The value does not match the Service, so it came from a key that has since been removed.
             (Some(_), _) => Lookup::Absent,
-            // A named port's variable is the only sign of that name, so an override leaves open whether it exists.
+            // A named port appears in only one variable. If the spec overrides that variable, there is no way to tell
+            // whether the port exists.
             (None, [only]) if !name.contains("_SERVICE_PORT_") => value(only),
             (None, _) => Lookup::Unknown,
         }
@@ -56,8 +57,9 @@ impl<'a> ServiceLinks<'a> {
         self.variables.get(name).filter(|_| !self.overridden.contains(name)).map(String::as_str)
     }
 
-    /// The values that agree with the Service's other variables. `name` is `service`, an underscore and `rest`. `None`
-    /// if there is no such Service, or if it has no such variable.
+    /// Returns the values of the variable `name` that are consistent with the Service's other variables. `name` is
+    /// `service` and `rest` joined by an underscore. Returns `None` if there is no such Service, or if it has no such
+    /// variable.
     fn possible_values(&self, service: &str, rest: &str, name: &str) -> Option<Vec<String>> {
         let ports = self.ports(service)?;
         let [host, first_number, first_url] =
@@ -89,7 +91,8 @@ impl<'a> ServiceLinks<'a> {
         })
     }
 
-    /// `None` unless the container has every variable that kubelet makes for a Service with this prefix.
+    /// Returns the ports of the Service whose variables start with `service`. Returns `None` unless the container has
+    /// every variable that kubelet generates for such a Service.
     fn ports(&self, service: &str) -> Option<Vec<Port>> {
         let has_all = |prefix: &str, suffixes: &[&str]| {
             suffixes.iter().all(|suffix| self.variables.contains_key(&format!("{prefix}{suffix}")))

@@ -1,4 +1,4 @@
-//! What each container of a pod takes from kubelet.
+//! The variables and built-in volumes that each container of a pod gets from kubelet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,21 +10,22 @@ use super::reload;
 use super::route::Route;
 use crate::source::ObjectName;
 
-/// The runtimes that record a container's variables, by the names that start their container IDs.
+/// The runtimes that record a container's variables. Each name is the prefix of that runtime's container IDs.
 const KNOWN_RUNTIMES: [&str; 2] = ["containerd", "cri-o"];
 
-/// What one pod takes from kubelet, and how far each of its containers has come.
+/// The variables and built-in volumes that one pod gets from kubelet, and the stage of each of its containers.
 #[derive(Default)]
 pub struct Uses {
-    /// Its containers of every type, apart from those that have finished and left nothing behind.
+    /// The pod's containers of every type, except for those that have finished and cannot have left a copy of a value.
     pub containers: Vec<ContainerUses>,
-    /// By name, its built-in volumes that name an object and that some container mounts.
+    /// The built-in volumes that name a Secret or ConfigMap and that some container mounts, keyed by name.
     pub volumes: BTreeMap<String, BuiltIn>,
-    /// The usual host name of its containers.
+    /// The usual host name of the pod's containers.
     pub hostname: String,
-    /// Whether a container runs under another runtime than containerd or CRI-O, such as Docker.
+    /// True if a container runs under a runtime other than containerd or CRI-O, such as Docker.
     pub has_other_runtime: bool,
-    /// The variables of the containers that are left out above. A successor of the pod would need them again.
+    /// The variable sources of the finished containers that `containers` omits. A replacement pod would need them
+    /// again.
     spent: Vec<KubeletSources>,
 }
 
@@ -32,29 +33,29 @@ pub struct Uses {
 pub struct BuiltIn {
     /// The name of kubelet's directory for volumes of this kind.
     pub plugin: &'static str,
-    /// Where its files come from.
+    /// The sources of the volume's files.
     pub sources: KubeletSources,
 }
 
-/// What one container takes from kubelet.
+/// The variables and built-in volumes that one container gets from kubelet.
 pub struct ContainerUses {
-    /// Its name in the pod.
+    /// The container's name.
     pub name: String,
-    /// How far it has come.
+    /// The container's stage in its lifecycle.
     pub stage: Stage,
-    /// The runtime's ID of its last run.
+    /// The runtime's ID for the container's last run.
     pub id: Option<String>,
-    /// When its last finished run ended, rounded down to the second.
+    /// When the container's last finished run ended, rounded down to the second.
     pub ended_at: Option<Timestamp>,
-    /// Whether it is an init container that runs to its end, so that whatever it read can outlast it as a copy.
+    /// True for an init container that runs to completion. Such a container may leave behind a copy of what it read.
     pub may_copy: bool,
-    /// Whether the annotation `downward.csi/reloads` lists it.
+    /// True if the annotation `downward.csi/reloads` lists the container.
     pub reloads: bool,
-    /// Whether it asks for a device, whose plugin can add variables.
+    /// True if the container requests a device. A device plugin can add variables.
     pub has_devices: bool,
-    /// Where its variables come from. This is empty unless one of them comes from an object.
+    /// The sources of the container's variables. Empty unless some variable comes from a Secret or ConfigMap.
     pub variables: KubeletSources,
-    /// Its mounts of [`Uses::volumes`].
+    /// The container's mounts of [`Uses::volumes`].
     pub mounts: Vec<BuiltInMount>,
 }
 
@@ -62,11 +63,12 @@ pub struct ContainerUses {
 pub struct BuiltInMount {
     /// The volume's name.
     pub volume: String,
-    /// Its place in the container's `volumeMounts`, after which kubelet names the bind of a `subPath`.
+    /// The mount's index in the container's `volumeMounts`. Kubelet names the bind mount of a `subPath` after this
+    /// index.
     pub index: usize,
-    /// The `subPath` or the `subPathExpr`. It is empty for the whole volume.
+    /// The `subPath` or the `subPathExpr`. Empty if the whole volume is mounted.
     pub sub_path: String,
-    /// Whether that is a `subPathExpr`.
+    /// True if `sub_path` is a `subPathExpr`.
     pub is_expression: bool,
 }
 
@@ -84,7 +86,7 @@ impl ContainerUses {
 }
 
 impl BuiltInMount {
-    /// The route of the objects behind this mount.
+    /// The route by which this mount brings Secrets and ConfigMaps into the container.
     pub fn route(&self) -> Route {
         let volume = self.volume.clone();
         if self.sub_path.is_empty() { Route::BuiltIn { volume } } else { Route::BuiltInSubPath { volume } }
@@ -143,18 +145,18 @@ impl Uses {
         Self { containers, volumes, hostname: pod.hostname().to_owned(), has_other_runtime, spent }
     }
 
-    /// The container of this name, unless it has finished and left nothing behind.
+    /// Returns the container called `name`, unless it has finished and cannot have left a copy of a value.
     pub fn container(&self, name: &str) -> Option<&ContainerUses> {
         self.containers.iter().find(|container| container.name == name)
     }
 
-    /// Every set of variables and every built-in volume that kubelet must be able to make for the pod to start.
+    /// Returns the sources of every environment and built-in volume that kubelet must build for the pod to start.
     pub fn kubelet_sources(&self) -> impl Iterator<Item = &KubeletSources> {
         let variables = self.containers.iter().map(|container| &container.variables);
         variables.chain(&self.spent).chain(self.volumes.values().map(|volume| &volume.sources))
     }
 
-    /// The objects that those name.
+    /// Returns the Secrets and ConfigMaps that [`Uses::kubelet_sources`] name.
     pub fn objects(&self) -> BTreeSet<&ObjectName> {
         self.kubelet_sources().flat_map(KubeletSources::objects).collect()
     }

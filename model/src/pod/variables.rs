@@ -1,12 +1,14 @@
-//! What kubelet and the runtime do to a variable on its way to a container.
+//! The transformations that kubelet and the runtime apply to a variable before it reaches a container.
 
 use super::expected::Lookup;
 use crate::source::Content;
 
-/// Linux starts no program with a longer variable. A few references to references could otherwise stand for gigabytes.
+/// The maximum size of an expanded variable. Linux cannot start a program with a longer variable. Without this limit, a
+/// few nested references could expand to gigabytes.
 const MAX_BYTES: usize = 128 << 10;
 
-/// Fills in each `$(NAME)` that `lookup` knows, as kubelet does. `$$` stands for `$`. `None` if the result is too long.
+/// Expands each `$(NAME)` that `lookup` knows, as kubelet does. `$$` becomes `$`. Returns `None` if the result is too
+/// long.
 pub fn expand<S: AsRef<str>>(mut text: &str, mut lookup: impl FnMut(&str) -> Option<S>) -> Option<String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once('$') {
@@ -29,7 +31,8 @@ pub fn expand<S: AsRef<str>>(mut text: &str, mut lookup: impl FnMut(&str) -> Opt
     Some(expanded + text)
 }
 
-/// A runtime keeps a container's variables as JSON, so each byte that is not UTF-8 reaches the container as U+FFFD.
+/// Returns a value as the container receives it. Runtimes store variables as JSON, so each byte that is not valid UTF-8
+/// becomes U+FFFD.
 pub fn as_the_runtime_has_it(value: &Content) -> Content {
     let mut chunks = value.bytes().utf8_chunks().peekable();
     if chunks.peek().is_none_or(|first| first.invalid().is_empty()) {
@@ -38,8 +41,11 @@ pub fn as_the_runtime_has_it(value: &Content) -> Content {
     Content::new(String::from_iter(chunks.map(|it| it.valid().to_owned() + &"\u{fffd}".repeat(it.invalid().len()))))
 }
 
-/// The value of a key in a file that a `fileKeyRef` names. Each entry is `KEY='VALUE'`, and a value can span lines.
-/// Kubelet takes the first entry of a key, and an empty value for none. `Unknown` if kubelet would refuse the file.
+/// Looks up a key in the env file that a `fileKeyRef` names. Returns [`Lookup::Unknown`] if kubelet would reject the
+/// file.
+///
+/// Each entry is `KEY='VALUE'`, and a value can span lines. Kubelet uses the first entry for a key, and treats an empty
+/// value as absent.
 pub fn value_in_env_file(file: &[u8], key: &str) -> Lookup {
     let text = as_the_runtime_has_it(&Content::new(file.to_owned()));
     let text = String::from_utf8_lossy(text.bytes()).replace("\r\n", "\n");

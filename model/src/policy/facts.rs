@@ -1,4 +1,4 @@
-//! Which facts about the node, the namespace, the cluster and the owner pods may read.
+//! The policy that says which facts about the node, the namespace, the cluster and the top owner a pod may read.
 
 use crate::reference::{self, Allowed, FORMS, Subject};
 use crate::source::Fact;
@@ -23,8 +23,8 @@ pub struct BadFactPattern {
 }
 
 impl FactPolicy {
-    /// Allows `listed` besides the defaults. Each item is a fact, or a pattern with `*` in place of a key or of the
-    /// part of a key after its `/`. A blank item is ignored.
+    /// Creates a policy that allows `listed` in addition to the defaults. Each item is a fact, or a pattern in which
+    /// `*` replaces a whole key or the part of a key after its `/`. Blank items are ignored.
     pub fn new(listed: &[String]) -> Result<Self, BadFactPattern> {
         let mut policy = Self::default();
         for item in listed.iter().map(|item| values::trim(item)).filter(|item| !item.is_empty()) {
@@ -37,7 +37,7 @@ impl FactPolicy {
         let (scheme, name) = item.split_once(':').unwrap_or((item, ""));
         let (scheme, name) = (reference::scheme(scheme)?, name.trim());
         let prefix = name.strip_suffix('*').filter(|prefix| prefix.is_empty() || prefix.ends_with('/'));
-        // A pattern is valid if it is a fact with any name in place of its `*`.
+        // Validate a pattern by replacing its `*` with a sample name and parsing the result as a fact.
         let example = prefix.map_or(name.to_owned(), |prefix| format!("{prefix}x"));
         match reference::subject(scheme, &example)? {
             Subject::Fact(fact) if prefix.is_some() => {
@@ -56,7 +56,7 @@ impl FactPolicy {
         Self { facts: Vec::new(), prefixes: vec![String::new()] }
     }
 
-    /// About how much heap memory a copy holds.
+    /// The approximate heap memory that a clone of the policy uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         self.listed().map(|item| size_of::<Fact>() + item.len()).sum()
     }
@@ -73,12 +73,12 @@ impl FactPolicy {
             || reference::form_of(fact).is_some_and(|form| form.allowed == Allowed::ByDefault)
     }
 
-    /// Fails with the line to add, if pods may not read this fact.
+    /// Returns an error if pods may not read this fact. The error says what to add to `facts.allow`.
     pub(crate) fn check(&self, fact: &Fact) -> Result<(), String> {
         if self.allows(fact) { Ok(()) } else { Err(not_allowed(&fact.to_string())) }
     }
 
-    /// Fails if pods may read no fact of this scheme.
+    /// Returns an error unless pods may read at least one fact of this scheme.
     pub(crate) fn check_scheme(&self, scheme: &str) -> Result<(), String> {
         let mut forms = FORMS.iter().filter(|form| form.scheme == scheme);
         let is_listed = self.listed().any(|item| item.split_once(':').is_none_or(|(own, _)| own == scheme));
@@ -89,7 +89,8 @@ impl FactPolicy {
     }
 }
 
-/// The message depends only on what was typed, so it does not show whether the fact is present.
+/// The error for a fact that is not allowed. It depends only on the fact's name, so it does not reveal whether the fact
+/// has a value.
 fn not_allowed(fact: &str) -> String {
     format!(
         "this fact is not allowed: ask the administrator to add {fact:?} to the chart's facts.allow (--allow-facts)"

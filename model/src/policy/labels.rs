@@ -1,8 +1,8 @@
-//! Which of a node's labels may leave it.
+//! The policy that says which of a node's labels a pod may read.
 
 use crate::syntax::{names, quote};
 
-/// The short names of the standard keys. Each is also a file under `topology/`.
+/// The short names of the standard topology labels. Each short name is also a file under `topology/`.
 pub(crate) const STANDARD: [(&str, &str); 3] = [("zone", ZONE), ("region", REGION), ("hostname", HOSTNAME)];
 /// The short names of the standard labels that `topology: all` leaves out.
 pub(crate) const PLATFORM: [(&str, &str); 3] =
@@ -13,7 +13,8 @@ pub(crate) const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// Any pod may read a label whose prefix is one of these domains, or a subdomain of one.
 const DOMAINS: [&str; 2] = ["topology.kubernetes.io", "topology.k8s.io"];
-/// The prefixes of the clouds' own topology labels. Any pod may name such a label, and `topology: all` leaves it out.
+/// The prefixes of vendor-specific topology labels. Any pod may ask for such a label by name, but `topology: all` does
+/// not include it.
 const CLOUD_PREFIXES: [&str; 7] = [
     "topology.k8s.aws",
     "topology.ebs.csi.aws.com",
@@ -24,7 +25,8 @@ const CLOUD_PREFIXES: [&str; 7] = [
     "topology.csi.vmware.com",
 ];
 
-/// The node labels that pods may read: the topology labels, those of the platform, and those that the administrator adds.
+/// The node labels that pods may read: the topology labels, the platform labels such as `kubernetes.io/arch`, and the
+/// labels that the administrator adds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct LabelPolicy {
     keys: Vec<String>,
@@ -38,7 +40,8 @@ pub struct LabelPolicy {
 pub struct BadLabelPattern(String);
 
 impl LabelPolicy {
-    /// Allows `extra` besides the topology labels. Each item is a key or a `prefix/*` pattern, or is blank and ignored.
+    /// Creates a policy that allows `extra` in addition to the default labels. Each item is a key or a `prefix/*`
+    /// pattern. Blank items are ignored.
     pub fn new(extra: &[String]) -> Result<Self, BadLabelPattern> {
         let mut policy = Self::default();
         for item in extra.iter().map(|item| item.trim()).filter(|item| !item.is_empty()) {
@@ -56,7 +59,7 @@ impl LabelPolicy {
         Self { allows_all: true, ..Self::default() }
     }
 
-    /// About how much heap memory a copy holds.
+    /// The approximate heap memory that a clone of the policy uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         self.keys.iter().chain(&self.prefixes).map(|item| size_of::<String>() + item.len()).sum()
     }
@@ -67,7 +70,7 @@ impl LabelPolicy {
         self.is_in_all(key) || PLATFORM.iter().any(|(_, own)| *own == key) || (is_of_cloud && names::is_label_key(key))
     }
 
-    /// Whether `topology: all` has the label with this full key.
+    /// True if `topology: all` includes the label with this full key.
     pub fn is_in_all(&self, key: &str) -> bool {
         let allows_prefix = |prefix: &str| {
             let within = |domain: &&str| prefix.strip_suffix(domain).is_some_and(|s| s.is_empty() || s.ends_with('.'));
@@ -82,7 +85,8 @@ impl LabelPolicy {
 
     /// Turns a short name such as `zone`, or a full key, into the full key. Fails if pods may not read that label.
     pub(crate) fn resolve(&self, name: &str) -> Result<String, String> {
-        // A label that the administrator lists under a bare key, such as `os`, wins over the platform's short name.
+        // If the administrator lists a label with a bare key, such as `os`, that label takes precedence over the
+        // platform label with the same short name.
         let platform = PLATFORM.iter().filter(|_| !self.keys.iter().any(|extra| extra == name));
         let short = STANDARD.iter().chain(platform).find(|(short, _)| short.eq_ignore_ascii_case(name));
         let key = short.map_or(name, |(_, key)| key);

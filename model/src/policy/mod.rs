@@ -8,23 +8,24 @@ pub use self::labels::LabelPolicy;
 pub(crate) use self::labels::{INSTANCE_TYPE, PLATFORM, REGION, STANDARD, ZONE};
 use crate::limits::Limits;
 
-/// What the administrator lets a volume ask for.
+/// The administrator's restrictions on what a volume may ask for.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// The most that one volume may ask for or hold.
+    /// The limits on sizes and counts.
     pub limits: Limits,
     /// Which of the node's labels a volume may read.
     pub labels: LabelPolicy,
-    /// Which other facts a volume may read.
+    /// Which facts a volume may read.
     pub facts: FactPolicy,
     /// The value of `${cluster:name}`, if the administrator has given one.
     pub cluster_name: Option<String>,
 }
 
 impl Policy {
-    /// For reading the volumes of pods where the driver's own settings are not known. It must never serve a volume,
-    /// since it allows every label and fact. The size of the attributes stays bounded, because YAML aliases can
-    /// multiply it.
+    /// A policy that allows every label and fact, for parsing a pod's volumes when the driver's settings are not known.
+    /// Never use it to serve a volume.
+    ///
+    /// The size of the attributes is still limited, because YAML aliases can multiply it.
     pub fn lenient() -> Self {
         let attribute_bytes = 16 * Limits::DEFAULT.attribute_bytes;
         let limits = Limits { attribute_bytes, objects: u64::MAX, ..Limits::DEFAULT };

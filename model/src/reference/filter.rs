@@ -1,4 +1,5 @@
-//! The filters `trim` and `field`. A value may be a Secret's, so no fault quotes it or a parser's message about it.
+//! The filters `trim` and `field`. A value may come from a Secret, so errors never quote the value or a parser's
+//! message about it.
 
 use std::borrow::Cow;
 use std::cell::Cell;
@@ -10,7 +11,8 @@ use crate::syntax::{quote, values};
 
 const MAX_POINTER_PARTS: usize = 32;
 const MAX_DEPTH: usize = 128;
-/// A filter can read a large value and write a few bytes, so the limit on a volume's bytes does not bound its work.
+/// The maximum number of bytes that the filters of one snapshot may read. A filter can read a large value and write
+/// only a few bytes, so the limit on a volume's size does not bound this work.
 const MAX_READ_BYTES: usize = 256 << 20;
 
 /// A step that changes a reference's value before it is encoded.
@@ -18,16 +20,16 @@ const MAX_READ_BYTES: usize = 256 << 20;
 pub enum Filter {
     /// Drops the white space at both ends.
     Trim,
-    /// Takes one string or number out of JSON, by this JSON Pointer (RFC 6901).
+    /// Extracts the string or number at this JSON Pointer (RFC 6901) from a JSON value.
     Field(String),
 }
 
-/// Why a value cannot pass through its filters.
+/// Why a filter failed on a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FilterFault<'a> {
     /// The JSON has nothing at this pointer.
     NoField(&'a str),
-    /// The value is of the wrong form. These words follow the value's name in a message.
+    /// The filter cannot process the value. The text completes a message that starts with the value's name.
     Unfit(&'static str),
 }
 
@@ -59,7 +61,7 @@ impl Filter {
         }
     }
 
-    /// About how much heap memory the filter holds.
+    /// The approximate memory that the filter uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         size_of::<Self>() + if let Self::Field(pointer) = self { pointer.len() } else { 0 }
     }
@@ -99,7 +101,8 @@ fn trim(value: &[u8]) -> &[u8] {
     str::from_utf8(value).map_or_else(|_| value.trim_ascii(), |text| values::trim(text).as_bytes())
 }
 
-/// A number keeps the digits that it was written with, which a conversion to a float would not.
+/// Returns the string or number at `pointer`. A number keeps its original digits, which a conversion to a float could
+/// change.
 fn field<'f>(json: &[u8], pointer: &'f str, budget: &FilterBudget) -> Result<String, FilterFault<'f>> {
     const NOT_JSON: FilterFault = FilterFault::Unfit("is not JSON, which |field needs: correct the value");
     let mut found = serde_json::from_slice::<&RawValue>(trim(json)).map_err(|_| NOT_JSON)?.get();
@@ -126,7 +129,7 @@ fn field<'f>(json: &[u8], pointer: &'f str, budget: &FilterBudget) -> Result<Str
     }
 }
 
-/// How deeply the objects and arrays of valid JSON nest.
+/// Returns the maximum nesting depth of the objects and arrays in valid JSON.
 fn depth(json: &str) -> usize {
     let (mut depth, mut deepest, mut in_string) = (0_usize, 0, false);
     let mut bytes = json.bytes();

@@ -1,4 +1,4 @@
-//! The syntax of one `${...}` reference. The administrator's policy is applied afterwards, by the caller.
+//! Parses one `${...}` reference. The caller applies the administrator's policy afterwards.
 
 mod filter;
 mod subject;
@@ -10,7 +10,7 @@ pub use self::table::{Allowed, FORMS, Form};
 pub(crate) use self::table::{form_of, scheme, subject};
 use crate::syntax::{quote, values};
 
-/// How to write text that only looks like a reference.
+/// The hint, used in error messages, that explains how to write a literal `${`.
 pub(crate) const ESCAPE: &str = "write $${ for a literal ${";
 const ENCODINGS: [(&str, Encoding); 4] =
     [("json", Encoding::Json), ("shell", Encoding::Shell), ("url", Encoding::Url), ("base64", Encoding::Base64)];
@@ -19,17 +19,17 @@ const MAX_FILTERS: usize = 8;
 /// One `${SCHEME:NAME:-DEFAULT|FILTER|ENCODING}`, in which the default, the filters and the encoding are optional.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Reference {
-    /// The value that it stands for.
+    /// The value that the reference refers to.
     pub subject: Subject,
     /// The text to use while the value is absent. A value that is present but empty is not replaced.
     pub default: Option<String>,
-    /// What is done to the value, in order. The default does not pass through the filters.
+    /// The filters to apply to the value, in order. They are not applied to the default.
     pub filters: Box<[Filter]>,
-    /// How to write the value or the default. `None` copies the bytes.
+    /// The encoding of the value or the default. With `None`, the bytes are copied unchanged.
     pub encoding: Option<Encoding>,
 }
 
-/// How a value is written, so that the text around it cannot misread it.
+/// How a value is quoted or encoded, so that it can be embedded safely in the surrounding text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Encoding {
     /// A JSON string, with its quotes. The value must be UTF-8.
@@ -60,12 +60,12 @@ impl Reference {
         Ok(Self { subject: subject(scheme, name)?, default, filters, encoding })
     }
 
-    /// True if the reference stands for its value's own bytes.
+    /// True if the reference has no filter and no encoding, so it expands to the value's exact bytes.
     pub(crate) fn is_verbatim(&self) -> bool {
         self.filters.is_empty() && self.encoding.is_none()
     }
 
-    /// About how much heap memory the reference holds.
+    /// The approximate heap memory that the reference uses, in bytes.
     pub(crate) fn held_bytes(&self) -> usize {
         let filters = self.filters.iter().map(Filter::held_bytes).sum::<usize>();
         self.subject.held_bytes() + self.default.as_ref().map_or(0, String::len) + filters

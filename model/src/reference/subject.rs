@@ -1,8 +1,8 @@
-//! What a reference can name.
+//! The values that a `${...}` reference can refer to.
 
 use crate::source::{Fact, ObjectName, Quantity};
 
-/// What a reference names.
+/// The value that a reference refers to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Subject {
     /// `${label:KEY}`: a label of the node. Once the policy has allowed the label, this is its full key.
@@ -15,7 +15,7 @@ pub enum Subject {
     VolumeFile(String, String),
     /// One of the pod's own fields.
     Pod(PodValue),
-    /// `${ownerReferences}`: all of the pod's, as JSON.
+    /// `${ownerReferences}`: all of the pod's owner references, as JSON.
     OwnerReferences,
     /// A fact about the node, the namespace, the cluster or the top owner, such as `${node:ip}`.
     Fact(Fact),
@@ -24,12 +24,12 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// True if the value comes from the last of the pod's controllers.
+    /// True if the value comes from the pod's top controller, such as its Deployment.
     pub fn is_of_top(&self) -> bool {
         matches!(self, Self::Owner(Whose::Top, _) | Self::Fact(Fact::TopReplicas))
     }
 
-    /// About how much heap memory the subject holds.
+    /// The approximate heap memory that the subject uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         match self {
             Self::Key(object, key) => object.name.len() + key.len(),
@@ -44,7 +44,7 @@ impl Subject {
     }
 }
 
-/// What a volume can show of a pod, besides its name, its UID and its owners.
+/// A field of the pod that a volume can expose, other than the pod's name, UID and owners.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PodValue {
     Namespace,
@@ -63,14 +63,14 @@ pub enum PodValue {
 pub struct ResourceField {
     pub container: String,
     pub is_limit: bool,
-    /// Such as `cpu` or `hugepages-2Mi`.
+    /// The resource's name, such as `cpu` or `hugepages-2Mi`.
     pub name: String,
-    /// Not zero.
+    /// The unit in which the amount is written. It is never zero.
     pub divisor: Quantity,
 }
 
 impl ResourceField {
-    /// Whether the node's allocatable amount stands in where the container sets none.
+    /// True if the node's allocatable amount is used when the container does not set this field.
     pub fn defaults_to_node(&self) -> bool {
         self.is_limit && !self.name.starts_with("hugepages-")
     }

@@ -1,4 +1,5 @@
-//! The table of every reference. The parser, the administrator's list and the test of the manual all read it.
+//! The table of all reference forms. It is used by the parser, by the `facts.allow` policy, and by the test that checks
+//! the manual.
 
 use std::fmt;
 
@@ -9,19 +10,19 @@ use crate::syntax::{names, paths, quote, values};
 /// Whether a pod may use a reference.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Allowed {
-    /// The administrator need not list it. A node's label and an object have rules of their own.
+    /// Allowed without an entry in `facts.allow`. Node labels, Secrets and ConfigMaps have separate access rules.
     ByDefault,
-    /// Only if the chart's `facts.allow` has it.
+    /// Allowed only if the chart's `facts.allow` lists it.
     IfListed,
 }
 
-/// One row of the table: `SCHEME:NAME`, which an argument may follow.
+/// One row of the table. It describes references of the form `SCHEME:NAME`, optionally followed by an argument.
 pub struct Form {
     /// The word before the first colon.
     pub scheme: &'static str,
     /// The fixed text after the colon.
     name: &'static str,
-    /// What the manual calls the text that follows `name`. It is empty if no text may follow.
+    /// The manual's placeholder for the text that follows `name`, such as `KEY`. Empty if the form takes no argument.
     argument: &'static str,
     pub allowed: Allowed,
     /// Validates the argument.
@@ -44,7 +45,7 @@ const FIELDS: [(&str, Field); 4] =
 const NO_POD_IP: &str = "a pod gets its address after its volumes, so no volume can have it: use a variable with the \
                          fieldRef status.podIP";
 
-/// Every reference. The first row that matches is the one that applies.
+/// All reference forms. The parser uses the first row that matches.
 pub static FORMS: [Form; 27] = [
     open("label", "", "KEY", |key| Ok(Subject::Label(key.to_owned()))),
     open("secret", "", "NAME/KEY", |name| object_key(Kind::Secret, name)),
@@ -75,7 +76,7 @@ pub static FORMS: [Form; 27] = [
     open("otel", "", "", |_| Ok(Subject::Otel)),
 ];
 
-/// The row as the manual shows it, such as `node:allocatable/NAME`.
+/// Formats the row as the manual shows it, such as `node:allocatable/NAME`.
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let colon = if self.name.is_empty() && self.argument.is_empty() { "" } else { ":" };
@@ -84,7 +85,7 @@ impl fmt::Display for Form {
 }
 
 impl Form {
-    /// The argument in the text after the colon, if that text is of this form.
+    /// Returns the argument, if `text` matches this form. `text` is the part of a reference after the colon.
     fn argument_in<'a>(&self, text: &'a str) -> Option<&'a str> {
         let (name, argument) = text.split_at_checked(self.name.len())?;
         let fits = match self.argument {
@@ -96,7 +97,7 @@ impl Form {
     }
 }
 
-/// The table's spelling of a scheme that was typed in any letter case. The error lists the schemes.
+/// Looks up a scheme in any letter case, and returns its canonical spelling. The error lists the valid schemes.
 pub fn scheme(typed: &str) -> Result<&'static str, String> {
     if let Some(form) = FORMS.iter().find(|form| form.scheme.eq_ignore_ascii_case(values::trim(typed))) {
         return Ok(form.scheme);
@@ -106,16 +107,17 @@ pub fn scheme(typed: &str) -> Result<&'static str, String> {
     Err(format!("{} is not one of {}", quote(typed), schemes.join(", ")))
 }
 
-/// What `SCHEME:NAME` stands for. `scheme` is as the function [`scheme`] returned it.
+/// Parses `SCHEME:NAME` into a subject. `scheme` must be the canonical spelling that [`scheme`] returns.
 pub fn subject(scheme: &str, name: &str) -> Result<Subject, String> {
     find(scheme, name).map_or_else(|| Err(unknown_name(scheme, name)), |(form, argument)| (form.read)(argument))
 }
 
-/// The row of a fact.
+/// Returns the table's row for a fact.
 pub fn form_of(fact: &Fact) -> Option<&'static Form> {
     let text = fact.to_string();
     let (scheme, name) = text.split_once(':')?;
-    // A row matches in any letter case, but a resource that a Node calls `CPU` is not the fact of the row for `cpu`.
+    // Rows match in any letter case, but resource names are case-sensitive. A Node resource called `CPU` must not match
+    // the row for `cpu`.
     let is_same = |form: &&Form| {
         form.argument_in(name).and_then(|argument| (form.read)(argument).ok()) == Some(Subject::Fact(fact.clone()))
     };

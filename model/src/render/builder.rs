@@ -1,4 +1,4 @@
-//! Builds the tree of a snapshot, within the limits.
+//! Builds a snapshot's file tree, and enforces the limits while doing so.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
@@ -18,10 +18,11 @@ use crate::source::{self, Chain, ChainBreak, Content, Node, ObjectName, Owner};
 use crate::spec::{Access, Collision, Entry, Labels, Origin, OwnersFile, Part, Source, Spec, TakenPaths, Template};
 use crate::syntax::{names, paths, quote};
 
-/// About what a file or a directory of a tree costs the driver's process, besides two copies of its path.
+/// The approximate memory that the driver uses for one file or directory of a tree, not counting two copies of its
+/// path.
 const NAME_BYTES: u64 = 256;
 
-/// Makes the snapshot of these sources. The same sources always give the same tree.
+/// Renders a snapshot from a volume's sources. The same sources always produce the same tree.
 pub fn render(
     spec: &Spec,
     sources: &Sources,
@@ -32,7 +33,8 @@ pub fn render(
     if let Some(name) = spec.source_volumes().find(|name| spec.built_in(name).is_none()) {
         return Err(Problem::Invalid(format!("the volume {name:?} has not been looked up in the pod")));
     }
-    // Without these nothing says whether a label or an owner is absent, so no default can stand in.
+    // Without the Node or the chain of owners, there is no way to tell whether a label or an owner is absent. So
+    // defaults must not be applied.
     if spec.needs_node() && sources.node.is_none() {
         return Err(Problem::Missing("the pod's Node does not exist: check that kubelet has registered it".into()));
     }
@@ -45,7 +47,7 @@ pub fn render(
 
     let mut templates = Templates::new(spec, &resolver, limits);
     let present = resolver.present(|entry, kept| templates.as_content(entry, kept))?;
-    // Single files go first, so that a key that one of them replaces is never counted.
+    // Add single files first, so that an object's key which one of them replaces never counts against the limits.
     let (directories, files): (Vec<&Entry>, Vec<_>) =
         present.iter().map(|entry| &**entry).partition(|entry| entry.source.is_directory());
     let (built_in, directories): (Vec<&Entry>, _) =
@@ -72,7 +74,7 @@ pub fn render(
     Ok(Rendered { snapshot: Snapshot { tree, meta }, variables, warnings })
 }
 
-/// Warns that `owners/top.json` is `null` for want of a rule.
+/// Returns a warning if `owners/top.json` is `null` because the driver lacks permission to read an owner.
 fn forbidden_owner(spec: &Spec, chain: &Chain) -> Option<Warning> {
     let has_top = spec.entries().iter().any(|entry| entry.source == Source::Owners(OwnersFile::Top));
     let broken = chain.broken.as_ref().filter(|broken| broken.forbidden && has_top)?;
@@ -94,7 +96,8 @@ struct ChainFile {
     items: Vec<Owner>,
 }
 
-/// The chain that a snapshot of `spec` was made from, if it has a file for it. `read` gives a file of the snapshot.
+/// Reads the chain of owners back from an existing snapshot of `spec`, if the volume has `owners/chain.json`. `read`
+/// returns the content of one of the snapshot's files.
 pub fn read_chain(spec: &Spec, read: impl FnOnce(&str) -> Option<Vec<u8>>) -> Option<Chain> {
     let entry = spec.entries().iter().find(|entry| entry.source == Source::Owners(OwnersFile::Chain))?;
     let ChainFile { reason, items, .. } = serde_json::from_slice(&read(&entry.path)?).ok()?;
@@ -121,7 +124,7 @@ struct Builder<'a> {
     replaced: BTreeSet<&'a str>,
     variables: EnvFile,
     bytes: u64,
-    /// The memory that the names from built-in volumes take so far.
+    /// The memory used so far by the paths that come from built-in volumes.
     built_in_cost: u64,
 }
 
@@ -172,11 +175,13 @@ impl<'a> Builder<'a> {
     }
 
     fn add_built_in(&mut self, entry: &'a Entry, name: &str) -> Result<(), Problem> {
-        // An item that gives no file counts too, or one long list of them, named many times, would take minutes.
+        // Charge for every item, even one that produces no file. Otherwise a long list of such items, referenced many
+        // times, would take minutes to process.
         self.built_in_cost += NAME_BYTES * self.spec.built_in(name).map_or(0, |volume| volume.entries.len()) as u64;
         self.limits.check(Limit::NamespaceBytes, self.built_in_cost)?;
         for (inner, (content, mode)) in self.resolver.built_in_files(name) {
-            // A key comes here as the API server sent it, and a privileged process does not write paths on trust.
+            // The key is exactly as the API server sent it. The driver is privileged, so it validates every path
+            // itself.
             let path = paths::clean_item(&entry.below(inner)).map_err(Problem::Invalid)?;
             if self.replaced.contains(path.as_str()) {
                 continue;
@@ -185,22 +190,23 @@ impl<'a> Builder<'a> {
             let directories = self.layout.directories.len();
             let access = entry.access_of_built_in(mode, self.resolver.sources.fs_group);
             self.place(path, content, access, entry)?;
-            // The store charges for the files, but only once the tree is whole. A short list of entries can stand for
-            // more names than the driver has memory for, so the tree itself must stay within the namespace's limit.
+            // The store charges for the files only after the tree is complete. A short list of entries can expand to
+            // more paths than fit in the driver's memory, so check the namespace's limit while building the tree.
             self.built_in_cost += cost_of_name * (1 + self.layout.directories.len() - directories) as u64;
             self.limits.check(Limit::NamespaceBytes, self.built_in_cost)?;
         }
         Ok(())
     }
 
-    /// Directories take memory too, so there may be as many of them as of files.
+    /// Checks the number of files and the number of directories. Directories use memory too, so the limit on files also
+    /// applies to them.
     fn check_counts(&self) -> Result<(), Problem> {
         Ok(self.limits.check(Limit::Files, self.files.len().max(self.layout.directories.len()) as u64)?)
     }
 
     fn add_keys(&mut self, entry: &'a Entry, name: &ObjectName) -> Result<(), Problem> {
         for (key, content) in self.resolver.sources.objects.get(name).iter().flat_map(|object| &object.data) {
-            // The API server has checked the key, but a privileged process does not write paths on trust.
+            // The API server has validated the key, but the driver is privileged, so it validates every path itself.
             if !names::is_data_key(key) {
                 return Err(Problem::Invalid(format!(
                     "the key {} of {name} cannot name a file: rename it",
@@ -216,8 +222,9 @@ impl<'a> Builder<'a> {
     }
 
     fn add_labels(&mut self, entry: &'a Entry) -> Result<(), Problem> {
-        // A node can have both `a` and `a/b`, and that must not stop its pods. In reverse order `a/b` comes first, and
-        // `a` is then only in labels.json. A label that the volume names has its path already, and keeps it.
+        // A node can have both the labels `a` and `a/b`, whose paths conflict, and that must not block its pods. In
+        // reverse order `a/b` is added first, and `a` then appears only in labels.json. A label that the volume names
+        // explicitly has already taken its path, and keeps it.
         for (key, value) in self.resolver.node.labels.iter().rev().filter(|(key, _)| names::is_label_key(key)) {
             let path = format!("{}/{key}", entry.path);
             let is_topology = |taker: &&Entry| taker.origin == entry.origin;
@@ -254,7 +261,7 @@ impl<'a> Builder<'a> {
         {
             return Ok(content);
         }
-        // A short template can stand for gigabytes, so it is measured first, and only as far as the limit.
+        // A short template can expand to gigabytes, so measure the result before allocating it, and stop at the limit.
         let mut length = Length::default();
         for part in template.parts() {
             self.write(entry, part, &mut length)?;
@@ -268,10 +275,11 @@ impl<'a> Builder<'a> {
     fn write(&self, entry: &Entry, part: &Part, out: &mut impl Write) -> Result<(), Problem> {
         let (encoding, value, subject) = match part {
             Part::Text(text) => (None, Value::Text(text), None),
-            // `Resolver::present` has reported a value that does not fit its filters, and has named it where it may.
+            // `Resolver::present` has already reported any filter error, and named the value if that was safe.
             Part::Reference(reference) => match self.resolver.filtered(entry, reference, true)? {
                 Ok(value) => (reference.encoding, value, Some(&reference.subject)),
-                // An entry that lacks a value with no default is not present, and so is never written.
+                // The value is absent, so use the default. An entry with an absent value and no default never gets
+                // here.
                 Err(_) => (reference.encoding, Value::Text(reference.default.as_deref().unwrap_or_default()), None),
             },
         };

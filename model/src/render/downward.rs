@@ -7,7 +7,7 @@ use unicode_general_category::{GeneralCategory, get_general_category};
 use crate::reference::ResourceField;
 use crate::source::{Amounts, Content, PodDetails};
 
-/// A line `key="value"` for each pair, sorted by key, with no newline after the last.
+/// Formats labels or annotations as one `key="value"` line each, sorted by key, with no trailing newline.
 pub fn pairs(pairs: &BTreeMap<String, Content>) -> Content {
     let line = |(key, value): (&String, &Content)| {
         format!("{key}=\"{}\"", String::from_utf8_lossy(value.bytes()).chars().map(escape).collect::<String>())
@@ -15,7 +15,7 @@ pub fn pairs(pairs: &BTreeMap<String, Content>) -> Content {
     Content::new(pairs.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 
-/// A character as it stands in a quoted string of the Go language.
+/// Escapes a character as Go does in a quoted string.
 fn escape(character: char) -> String {
     let code = u32::from(character);
     match character {
@@ -28,8 +28,10 @@ fn escape(character: char) -> String {
     }
 }
 
-/// Go prints letters, marks, numbers, punctuation, symbols and the plain space. The crate is held at the release for
-/// Unicode 15.0, which is that of the Go in every supported kubelet: to those, a later character is unassigned.
+/// True if Go considers the character printable: a letter, mark, number, punctuation, symbol or the ASCII space.
+///
+/// The Unicode crate is pinned to its release for Unicode 15.0, which is the version that Go uses in every supported
+/// kubelet. Those kubelets treat newer characters as unassigned.
 fn is_printable(character: char) -> bool {
     use GeneralCategory::{
         Control, Format, LineSeparator, ParagraphSeparator, PrivateUse, SpaceSeparator, Surrogate, Unassigned,
@@ -53,6 +55,6 @@ pub fn resource(field: &ResourceField, pod: &PodDetails, allocatable: &Amounts) 
         "cpu" => (amount.thousandths(), field.divisor.thousandths()),
         _ => (amount.units(), field.divisor.units()),
     };
-    // Kubelet divides in floating point, which shows in the last digits of an amount above 2^53.
+    // Kubelet divides in floating point, which affects the last digits of an amount above 2^53. Do the same.
     Content::new(((amount as f64 / divisor as f64).ceil() as i64).to_string())
 }

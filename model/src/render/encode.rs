@@ -1,4 +1,5 @@
-//! The encodings of a reference. Each streams, so that a file can be measured before it is allocated.
+//! Implements the encodings of a reference. Each one writes to a stream, so that a file's size can be measured before
+//! its memory is allocated.
 
 use std::io::{self, Write};
 
@@ -8,10 +9,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::reference::Encoding;
 
-/// All but RFC 3986's unreserved characters.
+/// The characters that `|url` escapes: everything except RFC 3986's unreserved characters.
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// Fails with words that follow the value's name, if the encoding cannot carry the value.
+/// Writes `value` in the given encoding. If the encoding cannot represent the value, the error's text completes a
+/// message that starts with the value's name.
 pub fn write(encoding: Option<Encoding>, value: &[u8], out: &mut impl Write) -> io::Result<()> {
     match encoding {
         None => out.write_all(value),
@@ -39,7 +41,7 @@ pub fn write(encoding: Option<Encoding>, value: &[u8], out: &mut impl Write) -> 
     }
 }
 
-/// Counts what is written to it.
+/// A writer that only counts the bytes written to it.
 #[derive(Default)]
 pub struct Length(pub usize);
 

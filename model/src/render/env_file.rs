@@ -9,7 +9,8 @@ use crate::spec::{MAX_FILE_BYTES, MAX_VALUE_BYTES};
 pub struct EnvFile(Vec<u8>);
 
 impl EnvFile {
-    /// Refuses a value that kubelet would not read back as it is, so that no value can end its line or add another.
+    /// Appends a variable. Rejects any value that kubelet would not read back unchanged, so a value cannot end its own
+    /// line or inject another variable.
     pub fn add(&mut self, name: &str, value: &[u8]) -> Result<(), Problem> {
         let refuse = |fault: &str| Err(Problem::Invalid(format!("the variable {name} {fault}")));
         if let Some(fault) = why_unsupported(value) {
@@ -18,7 +19,7 @@ impl EnvFile {
         if value.len() > MAX_VALUE_BYTES {
             return refuse(&format!("is over kubelet's limit of {MAX_VALUE_BYTES} bytes: put it in a file"));
         }
-        // Kubelet takes an empty value for a missing one.
+        // Kubelet treats an empty value as a missing one.
         if !value.is_empty() {
             self.0.extend([name.as_bytes(), b"='", value, b"'\n"].concat());
         }

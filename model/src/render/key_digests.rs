@@ -1,4 +1,8 @@
-//! Key digests tell whether two snapshots show a container the same of one object, without the files of either.
+//! Key digests make it possible to tell whether a container sees the same data from an object in two snapshots, without
+//! reading the files of either snapshot.
+//!
+//! The digests are computed for each view. A view is the part of a volume that a container consumes: the whole volume,
+//! a `subPath`, or one variable.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -10,27 +14,27 @@ use crate::reference::{Filter, FilterBudget, FilterFault, Reference, Subject};
 use crate::source::{Content, Digest, Digester, Kind, Object, ObjectName, Version};
 use crate::spec::{Entry, Source, Spec, Use};
 
-/// The view of a container that mounts the whole volume. Any other view is a `subPath`, or one variable.
+/// The name of the view of a container that mounts the whole volume.
 const WHOLE: &str = "";
-/// A variable's name follows. No `subPath` starts like this.
+/// The prefix of a variable's view, which the variable's name follows. No `subPath` can start with this prefix.
 const VARIABLE: &str = "..env:";
 
-/// What a volume takes from one version of each of some objects. This holds digests of values, so it belongs only in
-/// memory and on tmpfs, and cannot be printed.
+/// Digests of the keys that a volume uses from one version of each of its objects. A digest can reveal a short value,
+/// so this type cannot be printed and must be kept only in memory or on tmpfs.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct KeyDigests {
-    /// The views that were worked out, besides the whole.
+    /// The views for which digests were computed, in addition to the whole volume.
     sub_paths: BTreeSet<String>,
     objects: BTreeMap<String, ObjectDigests>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct ObjectDigests {
-    /// `None` if the object does not exist.
+    /// The object's version, or `None` if the object does not exist.
     version: Option<Version>,
     /// For each view that shows any of the object's keys, a digest of those keys and their values.
     views: BTreeMap<String, u128>,
-    /// The views that lack a file of the object, because a directory at a `subPath` has taken its place.
+    /// The views from which one of the object's files is missing, because a directory at a `subPath` replaced it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     left_out: BTreeSet<String>,
 }
@@ -42,7 +46,8 @@ impl ObjectDigests {
 }
 
 impl KeyDigests {
-    /// Each of `objects` comes with its content, if it exists. `spec` must know its built-in sources.
+    /// Computes the digests of `objects`, each of which is paired with its content if it exists. `spec` must have been
+    /// resolved with [`Spec::with_volumes`].
     pub fn of<'a>(
         spec: &Spec,
         mut sub_paths: BTreeSet<String>,
@@ -83,7 +88,8 @@ impl KeyDigests {
         Self { sub_paths, objects }
     }
 
-    /// Notes that the snapshot lacks the files at these paths. No view of one of them then equals that of the objects.
+    /// Records that the snapshot lacks the files at `paths`. A view that includes one of these paths then never
+    /// compares equal to the same view computed from the objects alone.
     pub fn leave_out(&mut self, spec: &Spec, paths: &[String], objects: &BTreeMap<ObjectName, Arc<Object>>) {
         for hidden in paths {
             for_each_use(spec, &mut |path, name, key, _| {
@@ -100,7 +106,7 @@ impl KeyDigests {
         }
     }
 
-    /// The same as the objects themselves would give, with nothing left out.
+    /// Undoes [`KeyDigests::leave_out`], and returns the digests as computed from the objects alone.
     pub fn whole(mut self) -> Self {
         self.objects.values_mut().for_each(|digests| digests.left_out.clear());
         self
@@ -114,28 +120,31 @@ impl KeyDigests {
         })
     }
 
-    /// The version of the object that these were taken from, if it existed.
+    /// The version of the object from which the digests were computed, if the object existed.
     pub fn version(&self, name: &ObjectName) -> Option<&Version> {
         self.objects.get(&key_of(name))?.version.as_ref()
     }
 
-    /// Whether these were taken from that version of the object. `None` stands for an object that does not exist.
+    /// True if the digests were computed from this version of the object. `None` means that the object does not exist.
     pub fn is_of(&self, name: &ObjectName, version: Option<&Version>) -> bool {
         self.objects.get(&key_of(name)).is_some_and(|digests| digests.version.as_ref() == version)
     }
 
-    /// Whether a mount of `path` shows the same of the object in both. `None` if either has no digests of the object.
+    /// Returns whether a mount of `path` shows the same data from the object in `self` and `other`, or `None` if either
+    /// has no digests for the object.
     ///
-    /// A path that is no view of both, as that of a `subPathExpr` is not, counts as the nearest directory that is.
+    /// If `path` is not a view in both, as with a `subPathExpr`, the nearest parent directory that is a view in both is
+    /// compared instead.
     pub fn shows_the_same(&self, other: &Self, name: &ObjectName, path: &str) -> Option<bool> {
         let is_view = |path: &&str| self.sub_paths.contains(*path) && other.sub_paths.contains(*path);
         self.have_the_same_view(other, name, ancestors(path).find(is_view).unwrap_or(WHOLE))
     }
 
-    /// Whether these variables take the same from the object in both. No names stand for all of this one's.
-    /// `None` if either has no digests of the variables.
+    /// Returns whether `variables` take the same data from the object in `self` and `other`, or `None` if the digests
+    /// needed for the comparison are missing. An empty list means all the variables of `self`.
     pub fn give_the_same_variables(&self, other: &Self, name: &ObjectName, variables: &[String]) -> Option<bool> {
-        // A variable that neither has is no doubt: the volume does not provide it.
+        // A variable that is in neither set of digests does not make the result unknown, because the volume simply does
+        // not provide it.
         let is_same = |view: String| match [self, other].map(|it| it.sub_paths.contains(&view)) {
             [true, true] | [false, false] => self.have_the_same_view(other, name, &view),
             _ => None,
@@ -147,12 +156,12 @@ impl KeyDigests {
         views.into_iter().try_fold(true, |all, view| Some(is_same(view)? && all))
     }
 
-    /// Adds to `digester` what a mount of `path` shows of the object.
+    /// Adds to `digester` the object's data that is visible in a mount of `path`.
     pub fn digest_mount(&self, name: &ObjectName, path: &str, digester: &mut Digester) {
         self.digest_view(name, ancestors(path).find(|path| self.sub_paths.contains(*path)).unwrap_or(WHOLE), digester);
     }
 
-    /// Adds to `digester` what these variables take from the object. No names stand for all of the volume's variables.
+    /// Adds to `digester` the object's data that `variables` use. An empty list means all of the volume's variables.
     pub fn digest_variables(&self, name: &ObjectName, variables: &[String], digester: &mut Digester) {
         for view in &self.sub_paths {
             let is_read = |variable: &str| variables.is_empty() || variables.iter().any(|it| it == variable);
@@ -168,7 +177,7 @@ impl KeyDigests {
         }
     }
 
-    /// The same with only the views of variables.
+    /// Returns a copy with only the views of variables.
     pub fn of_variables(&self) -> Self {
         let mut own = self.clone();
         own.sub_paths.retain(|view| view.starts_with(VARIABLE));
@@ -181,20 +190,20 @@ impl KeyDigests {
         Some(self.objects.get(&key)?.view(view) == other.objects.get(&key)?.view(view))
     }
 
-    /// Whether both have the same objects with the same used keys and values, whatever their versions.
+    /// True if `self` and `other` have the same objects with the same used keys and values, regardless of versions.
     pub fn has_the_values_of(&self, other: &Self) -> bool {
         let [own, other] = [self, other].map(|it| it.objects.iter().map(|(name, it)| (name, it.view(WHOLE))));
         own.eq(other)
     }
 
-    /// Adds those of the objects of `earlier` that this lacks.
+    /// Copies from `earlier` the digests of any objects that `self` lacks, provided that both have the same views.
     pub fn fill_from(&mut self, earlier: Self) {
         if self.sub_paths == earlier.sub_paths {
             earlier.objects.into_iter().for_each(|(name, digests)| _ = self.objects.entry(name).or_insert(digests));
         }
     }
 
-    /// The same with only the whole view, which takes less room.
+    /// Drops every view except the whole volume, to save space.
     pub fn without_sub_paths(mut self) -> Self {
         self.sub_paths.clear();
         self.objects.values_mut().for_each(|digests| digests.views.retain(|view, _| view == WHOLE));
@@ -202,8 +211,8 @@ impl KeyDigests {
     }
 }
 
-/// The digest of what the filters leave of a value, so that a change of any other part of the value goes unnoticed.
-/// Returns `None` if the value lacks the field that a filter takes.
+/// Returns the digest of a value after its filters, so that a change to a part which the filters discard does not count
+/// as a change. Returns `None` if the value lacks the field that a filter extracts.
 fn digest_after(filters: &[Filter], value: &Content, budget: &FilterBudget) -> Option<Digest> {
     if filters.is_empty() {
         return Some(*value.digest());
@@ -211,7 +220,8 @@ fn digest_after(filters: &[Filter], value: &Content, budget: &FilterBudget) -> O
     match Filter::apply(filters, value.bytes(), budget) {
         Ok(bytes) => Some(Digest::of(&bytes)),
         Err(FilterFault::NoField(_)) => None,
-        // No snapshot has this value. Its digest must differ from that of a field with the same bytes.
+        // The filter failed, so no snapshot contains this value. Make its digest differ from the digest of an extracted
+        // field with the same bytes.
         Err(FilterFault::Unfit(_)) => {
             let mut digester = Digester::default();
             digester.field("unfit").digest(value.digest());
@@ -220,7 +230,7 @@ fn digest_after(filters: &[Filter], value: &Content, budget: &FilterBudget) -> O
     }
 }
 
-/// The values of the object that go into the volume's files, each as often as it is used.
+/// Returns the object's values that the volume's files use. A value appears once for each use.
 pub fn values_used<'a>(spec: &Spec, name: &ObjectName, object: &'a Object) -> Vec<&'a Content> {
     let mut values = Vec::new();
     for_each_use(spec, &mut |_, used, key, _| match key {
@@ -231,8 +241,9 @@ pub fn values_used<'a>(spec: &Spec, name: &ObjectName, object: &'a Object) -> Ve
     values
 }
 
-/// Takes a path of the volume, an object, the key that the file at that path uses, and the filters that its value
-/// passes through. With no key, the path is a directory with a file for each.
+/// A callback for one use of an object. Its arguments are a path in the volume, the object, the key that the file at
+/// that path uses, and the filters applied to the value. If the key is `None`, the path is a directory with one file
+/// for each key.
 type Visit<'a> = &'a mut dyn FnMut(&str, &ObjectName, Option<&str>, &[Filter]);
 
 fn for_each_use(spec: &Spec, visit: Visit) {
@@ -248,7 +259,8 @@ fn view_of_variable(name: &str) -> String {
     format!("{VARIABLE}{name}")
 }
 
-/// `path` is where the entry lands in the volume, which for an entry of a built-in volume is not its own path.
+/// Visits the uses of one entry. `path` is the entry's location in the driver's volume, which differs from `entry.path`
+/// if the entry belongs to a built-in volume.
 fn uses_of(spec: &Spec, entry: &Entry, path: &str, visit: Visit) {
     match &entry.source {
         Source::Object(name) => visit(path, name, None, &[]),
@@ -256,7 +268,8 @@ fn uses_of(spec: &Spec, entry: &Entry, path: &str, visit: Visit) {
         Source::Content(text) | Source::Variable(text) => {
             text.references().for_each(|reference| uses_of_reference(spec, reference, path, visit));
         }
-        // A question reads only the one object, and not the template's text. So all that `uses` lists counts as used.
+        // To answer a question, the driver reads only the object in question, and not the template's text. So
+        // everything that `uses` lists counts as used.
         Source::Template(kept) => {
             uses_of_reference(spec, kept.source(), path, visit);
             for item in &kept.uses {
@@ -305,7 +318,7 @@ fn join(directory: &str, name: &str) -> String {
     format!("{directory}{slash}{name}")
 }
 
-/// The path and each directory above it, the nearest first.
+/// Returns the path and each of its parent directories, nearest first.
 fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     Path::new(path).ancestors().filter_map(Path::to_str)
 }

@@ -7,14 +7,15 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use crate::policy::{INSTANCE_TYPE, REGION, ZONE};
 use crate::source::{Chain, Fact, Facts, Node, Pod};
 
-/// The format's separators, what some SDKs refuse or change in a value, and the quote that no variable can carry.
+/// The characters that are percent-encoded in a value: the format's separators, characters that some SDKs reject or
+/// alter, and the single quote, which kubelet's env file cannot contain.
 const ESCAPED: &AsciiSet =
     &CONTROLS.add(b',').add(b'=').add(b'%').add(b' ').add(b'"').add(b';').add(b'\\').add(b'+').add(b'\'');
 /// The kinds of owner for which the conventions have keys.
 const OWNER_KINDS: [&str; 7] =
     ["CronJob", "DaemonSet", "Deployment", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"];
 
-/// A value for `OTEL_RESOURCE_ATTRIBUTES`, sorted by key. It leaves out whatever is absent or empty.
+/// Returns a value for `OTEL_RESOURCE_ATTRIBUTES`, sorted by key. Absent and empty attributes are omitted.
 pub fn resource_attributes(pod: &Pod, namespace: &str, node: &Node, chain: &Chain, facts: &Facts) -> String {
     let fact = |fact| facts.get(&fact).map(String::as_str);
     let fixed = [
@@ -31,7 +32,7 @@ pub fn resource_attributes(pod: &Pod, namespace: &str, node: &Node, chain: &Chai
     ];
     let mut attributes: BTreeMap<_, _> =
         fixed.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-    // Of two owners of one kind, the nearer wins.
+    // If two owners have the same kind, the one nearer to the pod wins.
     for owner in chain.items.iter().rev().filter(|owner| OWNER_KINDS.contains(&&*owner.kind)) {
         let kind = owner.kind.to_ascii_lowercase();
         attributes.extend([(format!("k8s.{kind}.name"), &*owner.name), (format!("k8s.{kind}.uid"), &*owner.uid)]);

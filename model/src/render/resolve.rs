@@ -1,4 +1,4 @@
-//! Looks up what a volume names, and decides whether its sources can make a snapshot at all.
+//! Looks up the values that a volume refers to, and checks that everything a snapshot requires is present.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -12,10 +12,11 @@ use crate::source::{self, Chain, Content, Fact, Node, ObjectName, Owner};
 use crate::spec::{Entry, KeptTemplate, Source, Spec};
 use crate::syntax::quote;
 
-/// Keeps an Event readable. It is as many objects as a volume has by default.
+/// The maximum number of items that one message lists, to keep Events readable. It equals the default limit on objects
+/// per volume.
 const MAX_LISTED: usize = 64;
 
-/// The sources of one volume, with the node and the chain present if it needs them.
+/// Looks up values in the sources of one volume. `node` and `chain` hold real data only if the volume needs them.
 pub struct Resolver<'a> {
     pub sources: Sources<'a>,
     pub node: &'a Node,
@@ -24,15 +25,15 @@ pub struct Resolver<'a> {
     details: Details<'a>,
     pod_owner: Owner,
     node_owner: Owner,
-    /// The pod's labels and annotations in kubelet's format, each written once however many files have it.
+    /// The pod's labels and annotations in kubelet's format. Each is formatted once, however many files use it.
     labels: OnceCell<Content>,
     annotations: OnceCell<Content>,
-    /// The same for `${ownerReferences}` and `${otel}`.
+    /// The values of `${ownerReferences}` and `${otel}`. Each is formatted once, however many files use it.
     references: OnceCell<Content>,
     otel: OnceCell<Content>,
     filter_budget: FilterBudget,
-    /// What each built-in volume requires and lacks, as far as a message would list it. Kubelet writes no file of a
-    /// volume that lacks anything.
+    /// For each built-in volume, the required objects and keys that are missing, up to [`MAX_LISTED`]. If anything is
+    /// missing, kubelet writes none of the volume's files.
     lacking: BTreeMap<&'a str, Vec<Absent<'a>>>,
 }
 
@@ -89,7 +90,7 @@ impl fmt::Display for Absent<'_> {
     }
 }
 
-/// What a message calls the value of a reference.
+/// The name by which an error message refers to a reference's value.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ValueName<'a> {
     Key(&'a ObjectName, &'a str),
@@ -207,8 +208,11 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The value of a reference after its filters. The outer error says that the value does not fit a filter, and
-    /// names the value unless `is_secret` says that the reference itself may be a part of a Secret.
+    /// Returns the value of a reference after its filters. The inner error means that the value is absent, and the
+    /// outer error means that a filter failed.
+    ///
+    /// Set `is_secret` if the reference's own text may come from a Secret. The outer error then does not name the
+    /// value.
     pub fn filtered<'s>(
         &'s self,
         entry: &Entry,
@@ -247,7 +251,7 @@ impl<'a> Resolver<'a> {
         self.lacking.get(volume).map_or(&[], Vec::as_slice)
     }
 
-    /// The bytes of one item of a built-in volume. `None` if it is left out.
+    /// Returns the content of one item of a built-in volume, or `None` if the item produces no file.
     fn item(&self, entry: &Entry) -> Option<Content> {
         let Reference { subject, default, .. } = reference_of(entry)?;
         match self.value(subject) {
@@ -257,11 +261,12 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The files of a built-in volume by their path in it, each with the mode that the volume gives it.
+    /// Returns the content and the mode of each file of a built-in volume, keyed by its path in that volume.
     pub fn built_in_files(&self, name: &str) -> BTreeMap<&'a str, (Content, u32)> {
         let mut files = BTreeMap::new();
         let mut objects_done = BTreeSet::new();
-        // The last entry for a path wins. Going backwards, an object that is projected many times is laid out once.
+        // The last entry for a path wins. Iterating backwards means that an object which is projected many times needs
+        // to be processed only once.
         for entry in built_in_entries(self.spec, name).iter().rev() {
             let mut add = |path, content| _ = files.entry(path).or_insert((content, entry.access.mode));
             match &entry.source {
@@ -275,8 +280,8 @@ impl<'a> Resolver<'a> {
         files
     }
 
-    /// The entries that go into the snapshot: all but the optional ones that lack something. `as_content` turns
-    /// each `template` entry into the `content` entry that it stands for.
+    /// Returns the entries that go into the snapshot, which excludes optional entries whose sources are missing.
+    /// `as_content` converts a `template` entry into the equivalent `content` entry.
     pub fn present(
         &self,
         mut as_content: impl FnMut(&Entry, &KeptTemplate) -> Result<Option<Entry>, Problem>,
@@ -320,7 +325,8 @@ impl<'a> Resolver<'a> {
         Ok(absent)
     }
 
-    /// What the reference needs and has no default for, if that is absent. `is_secret` is as for `filtered`.
+    /// Returns what is missing, if the reference's value is absent and the reference has no default. See
+    /// [`Resolver::filtered`] for `is_secret`.
     pub fn lacks<'s>(
         &'s self,
         entry: &Entry,
@@ -357,7 +363,7 @@ fn built_in_entries<'a>(spec: &'a Spec, name: &str) -> &'a [Entry] {
     spec.built_in(name).map_or(&[], |volume| &volume.entries)
 }
 
-/// The one reference of an item of a built-in volume. `None` for an entry that is a whole object.
+/// Returns the single reference in an item of a built-in volume, or `None` if the entry is a whole object.
 fn reference_of(entry: &Entry) -> Option<&Reference> {
     if let Source::Content(template) = &entry.source { template.references().next() } else { None }
 }
@@ -366,7 +372,7 @@ fn key_of<'a>(sources: &Sources<'a>, name: &'a ObjectName, key: &'a str) -> Resu
     sources.objects.get(name).ok_or(Absent::Object(name))?.data.get(key).ok_or(Absent::Key(name, key))
 }
 
-/// The object or key that an entry of a built-in volume lacks. Whatever it takes from the pod is never absent.
+/// Returns the missing object or key of an entry of a built-in volume. Values that come from the pod are never missing.
 fn absent_data<'a>(sources: &Sources<'a>, entry: &'a Entry) -> Option<Absent<'a>> {
     match (&entry.source, reference_of(entry).map(|reference| &reference.subject)) {
         (Source::Object(name), _) if !sources.objects.contains_key(name) => Some(Absent::Object(name)),

@@ -1,4 +1,4 @@
-//! What a rendering gives: a tree of files, and the metadata that says where they came from.
+//! The output of rendering: a tree of files, and metadata that records where they came from.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::source::{Content, Digest, Digester, Version};
 use crate::spec::Refresh;
 
-/// The directory of a snapshot that is the driver's own.
+/// The directory in a snapshot that is reserved for the driver.
 pub const META_DIRECTORY: &str = "..meta";
-/// Where a snapshot has its [`Meta`].
+/// The path of the file that holds a snapshot's [`Meta`].
 pub const META_PATH: &str = "..meta/snapshot.json";
 /// The `format` of [`Meta`].
 pub const FORMAT: u32 = 1;
@@ -18,27 +18,27 @@ pub const FORMAT: u32 = 1;
 /// One file of a snapshot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct File {
-    /// Its bytes.
+    /// The file's content.
     pub content: Content,
-    /// Its permission bits.
+    /// The file's permission bits.
     pub mode: u32,
-    /// Its user.
+    /// The ID of the user who owns the file.
     pub uid: u32,
-    /// Its group.
+    /// The ID of the file's group.
     pub gid: u32,
 }
 
 /// The files of a snapshot by relative path, without `..meta`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tree {
-    /// Every file.
+    /// Every file, keyed by path.
     pub files: BTreeMap<String, File>,
-    /// Every directory but the root, so that a parent sorts before what it holds.
+    /// Every directory except the root. A parent sorts before its children.
     pub directories: BTreeSet<String>,
 }
 
 impl Tree {
-    /// Equal for two trees exactly when a container could not tell them apart.
+    /// Returns a digest of the tree. Two trees have the same digest exactly when a container could not tell them apart.
     pub fn fingerprint(&self) -> Digest {
         let mut digester = Digester::default();
         digester.field(self.files.len().to_le_bytes());
@@ -61,17 +61,18 @@ pub struct SourceVersion {
     pub kind: String,
     /// The object's name.
     pub name: String,
-    /// Tells the object from an earlier one of that name.
+    /// The object's UID, which distinguishes it from an earlier object with the same name.
     pub uid: String,
     /// The version that was rendered.
     pub resource_version: String,
-    /// Whether the volume keeps this object even if it is deleted, as one with `from` does an immutable one.
+    /// True if the volume keeps this object's data even after the object is deleted. A volume with `from` does this for
+    /// an immutable object.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub kept: bool,
 }
 
 impl SourceVersion {
-    /// An object that the volume does not keep.
+    /// Creates a source version with `kept` set to false.
     pub fn new(kind: &str, name: &str, version: &Version) -> Self {
         let Version { uid, resource_version } = version.clone();
         Self { kind: kind.to_owned(), name: name.to_owned(), uid, resource_version, kept: false }
@@ -84,11 +85,12 @@ impl SourceVersion {
 pub struct Meta {
     /// The [`FORMAT`] that the snapshot was written in.
     pub format: u32,
-    /// The volume's mode.
+    /// The volume's refresh mode.
     pub refresh: Refresh,
     /// When the files were rendered, to the millisecond.
     pub taken_at: Timestamp,
-    /// The Pod, the Node, a Namespace and the top owner if any bytes come from them, then each object that exists.
+    /// The snapshot's sources. The Pod, the Node, a Namespace and the top owner come first, each only if the files use
+    /// it. They are followed by each Secret and ConfigMap that exists.
     pub sources: Vec<SourceVersion>,
 }
 
@@ -97,37 +99,38 @@ pub struct Meta {
 pub struct Snapshot {
     /// The files that the volume asked for.
     pub tree: Tree,
-    /// Where they came from.
+    /// When the files were rendered, and from which sources.
     pub meta: Meta,
 }
 
 impl Snapshot {
-    /// The file at [`META_PATH`]. It holds nothing secret, so any user may read it, whatever the volume's mode.
+    /// Returns the file at [`META_PATH`]. It contains nothing secret, so it is readable by everyone regardless of the
+    /// volume's `mode`.
     pub fn meta_file(&self) -> File {
         File { content: json(&self.meta), mode: 0o644, uid: 0, gid: 0 }
     }
 }
 
-/// A snapshot, with the part of it that is no file of the volume.
+/// The result of rendering: a snapshot, and the outputs that are not files of the volume.
 #[derive(Clone, Debug)]
 pub struct Rendered {
     pub snapshot: Snapshot,
     /// The file of variables, if the volume has `env`.
     pub variables: Option<File>,
-    /// What the pod should be told although the snapshot is whole. There is at most one of each reason.
+    /// Problems to report to the pod that did not block the snapshot. There is at most one warning for each reason.
     pub warnings: Vec<Warning>,
 }
 
-/// A likely mistake that does not block a snapshot. It becomes an Event, so it holds no value.
+/// A likely mistake that does not block a snapshot. A warning is posted as an Event, so it must not contain a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
     /// The Event's reason.
     pub reason: &'static str,
-    /// The words that follow the volume's name.
+    /// The rest of the Event's message, which starts with the volume's name.
     pub message: String,
 }
 
-/// One line of JSON, with its newline.
+/// Serialises a value as one line of JSON with a trailing newline.
 pub fn json(value: &impl Serialize) -> Content {
     Content::new(json_line(value) + "\n")
 }

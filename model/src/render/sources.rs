@@ -1,4 +1,4 @@
-//! What a rendering takes, and why it can fail.
+//! The inputs of rendering, and the errors that it can return.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub struct Sources<'a> {
     pub chain: Option<&'a source::Chain>,
     /// The facts that the volume needs about the namespace, the cluster and the top owner.
     pub facts: &'a OtherFacts,
-    /// Those that exist. The caller deals with those that the pod may not read.
+    /// The volume's Secrets and ConfigMaps that exist. The caller handles objects that the pod may not read.
     pub objects: &'a BTreeMap<ObjectName, Arc<Object>>,
     /// The `runAsUser` that the containers mounting the volume have in common.
     pub run_as_user: Option<u32>,
@@ -35,15 +35,16 @@ pub struct OtherFacts {
     pub sources: Vec<SourceVersion>,
 }
 
-/// What a `downwardAPI` source and the references to the pod's own fields read, beyond [`Sources`].
+/// The inputs, in addition to [`Sources`], that `downwardAPI` sources and references to the pod's own fields need.
 #[derive(Clone, Copy)]
 pub struct Details<'a> {
     pub pod: &'a source::PodDetails,
-    /// What the pod's Node can allocate. Empty unless the volume needs the Node.
+    /// The allocatable resources of the pod's Node. Empty unless the volume needs the Node.
     pub allocatable: &'a source::Amounts,
 }
 
-/// Why these sources make no snapshot. The text goes into Events, so it holds no value and no version.
+/// Why a snapshot cannot be rendered from its sources. The message appears in Events, so it contains no value and no
+/// version.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
     /// Something that is required does not exist.
@@ -52,19 +53,19 @@ pub enum Problem {
     /// The driver may not read an owner that a reference needs.
     #[error("{0}")]
     Forbidden(String),
-    /// The objects differ in the `matchAnnotation`.
+    /// The objects do not all have the same value for the volume's `matchAnnotation`.
     #[error("{0}")]
     Unmatched(String),
-    /// A key collides with a path, or a value does not fit its encoding.
+    /// The data is not valid for the volume. For example, a key collides with a path, or a value cannot be encoded.
     #[error("{0}")]
     Invalid(String),
-    /// The snapshot is over a limit per volume.
+    /// The snapshot exceeds a limit.
     #[error(transparent)]
     Limit(#[from] Exceeded),
 }
 
 impl Problem {
-    /// The problem of a `${top:...}` reference whose chain stops at an owner that the driver may not read.
+    /// Returns the error for a `${top:...}` reference when the driver may not read one of the pod's owners.
     pub fn top_forbidden(broken: &source::ChainBreak) -> Self {
         Self::Forbidden(format!(
             "the driver is forbidden to read the owners up to ${{top:...}} ({}): {}",

@@ -1,4 +1,4 @@
-//! Turns each `template` entry into the `content` entry that its text stands for now.
+//! Converts each `template` entry into an equivalent `content` entry, using the template's current text.
 
 use super::resolve::{Resolver, Value};
 use super::snapshot::Warning;
@@ -6,15 +6,16 @@ use super::sources::Problem;
 use crate::limits::{Limit, Limits};
 use crate::spec::{Entry, KeptTemplate, MAX_REFERENCES, ReadTemplate, Source, Spec};
 
-/// Reads the templates of one snapshot, which share its limits.
+/// Parses the templates of one snapshot, and enforces the limits that they share.
 pub struct Templates<'a> {
     spec: &'a Spec,
     resolver: &'a Resolver<'a>,
     limits: &'a Limits,
-    /// The length of the texts so far. Even one that expands to nothing takes time to read.
+    /// The total length of the templates parsed so far. It is limited because even a template that expands to nothing
+    /// takes time to parse.
     bytes: u64,
     references_left: usize,
-    /// About the first text that looks like a reference and is not expanded.
+    /// A warning about the first piece of text that looks like a reference but is not expanded.
     pub warning: Option<Warning>,
 }
 
@@ -23,7 +24,8 @@ impl<'a> Templates<'a> {
         Self { spec, resolver, limits, bytes: 0, references_left: MAX_REFERENCES, warning: None }
     }
 
-    /// `None` if the entry is optional, and its text names something that is absent.
+    /// Converts a `template` entry into a `content` entry. Returns `None` if the entry is optional and its text refers
+    /// to a value that is absent.
     pub fn as_content(&mut self, entry: &Entry, kept: &KeptTemplate) -> Result<Option<Entry>, Problem> {
         let source = kept.source();
         let default = Value::Text(source.default.as_deref().unwrap_or_default());

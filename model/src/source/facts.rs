@@ -13,7 +13,7 @@ pub enum Fact {
     /// The Node's first `ExternalIP`.
     NodeExternalIp,
     NodeProviderId,
-    /// How much of the named resource the Node can give to pods, in whole units.
+    /// The Node's allocatable amount of the named resource, in whole units.
     NodeAllocatable(String),
     NodeAnnotation(String),
     NamespaceUid,
@@ -22,7 +22,7 @@ pub enum Fact {
     ClusterName,
     /// The UID of the namespace `kube-system`.
     ClusterUid,
-    /// The `spec.replicas` of the last of the pod's controllers.
+    /// The `spec.replicas` of the pod's top controller.
     TopReplicas,
 }
 
@@ -46,7 +46,7 @@ impl Fact {
     }
 }
 
-/// The fact as a reference and `facts.allow` spell it, such as `node:ip`.
+/// Formats the fact as it is written in a reference and in `facts.allow`, such as `node:ip`.
 impl fmt::Display for Fact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,4 +1,5 @@
-//! The sources that a snapshot is made from: `cluster` reads them and `snapshot` renders them.
+//! The sources that a snapshot is made from. The driver reads them from the cluster, and [`render`](crate::render)
+//! turns them into files.
 
 mod facts;
 mod quantity;
@@ -38,7 +39,7 @@ impl Kind {
         }
     }
 
-    /// The plural that URLs and Roles use.
+    /// The plural resource name that is used in URLs and Roles.
     pub fn resource(self) -> &'static str {
         match self {
             Self::Secret => "secrets",
@@ -47,7 +48,7 @@ impl Kind {
     }
 }
 
-/// The `kind` as the API spells it. `snapshot.json` stores this text, so it must not change.
+/// Formats the kind as the API spells it. `snapshot.json` stores this text, so it must not change.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -57,17 +58,17 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A Secret or ConfigMap in the pod's namespace.
+/// The kind and name of a Secret or ConfigMap in the pod's namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectName {
-    /// Whether it is a Secret or a ConfigMap.
+    /// Whether the object is a Secret or a ConfigMap.
     pub kind: Kind,
-    /// Its `metadata.name`.
+    /// The object's `metadata.name`.
     pub name: String,
 }
 
 impl ObjectName {
-    /// As kubectl prints it, such as `secret/db`.
+    /// Formats the name as kubectl prints it, such as `secret/db`.
     pub fn short(&self) -> String {
         format!("{}/{}", self.kind.to_string().to_ascii_lowercase(), self.name)
     }
@@ -79,7 +80,7 @@ impl fmt::Display for ObjectName {
     }
 }
 
-/// A SHA-256 digest. It cannot be printed, because the digest of a short Secret gives it away.
+/// A SHA-256 digest. It cannot be printed, because a short Secret can be recovered from its digest by brute force.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 32]);
 
@@ -89,7 +90,8 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
-    /// Its first half, for a record on tmpfs. That gives a short Secret away as surely as the whole does.
+    /// Returns the first half of the digest, for storing on tmpfs. It reveals a short Secret just as the full digest
+    /// does.
     pub fn shortened(&self) -> u128 {
         self.0.iter().take(16).fold(0, |number, byte| number << 8 | u128::from(*byte))
     }
@@ -101,7 +103,8 @@ impl fmt::Debug for Digest {
     }
 }
 
-/// Digests a sequence of fields. Each is prefixed by its length, so that no two sequences run together.
+/// Computes the digest of a sequence of fields. Each field is prefixed by its length, so different sequences never
+/// produce the same input to the hash.
 #[derive(Default)]
 pub struct Digester(Sha256);
 
@@ -113,7 +116,7 @@ impl Digester {
         self
     }
 
-    /// Adds another digest as the next field, to stand for bytes that were hashed already.
+    /// Adds a digest as the next field, in place of bytes that have already been hashed.
     pub fn digest(&mut self, digest: &Digest) -> &mut Self {
         self.field(digest.0)
     }
@@ -124,7 +127,8 @@ impl Digester {
     }
 }
 
-/// Lets a value that derives `Hash` be digested. What it feeds in can differ between builds, so never store the result.
+/// Adapts a [`Digester`] to values that derive `Hash`. The bytes that `Hash` produces can differ between builds, so
+/// never store the result.
 pub(crate) struct Hashing<'a>(pub &'a mut Digester);
 
 impl std::hash::Hasher for Hashing<'_> {
@@ -137,26 +141,27 @@ impl std::hash::Hasher for Hashing<'_> {
     }
 }
 
-/// The bytes of a value or a file. A clone shares them, and they are hashed once however many volumes use them.
+/// The bytes of a value or a file, with their digest. Clones share the bytes, which are hashed only once however many
+/// volumes use them.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Content(
-    // One pointer wide, since even a map with one entry has room for eleven.
+    // Keep this type the size of one pointer, because even a `BTreeMap` with one entry allocates room for eleven.
     Arc<(Digest, Bytes)>,
 );
 
 impl Content {
-    /// Takes the bytes, and hashes them now.
+    /// Wraps the bytes and computes their digest.
     pub fn new(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         Self(Arc::new((Digest::of(&bytes), bytes)))
     }
 
-    /// The bytes themselves. They may be a Secret's, so keep them out of logs and messages.
+    /// Returns the bytes. They may come from a Secret, so keep them out of logs and messages.
     pub fn bytes(&self) -> &[u8] {
         &self.0.1
     }
 
-    /// The digest of the bytes, which [`Content::new`] worked out.
+    /// Returns the digest of the bytes, which [`Content::new`] has already computed.
     pub fn digest(&self) -> &Digest {
         &self.0.0
     }
@@ -168,7 +173,7 @@ impl fmt::Debug for Content {
     }
 }
 
-/// Which state of an object this is. Versions are opaque: compare them only for equality.
+/// Identifies one version of an API object. Versions are opaque: compare them only for equality.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {
@@ -178,9 +183,10 @@ pub struct Version {
     pub resource_version: String,
 }
 
-/// Whether both resourceVersions, of one resource, are numbers and `version` is the lower. Kubernetes promises that
-/// order from 1.35, and etcd has always given it. Only a driver that reads as its node, which takes 1.36,
-/// lets it decide what a volume holds.
+/// True if both `resourceVersion`s are numbers and `version` is the lower one. Both must belong to the same resource.
+///
+/// Kubernetes guarantees this ordering from 1.35 on, and etcd has always provided it. The driver lets the ordering
+/// decide a volume's content only when it reads with its node's identity, which requires 1.36.
 pub fn is_earlier(version: &str, other: &str) -> bool {
     matches!((version.parse::<u128>(), other.parse::<u128>()), (Ok(version), Ok(other)) if version < other)
 }
@@ -188,22 +194,22 @@ pub fn is_earlier(version: &str, other: &str) -> bool {
 /// One version of a Secret or ConfigMap.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
-    /// The state of the object that the other fields were read from.
+    /// The version of the object that the other fields were read from.
     pub version: Version,
-    /// The annotations that are not empty, by key. Only a digest of each value is kept: `matchAnnotation` needs no
-    /// more, and an annotation can repeat the data, as the one that `kubectl apply` writes does.
+    /// A digest of each non-empty annotation, by key. `matchAnnotation` needs only the digest. The value is not kept
+    /// because it can repeat the object's data, as the annotation written by `kubectl apply` does.
     pub annotations: BTreeMap<String, Digest>,
     /// The values of `data` and `binaryData` together, by key, with any base64 decoded.
     pub data: BTreeMap<String, Content>,
-    /// The keys of a ConfigMap's `binaryData`, of which kubelet makes no variables.
+    /// The keys of a ConfigMap's `binaryData`. Kubelet does not turn these keys into variables.
     pub binary_keys: BTreeSet<String>,
-    /// Whether the data can change only by a deletion of the object.
+    /// True if the object is immutable, so its data can change only if the object is deleted and created again.
     pub is_immutable: bool,
     /// Whether a label or an annotation of the object says that its changes start no rollout.
     pub is_opted_out: bool,
 }
 
-/// The four fields that name an owner.
+/// The four fields that identify an owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Owner {
@@ -213,11 +219,11 @@ pub struct Owner {
     pub kind: String,
     /// The owner's `metadata.name`.
     pub name: String,
-    /// The owner's `metadata.uid`, which tells it from a later object of the same name.
+    /// The owner's `metadata.uid`, which distinguishes it from a later object with the same name.
     pub uid: String,
 }
 
-/// An entry of `ownerReferences`, which serialises as the API has it.
+/// An entry of `ownerReferences`. It serialises to the same JSON as in the API.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OwnerReference {
@@ -232,7 +238,7 @@ pub struct OwnerReference {
     pub block_owner_deletion: Option<bool>,
 }
 
-/// The reference with `controller: true`.
+/// Returns the owner reference that has `controller: true`, if any.
 pub fn controller(references: &[OwnerReference]) -> Option<&OwnerReference> {
     references.iter().find(|reference| reference.controller == Some(true))
 }
@@ -240,9 +246,9 @@ pub fn controller(references: &[OwnerReference]) -> Option<&OwnerReference> {
 /// A pod's controllers, from the nearest to the top.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Chain {
-    /// The pod's controller, then that one's controller, and so on. Empty for a pod that has none.
+    /// The pod's controller, then that controller's controller, and so on. Empty if the pod has no controller.
     pub items: Vec<Owner>,
-    /// Why the chain stops short of the top, if it does.
+    /// Why the chain ends before the top controller, if it does.
     pub broken: Option<ChainBreak>,
 }
 
@@ -266,27 +272,27 @@ impl ChainBreak {
     }
 }
 
-/// What a snapshot takes from its pod.
+/// The fields of a pod that a snapshot can use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pod {
     /// The pod's `metadata.name`.
     pub name: String,
-    /// The state of the pod that the other fields were read from.
+    /// The version of the pod that the other fields were read from.
     pub version: Version,
     /// The pod's `metadata.ownerReferences`, in the API's order.
     pub owner_references: Vec<OwnerReference>,
 }
 
-/// What a snapshot takes from its node.
+/// The fields of a Node that a snapshot can use.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     /// The Node's `metadata.name`.
     pub name: String,
-    /// The state of the Node that the other fields were read from.
+    /// The version of the Node that the other fields were read from.
     pub version: Version,
-    /// The labels that `topology: all` has under the [`LabelPolicy`](crate::policy::LabelPolicy), by key.
+    /// The labels that `topology: all` includes under the [`LabelPolicy`](crate::policy::LabelPolicy), by key.
     pub labels: BTreeMap<String, String>,
-    /// The other labels that pods may read, which a volume has only if it names them.
+    /// The other labels that pods may read. A volume gets one of these only by asking for it by name.
     pub named_labels: BTreeMap<String, String>,
     /// The facts about the Node that the [`FactPolicy`](crate::policy::FactPolicy) lets pods read.
     pub facts: Facts,
@@ -303,17 +309,18 @@ impl Node {
 /// create it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MountPoint {
-    /// Relative and clean.
+    /// The normalised path, relative to the volume's root.
     pub path: String,
     pub is_file: bool,
-    /// Whether a directory is mounted there, so that a file of the volume must make way for it.
+    /// True if a directory is mounted here, so any file of the volume at this path must be removed.
     pub needs_directory: bool,
-    /// Whether it is reached through a mount of the whole volume, and no `subPath` mount has it. A `live` volume keeps
-    /// such a point outside its generations, because a mount goes when the directory under it is deleted.
+    /// True if the point is reached through a mount of the whole volume, and is not inside any `subPath` mount. A
+    /// `live` volume keeps such a point outside its generations, because deleting a directory also removes the mounts
+    /// on it.
     pub in_whole_mount: bool,
 }
 
-/// Amounts by the name of their resource, such as `cpu`.
+/// Resource amounts, keyed by resource name, such as `cpu`.
 pub type Amounts = BTreeMap<String, Quantity>;
 
 /// The `resources` of one container.
@@ -323,23 +330,24 @@ pub struct Resources {
     pub requests: Amounts,
 }
 
-/// What the downward API shows of a pod, beyond [`Pod`]. The values are [`Content`], which cannot be printed, because
-/// an annotation can hold a Secret's value.
+/// The fields of a pod that the downward API exposes, in addition to those in [`Pod`]. Labels and annotations are
+/// stored as [`Content`], which cannot be printed, because an annotation can contain a Secret's value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PodDetails {
     pub namespace: String,
     pub service_account: String,
     pub labels: BTreeMap<String, Content>,
     pub annotations: BTreeMap<String, Content>,
-    /// What the spec asks for each container and init container, by its name.
+    /// The resources in the spec of each container and init container, keyed by container name.
     pub resources: BTreeMap<String, Resources>,
 }
 
 /// A `subPath` at which a container mounts a part of a volume.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SubPath {
-    /// Relative and clean, and not empty.
+    /// The normalised path, relative to the volume's root. It is never empty.
     pub path: String,
-    /// Whether kubelet has tried to start the container, and has failed as it does when the path is absent.
+    /// True if kubelet has tried to start the container, and has failed in the way that it does when the path is
+    /// missing.
     pub is_awaited: bool,
 }

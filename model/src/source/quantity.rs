@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-/// An amount of a resource that is not negative. It is kept in thousandths, rounded up, as the API server keeps it.
+/// A non-negative amount of a resource. It is stored in thousandths and rounded up, as in the API server.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quantity(u128);
 
 impl Quantity {
     pub const ONE: Self = Self(1000);
 
-    /// An amount that is too large to be a real one is `None` too.
+    /// Parses a quantity. Returns `None` if the text is invalid or the amount is unrealistically large.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.strip_prefix('+').unwrap_or(text);
         let (number, suffix) =
@@ -33,7 +33,8 @@ impl Quantity {
         Some(Self(if shift < 0 { digits.div_ceil(factor) } else { digits.checked_mul(factor)? }))
     }
 
-    /// Reads a list of resources as the API has it. An amount that `parse` refuses is left out, and harms no other.
+    /// Parses a map of resource amounts from the API. An amount that cannot be parsed is skipped, and does not affect
+    /// the others.
     pub fn amounts(texts: &BTreeMap<String, String>) -> BTreeMap<String, Self> {
         texts.iter().filter_map(|(name, text)| Some((name.clone(), Self::parse(text)?))).collect()
     }
@@ -46,13 +47,13 @@ impl Quantity {
         self.0
     }
 
-    /// The amount, rounded up.
+    /// The amount in whole units, rounded up.
     pub fn units(self) -> u128 {
         self.0.div_ceil(1000)
     }
 }
 
-/// The API always gives a string, and a manifest may have a number.
+/// Accepts a string or a number. The API always returns a string, but a manifest may contain a number.
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let quantity = match serde_json::Value::deserialize(deserializer)? {

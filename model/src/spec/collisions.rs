@@ -6,10 +6,10 @@ use super::entry::{Entry, Source};
 use super::volume::Spec;
 use crate::syntax::quote;
 
-/// Of the objects of one projected volume, so that an Event stays readable.
+/// The maximum number of a projected volume's objects that one message names, to keep Events readable.
 const MAX_NAMED: usize = 4;
 
-/// The paths of a volume that are taken so far, each with the entry that took it.
+/// The paths of a volume that have been claimed so far, each with the entry that claimed it.
 ///
 /// Its methods take paths that have been through `paths::clean`.
 #[derive(Default)]
@@ -25,12 +25,12 @@ pub struct Collision<'a> {
     path: String,
     first: &'a Entry,
     second: &'a Entry,
-    /// Whether the second wants a directory where the first has a file. If not, both want the same.
+    /// True if `second` needs a directory where `first` has a file. Otherwise both entries produce the same path.
     is_in_the_way: bool,
 }
 
 impl<'a> TakenPaths<'a> {
-    /// Takes a path for a file, and its parents for directories. Fails if the path is taken, or a parent is a file.
+    /// Claims a path as a file, and its parents as directories. Fails if the path is taken, or if a parent is a file.
     pub fn add_file(&mut self, path: &str, entry: &'a Entry) -> Result<(), Collision<'a>> {
         if let Some(other) = self.files.get(path) {
             return Err(Collision::twice(path, other, entry));
@@ -43,7 +43,7 @@ impl<'a> TakenPaths<'a> {
         Ok(())
     }
 
-    /// Takes a path and its parents for directories, which entries may share. Fails if any of them is a file.
+    /// Claims a path and its parents as directories, which entries may share. Fails if any of these paths is a file.
     pub fn add_directory(&mut self, path: &str, entry: &'a Entry) -> Result<(), Collision<'a>> {
         if path.is_empty() || self.directories.contains_key(path) {
             return Ok(());
@@ -66,7 +66,8 @@ impl<'a> Collision<'a> {
         Self { path: path.to_owned(), first, second, is_in_the_way: false }
     }
 
-    /// Names both entries, and the objects that they lay out. `spec` knows the objects behind built-in volumes.
+    /// Returns an error message that names both entries and their objects. `spec` is used to look up the objects in
+    /// built-in volumes.
     pub fn message(&self, spec: Option<&Spec>) -> String {
         let [first, second] = [self.first, self.second].map(|entry| match &entry.source {
             Source::Object(object) => format!("{} ({object})", entry.origin),

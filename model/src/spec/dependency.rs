@@ -1,4 +1,5 @@
-//! What a volume's files are made from. The one set decides what the driver reads, and which changes wake the volume.
+//! The inputs that a volume's files depend on. The same set decides what the driver reads and which changes trigger a
+//! refresh.
 
 use std::collections::BTreeSet;
 
@@ -25,11 +26,11 @@ enum Dependency {
     PodResources,
     NodeIdentity,
     NodeLabel(String),
-    /// The labels that `topology: all` has.
+    /// The labels that `topology: all` includes.
     EveryNodeLabel,
-    /// The other labels that pods may read.
+    /// The node labels that pods may read by name, but that `topology: all` does not include.
     EveryNamedNodeLabel,
-    /// What the node can allocate, which stands in for a limit that a container does not set.
+    /// The node's allocatable resources, which are the default for a limit that a container does not set.
     NodeAllocatable,
     NodeFact(Fact),
     /// Every fact of the Node that pods may read, apart from its annotations.
@@ -41,7 +42,7 @@ enum Dependency {
     TopReplicas,
 }
 
-/// The facts that a volume needs from other sources than its pod and its Node.
+/// The facts that a volume needs from sources other than its pod and its Node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FactNeeds {
     pub namespace_uid: bool,
@@ -50,20 +51,23 @@ pub struct FactNeeds {
     pub top_replicas: bool,
 }
 
-/// Everything that one volume depends on. No `match` here has a catch-all arm, so a new kind of source does not
-/// compile until it says what it depends on, and a new dependency until it says which changes matter.
+/// Everything that one volume depends on.
+///
+/// No `match` in this file has a catch-all arm. So a new kind of source does not compile until its dependencies are
+/// declared, and a new dependency does not compile until the changes that affect it are declared.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Dependencies {
-    /// Each once. Most volumes have one or two, for which a set would take ten times the room.
+    /// The dependencies, without duplicates. Most volumes have one or two, and a set would use ten times the memory.
     all: Box<[Dependency]>,
     /// The objects among `all` that the attributes name.
     objects: BTreeSet<ObjectName>,
-    /// The others, which only a built-in volume names.
+    /// The objects among `all` that only a built-in volume names.
     built_in_objects: BTreeSet<ObjectName>,
 }
 
 impl Dependencies {
-    /// `built_in` has the entries of the built-in volumes that `entries` name.
+    /// Collects the dependencies of `entries`. `built_in` holds the entries of the built-in volumes that `entries`
+    /// refer to.
     pub fn of<'a>(entries: &[Entry], built_in: impl IntoIterator<Item = &'a Entry>) -> Self {
         let objects_in = |all: &BTreeSet<Dependency>| -> BTreeSet<_> {
             all.iter()
@@ -132,7 +136,7 @@ impl Dependencies {
         })
     }
 
-    /// Whether this change of the Node and of what it can allocate can change the volume's files.
+    /// Whether this change of the Node or of its allocatable resources can change the volume's files.
     pub fn node_differs(&self, (old, had): (&Node, &Amounts), (new, has): (&Node, &Amounts)) -> bool {
         let facts_differ = |annotations: bool| {
             let is_wanted = |(fact, _): &(&Fact, &String)| matches!(fact, Fact::NodeAnnotation(_)) == annotations;
@@ -164,7 +168,7 @@ impl Dependencies {
     }
 }
 
-/// The API object whose changes a dependency follows.
+/// The API object that provides a dependency's value.
 #[derive(PartialEq)]
 enum Provider {
     Object,
@@ -215,7 +219,8 @@ fn of_source(source: &Source) -> Vec<Dependency> {
         Source::Owners(OwnersFile::Node) => vec![Dependency::NodeIdentity],
         Source::Owners(OwnersFile::Chain | OwnersFile::Top) => vec![Dependency::Chain],
         Source::Content(text) | Source::Variable(text) => of_text(text).collect(),
-        // The text can change at any time, so the volume follows all that it may name.
+        // The template's text can change at any time, so the volume depends on everything that the text is allowed to
+        // refer to.
         Source::Template(kept) => {
             let labels = [Dependency::EveryNodeLabel, Dependency::EveryNamedNodeLabel];
             of_text(&kept.text).chain(kept.uses.iter().flat_map(of_use)).chain(labels).collect()
@@ -254,7 +259,7 @@ fn of_fact(fact: &Fact) -> Vec<Dependency> {
         | Fact::NodeAnnotation(_) => vec![Dependency::NodeFact(fact.clone())],
         Fact::NamespaceUid => vec![Dependency::NamespaceUid],
         Fact::NamespaceLabel(_) => vec![Dependency::NamespaceLabels],
-        // The name is a setting of the node's driver, so the snapshot has the Node as its source.
+        // The cluster's name is a setting of the node's driver, so the snapshot records the Node as its source.
         Fact::ClusterName => vec![Dependency::NodeIdentity],
         Fact::ClusterUid => vec![Dependency::ClusterUid],
         Fact::TopReplicas => vec![Dependency::Chain, Dependency::TopReplicas],

@@ -1,4 +1,4 @@
-//! The entries that every attribute comes down to, so that one renderer serves them all.
+//! The entries into which every attribute is converted, so that one renderer can handle all attributes.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,39 +9,40 @@ use crate::source::ObjectName;
 
 const DEFAULT_MODE: u32 = 0o644;
 
-/// A file, a directory and the files that a source puts in it, or a variable.
+/// One thing that a volume asks for: a file, a directory together with the files from one source, or a variable.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Entry {
-    /// Relative and clean. It is empty for the volume's root. A variable has its name here.
+    /// The normalised path, relative to the volume's root. Empty for the root itself. For a variable, this is its name.
     pub path: String,
     /// What goes at the path.
     pub source: Source,
-    /// Left out while anything that it names is absent.
+    /// True if the entry is omitted, instead of blocking the snapshot, while anything that it refers to is absent.
     pub optional: bool,
     /// The mode and owner of the entry's files.
     pub access: Access,
-    /// Where the entry was asked for, so that a message can point there.
+    /// The attribute or `files` entry that asked for this entry, for use in error messages.
     pub origin: Origin,
 }
 
 impl Entry {
-    /// The start of a message about this entry.
+    /// Identifies the entry at the start of an error message, such as `files entry 2 ("app.yml")`.
     pub fn place(&self) -> String {
         format!("{} ({})", self.origin, crate::syntax::quote(&self.path))
     }
 
-    /// The path in the volume of something that this entry's directory holds.
+    /// Joins the entry's path and `inner`, which is relative to the entry's directory.
     pub fn below(&self, inner: &str) -> String {
         let slash = if self.path.is_empty() || inner.is_empty() { "" } else { "/" };
         format!("{}{slash}{inner}", self.path)
     }
 
-    /// The mode and owner of a file that this entry takes from a built-in volume, which gives it `mode`.
+    /// Returns the mode and owner of a file that this entry takes from a built-in volume. `mode` is the file's mode in
+    /// that volume.
     pub fn access_of_built_in(&self, mode: u32, fs_group: Option<u32>) -> Access {
         if matches!(self.source, Source::Volume { has_mode: true, .. }) {
             return self.access;
         }
-        // Under an `fsGroup`, kubelet lets the owner and the group read every file. It leaves each file to root.
+        // With an `fsGroup`, kubelet makes every file readable by its owner and its group. The owner is always root.
         let mode = if fs_group.is_some() { mode | 0o440 } else { mode };
         Access { mode, uid: self.access.uid.or(Some(0)), gid: self.access.gid }
     }
@@ -52,15 +53,15 @@ impl Entry {
 pub enum Source {
     /// An empty directory.
     Directory,
-    /// A directory with a file for each key.
+    /// A directory with one file for each key of a Secret or ConfigMap.
     Object(ObjectName),
-    /// A directory with a file for each label that has no entry of its own.
+    /// A directory with one file for each node label that has no entry of its own.
     OtherLabels,
     /// A file of text and references.
     Content(Template),
-    /// A file whose text and references are kept in a value, such as a key of a ConfigMap.
+    /// A file whose template is stored in a value, such as a key of a ConfigMap.
     Template(Box<KeptTemplate>),
-    /// No file of the volume, but an environment variable with this value.
+    /// An environment variable with this value. It produces no file in the volume.
     Variable(Template),
     /// One of the files under `owners/`.
     Owners(OwnersFile),
@@ -69,13 +70,13 @@ pub enum Source {
     /// A directory with the files of one of the pod's built-in volumes.
     Volume {
         name: String,
-        /// Whether the attributes give a mode, which then takes the place of kubelet's.
+        /// True if the attributes set a mode, which then overrides the built-in volume's modes.
         has_mode: bool,
     },
 }
 
 impl Source {
-    /// The references that the attributes themselves hold.
+    /// Returns the text and references that are written directly in the attributes, if this source has any.
     pub fn typed_text(&self) -> Option<&Template> {
         match self {
             Self::Content(text) | Self::Variable(text) => Some(text),
@@ -157,7 +158,8 @@ impl Default for Access {
 }
 
 impl Access {
-    /// The file's user and group, with the pod's standing in for those that are not set.
+    /// Returns the file's user and group. An unset group defaults to the pod's `fsGroup`. An unset user defaults to
+    /// `runAsUser` if only the owner may read the file. Otherwise both default to root.
     pub fn owner(&self, run_as_user: Option<u32>, fs_group: Option<u32>) -> (u32, u32) {
         let only_owner_reads = self.mode & 0o444 == 0o400;
         (self.uid.or(run_as_user.filter(|_| only_owner_reads)).unwrap_or(0), self.gid.or(fs_group).unwrap_or(0))

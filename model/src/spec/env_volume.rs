@@ -1,4 +1,4 @@
-//! Which of a pod's `emptyDir` volumes the driver may keep variables in.
+//! Decides which of a pod's `emptyDir` volumes the driver may write variables to.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::built_in::attribute;
 use crate::syntax::{Refusal, quote};
 
-/// What a pod's spec says of its `emptyDir` volumes, by their names.
+/// The `emptyDir` volumes in a pod's spec, keyed by name.
 #[derive(Debug, Default)]
 pub struct EmptyDirs(BTreeMap<String, EmptyDir>);
 
@@ -16,7 +16,7 @@ struct EmptyDir {
     is_in_memory: bool,
     is_mounted: bool,
     is_writable: bool,
-    /// The names of the driver's volumes that have this as their `envVolume`.
+    /// The names of the driver's volumes that use this `emptyDir` as their `envVolume`.
     writers: Vec<String>,
 }
 
@@ -48,12 +48,12 @@ impl EmptyDirs {
         self.0.get(name).map_or(&[], |empty_dir| &empty_dir.writers)
     }
 
-    /// Whether any is the `envVolume` of one of the driver's volumes.
+    /// True if one of the driver's volumes uses any of these `emptyDir` volumes as its `envVolume`.
     pub fn has_variables(&self) -> bool {
         self.0.values().any(|empty_dir| !empty_dir.writers.is_empty())
     }
 
-    /// Refuses a volume that cannot be an `envVolume`, and says how to correct it.
+    /// Checks that the volume `name` can be an `envVolume`. The error says how to correct it.
     pub fn check(&self, name: &str) -> Result<(), Refusal> {
         let fault = match self.0.get(name) {
             None => "is not an emptyDir of the pod: add one, with medium: Memory",

@@ -1,7 +1,8 @@
-//! A `template` entry: where its text is kept, what that text may reach, and how the text is read.
+//! Implements `template` entries, whose text is stored outside the pod, for example in a ConfigMap.
 //!
-//! Whoever edits the text is not the pod's author. So it gets only what the entry's `uses` lists, and it is read
-//! leniently: most programs have a `${...}` of their own, and only those of this driver's forms are references.
+//! The person who edits the text need not be the pod's author, so the text can refer only to what the entry's `uses`
+//! lists. The text is also parsed leniently. Many programs have their own `${...}` syntax, so only this driver's forms
+//! count as references.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use crate::policy::{FactPolicy, LabelPolicy, Policy};
 use crate::reference::{self, PodValue, Reference, Subject};
 use crate::syntax::{Refusal, is_label_key, quote, values};
 
-/// A parsed reference takes many times the room of its text, so one volume's templates may have only this many.
+/// The maximum number of references in all the templates of one volume. A parsed reference uses many times more memory
+/// than its text.
 pub const MAX_REFERENCES: usize = 10_000;
 const UNNAMED: &str = "what it names is not in the entry's uses, or is a label or a fact that is not allowed: add it, or \
                        take the reference out of the template";
@@ -25,10 +27,10 @@ pub struct KeptTemplate {
     facts: FactPolicy,
 }
 
-/// A template's text, once it has been read.
+/// The parsed text of a template.
 pub struct ReadTemplate {
     pub content: Template,
-    /// The line of each reference in `content`.
+    /// The line number of each reference in `content`.
     pub lines: Vec<usize>,
     /// A message about the first `${...}` that stays as text although it was probably meant as a reference.
     pub warning: Option<String>,
@@ -38,14 +40,15 @@ pub struct ReadTemplate {
 enum Piece<'a> {
     /// A reference, and the text after it.
     Reference(Reference, &'a str),
-    /// Text that looks like one of this driver's references: what is between its braces, and why it is not expanded.
+    /// Text that looks like one of this driver's references but is not expanded. The fields are the text between the
+    /// braces, and the reason.
     Unexpanded(&'a str, String),
-    /// The program's own syntax.
+    /// A `${` that belongs to the program's own syntax, and is copied unchanged.
     Text,
 }
 
 impl KeptTemplate {
-    /// `typed` is the entry's `template` field.
+    /// Parses a `template` entry. `typed` is the value of its `template` field.
     pub fn parse(typed: &str, uses: BTreeSet<Use>, policy: &Policy) -> Result<Self, Refusal> {
         let text = Template::parse(values::trim(typed), policy)?;
         match text.parts() {
@@ -69,7 +72,7 @@ impl KeptTemplate {
         self.uses.iter().filter_map(|item| if let Use::Volume(name, _) = item { Some(name.as_str()) } else { None })
     }
 
-    /// About how much heap memory this holds.
+    /// The approximate heap memory that the entry uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         let uses = self.uses.iter().map(|item| size_of::<Use>() + item.to_string().len());
         size_of::<Self>()
@@ -79,10 +82,10 @@ impl KeptTemplate {
             + self.facts.held_bytes()
     }
 
-    /// Reads the template's text. `room` is how many more references the volume may have, and is reduced by those
-    /// found.
+    /// Parses the template's text. `room` is the number of references that the volume may still have, and is reduced by
+    /// the number found.
     pub fn read(&self, text: &[u8], may_be_secret: bool, room: &mut usize) -> Result<ReadTemplate, String> {
-        // UTF-16 with no byte order mark passes for UTF-8, and only its NULs give it away.
+        // UTF-16 without a byte order mark can be valid UTF-8. Only its NUL bytes reveal it.
         let text = str::from_utf8(text).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or("its template is not text in UTF-8: save it as that")?;
         let (mut parts, mut lines, mut warning) = (Vec::new(), Vec::new(), None);
@@ -120,14 +123,17 @@ impl KeptTemplate {
         Ok(ReadTemplate { content: Template::of(parts), lines, warning })
     }
 
-    /// `reached` has the schemes of references that `uses` allows something of.
+    /// Decides whether the text after a `${` is a reference. `reached` holds the schemes for which `uses` allows at
+    /// least one reference.
     fn classify<'a>(&self, piece: &'a str, reached: &BTreeSet<&str>) -> Piece<'a> {
         let Some((body, rest)) = piece.split_once('}') else { return Piece::Text };
-        // Spring's `${LABEL:main}` is an environment variable with a default, and those are written in capitals.
+        // Ignore a scheme with no lower-case letter. For example, Spring's `${LABEL:main}` is an environment variable
+        // with a default.
         let typed = body.split([':', '|']).next().filter(|scheme| scheme.contains(|c: char| c.is_ascii_lowercase()));
         let Some(scheme) = typed.and_then(|typed| reference::scheme(typed).ok()) else { return Piece::Text };
         match Reference::parse(body) {
-            // Other programs have this syntax too, as Spring has `${cluster:name}`. Only `uses` makes it a reference.
+            // Other programs use this syntax too, such as Spring in `${cluster:name}`. Treat the text as a reference
+            // only if `uses` allows it.
             Ok(reference)
                 if needs_opt_in(&reference)
                     && let Some(item) = self.missing_use(&reference.subject) =>
@@ -152,14 +158,15 @@ impl KeptTemplate {
         }
     }
 
-    /// The narrowest item that would allow the subject, if `uses` has no item that does.
+    /// If `uses` does not allow the subject, returns the narrowest item that would allow it.
     fn missing_use(&self, subject: &Subject) -> Option<Use> {
         let items = Use::allowing(subject);
         if items.iter().any(|item| self.uses.contains(item)) { None } else { items.into_iter().next() }
     }
 }
 
-/// True if the reference stays as text while `uses` does not allow it. Any other reference then blocks the snapshot.
+/// True if the reference is left as text when `uses` does not allow it. Any other reference that `uses` does not allow
+/// blocks the snapshot.
 fn needs_opt_in(reference: &Reference) -> bool {
     matches!(reference.subject, Subject::Fact(_) | Subject::Otel) || !reference.filters.is_empty()
 }

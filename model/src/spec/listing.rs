@@ -1,21 +1,22 @@
-//! What a volume will hold, as far as its pod's spec shows it. `downward-csi check` prints this.
+//! Lists the files that a volume will contain, to the extent that the pod's spec determines them. `downward-csi check`
+//! prints this list.
 
 use super::entry::{Access, Entry, Source};
 use super::volume::Spec;
 use crate::source::ObjectName;
 
-/// A file, or a directory and the files that a source puts in it.
+/// One item of a volume's listing: a file, or a directory together with the files from one source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {
-    /// Relative and clean. It is empty for the volume's root.
+    /// The normalised path, relative to the volume's root. Empty for the root itself.
     pub path: String,
     /// What is at the path.
     pub shape: Shape,
-    /// Left out while anything that it names is absent.
+    /// True if the item is omitted while anything that it refers to is absent.
     pub optional: bool,
-    /// The mode and owner of its files.
+    /// The mode and owner of the item's files.
     pub access: Access,
-    /// Whether it comes from a built-in volume, and so counts against no limit per volume.
+    /// True if the item comes from a built-in volume. Such items do not count against the limits per volume.
     pub is_built_in: bool,
 }
 
@@ -33,8 +34,8 @@ pub enum Shape {
 }
 
 impl Spec {
-    /// The volume's files and directories, in a pod with this `fsGroup`. Those of built-in volumes are there only after
-    /// [`Spec::with_volumes`].
+    /// Lists the volume's files and directories for a pod with this `fsGroup`. Files from built-in volumes are listed
+    /// only after [`Spec::with_volumes`].
     pub fn listing(&self, fs_group: Option<u32>) -> Vec<Listed> {
         let mut listing = Vec::new();
         for entry in self.entries().iter().filter(|entry| !matches!(entry.source, Source::Variable(_))) {

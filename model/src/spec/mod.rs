@@ -1,6 +1,7 @@
-//! What a volume asks for: its attributes, its templates, its built-in sources, and what its files depend on.
+//! Parses what a volume asks for: its attributes, its templates, its built-in sources, and the dependencies of its
+//! files.
 //!
-//! A pod's author writes this input, so nothing leaves here unvalidated.
+//! A pod's author writes this input, so the module validates all of it.
 
 pub(crate) mod attributes;
 mod built_in;

@@ -20,8 +20,8 @@ pub enum Part {
 }
 
 impl Template {
-    /// Splits text into its parts, or refuses it with a cause for each bad reference. A reference to a label or
-    /// a fact that the policy does not allow is bad.
+    /// Splits text into literal parts and references. The error lists every invalid reference, including references to
+    /// labels and facts that the policy does not allow.
     pub fn parse(text: &str, policy: &Policy) -> Result<Self, Refusal> {
         let mut causes = Causes::default();
         let mut parts = Vec::new();
@@ -56,17 +56,17 @@ impl Template {
         Self { parts }
     }
 
-    /// The value of one label, and nothing else.
+    /// Creates a template that consists of a single reference to a node label.
     pub fn label(key: &str) -> Self {
         Self::value(Subject::Label(key.to_owned()), None)
     }
 
-    /// One value as it is, and nothing else.
+    /// Creates a template that consists of a single reference, with no filter or encoding.
     pub fn value(subject: Subject, default: Option<String>) -> Self {
         Self { parts: vec![Part::Reference(Reference { subject, default, filters: Box::default(), encoding: None })] }
     }
 
-    /// About how much heap memory the parts hold.
+    /// The approximate heap memory that the template uses, in bytes.
     pub fn held_bytes(&self) -> usize {
         let text = |part: &Part| match part {
             Part::Text(text) => text.capacity(),
@@ -75,12 +75,12 @@ impl Template {
         size_of_val(&self.parts[..]) + self.parts.iter().map(text).sum::<usize>()
     }
 
-    /// The text and the references, in order. No text is empty.
+    /// The literal parts and the references, in order. No literal part is empty.
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
 
-    /// Only the references, in order.
+    /// The template's references, in order.
     pub fn references(&self) -> impl Iterator<Item = &Reference> {
         self.parts.iter().filter_map(|part| match part {
             Part::Reference(reference) => Some(reference),
@@ -88,7 +88,7 @@ impl Template {
         })
     }
 
-    /// The name in each `${volume:...}`.
+    /// The volume's name in each `${volume:...}` reference.
     pub fn volume_names(&self) -> impl Iterator<Item = &str> {
         self.references().filter_map(|reference| match &reference.subject {
             Subject::VolumeFile(name, _) => Some(name.as_str()),
@@ -97,7 +97,7 @@ impl Template {
     }
 }
 
-/// Refuses a reference to a label or a fact that pods may not read, and gives a label its full key.
+/// Rejects a reference to a label or a fact that pods may not read, and expands a label's short name to its full key.
 pub fn apply_policy(mut reference: Reference, labels: &LabelPolicy, facts: &FactPolicy) -> Result<Reference, String> {
     match &mut reference.subject {
         Subject::Label(name) => *name = labels.resolve(name)?,

@@ -1,4 +1,4 @@
-//! The items of a `template` entry's `uses`, which say what the template's text may name.
+//! The items of a `template` entry's `uses`, which list what the template's text may refer to.
 
 use std::fmt;
 
@@ -10,9 +10,9 @@ use crate::syntax::{names, paths, quote, values};
 /// One item of `uses`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Use {
-    /// One key of an object, or else all of them.
+    /// One key of a Secret or ConfigMap, or all of its keys if the key is `None`.
     Object(ObjectName, Option<String>),
-    /// One file of a built-in volume, or else all of them.
+    /// One file of a built-in volume, or all of its files if the path is `None`.
     Volume(String, Option<String>),
     /// The pod's controllers, its `ownerReferences` and its Node.
     Owners,
@@ -20,7 +20,7 @@ pub enum Use {
     Pod,
     /// One fact that the policy allows.
     Fact(Fact),
-    /// Every fact of one scheme, as far as the policy allows them.
+    /// Every fact of one scheme that the policy allows.
     Facts(FactScheme),
     Otel,
 }
@@ -103,7 +103,8 @@ impl Use {
         }
     }
 
-    /// The items of which any one allows the subject, the narrowest first. A label of the node needs no item.
+    /// Returns the items that would each allow the subject, narrowest first. The list is empty for a node label, which
+    /// needs no item.
     pub fn allowing(subject: &Subject) -> Vec<Self> {
         match subject {
             Subject::Label(_) => Vec::new(),
@@ -146,7 +147,7 @@ impl Use {
     }
 }
 
-/// The item as one would type it.
+/// Formats the item as it is written in `uses`.
 impl fmt::Display for Use {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (scheme, name, part) = match self {

@@ -1,4 +1,4 @@
-//! What a volume asks for.
+//! The validated specification of a volume.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -19,12 +19,12 @@ use crate::syntax::{Causes, Refusal};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Refresh {
-    /// When it starts or restarts.
+    /// The container sees the newest snapshot when it starts or restarts.
     #[default]
     OnRestart,
-    /// At once, while it runs.
+    /// The container sees each new snapshot immediately, while it runs.
     Live,
-    /// Not at all: the pod keeps its first snapshot.
+    /// The pod keeps its first snapshot for its whole life.
     Never,
 }
 
@@ -52,32 +52,32 @@ pub struct Spec {
     dependencies: Dependencies,
 }
 
-/// What is wrong with the text of a `template` entry. Each has a message that names the entry and the line.
+/// A problem in the text of a `template` entry. The message names the entry and the line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TemplateFault {
-    /// The driver would make no snapshot.
+    /// The driver would refuse to make a snapshot.
     Refused(String),
     /// Something that looks like a reference would stay as text.
     Unexpanded(String),
 }
 
-/// What the attributes say of the volume as a whole.
+/// The attributes that apply to the volume as a whole.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Settings {
     pub has_from: bool,
     pub has_meta: bool,
     pub is_shared: bool,
-    /// Whether the attribute `shared` says so, and not its default.
+    /// True if the volume sets `shared: "true"` explicitly, rather than being shared by default.
     pub insists_on_sharing: bool,
     pub env_volume: Option<EnvVolume>,
 }
 
-/// Where the volume's variables go.
+/// The location and permissions of the volume's file of variables.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct EnvVolume {
-    /// Of an `emptyDir` of the pod.
+    /// The name of one of the pod's `emptyDir` volumes.
     pub name: String,
-    /// The mode and owner of the file there.
+    /// The mode and owner of the file of variables.
     pub access: Access,
 }
 
@@ -98,8 +98,8 @@ impl Spec {
         }
     }
 
-    /// The same volume, with each built-in volume that it names looked up among its pod's. Until then it has none of
-    /// their files, and does not know what those depend on.
+    /// Returns a copy of the spec in which each built-in volume that it names has been looked up in the pod's
+    /// `volumes`. Before this call, the spec knows neither the files of those volumes nor their dependencies.
     pub fn with_volumes(&self, volumes: &PodVolumes) -> Result<Self, Refusal> {
         let mut causes = Causes::default();
         let mut built_ins = BTreeMap::new();
@@ -112,7 +112,7 @@ impl Spec {
         causes.finish(Some(Self { built_ins, dependencies, ..self.clone() }))
     }
 
-    /// Each use of one of the pod's volumes, in order.
+    /// Returns each reference to another volume of the pod, in order, with the place where it was written.
     fn volume_names(&self) -> impl Iterator<Item = (&str, Origin)> {
         self.entries.iter().flat_map(|entry| {
             let mut names: Vec<_> = entry.source.typed_text().iter().flat_map(|text| text.volume_names()).collect();
@@ -169,13 +169,14 @@ impl Spec {
         self.settings.env_volume.as_ref().map(|volume| volume.access)
     }
 
-    /// The names of the variables in `env`, in its order.
+    /// The names of the variables in `env`, in the order in which they were written.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         let variables = self.entries.iter().filter(|entry| matches!(entry.source, Source::Variable(_)));
         variables.map(|entry| entry.path.as_str())
     }
 
-    /// Equal for two volumes that ask for the same files, whatever names their `from` and `volume` have.
+    /// Returns a digest that is equal for two volumes which ask for the same files, even if their `from` and `volume`
+    /// fields use different names.
     pub fn digest(&self) -> Digest {
         let mut digester = Digester::default();
         let hasher = &mut Hashing(&mut digester);
@@ -203,17 +204,19 @@ impl Spec {
         &self.dependencies
     }
 
-    /// About how much memory this holds. With YAML aliases, that can be hundreds of times the attributes' size.
+    /// The approximate memory that the volume's entries use, in bytes. With YAML aliases, this can be hundreds of times
+    /// the size of the attributes.
     pub fn held_bytes(&self) -> u64 {
         held_by(&self.entries)
     }
 
-    /// The same for the volume's built-in sources.
+    /// The approximate memory that the entries of the volume's built-in sources use, in bytes.
     pub fn built_in_bytes(&self) -> u64 {
         self.built_ins.values().map(|volume| held_by(&volume.entries)).sum()
     }
 
-    /// Every Secret and ConfigMap that the attributes name, optional or not. Those are read with the pod's own token.
+    /// Every Secret and ConfigMap that the attributes name, optional or not. The driver reads these with the pod's own
+    /// token.
     pub fn objects(&self) -> &BTreeSet<ObjectName> {
         self.dependencies.objects()
     }
@@ -223,22 +226,22 @@ impl Spec {
         self.dependencies.built_in_objects()
     }
 
-    /// Both kinds of object, each once and in order.
+    /// The union of [`Spec::objects`] and [`Spec::built_in_objects`], in sorted order.
     pub fn all_objects(&self) -> impl Iterator<Item = &ObjectName> {
         self.objects().union(self.built_in_objects())
     }
 
-    /// Whether any bytes come from the pod's own metadata.
+    /// True if the volume's content depends on the pod's own fields.
     pub fn needs_pod(&self) -> bool {
         self.dependencies.on_pod()
     }
 
-    /// Whether any bytes come from the pod's Node.
+    /// True if the volume's content depends on the pod's Node.
     pub fn needs_node(&self) -> bool {
         self.dependencies.on_node()
     }
 
-    /// Whether any bytes come from the controllers above the pod.
+    /// True if the volume's content depends on the pod's chain of controllers.
     pub fn needs_chain(&self) -> bool {
         self.dependencies.on_chain()
     }
@@ -248,14 +251,14 @@ impl Spec {
         self.dependencies.on_facts()
     }
 
-    /// True if the attributes have a `${top:...}` reference, for which the volume waits while the driver may not read
-    /// an owner.
+    /// True if the attributes contain a `${top:...}` reference. Such a volume is blocked while the driver may not read
+    /// one of the pod's owners.
     pub fn names_top(&self) -> bool {
         let texts = self.entries.iter().filter_map(|entry| entry.source.typed_text());
         texts.flat_map(|text| text.references()).any(|reference| reference.subject.is_of_top())
     }
 
-    /// Whether the text of one of the volume's templates may be a Secret's value, of which no message may show a part.
+    /// True if a template's text may come from a Secret. In that case, no message may quote any part of the text.
     pub(crate) fn may_be_secret(&self, kept: &KeptTemplate) -> bool {
         match &kept.source().subject {
             Subject::Key(object, _) => object.kind == Kind::Secret,
@@ -264,8 +267,8 @@ impl Spec {
         }
     }
 
-    /// Reads each `template` entry whose text is known, and returns what is wrong with them. `value` gives the text of
-    /// an object's key.
+    /// Parses each `template` entry whose text is known, and returns the problems found. `value` returns the text
+    /// stored under an object's key.
     pub fn check_templates<'a>(&self, value: impl Fn(&ObjectName, &str) -> Option<&'a str>) -> Vec<TemplateFault> {
         let mut room = MAX_REFERENCES;
         let check = |entry: &Entry| {

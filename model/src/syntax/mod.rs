@@ -1,4 +1,4 @@
-//! The small things that people type: names, values and YAML, and the refusals that point at a mistake in them.
+//! Parsers for basic user input, such as names, paths, values and YAML, and the error type that reports mistakes in it.
 
 pub(crate) mod names;
 pub mod paths;

@@ -1,32 +1,33 @@
-//! Kubernetes' rules for names. Whatever passes is safe in a URL and in a path.
+//! Kubernetes' rules for names. A name that passes these checks is safe to use in a URL and in a path.
 
 use super::refusal::quote;
 use crate::source::{Kind, ObjectName};
 
-/// Whether the text starts and ends with a letter or digit, and has only those and `inner` bytes between.
+/// True if the text starts and ends with a letter or digit, and contains only letters, digits and the bytes in `inner`.
 fn is_word(text: &str, inner: &[u8]) -> bool {
     let end = |byte: Option<&u8>| byte.is_some_and(u8::is_ascii_alphanumeric);
     let bytes = text.as_bytes();
     end(bytes.first()) && end(bytes.last()) && bytes.iter().all(|b| b.is_ascii_alphanumeric() || inner.contains(b))
 }
 
-/// Whether this can name most kinds of object: at most 253 lower-case letters, digits, `-` and `.`, with a letter or
-/// digit at each end of each dotted part.
+/// True if the text is a DNS subdomain, which is the rule for most object names. It has at most 253 lower-case letters,
+/// digits, `-` and `.`, and each dot-separated part starts and ends with a letter or digit.
 pub fn is_subdomain(text: &str) -> bool {
     text.len() <= 253 && !text.bytes().any(|b| b.is_ascii_uppercase()) && text.split('.').all(|p| is_word(p, b"-"))
 }
 
-/// Whether this can name a namespace or a pod's volume: as [`is_subdomain`], but with no dot and at most 63 bytes.
+/// True if the text is a valid name for a namespace or a pod's volume. The rule is that of [`is_subdomain`], but with
+/// no dots and at most 63 bytes.
 pub fn is_dns_label(text: &str) -> bool {
     text.len() <= 63 && !text.contains('.') && is_subdomain(text)
 }
 
-/// Whether this can be a pod's UID. That need not be a UUID: a static pod's is a hash.
+/// True if the text can be a pod's UID. A UID need not be a UUID: a static pod's UID is a hash.
 pub fn is_uid(text: &str) -> bool {
     text.len() <= 128 && is_word(text, b"-")
 }
 
-/// Whether this is a label's key: a name, with or without a subdomain and `/` before it.
+/// True if the text is a valid label key: a name, optionally preceded by a subdomain and `/`.
 pub fn is_label_key(text: &str) -> bool {
     let is_name = |name: &str| name.len() <= 63 && is_word(name, b"-_.");
     match text.split_once('/') {
@@ -35,7 +36,7 @@ pub fn is_label_key(text: &str) -> bool {
     }
 }
 
-/// Whether this can be a key of a Secret or ConfigMap, and so the name of a file.
+/// True if the text is a valid key of a Secret or ConfigMap, and therefore a valid file name.
 pub fn is_data_key(text: &str) -> bool {
     (1..=253).contains(&text.len())
         && text != "."
@@ -54,7 +55,7 @@ pub fn data_key(kind: Kind, key: &str) -> Result<String, String> {
     ))
 }
 
-/// Validates an annotation's key, which follows the rule for a label's except that its prefix may hold capitals.
+/// Validates an annotation key. The rule is the same as for a label key, except that the prefix may contain capitals.
 pub fn annotation_key(key: &str) -> Result<String, String> {
     if is_label_key(&key.to_ascii_lowercase()) {
         return Ok(key.to_owned());

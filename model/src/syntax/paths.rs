@@ -1,11 +1,12 @@
-//! Which paths are valid inside a volume.
+//! Validates and normalises paths inside a volume.
 
 use super::refusal::quote;
 
 const MAX_PART_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
 pub const MAX_DEPTH: usize = 32;
-/// Kubelet's own bound is the kernel's 4,096 bytes, less the path of the volume on the node.
+/// The maximum length of a path in a built-in volume. Kubelet's own limit is the kernel's 4,096 bytes, minus the length
+/// of the volume's path on the node.
 const MAX_ITEM_BYTES: usize = 3072;
 const MAX_ITEM_DEPTH: usize = 256;
 
@@ -14,7 +15,8 @@ pub fn clean(path: &str) -> Result<String, String> {
     clean_within(path, char::is_control, MAX_PATH_BYTES, MAX_DEPTH)
 }
 
-/// As [`clean`], for the path of a file in a built-in volume. Kubelet allows more there than the attributes do.
+/// Like [`clean`], but for the path of a file in a built-in volume, where kubelet's rules are looser than the rules for
+/// attributes.
 pub fn clean_item(path: &str) -> Result<String, String> {
     let cleaned = clean_within(path, |character| character == '\0', MAX_ITEM_BYTES, MAX_ITEM_DEPTH)?;
     if cleaned.is_empty() {

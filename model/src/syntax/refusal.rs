@@ -1,14 +1,16 @@
-//! Why a request cannot be served, in words for the pod's author.
+//! The error that explains to a pod's author why a request was refused.
 
 use std::fmt;
 
-/// Causes beyond this many are only counted, because hostile input can hold one in every two bytes.
+/// The maximum number of causes that are kept. Further causes are only counted, because hostile input can contain an
+/// error in every two bytes.
 const MAX_CAUSES: usize = 256;
-/// The message travels in a gRPC header, and clients drop the connection over a large one.
+/// The length after which a message stops listing causes. The message is sent in a gRPC header, and clients drop the
+/// connection if a header is too large.
 const MAX_MESSAGE_BYTES: usize = 6000;
 const MAX_QUOTED_CHARS: usize = 120;
 
-/// Every cause for which a request is refused.
+/// An error that lists every cause for which a request is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal(Causes);
 
@@ -48,7 +50,7 @@ impl fmt::Display for Refusal {
     }
 }
 
-/// Collects causes, so that a parser goes on after the first.
+/// Collects error messages, so that a parser can continue after the first error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Causes {
     listed: Vec<String>,
@@ -56,7 +58,7 @@ pub(crate) struct Causes {
 }
 
 impl Causes {
-    /// Notes a cause, unless the same one is listed already.
+    /// Records a cause, unless it is a duplicate.
     pub fn add(&mut self, cause: impl Into<String>) {
         let cause = cause.into();
         if self.listed.len() == MAX_CAUSES {
@@ -66,12 +68,13 @@ impl Causes {
         }
     }
 
-    /// Returns the value of a success. For a failure, notes its message with `place` before it, and returns `None`.
+    /// Returns the value of a successful result. For an error, records its message with `place` as a prefix, and
+    /// returns `None`.
     pub fn at<T>(&mut self, place: impl fmt::Display, result: Result<T, String>) -> Option<T> {
         result.map_err(|cause| self.add(format!("{place}: {cause}"))).ok()
     }
 
-    /// As [`Causes::at`], for a failure with several causes. An empty `place` puts nothing before them.
+    /// Like [`Causes::at`], but for an error with several causes. An empty `place` adds no prefix.
     pub fn take<T>(&mut self, place: &str, result: Result<T, Refusal>) -> Option<T> {
         let Refusal(causes) = match result {
             Ok(value) => return Some(value),
@@ -84,15 +87,15 @@ impl Causes {
         None
     }
 
-    /// Returns the value if no cause was noted, and otherwise the refusal.
+    /// Returns the value if no cause was recorded, and the refusal otherwise.
     ///
-    /// Pass `None` only after noting a cause, or the refusal will give no reason.
+    /// Pass `None` only after recording a cause, or the refusal will give no reason.
     pub fn finish<T>(self, value: Option<T>) -> Result<T, Refusal> {
         value.filter(|_| self.listed.is_empty()).ok_or(Refusal(self))
     }
 }
 
-/// Shows untrusted text on one line and at a bounded length.
+/// Quotes untrusted text for a message, escaped to one line and truncated if it is long.
 pub fn quote(text: &str) -> String {
     match text.char_indices().nth(MAX_QUOTED_CHARS) {
         Some((end, _)) => format!("{:?}...", &text[..end]),

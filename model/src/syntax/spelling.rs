@@ -1,12 +1,12 @@
-//! Finds the word that was probably meant by a misspelt one.
+//! Suggests corrections for misspelt words.
 
-/// The choice that needs the fewest edits to become `typed`, in any letter case. A choice that starts with `typed`, or
-/// that `typed` starts with, comes first.
+/// Returns the choice with the smallest edit distance from `typed`, ignoring letter case. A choice is preferred if it
+/// starts with `typed`, or if `typed` starts with it.
 pub fn nearest<'a>(typed: &str, choices: &[&'a str]) -> Option<&'a str> {
     choices.iter().copied().min_by_key(|choice| distance(typed, choice))
 }
 
-/// As [`nearest`], but only if `typed` looks like a misspelling of that choice.
+/// Like [`nearest`], but returns a choice only if `typed` looks like a misspelling of it.
 pub fn misspelt<'a>(typed: &str, choices: &[&'a str]) -> Option<&'a str> {
     nearest(typed, choices).filter(|choice| {
         let (differs_at_start, edits) = distance(typed, choice);

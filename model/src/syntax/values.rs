@@ -1,11 +1,11 @@
-//! The small values that attributes and `files` entries share: keywords, lists, numbers and IDs.
+//! Parsers for the simple values that attributes and `files` entries share: keywords, lists, numbers and IDs.
 
 use std::collections::BTreeMap;
 
 use super::refusal::quote;
 use super::yaml::{Value, Yaml};
 
-/// The highest user or group that Kubernetes accepts.
+/// The highest user or group ID that Kubernetes accepts.
 const MAX_ID: u32 = i32::MAX as u32;
 
 /// Drops a byte order mark and the white space around a value.
@@ -22,8 +22,8 @@ pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> 
     })
 }
 
-/// Keys each value by the spelling that `names` has for what was typed, and reports the names that are unknown or given
-/// twice. `what` is the word for such a name in a message: "attribute" or "field".
+/// Builds a map from `pairs`, keyed by the canonical spelling of each name in `names`. Reports unknown and duplicate
+/// names. `what` is the noun to use in messages: "attribute" or "field".
 pub fn by_name<'a, T>(
     what: &str,
     pairs: impl IntoIterator<Item = (&'a str, T)>,
@@ -43,14 +43,14 @@ pub fn by_name<'a, T>(
     given.into_iter().map(|(name, (_, value))| (name, value)).collect()
 }
 
-/// Finds the name of an attribute or field in any letter case, or else suggests the nearest.
+/// Looks up the name of an attribute or field in any letter case. The error suggests the nearest known name.
 fn known(what: &str, name: &str, names: &[&'static str]) -> Result<&'static str, String> {
     let typed = trim(name).chars().take(64).collect::<String>().to_ascii_lowercase();
     if let Some(found) = names.iter().find(|known| known.eq_ignore_ascii_case(&typed)) {
         return Ok(found);
     }
-    // A known name that is part of what was typed, as `mode` is of `defaultMode`, is the likeliest to be meant, however
-    // many edits away it is. Edit distance decides among the rest.
+    // Prefer a known name that is contained in the typed name, as `mode` is in `defaultMode`, regardless of edit
+    // distance. Otherwise choose by edit distance.
     let nearest = names.iter().min_by_key(|known| {
         let known = known.to_ascii_lowercase();
         (!typed.contains(known.trim_end_matches('s')), strsim::damerau_levenshtein(&typed, &known))
@@ -58,7 +58,7 @@ fn known(what: &str, name: &str, names: &[&'static str]) -> Result<&'static str,
     Err(format!("unknown {what} {}: did you mean {:?}?", quote(name), nearest.unwrap_or(&"")))
 }
 
-/// The items of a list, each with whether a trailing `?` makes it optional.
+/// Splits a list into its items. Each item is paired with whether it has a trailing `?`, which makes it optional.
 ///
 /// A list may be typed with commas, with spaces, or as YAML in either style. No valid item holds a bracket, a quote, a
 /// comma or a space, so this drops them instead of parsing YAML. That also reads lists that YAML would refuse, such as
@@ -91,7 +91,7 @@ pub fn number(digits: &str, radix: u32) -> Option<u32> {
     u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
 }
 
-/// Reads the number of a user or group.
+/// Parses a numeric user or group ID.
 pub fn id(text: &str) -> Result<u32, String> {
     let id = number(trim(text), 10).filter(|id| *id <= MAX_ID);
     id.ok_or_else(|| format!("{} is not a number from 0 to {MAX_ID}", quote(text)))
@@ -102,7 +102,7 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     keyword(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
 }
 
-/// The text as typed, so that `0600` and `1.10` stay what they look like.
+/// Returns a scalar's text exactly as it was typed, so that `0600` and `1.10` are not reinterpreted as numbers.
 pub fn scalar(node: &Yaml) -> Result<&str, String> {
     match &node.value {
         Value::Scalar { text, plain: true } if text.is_empty() => {

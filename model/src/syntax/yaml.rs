@@ -1,4 +1,4 @@
-//! YAML and JSON as a tree that keeps each scalar as typed.
+//! Parses YAML and JSON into a tree that keeps each scalar exactly as it was typed.
 //!
 //! Going through serde would lose the difference between `0600` and `384`, and between `1` and `"1"`.
 
@@ -10,7 +10,8 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 use super::refusal::quote;
 
 const MAX_DEPTH: usize = 128;
-/// Written out, each line takes its indentation, and a copy of the tree takes a node for it. Bytes of text show neither.
+/// The maximum number of lines that aliases may expand to. Each line needs indentation when it is written out, and a
+/// node when the tree is copied. The limit on bytes of text accounts for neither cost.
 const MAX_ALIASED_LINES: u64 = 1 << 18;
 
 /// A node of a document. An alias shares the node of its anchor, which is why children are in an [`Rc`].
@@ -22,7 +23,8 @@ pub struct Yaml {
     pub line: usize,
     /// The count of nodes plus the bytes of text in this node and below it, as if each alias were written out.
     size: u64,
-    /// The count of nodes plus the line breaks in their text, reckoned in the same way.
+    /// The count of nodes plus the line breaks in their text, in this node and below it, as if each alias were written
+    /// out.
     lines: u64,
     /// How many levels of lists and maps this node holds, itself included. 0 for a scalar.
     depth: usize,
@@ -45,18 +47,18 @@ pub enum Value {
     Map(Vec<(Rc<str>, Rc<Yaml>)>),
 }
 
-/// Why a text is not YAML that this module accepts.
+/// An error in YAML text, or a YAML feature that this module does not accept.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("bad YAML at line {line}: {message}")]
 pub struct Error {
-    /// The line on which the fault was noticed, counted from 1.
+    /// The line on which the error was detected, counted from 1.
     pub line: usize,
-    /// The fault, and how to correct it where that is known.
+    /// A description of the error, with the fix if one is known.
     pub message: String,
 }
 
 impl Yaml {
-    /// A node to add to a parsed document.
+    /// Creates a node that can be added to a parsed document.
     pub fn new(value: Value) -> Self {
         Self { value, line: 0, size: 0, lines: 0, depth: 0 }
     }
@@ -74,7 +76,8 @@ impl Yaml {
         }
     }
 
-    /// The value under a key of a map, or `None` if it is absent or null. Of a repeated key, the last one counts.
+    /// Returns the value under a key of a map, or `None` if it is absent or null. If the key is repeated, the last
+    /// value wins.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let (_, value) = self.pairs().iter().rfind(|(name, _)| **name == *key)?;
         Some(&**value).filter(|value| !value.is_null())
@@ -91,10 +94,10 @@ impl Yaml {
     }
 }
 
-/// Reads every document of the text, and leaves out the blank ones.
+/// Parses every document in the text, and skips blank documents.
 ///
-/// A few lines of aliases to aliases can stand for gigabytes. All the aliases together may stand for only
-/// `alias_bytes`, so that the caller can walk the whole tree in bounded time.
+/// A few lines of nested aliases can expand to gigabytes. All aliases together may expand to at most `alias_bytes`, so
+/// that the caller can walk the whole tree in bounded time.
 pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     let text = text.trim_start_matches('\u{feff}');
     if let Some((before, _)) = text.split_once('\0') {
@@ -103,7 +106,8 @@ pub fn parse(text: &str, alias_bytes: u64) -> Result<Vec<Rc<Yaml>>, Error> {
     let mut builder = TreeBuilder { alias_bytes, ..TreeBuilder::default() };
     for event in Parser::new_from_str(text) {
         let (mut event, span) = event.map_err(|error| explain(text, &error))?;
-        // The parser gives `~` where no value was typed. Make that empty, to tell it from a `~` that was typed.
+        // The parser returns `~` for a missing value. Replace it with an empty string, to distinguish it from a typed
+        // `~`.
         if let Event::Scalar(value, ScalarStyle::Plain, ..) = &mut event
             && value == "~"
             && span.byte_range().and_then(|range| text.get(range)) != Some("~")
@@ -143,12 +147,12 @@ struct TreeBuilder {
     anchors: HashMap<usize, Rc<Yaml>>,
     /// The limit on `aliased`.
     alias_bytes: u64,
-    /// The total size of what the aliases so far stand for.
+    /// The total size that the aliases seen so far expand to.
     aliased: u64,
     aliased_lines: u64,
 }
 
-/// A list or map whose end is yet to come.
+/// A list or map whose end has not been parsed yet.
 struct OpenNode {
     anchor: usize,
     line: usize,
@@ -208,9 +212,9 @@ impl TreeBuilder {
     }
 }
 
-/// Whether a scalar with this tag counts as plain.
+/// Returns whether a scalar with this tag counts as plain.
 ///
-/// An unknown tag is refused. It is most often text that starts with `!`, which would otherwise lose its first word.
+/// An unknown tag is rejected. It is usually just text that starts with `!`, which would otherwise lose its first word.
 fn is_plain(tag: &Tag) -> Result<bool, String> {
     match tag.core_suffix() {
         Some("str") => Ok(false),

@@ -1,4 +1,4 @@
-//! What a snapshot needs besides its own files, so that the pod's other mounts work.
+//! Adds the extra files and directories that a snapshot needs for the pod's other mounts to work.
 
 mod points;
 mod sub_paths;

@@ -1,12 +1,14 @@
-//! Adds the places on which a pod's containers mount something else.
+//! Adds mount points to a snapshot, for containers that mount another volume inside this one.
 
 use std::path::Path;
 
 use crate::render::snapshot::{File, Tree};
 use crate::source::{Content, MountPoint};
 
-/// Adds each point. A file at its path, or above it, makes way only for a point that needs a directory, as in kubelet's
-/// volumes. Gives the points that are then a directory, or a file that is only there to be mounted on.
+/// Adds each mount point to the tree, and returns the points that are now a directory or an empty placeholder file.
+///
+/// If a file already exists at a point's path or at one of its parents, the file is removed only when the point needs a
+/// directory. Kubelet's volumes behave in the same way.
 pub fn add_mount_points(tree: &mut Tree, points: &[MountPoint]) -> Vec<MountPoint> {
     let mut usable = Vec::new();
     for point in points {

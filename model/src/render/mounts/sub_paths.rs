@@ -1,8 +1,8 @@
-//! Gives a volume that has `from` a directory at each `subPath` that it lacks, as kubelet does in its own volumes.
+//! Adds a directory for each missing `subPath` of a volume that has `from`, as kubelet does in its own volumes.
 //!
-//! Kubelet binds a `subPath` on a file or a directory of its own, which it keeps for the pod's life. It gets over a
-//! file that has become a directory, but never over a directory that has become a file: that container could not start
-//! again. So a `subPath` that has once been a directory stays one.
+//! Kubelet bind-mounts a `subPath` onto a file or directory that it creates and keeps for the life of the pod. It
+//! recovers if a file becomes a directory. If a directory becomes a file, however, the container can never start again.
+//! So once a `subPath` has been a directory, it stays a directory.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,10 +10,10 @@ use std::path::Path;
 use crate::render::snapshot::Tree;
 use crate::source::SubPath;
 
-/// Adds the directories, and gives the paths of the files that had to make way for them.
+/// Adds the directories to the tree, and returns the paths of the files that were removed to make room for them.
 ///
-/// `mounted_directories` has the paths at which the snapshot that is mounted now has a directory. It is `None` before
-/// the first snapshot.
+/// `mounted_directories` holds the directories of the snapshot that is currently mounted. It is `None` before the first
+/// snapshot.
 pub fn add_sub_paths(
     tree: &mut Tree,
     sub_paths: &[SubPath],
@@ -27,8 +27,8 @@ pub fn add_sub_paths(
         } else if paths().any(|path| tree.files.contains_key(path)) {
             continue;
         } else if mounted_directories.is_some() && !is_awaited {
-            // The file has gone since the first snapshot. It may well be back before the container next starts, and a
-            // directory here would then hide it for good.
+            // The file has disappeared since the first snapshot. It may come back before the container next starts, and
+            // a directory at this path would then hide it permanently.
             continue;
         }
         tree.directories.extend(paths().map(str::to_owned));

@@ -20,8 +20,8 @@ pub fn parse<'a>(
     }
 }
 
-/// Reads an octal mode. One without a leading zero is refused with both of its readings, because Kubernetes' own
-/// `defaultMode` takes `420` as decimal, while `chmod` takes `644` as octal.
+/// Parses an octal mode. A mode without a leading zero is ambiguous, because Kubernetes' `defaultMode` reads `420` as
+/// decimal while `chmod` reads `644` as octal. Such a mode is rejected with an error that shows both interpretations.
 fn mode(text: &str) -> Result<u32, String> {
     const RULE: &str = "a mode starts with 0 or 0o and is at most 0777";
     let text = trim(text);

@@ -28,16 +28,16 @@ const FIELDS: [&str; 12] = [
     "gid",
 ];
 
-/// What an entry takes from its volume's attributes.
+/// The settings that a `files` entry inherits from its volume's attributes.
 #[derive(Clone, Copy)]
 pub struct Inherited {
     pub access: Access,
-    /// Whether the mode in `access` was given, and is not the default.
+    /// True if the mode in `access` was set explicitly.
     pub has_mode: bool,
     pub refresh: Refresh,
 }
 
-/// Returns the entries that are good, and notes a cause for each of the others.
+/// Parses the `files` attribute. Returns the valid entries, and adds an error to `causes` for each invalid entry.
 pub fn parse(text: &str, inherited: Inherited, policy: &Policy, causes: &mut Causes) -> Vec<Entry> {
     let documents = yaml::parse(text, policy.limits.attribute_bytes).map_err(|error| error.to_string());
     let items = match causes.at("files", documents).as_deref() {
@@ -69,7 +69,7 @@ pub fn parse(text: &str, inherited: Inherited, policy: &Policy, causes: &mut Cau
     entries
 }
 
-/// Parses one item of the list. It can note causes and still return an entry, so the caller must look at both.
+/// Parses one item of the list. It can add errors to `causes` and still return an entry, so the caller must check both.
 fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, causes: &mut Causes) -> Option<Entry> {
     let Value::Map(pairs) = &item.value else {
         causes.add(
@@ -89,7 +89,8 @@ fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, cau
     let optional = flag("optional");
     let access = access::parse(inherited.access, text, |name, cause| causes.add(format!("{name}: {cause}")));
 
-    // One item for each source that is given. A bad one is `None`, so that it is not also reported as missing.
+    // Collect one item for each source field that is set. An invalid source becomes `None`, so that it is not also
+    // reported as missing.
     let mut sources = Vec::new();
     if given.contains_key("content") {
         let template = text("content").and_then(|text| causes.take("", Template::parse(text, policy)));
@@ -143,7 +144,7 @@ fn whole_object(kind: Kind, text: &str) -> Result<Source, String> {
     names::object(kind, text.strip_suffix('?').unwrap_or(text)).map(Source::Object)
 }
 
-/// The items of `uses`, which is a list in the attributes' own style or in YAML's.
+/// Parses `uses`, which is either a YAML list or a string in the attributes' own list syntax.
 fn uses(node: &Yaml, policy: &Policy, causes: &mut Causes) -> BTreeSet<Use> {
     let texts: Vec<_> = match &node.value {
         Value::List(items) => items.iter().map(|item| values::scalar(item)).collect(),

@@ -16,7 +16,8 @@ use crate::policy::{LabelPolicy, PLATFORM, Policy, STANDARD};
 use crate::source::Kind;
 use crate::syntax::{Causes, Refusal, names, values};
 
-/// The context keys that kubelet sets start with this. A later kubelet may add more, so unknown ones are ignored.
+/// The prefix of the volume context keys that kubelet sets. A later kubelet may add more keys, so unknown ones are
+/// ignored.
 pub const KUBELET_PREFIX: &str = "csi.storage.k8s.io/";
 
 const NAMES: [&str; 15] = [
@@ -36,7 +37,7 @@ const NAMES: [&str; 15] = [
     "env",
     "envVolume",
 ];
-/// A volume that sets none of these gets owners and topology.
+/// The attributes that give a volume content. A volume that sets none of them gets owners and topology by default.
 const CONTENTS: [&str; 7] = ["owners", "topology", "secrets", "configMaps", "files", "from", "env"];
 const NO_ENV_VOLUME: &str = "there is no envVolume: add one that names an emptyDir of the pod, with medium: Memory";
 const REFRESH: [(&str, Refresh); 3] =
@@ -51,9 +52,9 @@ const OWNERS_FILES: [(&str, OwnersFile); 6] = [
 ];
 
 impl Spec {
-    /// Validates a volume's attributes, or refuses them with every cause that it finds.
+    /// Validates a volume's attributes. The error lists every problem that was found.
     ///
-    /// Keys under [`KUBELET_PREFIX`] are not attributes, and are passed over.
+    /// Keys that start with [`KUBELET_PREFIX`] are not attributes, and are ignored.
     pub fn parse<'a, K, V>(
         attributes: impl IntoIterator<Item = (&'a K, &'a V)>,
         policy: &Policy,
@@ -71,8 +72,8 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     let bytes: usize = pairs.iter().map(|(name, value)| name.len() + value.len()).sum();
     policy.limits.check(Limit::AttributeBytes, bytes as u64).map_err(|over| Refusal::one(over.to_string()))?;
 
-    // The attributes come from a hash map. Sorting them gives the same causes in the same order each time, or each of
-    // kubelet's retries would post a new Event.
+    // The attributes come from a hash map. Sort them so that the errors always appear in the same order. Otherwise each
+    // of kubelet's retries would post a new Event.
     pairs.sort_unstable();
     let mut causes = Causes::default();
     let mut given = values::by_name("attribute", pairs, &NAMES, |cause| causes.add(cause));
@@ -123,8 +124,8 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
     causes.finish(Some(spec))
 }
 
-/// Finds the entries that claim the same path. A collision with an object's key shows only once the object has been
-/// read, so rendering finds those.
+/// Reports entries that claim the same path. A collision with an object's key can be found only after the object has
+/// been read, so the renderer checks for those.
 fn find_collisions(entries: &[Entry], causes: &mut Causes) {
     let mut taken = TakenPaths::default();
     let mut directories = BTreeMap::new();
@@ -144,7 +145,7 @@ fn find_collisions(entries: &[Entry], causes: &mut Causes) {
     }
 }
 
-/// Makes the entries that the attributes other than `files` stand for.
+/// Builds the entries for the attributes other than `files` and `env`.
 struct EntryBuilder {
     entries: Vec<Entry>,
     /// The volume's own mode and owner, which each of these entries gets.
@@ -168,9 +169,11 @@ impl EntryBuilder {
     fn topology(&mut self, text: &str, policy: &LabelPolicy) {
         let mut all = false;
         let mut none = false;
-        // Whether each label is optional. One that is listed twice is optional only if both items say so.
+        // Maps each label to whether it is optional. A label that is listed twice is optional only if both items say
+        // so.
         let mut keys = BTreeMap::new();
-        // A label of the platform has a file under its short name only if the volume uses that name.
+        // A platform label, such as `arch`, gets a file under its short name only if the volume asks for it by that
+        // name.
         let mut short_names = BTreeSet::new();
         for (name, optional) in values::list(text) {
             if name.eq_ignore_ascii_case("all") {
@@ -205,7 +208,8 @@ impl EntryBuilder {
     }
 
     fn objects(&mut self, attribute: &'static str, kind: Kind, text: &str) {
-        // Whether each object is optional. One that is listed twice is optional only if both items say so.
+        // Maps each object to whether it is optional. An object that is listed twice is optional only if both items say
+        // so.
         let mut objects = BTreeMap::new();
         for (name, optional) in values::list(text) {
             if let Some(object) = self.causes.at(attribute, names::object(kind, name)) {

@@ -1,4 +1,4 @@
-//! Parses the `env` attribute, and holds the rules of the file from which kubelet reads a `fileKeyRef`.
+//! Parses the `env` attribute, and defines the rules for the env file that kubelet reads through a `fileKeyRef`.
 
 use std::collections::BTreeSet;
 
@@ -11,15 +11,17 @@ use crate::syntax::{Causes, quote, values};
 
 /// The name of the file that the driver keeps in the `envVolume`.
 pub const ENV_FILE: &str = "env";
-/// A pod's annotation with this prefix asks for a variable. The admission policy or `convert` acts on it.
+/// The prefix of the pod annotations that each ask for a variable. The admission policy and `convert` act on them.
 pub const ENV_ANNOTATION_PREFIX: &str = "env.downward.csi/";
 
-/// These three are the limits that Kubernetes states for the file. Kubelet cannot read a longer line at all.
+/// This constant and the next two are the limits that Kubernetes documents for an env file. Kubelet cannot read a
+/// longer line at all.
 const MAX_NAME_BYTES: usize = 128;
 pub const MAX_VALUE_BYTES: usize = 32 << 10;
 pub const MAX_FILE_BYTES: usize = 64 << 10;
 
-/// Returns an entry for each variable that is good, and notes a cause for each of the others.
+/// Parses the `env` attribute. Returns an entry for each valid variable, and adds an error to `causes` for each invalid
+/// one.
 pub fn parse(text: &str, access: Access, policy: &Policy, causes: &mut Causes) -> Vec<Entry> {
     let documents = yaml::parse(text, policy.limits.attribute_bytes).map_err(|error| error.to_string());
     let documents = causes.at("env", documents).unwrap_or_default();
@@ -57,7 +59,7 @@ fn is_name(name: &str) -> bool {
     (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-.".contains(&b))
 }
 
-/// What would block every snapshot, whatever the sources hold.
+/// Returns an error if this part of a variable would block every snapshot, whatever the sources contain.
 fn fault_in_part(part: &Part) -> Option<String> {
     match part {
         Part::Text(text) => why_unsupported(text.as_bytes()).map(|what| format!("its text {what}: remove that")),
@@ -67,7 +69,8 @@ fn fault_in_part(part: &Part) -> Option<String> {
     }
 }
 
-/// What in this value would not reach a container as it is, in words that follow the value's name.
+/// Explains why a value would not reach a container unchanged, or returns `None` if it would. The text completes a
+/// message that starts with the value's name.
 ///
 /// A line of the file is `NAME='value'`, with no way to escape a quote. Kubelet reads it line by line, and so drops a
 /// carriage return before a newline.

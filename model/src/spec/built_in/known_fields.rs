@@ -1,6 +1,6 @@
-//! The kinds of built-in volume that the driver can serve, and the fields of theirs that it knows.
+//! The kinds of built-in volume that the driver can serve, and the fields that it supports in them.
 //!
-//! The admission policy reads the same file, so `convert` and the policy leave the same volumes to kubelet.
+//! The admission policy reads the same JSON file, so `convert` and the policy leave the same volumes to kubelet.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use serde::Deserialize;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'static"))]
 pub struct KnownFields {
-    /// Of a volume or of a projection.
+    /// The supported kinds of volume and of projection.
     pub kinds: Vec<&'static str>,
     pub source_fields: Vec<&'static str>,
     pub item_fields: Vec<&'static str>,
@@ -28,7 +28,7 @@ mod tests {
     use super::*;
     use crate::spec::built_in::BuiltInVolume;
 
-    /// The fields that the parser's refusal of an unknown one lists, for any kind.
+    /// Returns the fields that the parser lists as valid, across all kinds, when it rejects an unknown field.
     fn accepted(settings: &Value) -> BTreeSet<String> {
         let refusal = |kind: &&str| BuiltInVolume::parse(&json!({*kind: settings}), &[]).unwrap_err();
         let quoted = |refusal: String| Vec::from_iter(refusal.split('\'').skip(3).step_by(2).map(str::to_owned));
@@ -39,7 +39,7 @@ mod tests {
     fn the_list_has_just_the_fields_that_the_parser_takes() {
         let listed = |fields: &[&str]| BTreeSet::from_iter(fields.iter().map(|field| field.to_string()));
         let mut of_sources = accepted(&json!({"new": 1}));
-        // The parser takes this one out before it reads the others.
+        // The parser removes `defaultMode` before it reads the other fields, so its error does not list that field.
         of_sources.insert("defaultMode".to_owned());
         assert_eq!(of_sources, listed(&KNOWN_FIELDS.source_fields));
         assert_eq!(accepted(&json!({"items": [{"new": 1}]})), listed(&KNOWN_FIELDS.item_fields));

@@ -1,7 +1,7 @@
-//! Reads a pod's `secret`, `configMap`, `downwardAPI` and `projected` volumes, and brings each down to entries.
+//! Parses a pod's `secret`, `configMap`, `downwardAPI` and `projected` volumes, and converts each one into entries.
 //!
-//! Every type here refuses a field that it does not know. A later Kubernetes may add one that changes the files, and
-//! files that differ from kubelet's in silence are worse than a pod that says why it does not start.
+//! Every type here rejects unknown fields, because a later Kubernetes may add a field that changes the files. It is
+//! better for a pod to fail with a clear error than to get files that silently differ from kubelet's.
 
 pub(crate) mod known_fields;
 
@@ -19,16 +19,17 @@ use crate::reference::{Field, PodValue, ResourceField, Subject, Whose};
 use crate::source::{Digest, Kind, ObjectName, Quantity};
 use crate::syntax::{names, paths, quote, values};
 
-/// Adoption calls each volume that it adds by this and a number.
+/// The prefix of the names of the volumes that adoption adds. A number follows it.
 pub const ADOPTED_PREFIX: &str = "downward-";
 const KINDS: &str = "secret, configMap, downwardAPI or projected";
 
-/// One built-in volume, as the entries that give kubelet's files.
+/// One built-in volume, expressed as entries that produce the same files as kubelet does.
 #[derive(Debug, PartialEq, Eq)]
 pub struct BuiltInVolume {
-    /// Each is a whole object at the top, or one file. Of two that give the same path, the later wins.
+    /// Each entry is either a whole object at the volume's root, or one file. If two entries produce the same path, the
+    /// later one wins.
     pub entries: Box<[Entry]>,
-    /// Of the volume's definition, without its name.
+    /// The digest of the volume's definition, excluding its name.
     pub digest: Digest,
 }
 
@@ -36,18 +37,18 @@ pub struct BuiltInVolume {
 #[derive(Debug, Default)]
 pub struct PodVolumes {
     by_name: BTreeMap<String, PodVolume>,
-    /// The names of this driver's volumes that ask for `refresh: live`, whatever else is wrong with them.
+    /// The names of this driver's volumes that ask for `refresh: live`, even if their other attributes are invalid.
     live: BTreeSet<String>,
-    /// For each volume of this driver that names objects in its attributes, how many it names at most.
+    /// For each volume of this driver that names objects in its attributes, an upper estimate of how many it names.
     named_objects: BTreeMap<String, usize>,
 }
 
 #[derive(Debug)]
 enum PodVolume {
     BuiltIn(Arc<BuiltInVolume>),
-    /// A volume of this driver, with the name in its `from`.
+    /// A volume of this driver that has `from`. The string is the name of its source.
     From(String),
-    /// Why the volume cannot be a source. That is an error only if something names it.
+    /// A volume that cannot be a source, with the reason. This is an error only if another volume refers to it.
     Unusable(String),
 }
 
@@ -80,7 +81,8 @@ impl PodVolumes {
         }
     }
 
-    /// What the pod's author calls this volume. For one that adoption has added, that is the name of its source.
+    /// Returns the name by which the pod's author knows a volume. For a volume that adoption added, this is the name of
+    /// its source.
     pub fn authors_name<'a>(&'a self, name: &'a str) -> &'a str {
         match self.by_name.get(name) {
             Some(PodVolume::From(source)) if adopted_digits(name).is_some() => source,
@@ -88,25 +90,26 @@ impl PodVolumes {
         }
     }
 
-    /// A quick guess, on the high side, at how many Secrets and ConfigMaps this volume of the driver reads.
+    /// Returns a cheap upper estimate of how many Secrets and ConfigMaps a volume of this driver reads.
     pub fn most_objects(&self, name: &str) -> usize {
         self.named_objects.get(name).unwrap_or(&0) + self.source(name).map_or(0, |source| source.objects().len())
     }
 
-    /// Whether this names a volume of this driver that asks for `refresh: live`.
+    /// True if `name` is a volume of this driver that asks for `refresh: live`.
     pub fn is_live(&self, name: &str) -> bool {
         self.live.contains(name)
     }
 
-    /// Whether this names a volume of this driver that has `from`.
+    /// True if `name` is a volume of this driver that has `from`.
     pub fn has_from(&self, name: &str) -> bool {
         matches!(self.by_name.get(name), Some(PodVolume::From(_)))
     }
 
-    /// The built-in volume that a name stands for. The error says why there is none, and what to do.
+    /// Returns the built-in volume that `name` refers to, following any `from` attributes. The error explains why there
+    /// is no such volume, and how to fix that.
     pub fn source(&self, name: &str) -> Result<Arc<BuiltInVolume>, String> {
         let mut current = name;
-        // A way that is longer than the list of volumes has come round in a circle.
+        // A chain of `from` attributes that is longer than the list of volumes must contain a cycle.
         for _ in 0..=self.by_name.len() {
             match self.by_name.get(current) {
                 Some(PodVolume::BuiltIn(volume)) => return Ok(volume.clone()),
@@ -123,7 +126,7 @@ impl PodVolumes {
     }
 }
 
-/// The N of a name of the form `downward-N`.
+/// Returns `N` if the name has the form `downward-N`.
 pub fn adopted_digits(name: &str) -> Option<&str> {
     name.strip_prefix(ADOPTED_PREFIX).filter(|digits| !digits.is_empty() && digits.bytes().all(|c| c.is_ascii_digit()))
 }
@@ -133,7 +136,7 @@ pub fn is_own_volume(volume: &Value) -> bool {
     DRIVER_NAMES.iter().any(|name| volume["csi"]["driver"] == *name)
 }
 
-/// An attribute of one item of a pod's `volumes`, if that is a volume of this driver.
+/// Returns an attribute of one item of a pod's `volumes`, if the item is a volume of this driver.
 pub fn attribute<'a>(volume: &'a Value, name: &str) -> Option<&'a str> {
     let csi = is_own_volume(volume).then(|| &volume["csi"])?;
     let mut attributes = csi["volumeAttributes"].as_object()?.iter();
@@ -196,8 +199,11 @@ struct ProjectedFields {
 }
 
 impl BuiltInVolume {
-    /// Reads one item of a pod's `volumes`, or says why the driver cannot give kubelet's files for it. `containers` has
-    /// the names of the pod's containers and init containers. It is empty if they are unknown, as in a custom resource.
+    /// Parses one item of a pod's `volumes`. The error explains why the driver cannot produce the same files as
+    /// kubelet.
+    ///
+    /// `containers` holds the names of the pod's containers and init containers. It is empty if they are unknown, as in
+    /// a custom resource.
     pub fn parse(volume: &Value, containers: &[&str]) -> Result<Self, String> {
         let mut kinds =
             volume.as_object().into_iter().flatten().filter(|(key, value)| *key != "name" && !value.is_null());
@@ -212,7 +218,7 @@ impl BuiltInVolume {
             ));
         }
         let digest = Digest::of(format!("{kind}{definition}").as_bytes());
-        // Apart from this field, a volume has the form of the projection of the same kind.
+        // Apart from `defaultMode`, a volume has the same structure as a projection of the same kind.
         let mut definition = definition.clone();
         let default_mode = definition.as_object_mut().and_then(|fields| fields.remove("defaultMode"));
         let default_mode = fields::<Option<u32>>("defaultMode", &default_mode.unwrap_or_default())?;
@@ -229,7 +235,7 @@ impl BuiltInVolume {
         Ok(Self { entries: builder.entries.into(), digest })
     }
 
-    /// The keys that can give the file at `path`, starting with the one that wins if it exists.
+    /// Returns the keys that can produce the file at `path`, in order of precedence. The first key that exists wins.
     pub(crate) fn keys_at<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'a ObjectName, &'a str)> {
         self.entries.iter().rev().filter_map(move |entry| match &entry.source {
             Source::Object(object) => Some((object, path)),
@@ -237,7 +243,7 @@ impl BuiltInVolume {
         })
     }
 
-    /// The Secrets and ConfigMaps that it names.
+    /// The Secrets and ConfigMaps that the volume names.
     pub fn objects(&self) -> BTreeSet<&ObjectName> {
         self.entries.iter().filter_map(object_of).collect()
     }
@@ -293,14 +299,16 @@ impl Builder<'_> {
         }
     }
 
-    /// `name_field` is the one of `name` and `secretName` that this kind of source has.
+    /// Adds the entries of a Secret or ConfigMap source. `name_field` is the field that holds the object's name in this
+    /// kind of source: `name` or `secretName`.
     fn object(&mut self, kind: Kind, name_field: &str, fields: ObjectFields) -> Result<(), String> {
         let name = match (name_field, fields.name, fields.secret_name) {
             ("name", Some(name), None) | ("secretName", None, Some(name)) => name,
             _ => return Err(format!("it must name its {kind} in the field {name_field}")),
         };
         let optional = fields.optional.unwrap_or(false);
-        // The API server takes any text here. No object can have an invalid name, so an optional one gives no files.
+        // The API server does not validate this name. An invalid name cannot refer to any object, so an optional source
+        // with such a name produces no files.
         let object: ObjectName = match names::object(kind, &name) {
             Err(_) if optional => return Ok(()),
             object => object?,
