@@ -1,6 +1,5 @@
 //! A set of objects with their versions, as in `secret/db@1234, configmap/flags@deleted`.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +18,10 @@ pub enum Revision {
 /// reported.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
-pub struct Change(BTreeSet<(ObjectName, Revision)>);
+pub struct Change(
+    /// Sorted. The controller holds a change for each pod that is behind, and a set would take ten times the memory.
+    Vec<(ObjectName, Revision)>,
+);
 
 impl Change {
     /// Parses text such as `secret/db@1234, configmap/flags@deleted`, and skips invalid items.
@@ -43,7 +45,7 @@ impl Change {
 
     /// Returns the revisions of one object.
     pub fn of(&self, object: &ObjectName) -> impl Iterator<Item = &(ObjectName, Revision)> {
-        self.0.range((object.clone(), Revision::Version(0))..=(object.clone(), Revision::Deleted))
+        self.0[self.0.partition_point(|(own, _)| own < object)..self.0.partition_point(|(own, _)| own <= object)].iter()
     }
 
     /// True if the set contains the given revision of the object, or a later version.
@@ -82,9 +84,12 @@ impl Extend<(ObjectName, Revision)> for Change {
             if self.covers(&item) {
                 continue;
             }
-            let earlier = self.of(&item.0).find(|(_, own)| *own < item.1 && item.1 != Revision::Deleted).cloned();
-            earlier.inspect(|earlier| _ = self.0.remove(earlier));
-            self.0.insert(item);
+            // An object has at most one version. If it has one here, that version is lower, and sorts just before the item.
+            let index = self.0.partition_point(|own| *own < item);
+            match self.0[..index].last_mut() {
+                Some(earlier) if earlier.0 == item.0 && item.1 != Revision::Deleted => *earlier = item,
+                _ => self.0.insert(index, item),
+            }
         }
     }
 }
@@ -93,6 +98,7 @@ impl FromIterator<(ObjectName, Revision)> for Change {
     fn from_iter<T: IntoIterator<Item = (ObjectName, Revision)>>(items: T) -> Self {
         let mut change = Self::default();
         change.extend(items);
+        change.0.shrink_to_fit();
         change
     }
 }

@@ -11,10 +11,9 @@ use std::collections::BTreeMap;
 use downward_csi_model::source::{Kind, ObjectName};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub use self::record::load;
+pub use self::record::{StoredRecord, load};
 pub use self::status::statuses;
 use crate::plan::{Control, State};
 
@@ -65,7 +64,7 @@ pub struct Status {
     pub history: Vec<Past>,
     pub conditions: Vec<Condition>,
     /// The engine's own state.
-    pub record: Value,
+    pub record: StoredRecord,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

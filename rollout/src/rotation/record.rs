@@ -21,14 +21,33 @@ struct Record {
     rollouts: BTreeMap<String, Rollout>,
 }
 
+/// A `status.record` as JSON text with sorted keys, so that equal records have equal text. The controller holds one for
+/// each Rotation, and a tree of values would take several times the memory.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Value", into = "Value")]
+pub struct StoredRecord(Box<str>);
+
+impl From<Value> for StoredRecord {
+    fn from(mut value: Value) -> Self {
+        value.sort_all_objects();
+        Self(value.to_string().into())
+    }
+}
+
+impl From<StoredRecord> for Value {
+    fn from(record: StoredRecord) -> Self {
+        record.0.parse().unwrap_or_default()
+    }
+}
+
 /// The `status.record` of one Secret's Rotation.
-pub(super) fn store(ledger: &Ledger, object: &ObjectName, secret: &Secret) -> Value {
+pub(super) fn store(ledger: &Ledger, object: &ObjectName, secret: &Secret) -> StoredRecord {
     let part = |(name, rollout): (&String, &Rollout)| {
         let halts = rollout.halts.get(object).cloned().into_iter().collect();
         (name.clone(), Rollout { change: rollout.change.only(object), halts, ..rollout.clone() })
     };
     let rollouts = ledger.rollouts.iter().filter(|(_, rollout)| rollout.change.has(object)).map(part).collect();
-    json!(Record { format: FORMAT, secret: secret.clone(), rollouts })
+    json!(Record { format: FORMAT, secret: secret.clone(), rollouts }).into()
 }
 
 /// The ledger that one namespace's Rotations hold. The error is the name of a Rotation whose record cannot be read.
@@ -39,7 +58,7 @@ pub fn load<'a>(rotations: impl IntoIterator<Item = &'a Rotation>) -> Result<Led
         let Some(object) = rotation.object() else { continue };
         let mut secret = Secret::default();
         if let Some(stored) = rotation.status.as_ref().map(|status| &status.record) {
-            let record = Record::deserialize(stored).ok().filter(|record| record.format == FORMAT);
+            let record = serde_json::from_str::<Record>(&stored.0).ok().filter(|record| record.format == FORMAT);
             let record = record.ok_or_else(|| rotation.metadata.name.clone())?;
             secret = record.secret;
             record.rollouts.into_iter().for_each(|(name, copy)| copies.entry(name).or_default().push(copy));

@@ -70,6 +70,9 @@ fn a_record_of_another_format_is_not_taken_for_an_empty_one() {
     cluster.until_phase(Phase::Halted);
     let mut stored = cluster.rotations[&object(DB)].clone();
     assert_eq!(rotation::load([&stored]).unwrap().halts(&object(DB)).count(), 1);
-    stored.status.as_mut().unwrap().record["format"] = 2.into();
+    let status = stored.status.as_mut().unwrap();
+    let mut record = serde_json::Value::from(status.record.clone());
+    record["format"] = 2.into();
+    status.record = record.into();
     assert_eq!(rotation::load([&stored]), Err("secret-db".to_owned()));
 }

@@ -220,7 +220,7 @@ impl World {
         lines.sort_by_key(|(time, _)| *time);
         let lines = lines.into_iter().map(|(time, line)| format!("{time:6} {line}\n"));
         let statuses = self.rotations.values().filter_map(|it| it.status.as_ref());
-        let statuses = statuses.map(|it| format!("{:?} {:?}\n{}\n", it.phase, it.workloads, it.record));
+        let statuses = statuses.map(|it| format!("{:?} {:?}\n{:?}\n", it.phase, it.workloads, it.record));
         lines.chain(statuses).collect()
     }
 

@@ -24,7 +24,7 @@ fn downward(field: &str, selector: Value) -> Value {
 impl Node {
     /// Creates a pod with the built-in volume `src`. Its one container mounts the driver's volume, and `edit` has the
     /// last word on its spec.
-    fn pod_with(&self, name: &str, attributes: &[(&str, &str)], mut source: Value, edit: fn(&mut Value)) -> Volume {
+    pub fn pod_with(&self, name: &str, attributes: &[(&str, &str)], mut source: Value, edit: fn(&mut Value)) -> Volume {
         let volume = self.pod(name, attributes);
         source["name"] = "src".into();
         let csi = json!({"driver": DRIVER_NAME, "volumeAttributes": Value::from_iter(attributes.iter().copied())});

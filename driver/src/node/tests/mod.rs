@@ -1,5 +1,6 @@
 //! The workers against an API server and a store in memory, on a paused clock. None of this needs root.
 
+mod batches;
 mod built_in;
 mod facts;
 mod holders;

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use sanity_tests::{Value, api, json, node};
+use sanity_tests::{Value, api, in_parallel, json, node};
 
 use super::CALLERS;
 use super::drivers::Drivers;
@@ -42,7 +42,7 @@ impl Nodes {
         let renewing = nodes.clone();
         thread::spawn(move || {
             loop {
-                (0..renewing.0.count.load(Ordering::Relaxed)).for_each(renew_lease);
+                in_parallel(0..renewing.0.count.load(Ordering::Relaxed), renew_lease);
                 thread::sleep(LEASE_RENEWAL);
             }
         });
