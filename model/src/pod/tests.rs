@@ -1,4 +1,4 @@
-//! Kubelet's rules for variables and files, on specs in the API's form.
+//! Tests kubelet's rules for variables and files, using pod specs in the API's JSON form.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::source::{Content, Digest, Digester, Kind, Object, ObjectName};
 
-/// Each object is a Secret, given as its name and `KEY=VALUE` pairs.
+/// Builds Secrets, each from its name and a string of `KEY=VALUE` pairs.
 fn objects(all: &[(&str, &str)]) -> Objects {
     let object = |(name, pairs): &(&str, &str)| {
         let pairs = pairs.split_whitespace().filter_map(|pair| pair.split_once('='));
@@ -39,14 +39,14 @@ fn every_key(object: &str, prefix: &str) -> Value {
     json!({"secretRef": {"name": object}, "prefix": prefix})
 }
 
-/// A container that runs with the image's `LANG=C`.
+/// A running container whose image sets `LANG=C`.
 struct Started<'a> {
     sources: &'a KubeletSources,
-    /// The variables that kubelet gave it.
+    /// The variables that kubelet gave the container.
     had: &'a str,
-    /// The objects that the driver saw at its start, if it saw that.
+    /// The objects at the time that the container started, if the driver observed the start.
     earlier: Option<&'a [(&'a str, &'a str)]>,
-    /// The file of its `fileKeyRef`s, if the driver can read that.
+    /// The env file that the container's `fileKeyRef`s name, if the driver can read it.
     file: Option<&'a str>,
     is_cri_o: bool,
 }
@@ -56,7 +56,7 @@ impl<'a> Started<'a> {
         Self { sources, had, earlier: None, file: None, is_cri_o: false }
     }
 
-    /// The names of the objects that are behind, with a question mark after each that only may be.
+    /// Returns the names of the objects of which the container has an old value. A `?` marks an uncertain result.
     fn behind(&self, now: &[(&str, &str)]) -> String {
         let (from_kubelet, defaults) = (pairs(self.had).into_keys().collect(), pairs("LANG=C"));
         let in_file = |key| self.file.map_or(Lookup::Unknown, |file| value_in_env_file(file.as_bytes(), key));
@@ -78,7 +78,7 @@ impl<'a> Started<'a> {
     }
 }
 
-/// [`Started::behind`] under containerd.
+/// Runs [`Started::behind`] for a container under containerd.
 fn stale(sources: &KubeletSources, had: &str, earlier: Option<&[(&str, &str)]>, now: &[(&str, &str)]) -> String {
     Started { earlier, ..Started::new(sources, had) }.behind(now)
 }
@@ -180,7 +180,7 @@ fn an_optional_file_hides_a_key_only_if_it_has_a_value() {
         ("P=1", Some("Q='f'"), "P=2", "db"),
         ("P=1", Some("P=''"), "", "db"),
         ("P=f", Some("P='f'"), "P=2", ""),
-        // The file has changed since the start, or is gone.
+        // In these cases, the env file has changed or disappeared since the container started.
         ("P=1", Some("P='f'"), "P=1", ""),
         ("P=1", Some("P='f'"), "P=2", "db?"),
         ("P=1", None, "P=1", ""),

@@ -18,10 +18,11 @@ use sha2::{Digest, Sha256};
 
 use crate::plan::{Actor, MinReady, Spec};
 
-/// A container that fails its liveness probe keeps running for its grace period. A trial waits for this much of that.
+/// The longest grace period that a trial waits for. A container that fails its liveness probe keeps running for its
+/// grace period, so the trial must include that time.
 const LONGEST_KILL: Duration = Duration::from_secs(30);
 
-/// A workload. `S` and `T` have the fields of its spec and its status that belong to its kind.
+/// A workload as the API returns it. `S` and `T` hold the kind-specific fields of its spec and its status.
 #[derive(Deserialize)]
 pub struct Object<S, T> {
     metadata: Metadata,
@@ -137,7 +138,8 @@ impl<S: DeserializeOwned, T: DeserializeOwned + Default> Object<S, T> {
             is_managed: source::controller(&self.metadata.owner_references).is_some(),
             min_ready: self.min_ready(min_ready_seconds),
             annotation: template.metadata.annotation(actor.annotation()).map(str::to_owned),
-            // The label `roll` does nothing here, since a node does not see workloads.
+            // A workload's label can only opt out. The value `roll` has no effect here, because nodes do not see
+            // workloads.
             is_opted_out: common.is_opted_out
                 || OnChange::of_label(labels.get(ON_CHANGE)).is_some_and(|label| label != OnChange::Roll),
             ..common
@@ -149,8 +151,10 @@ impl<S: DeserializeOwned, T: DeserializeOwned + Default> Object<S, T> {
         observed_generation >= self.metadata.generation
     }
 
-    /// A manifest with `minReadySeconds: 0` owns the field although the API omits it. Only `managedFields` shows that, or
-    /// after a client-side apply the copy of the manifest in an annotation.
+    /// Determines who owns `minReadySeconds`.
+    ///
+    /// A manifest with `minReadySeconds: 0` owns the field, although the API omits the zero. That ownership is visible
+    /// only in `managedFields` or, after a client-side apply, in the annotation that holds a copy of the manifest.
     fn min_ready(&self, seconds: u32) -> MinReady {
         let owners =
             self.metadata.managed_fields.iter().filter(|it| it.fields_v1.spec.contains_key("f:minReadySeconds"));
@@ -168,7 +172,8 @@ impl<S: DeserializeOwned, T: DeserializeOwned + Default> Object<S, T> {
     }
 }
 
-/// The fields of [`Spec`] that come from a pod template. `own` finds an annotation of the workload itself, which wins.
+/// Reads the fields of [`Spec`] that come from a pod template. `own` looks up an annotation of the workload itself,
+/// which overrides the template's annotation.
 pub fn of_template<'a>(template: &'a Pod, own: impl Fn(&str) -> Option<&'a str>) -> Spec {
     let setting = |key: &str| own(key).or(template.metadata.annotation(key));
     let grace = template.spec.termination_grace_period_seconds.and_then(|seconds| seconds.try_into().ok());
@@ -180,7 +185,8 @@ pub fn of_template<'a>(template: &'a Pod, own: impl Fn(&str) -> Option<&'a str>)
         uses: pod::all(template).into_iter().filter_map(|used| used.object).collect(),
         after: settings::after(setting(AFTER).unwrap_or_default()).flatten().collect(),
         min_interval: setting(MIN_INTERVAL).and_then(|text| settings::min_interval(text).ok()).unwrap_or_default(),
-        // The nodes leave out what the template's own annotation lists.
+        // The nodes already apply the template's own `ignore` annotation, so only the workload's annotation is needed
+        // here.
         ignored: Ignored::of_annotation(own(IGNORE)),
         is_opted_out: setting(RELOADER_AUTO).is_some_and(|text| text.trim().eq_ignore_ascii_case("false")),
         is_by_eviction: asks_for_eviction(setting),
@@ -193,7 +199,7 @@ pub fn asks_for_eviction<'a>(annotation: impl Fn(&str) -> Option<&'a str>) -> bo
 }
 
 impl Spec {
-    /// If the pods are replaced by eviction, sets aside all that is about a change of the template.
+    /// If the pods are replaced by eviction, overrides the fields that apply only to a change of the template.
     pub(super) fn with_eviction(self) -> Self {
         match self.is_by_eviction {
             true => Self { max_unavailable: 1, replaces_unready_pods: false, is_updating: false, ..self },

@@ -42,7 +42,7 @@ pub fn read(json: &str, actor: Actor) -> serde_json::Result<Spec> {
         pods => pods,
     };
     let is_updating = !object.is_observed(status.observed_generation) || status.updated_replicas < status.replicas;
-    // The highest value turns the deadline off.
+    // A `progressDeadlineSeconds` of `i32::MAX` turns the deadline off.
     let deadline = spec.progress_deadline_seconds.filter(|seconds| *seconds < i32::MAX.unsigned_abs());
     let common = object.common(&spec.template, spec.min_ready_seconds, actor);
     let spec = Spec {

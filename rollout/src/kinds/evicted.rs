@@ -1,7 +1,7 @@
-//! Workloads whose pods are evicted one at a time, because the engine cannot change their templates: Argo Rollouts, and
-//! those of any other controller with the annotation `downward.csi/replace-by: eviction`.
+//! Workloads whose pods are evicted one at a time, because the engine cannot change their templates. These are Argo
+//! Rollouts, and any other controller whose pods have the annotation `downward.csi/replace-by: eviction`.
 //!
-//! The engine reads no such workload. All that it knows comes from the pods and their ReplicaSets.
+//! The engine never reads such a workload. Everything that it knows comes from the pods and their ReplicaSets.
 
 use std::sync::Arc;
 
@@ -11,8 +11,11 @@ use downward_csi_model::source::Owner;
 use super::{Kind, common};
 use crate::plan::{Ledger, Spec, Workload, Workloads};
 
-/// The spec of the workload that has this pod or pod template, if that workload is of no built-in kind and is rolled by
-/// eviction. Its size is unknown. Argo copies a Rollout's annotations to its newest ReplicaSet, so those count as its own.
+/// Builds a workload's spec from one of its pods or its pod template. Returns `None` unless the workload is of a custom
+/// kind that is rolled by eviction. The number of replicas is left unknown.
+///
+/// Argo copies a Rollout's annotations to its newest ReplicaSet, so the ReplicaSet's annotations count as the
+/// workload's own.
 pub fn read(workload: &Owner, pod: &Pod, replica_set: Option<&Metadata>) -> Option<Spec> {
     let own = |key: &str| replica_set?.annotation(key);
     let group = workload.api_version.split_once('/').map_or("", |(group, _)| group);
@@ -27,8 +30,9 @@ pub fn read(workload: &Owner, pod: &Pod, replica_set: Option<&Metadata>) -> Opti
         .then(|| Spec { is_by_eviction: true, is_size_unknown: true, ..common::of_template(pod, own) }.with_eviction())
 }
 
-/// Gives each such workload whose `replicas` are unknown as many as it has, or as it had when its rollout began. So a
-/// workload that is being rolled stays in view while its only pod is gone.
+/// Estimates `replicas` for each workload whose size is unknown. The estimate is the current number of pods, or the
+/// number of ready pods when its rollout began, whichever is higher. A workload that is being rolled is kept in
+/// `workloads` even while its only pod is gone.
 pub fn count_replicas(workloads: &mut Workloads, ledger: &Ledger) {
     for (name, rollout) in ledger.rollouts.iter().filter(|(_, rollout)| rollout.is_size_unknown) {
         let spec =

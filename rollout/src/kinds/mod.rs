@@ -1,5 +1,5 @@
-//! Turns the API's pods and workloads into what the engine observes. Each kind of workload has a file here, and [`KINDS`]
-//! is the only list of them.
+//! Converts the API's pods and workloads into the engine's observed state. Each kind of workload has a file here, and
+//! [`KINDS`] is the only list of the kinds.
 
 mod common;
 mod daemon_set;
@@ -14,11 +14,11 @@ use crate::plan::{Actor, Spec};
 
 /// A kind of workload in the group `apps` that the engine can roll.
 pub struct Kind {
-    /// As in an owner reference.
+    /// The kind's name as it appears in an owner reference, such as `Deployment`.
     pub name: &'static str,
-    /// The plural that URLs and Roles use.
+    /// The plural resource name that is used in URLs and Roles.
     pub resource: &'static str,
-    /// Reads an object of this kind.
+    /// Parses the JSON of a workload of this kind.
     pub read: fn(&str, Actor) -> serde_json::Result<Spec>,
 }
 
@@ -36,8 +36,8 @@ impl Kind {
     }
 }
 
-/// The workload's name for people, such as `deployment/api`. The group follows a kind that is not Kubernetes' own, since
-/// operators reuse names such as StatefulSet.
+/// Returns a workload's display name, such as `deployment/api`. A kind that is not built into Kubernetes is followed by
+/// its API group, because operators reuse names such as StatefulSet.
 pub fn name_of(owner: &Owner) -> String {
     let kind = owner.kind.to_ascii_lowercase();
     match owner.api_version.split_once('/') {

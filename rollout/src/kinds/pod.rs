@@ -6,7 +6,8 @@ use downward_csi_model::source::Owner;
 
 use crate::plan::{Actor, Crash, Pod, between};
 
-/// One restart can be a program that came up before something that it needs. This many make a crash loop.
+/// The number of exits that count as a crash loop. A single restart may only mean that a program started before one of
+/// its dependencies.
 const CRASH_LOOP: u32 = 2;
 /// A container that waits for one of these reasons is only waiting for an earlier container or an earlier run.
 const ORDINARY_WAITS: [&str; 4] = ["", "ContainerCreating", "CrashLoopBackOff", "PodInitializing"];

@@ -1,6 +1,7 @@
-//! What the namespaces share: the places in `rollouts.parallel`, and the results of trials of copied Secrets.
+//! The state that namespaces share: the `rollouts.parallel` slots, and the trial results of Secrets that have copies in
+//! several namespaces.
 //!
-//! Every claim on the board expires, so one namespace can delay another and cannot block it.
+//! Every claim on the board expires, so one namespace can delay another but cannot block it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,9 +14,9 @@ use super::ledger::{Ledger, Secret, Trials};
 use super::output::Plan;
 use super::rollout::{Rollout, Stage};
 
-/// Secrets of the same kind and name that change within this time of each other are taken for copies.
+/// Secrets of the same kind and name are treated as copies if they change within this time of each other.
 const COPY_WINDOW: Duration = Duration::from_secs(60);
-/// How long a failed or unfinished trial holds the copies of its Secret.
+/// How long a failed or unfinished trial delays the trials of its Secret's copies.
 pub const COPY_HOLD: Duration = Duration::from_secs(1800);
 
 pub struct Board {
@@ -25,9 +26,9 @@ pub struct Board {
 
 #[derive(Default, PartialEq)]
 struct Claims {
-    /// Until when the namespace has a place.
+    /// When the namespace's `rollouts.parallel` slot expires, if it has one.
     place_until: Option<Timestamp>,
-    /// Since when it has waited for one.
+    /// When the namespace began to wait for a slot, if it is waiting.
     waiting_since: Option<Timestamp>,
     copies: BTreeMap<ObjectName, Copy>,
     waits_for_copies: BTreeSet<ObjectName>,
@@ -57,7 +58,7 @@ impl Board {
         Others { board: self, namespace }
     }
 
-    /// Replaces the namespace's claims. Returns the other namespaces that may be able to start because of that.
+    /// Replaces the namespace's claims. Returns the other namespaces that may now be able to start a rollout.
     pub fn update(&mut self, namespace: &str, ledger: &Ledger, plan: &Plan, now: Timestamp) -> Vec<String> {
         let earlier = self.namespaces.remove(namespace).unwrap_or_default();
         let claims = Claims {
@@ -83,7 +84,7 @@ impl Board {
         to_wake
     }
 
-    /// The namespaces that wait for a place, the longest waiting first.
+    /// The namespaces that are waiting for a slot, starting with the one that has waited longest.
     fn queue(&self) -> BTreeSet<(Timestamp, &String)> {
         self.namespaces.iter().filter_map(|(name, claims)| Some((claims.waiting_since?, name))).collect()
     }
@@ -105,7 +106,7 @@ fn copies(ledger: &Ledger) -> BTreeMap<ObjectName, Copy> {
 }
 
 impl Others<'_> {
-    /// True if this namespace may start a rollout. Those that have waited longer go first.
+    /// True if a `rollouts.parallel` slot is free for this namespace. Namespaces that have waited longer go first.
     pub fn have_left_a_place(self, now: Timestamp) -> bool {
         let Board { parallel, namespaces } = self.board;
         let has_place = |claims: &Claims| claims.place_until.is_some_and(|end| end > now);
@@ -114,14 +115,15 @@ impl Others<'_> {
         running + ahead < *parallel
     }
 
-    /// Until when copies of the Secret keep this namespace from taking a healthy pod away.
+    /// Returns the time until which this namespace must not take a healthy pod away for the Secret, because the trial
+    /// of a copy in another namespace is unfinished or has failed.
     pub fn hold(self, object: &ObjectName, changed_at: Timestamp) -> Option<Timestamp> {
         let distance = |time: Timestamp| time.duration_since(changed_at).unsigned_abs();
         let is_copy = |time: Timestamp| distance(time) <= COPY_WINDOW;
         let others = self.board.namespaces.iter().filter(|(name, _)| *name != self.namespace);
         let mut latest = None;
         for copy in others.filter_map(|(_, claims)| claims.copies.get(object)) {
-            // What has passed may be the fix of a copy, which this namespace has not got.
+            // The value that passed may be a fix that was made only to that copy, and not in this namespace.
             let is_fix = copy.trials.failures.iter().any(|(failed, _)| distance(*failed) < distance(copy.changed_at));
             if is_copy(copy.changed_at) && copy.trials.has_passed && !is_fix {
                 return None;

@@ -1,4 +1,4 @@
-//! Brings the ledger's Secrets up to date with what the nodes report, and with what a person has asked for.
+//! Updates the ledger's Secrets from the nodes' reports and from users' requests to resume.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,9 +14,10 @@ use super::ledger::{Ended, Outcome, Resume, Secret};
 use super::planner::{Planner, Target};
 use super::settings::LONGEST_WAIT_FOR_QUIET;
 
-/// How many failures of one Secret are remembered for its copies.
+/// The number of failures that are remembered for one Secret. Its copies in other namespaces consult them.
 const MAX_FAILURES: usize = 8;
-/// Nodes report one after another. Waiting this long for the last keeps the order of workloads from being a race.
+/// How long to wait for further reports of the same change. Nodes report one after another, and without this wait the
+/// order of the workloads would depend on a race.
 const TIME_FOR_LATE_REPORTS: Duration = Duration::from_secs(1);
 
 impl Planner<'_> {
@@ -40,7 +41,8 @@ impl Planner<'_> {
                 secret.changed_at = now;
                 (secret.trials.has_passed, secret.trials.took_pod_at) = (false, None);
                 secret.ended.values_mut().for_each(|ended| ended.watched = None);
-                // The new value is tried on the failed pod first, which costs nothing. Its copies wait for the result.
+                // The new value is tried on the failed pod first, which costs no healthy pod. Copies of the Secret in
+                // other namespaces wait for the result.
                 if self.ledger.rollouts.values().any(|rollout| rollout.halts.contains(object)) {
                     secret.note_failure(now);
                 }
@@ -88,7 +90,7 @@ impl Planner<'_> {
         for (object, Resume { skip, .. }) in requests {
             let skip = Vec::from_iter(skip.into_iter().map(|name| workload(&name).unwrap_or(name)));
             skip.iter().for_each(|name| self.skip(name, &object));
-            // Only a person can tell that a missing pod of such a workload has been removed on purpose.
+            // If a workload's size is unknown, only a person can tell that a missing pod was removed on purpose.
             let unknown =
                 self.ledger.rollouts.iter_mut().filter(|(_, it)| it.is_size_unknown && it.change.has(&object));
             for (name, rollout) in unknown.filter(|(_, rollout)| rollout.halts.is_empty()) {
@@ -121,7 +123,8 @@ impl Planner<'_> {
         };
     }
 
-    /// Gives a failed workload another trial. If it cannot have one now, its halt ends and the next workload goes.
+    /// Gives a failed workload another trial. If a trial is not possible now, the halt ends and the next workload
+    /// starts.
     fn try_again(&mut self, name: &str) {
         let Some(mut rollout) = self.ledger.rollouts.remove(name) else { return };
         let target = Target::find(self.workloads, name).filter(|target| target.can_be_rolled());

@@ -15,7 +15,7 @@ impl Clock {
         Self { now, next: Cell::new(None) }
     }
 
-    /// True if `time` has come. If it has not, the engine is run again then.
+    /// True if `time` has been reached. Otherwise, schedules another pass of the engine for that time.
     pub fn has_reached(&self, time: Timestamp) -> bool {
         if self.now < time {
             self.next.set(Some(self.next.get().map_or(time, |next| next.min(time))));
@@ -23,18 +23,19 @@ impl Clock {
         self.now >= time
     }
 
-    /// True if `span` has passed since `start`. If it has not, the engine is run again then.
+    /// True if `span` has passed since `start`. Otherwise, schedules another pass of the engine for the end of the
+    /// span.
     pub fn has_passed(&self, start: Timestamp, span: Duration) -> bool {
         self.has_reached(after(start, span))
     }
 
-    /// The earliest time that was asked about and has not come.
+    /// When the next pass is needed: the earliest future time that this pass has checked.
     pub fn next(&self) -> Option<Timestamp> {
         self.next.get()
     }
 }
 
-/// `start + span`, which does not overflow however long a user has made the span.
+/// Returns `start + span`, saturating instead of overflowing, because a user can configure any span.
 pub fn after(start: Timestamp, span: Duration) -> Timestamp {
     start.checked_add(span).unwrap_or(Timestamp::MAX)
 }

@@ -19,18 +19,19 @@ use super::rollout::{Rollout, Stage};
 
 /// The pause before a request that has failed is sent again.
 const RETRY: Duration = Duration::from_secs(3);
-/// A cluster that refuses the request this many times has a policy against it. That must not stop every rollout.
+/// After this many refusals, the trial passes without confirmation. The cluster probably has a policy against the
+/// request, and that must not stop every rollout.
 const MAX_REFUSALS: u32 = 3;
 
 /// The requests for a fresh status that have been made at the end of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Confirmation {
-    /// By a pod's UID, the generation that its status must have.
+    /// The generation that each pod's status must report, keyed by the pod's UID.
     generations: BTreeMap<String, i64>,
     refusals: u32,
     retry_at: Timestamp,
-    /// The last refusal, until an Event has reported it.
+    /// The message of the last refusal. It is cleared once an Event has reported it.
     refusal: Option<String>,
 }
 
@@ -48,7 +49,8 @@ impl Confirmation {
 }
 
 impl Planner<'_> {
-    /// True once kubelet has reported on each of these pods since the end of the trial. Until then, this asks for that.
+    /// True once kubelet has reported on each of these pods since the end of the trial. Otherwise, requests a fresh
+    /// status for the pods that need one.
     pub(super) fn is_confirmed(&mut self, workload: &str, pods: &[&Pod], confirmation: &mut Confirmation) -> bool {
         if confirmation.refusals >= MAX_REFUSALS {
             if let Some(refusal) = confirmation.refusal.take() {
@@ -69,7 +71,7 @@ impl Planner<'_> {
         is_confirmed
     }
 
-    /// True if the trial's time has long been over, and kubelet has still not reported on the trial pod.
+    /// True if the trial's time ended long ago, and kubelet has still not reported on the trial pod.
     pub(super) fn is_confirmation_overdue(&self, rollout: &Rollout) -> bool {
         let proof = rollout.proof.as_ref().filter(|_| rollout.stage == Stage::Trial);
         proof.is_some_and(|proof| self.clock.has_passed(proof.until, self.settings.stuck_after()))

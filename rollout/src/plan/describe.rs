@@ -1,4 +1,4 @@
-//! Says in words what an open rollout is doing, and what a person can do about a halt.
+//! Writes the messages that describe an open rollout's state, and that tell a user how to resolve a halt.
 
 use downward_csi_model::change::Change;
 use downward_csi_model::change::settings::AFTER;
@@ -63,7 +63,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The cause of a failure, and then what to do about it.
+    /// Returns a message that gives the cause of a failure, followed by what to do about it.
     pub(super) fn advice_on_halt(&self, name: &str, rollout: &Rollout) -> String {
         let mut text = rollout.failure.as_ref().map(|failure| failure.message.clone()).unwrap_or_default();
         let target = Target::find(self.workloads, name);

@@ -15,7 +15,7 @@ use super::settings::WATCH_PERIOD;
 impl Planner<'_> {
     pub(super) fn fail(&mut self, name: &str, rollout: &mut Rollout, failure: Failure) {
         let now = self.clock.now;
-        // If the pod had failed already, another Secret that has joined the retry is not the cause.
+        // If the pod had already failed, do not blame another Secret that was added to the rollout for the retry.
         if rollout.blames_value && !rollout.is_halted_at_no_cost() {
             rollout.halts.extend(rollout.change.objects().cloned());
         }
@@ -33,7 +33,8 @@ impl Planner<'_> {
         }
     }
 
-    /// A pod that has started after a further write has failed on that write's version, and not on the rollout's.
+    /// Returns the versions on which the rollout's pod failed. If the pod started after a further write, these are the
+    /// newest versions rather than the rollout's own.
     fn failed_versions(&self, name: &str, rollout: &Rollout) -> Change {
         let Some(workload) = self.workloads.get(name) else { return rollout.change.clone() };
         let wanted = workload.wanted();
@@ -46,7 +47,8 @@ impl Planner<'_> {
 
     /// Records the end of a rollout that has been taken out of the ledger.
     pub(super) fn end(&mut self, name: &str, rollout: Rollout, outcome: Outcome) {
-        // Only a new annotation replaces every pod. Without one, a pod whose report comes late still needs a rollout.
+        // Only a new annotation is certain to replace every pod. Without an annotation, a pod whose report arrives late
+        // still needs a rollout.
         let is_final = match outcome {
             Outcome::Done => rollout.annotated.is_some(),
             Outcome::StillBehind | Outcome::Undone | Outcome::Skipped => true,
@@ -57,7 +59,7 @@ impl Planner<'_> {
         let watched = workload.filter(|_| is_watched).map(|workload| Cutoff::after(workload.live()));
         let Rollout { owner, started, streak, change, .. } = &rollout;
         let ended = self.clock.now;
-        // A request that was refused has changed nothing, so the record of the rollout before it still holds.
+        // A refused request changed nothing, so keep the record of the previous rollout.
         if rollout.stage != Stage::Refused {
             self.ledger.edit(change, |object, secret| {
                 let (uid, change, watched) = (owner.uid.clone(), change.only(object), watched.clone());
@@ -72,7 +74,7 @@ impl Planner<'_> {
                     true => format!("the newest value of {}", listed(change.objects().map(ObjectName::short))),
                     false => versions(change),
                 };
-                // As when the Secret is opted out after the trial pod has been evicted.
+                // Old pods can remain, for example if the Secret was opted out after the trial pod was evicted.
                 let is_left = |pod: &Pod| !rollout.before.cutoff.is_new(pod) && !self.has_newest(pod, change);
                 let message = match outcome == Outcome::Done && workload.is_some_and(|it| it.live().any(is_left)) {
                     true => format!(
@@ -87,7 +89,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Halts a Secret if a pod of a workload that has finished lately is in a crash loop.
+    /// Halts a Secret if a pod of a recently finished rollout is in a crash loop.
     pub(super) fn watch_finished_pods(&mut self) {
         let mut failed = BTreeMap::<String, (Change, Ended, Failure)>::new();
         for (object, secret) in &mut self.ledger.secrets {

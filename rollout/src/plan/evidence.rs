@@ -1,4 +1,4 @@
-//! Judges a rollout's new pods: whether they make progress, have failed, or have passed the trial.
+//! Evaluates a rollout's new pods: whether they are making progress, have failed, or have passed the trial.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::rollout::{Cause, Failure, Proof, Rollout, Stage};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// How long kubelet may take beyond a pod's grace period to remove the pod.
 const REMOVAL: Duration = Duration::from_secs(30);
-/// How many pods of a trial are followed.
+/// The maximum number of pods that one trial tracks.
 const MAX_RUNS: usize = 8;
 /// A pod that has restarted must stay ready for twice its last run, up to this long.
 const LONGEST_PROOF_AFTER_RESTART: Duration = Duration::from_secs(1200);
@@ -34,7 +34,8 @@ impl Planner<'_> {
             (progress.steps, progress.at) = (steps, now);
             progress.ready =
                 new.iter().filter(|pod| pod.is_ready() && pod.annotation == target.spec.annotation).count() as u32;
-            // Each further pod has the whole deadline. The trial pod has it only once, even if it is ready at times.
+            // After the trial, the deadline restarts for each further pod. For the trial pod it does not restart, even
+            // if the pod is ready at times.
             progress.unready_since.take_if(|_| rollout.stage == Stage::Replacing);
         }
 
@@ -53,11 +54,12 @@ impl Planner<'_> {
         }
     }
 
-    /// Why the rollout has failed, if a new pod has started and then crash-loops or misses its deadline.
+    /// Returns the failure, if a new pod has started and then entered a crash loop or missed its deadline.
     pub(super) fn failure(&self, target: Target, rollout: &Rollout) -> Option<Failure> {
         let mut new = rollout.new_pods(target.workload);
         new.retain(|pod| pod.is_running());
-        // After a trial or a failure, a pod's restarts may be those from which it has recovered.
+        // After a trial or a failure, a pod may already have recovered from its restarts, so only an ongoing crash loop
+        // counts.
         let is_first_trial = rollout.stage == Stage::Trial && rollout.failure.is_none();
         let has_crashed = |pod: &&&Pod| if is_first_trial { pod.crash.is_some() } else { pod.is_crash_looping() };
         if let Some(pod) = new.iter().find(has_crashed) {
@@ -72,7 +74,7 @@ impl Planner<'_> {
         })
     }
 
-    /// Keeps the rollout's proof up to date. Returns the pods that have stayed ready for the whole trial, if any have.
+    /// Updates the rollout's [`Proof`], and returns the pods that have stayed ready for the whole trial, if any have.
     pub(super) fn prove<'a>(&self, target: Target<'a>, rollout: &mut Rollout) -> Option<Vec<&'a Pod>> {
         let new = rollout.new_pods(target.workload);
         let run = |pod: &Pod| (pod.uid.clone(), pod.restarts, pod.ready_since);

@@ -1,4 +1,4 @@
-//! Takes each open rollout to its next stage, or to its end.
+//! Advances each open rollout to its next stage, or ends it.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
@@ -10,14 +10,15 @@ use super::output::{Edit, Reason, Request};
 use super::planner::{Planner, Target, versions};
 use super::rollout::{Cause, Failure, Progress, Rollout, Stage};
 
-/// `Break` ends the rollout with that outcome.
+/// The result of advancing a rollout. `Break` ends the rollout with the given outcome.
 pub(super) type Step = ControlFlow<Outcome>;
 
 impl Planner<'_> {
     pub(super) fn follow_rollouts(&mut self) {
         for name in Vec::from_iter(self.ledger.rollouts.keys().cloned()) {
             let Some(mut rollout) = self.ledger.rollouts.remove(&name) else { continue };
-            // A workload that is created again under its name takes over the halt, and nothing else.
+            // A workload that is recreated with the same name inherits the old rollout only if that rollout halts a
+            // Secret.
             let is_same = |target: &Target| target.workload.owner.uid == rollout.owner.uid || !rollout.halts.is_empty();
             let step = match Target::find(self.workloads, &name).filter(is_same) {
                 Some(target) => self.follow(target, &mut rollout),
@@ -30,7 +31,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Each step may move the rollout on to the stage that the next step handles.
+    /// Advances one rollout as far as possible. Each step may move the rollout to the stage that the next step handles.
     fn follow(&mut self, target: Target, rollout: &mut Rollout) -> Step {
         if rollout.owner.uid != target.workload.owner.uid {
             (rollout.owner, rollout.annotated) = (target.workload.owner.clone(), None);
@@ -65,13 +66,13 @@ impl Planner<'_> {
         Continue(())
     }
 
-    /// For a workload that has been deleted or scaled to zero.
+    /// Advances the rollout of a workload that has been deleted or scaled to zero.
     fn follow_without_pods(&mut self, name: &str, rollout: &mut Rollout) -> Step {
         self.notice_lost_trial_pod(name, rollout)?;
         if self.is_reverted_elsewhere(name, rollout) { Break(Outcome::Reverted) } else { Continue(()) }
     }
 
-    /// Handles a trial whose pod has been removed for good. That counts as a failure if the pod was doing badly.
+    /// Handles a trial whose pod has been removed and will not be replaced. The trial fails if the pod was unhealthy.
     fn notice_lost_trial_pod(&mut self, name: &str, rollout: &mut Rollout) -> Step {
         if rollout.stage == Stage::Trial && rollout.blames_value && self.was_failing(rollout, rollout.trial_length()) {
             let message = "the workload was deleted or scaled down while its new pod was not healthy".to_owned();
@@ -94,7 +95,7 @@ impl Planner<'_> {
             || (rollout.proof.is_none() && unready_since.is_some_and(|since| self.clock.has_passed(since, allowed)))
     }
 
-    /// Finds out whether the request that begins the trial has had its effect.
+    /// Checks whether the request that begins the trial has taken effect.
     fn follow_start(&mut self, target: Target, rollout: &mut Rollout) {
         let Stage::Starting { request, expires, takes_pod } = rollout.stage.clone() else { return };
         let now = self.clock.now;
@@ -120,7 +121,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Finds out whether the request that ends the trial has had its effect.
+    /// Checks whether the request that ends the trial has taken effect.
     fn confirm_rest(&mut self, target: Target, rollout: &mut Rollout) {
         if let Stage::Passed { request } = rollout.stage.clone()
             && let Some(generation) = applied(target, rollout, &request)
@@ -135,7 +136,8 @@ impl Planner<'_> {
         (rollout.proof, rollout.progress.unready_since) = (None, None);
     }
 
-    /// Handles `kubectl rollout undo`, and an operator or a GitOps tool that puts its own template back.
+    /// Detects that the rollout's annotation was removed, either by `kubectl rollout undo` or by an operator or a
+    /// GitOps tool that restores its own template.
     fn notice_undo(&mut self, target: Target, rollout: &mut Rollout) -> Step {
         let is_gone = |(annotation, generation): &mut (String, i64)| {
             target.spec.generation >= *generation && target.spec.annotation.as_ref() != Some(annotation)
@@ -144,7 +146,8 @@ impl Planner<'_> {
             return Continue(());
         }
         rollout.is_undone = true;
-        // A person undoes a rollout because of what the new pod does. An operator does so whatever the pod does.
+        // A person usually undoes a rollout because the new pod is failing, whereas an operator undoes it regardless.
+        // So a managed workload needs stronger evidence of a failure.
         let was_failing =
             self.was_failing(rollout, if target.spec.is_managed { rollout.trial_length() } else { Duration::ZERO });
         match rollout.stage {
@@ -153,7 +156,7 @@ impl Planner<'_> {
                 let message = "the change was undone while its new pod was not ready".to_owned();
                 self.fail(target.name, rollout, Failure { cause: Cause::Interrupted, message });
             }
-            // The pod that was taken away comes back with the new value all the same, so its trial goes on.
+            // The pod that was taken away still comes back with the new value, so its trial continues.
             Stage::Trial if rollout.took_pod => {}
             Stage::Trial if !rollout.halts.is_empty() => rollout.enter(Stage::Failed, self.clock.now),
             _ => return Break(Outcome::Undone),
@@ -168,14 +171,15 @@ impl Planner<'_> {
         }
     }
 
-    /// Removes a broken pod, once the watch shows that the last one has gone.
+    /// Removes a pod, but only after the watch shows that the previously removed pod is gone.
     pub(super) fn remove_pod(&mut self, target: Target, rollout: &Rollout, pod: &Pod) {
         if target.workload.live().all(|pod| rollout.removed.as_ref() != Some(&pod.uid)) {
             self.request_for(target.name, rollout, method::removal(pod));
         }
     }
 
-    /// Lists the workloads with a trial's `minReadySeconds` that have no old pod left for it to protect.
+    /// Lists the workloads that still have a trial's `minReadySeconds`, although they have no old pod left for it to
+    /// protect.
     pub(super) fn find_leftovers(&mut self) {
         for (name, workload) in self.workloads {
             let Some(spec) = workload.spec.as_ref().filter(|spec| spec.min_ready == MinReady::SetByEngine) else {
@@ -190,7 +194,8 @@ impl Planner<'_> {
     }
 }
 
-/// The workload's generation with the request's effect, if the answer or the watches have shown that effect.
+/// If the API server's reply or the watches show that the request has taken effect, returns the workload's generation
+/// that includes the effect.
 pub(super) fn applied(target: Target, rollout: &Rollout, request: &Request) -> Option<i64> {
     let is_observed = match request {
         Request::Evict { uid, .. } | Request::Delete { uid, .. } => target.workload.live().all(|pod| pod.uid != *uid),

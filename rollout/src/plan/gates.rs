@@ -1,4 +1,4 @@
-//! Says whether a workload may begin its trial now, and if not, why it waits.
+//! Decides whether a workload may begin its trial now, and if not, explains why it must wait.
 
 #![expect(
     clippy::result_large_err,
@@ -32,7 +32,7 @@ const STILL_BEHIND: &str = "it has been rolled for these versions, and its new p
 /// A workload that needs a trial.
 pub(super) struct Candidate<'a> {
     pub target: Target<'a>,
-    /// The versions that its pods lack.
+    /// The versions that the workload's pods lack.
     pub wanted: Change,
     pub rollout: Option<Rollout>,
 }
@@ -40,14 +40,16 @@ pub(super) struct Candidate<'a> {
 /// The rollouts and the candidates that are ahead of the next candidate.
 #[derive(Default)]
 pub(super) struct Traffic {
-    /// For each Secret, the workloads that go before any other, with the reason why others wait for each.
+    /// For each Secret, the workloads that must go first, each with the reason to show on the workloads that wait for
+    /// it.
     ahead: BTreeMap<ObjectName, Vec<(String, String)>>,
-    /// The workloads that have the namespace's turn.
+    /// The workloads whose turn it is in the namespace. They count against
+    /// [`Settings::per_namespace`](super::Settings).
     turns: Vec<String>,
 }
 
 impl Candidate<'_> {
-    /// The rollout that the trial would be a retry of.
+    /// Returns the open rollout that this trial would retry, if any.
     pub fn open(&self) -> Option<&Rollout> {
         self.rollout.as_ref().filter(|rollout| rollout.stage != Stage::Refused)
     }
@@ -62,7 +64,7 @@ impl Traffic {
 }
 
 impl<'a> Planner<'a> {
-    /// Notes what an open rollout keeps other workloads from doing.
+    /// Records in `traffic` how an open rollout blocks other workloads.
     pub(super) fn note_traffic(&self, traffic: &mut Traffic, view: &View) {
         let (name, rollout) = (&view.workload, &self.ledger.rollouts[&view.workload]);
         let is_starting = matches!(rollout.stage, Stage::Starting { .. });
@@ -73,7 +75,7 @@ impl<'a> Planner<'a> {
         if is_going && has_turn {
             traffic.turns.push(name.clone());
         }
-        // The halt itself holds the users of a halted Secret, and the workload's other Secrets go on without it.
+        // The halt already blocks the users of the halted Secret. The workload's other Secrets need not wait for it.
         if rollout.is_halted_at_no_cost() {
             return;
         }
@@ -88,15 +90,16 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The request that begins the candidate's trial, or the view that says why it may not begin.
+    /// Returns the request that begins the candidate's trial, or a view that explains why the trial may not begin.
     pub(super) fn check(&mut self, candidate: &Candidate<'a>, traffic: &mut Traffic) -> Result<Start, View> {
         let last_start = self.last_start(candidate);
         let is_quiet = Self::is_at_full_speed(candidate) || self.has_waited_for_quiet(&candidate.wanted, last_start);
         let start = self.check_workload(candidate).and_then(|()| self.check_timing(candidate));
         let start = start.and_then(|()| self.choose_start(candidate));
-        // A workload that has failed itself may be tried again under another's halt, if that costs no healthy pod.
+        // A failed workload may be retried while another workload halts the Secret, if the retry costs no healthy pod.
         let start = start.and_then(|it| if it.takes_pod { self.check_halts(candidate).map(|()| it) } else { Ok(it) });
-        // The cause may be the first half of a change, such as a deletion before a creation. So an Event waits for quiet.
+        // The obstacle may be only the first half of a change, such as a deletion before a creation. So post no Event
+        // until the Secrets have stopped changing.
         let start = start.map_err(|view| View { notice: view.notice.filter(|_| is_quiet), ..view })?;
 
         if !is_quiet {
@@ -112,7 +115,7 @@ impl<'a> Planner<'a> {
             .map_or(Ok(start), |reason| Err(self.view(candidate, State::Waiting, &reason)))
     }
 
-    /// The causes that only a person, or another change, can remove.
+    /// Checks for the obstacles that only a person or another change can remove.
     fn check_workload(&self, candidate: &Candidate<'a>) -> Result<(), View> {
         let Candidate { target, wanted, .. } = candidate;
         let Target { name, workload, spec } = *target;
@@ -155,7 +158,7 @@ impl<'a> Planner<'a> {
         Err(self.view(candidate, State::Waiting, &reason).with_notice(Reason::NotRolled))
     }
 
-    /// The causes that end by themselves after a time.
+    /// Checks for the obstacles that go away by themselves after some time.
     fn check_timing(&self, candidate: &Candidate) -> Result<(), View> {
         let Target { workload, spec, .. } = candidate.target;
         if let Some(refusal) = candidate.rollout.as_ref().and_then(|rollout| rollout.refusal.as_ref())
@@ -187,7 +190,8 @@ impl<'a> Planner<'a> {
         {
             return Err(self.waiting(candidate, &format!("its {MIN_INTERVAL} ends at {end:.0}")));
         }
-        // As when Helm changes a Secret and the pod template together.
+        // Another rollout may already be replacing the pods, for example when Helm changes a Secret and the pod
+        // template together.
         let is_being_replaced = spec.is_updating
             && spec.min_ready != MinReady::SetByEngine
             && workload.live().filter(|pod| pod.is_behind()).all(Pod::is_ready);
@@ -202,7 +206,7 @@ impl<'a> Planner<'a> {
             let mut pods = rollout.own_pods(candidate.target.workload);
             let has_failed = |pod: &Pod| pod.crash.is_some() || !pod.is_ready();
             pods.retain(|pod| !self.has_newest(pod, &candidate.wanted) || (rollout.is_resumed && has_failed(pod)));
-            // A trial that has not failed may take another pod once the one that it took is back.
+            // A trial that has not failed may take another pod once the first pod that it took has been replaced.
             let has_lost_pod = rollout.failure.is_some() || rollout.is_missing_a_pod(candidate.target.workload);
             Earlier { pods, must_spare_others: has_lost_pod && !rollout.is_resumed }
         });
@@ -214,7 +218,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Why the candidate must wait for other workloads or other namespaces, if it must.
+    /// Returns the reason that the candidate must wait for other workloads or other namespaces, if there is one.
     fn check_turn(&mut self, candidate: &Candidate, start: &Start, traffic: &Traffic) -> Option<String> {
         let name = candidate.target.name;
         // A retry that takes no healthy pod away can only help.
@@ -250,7 +254,8 @@ impl<'a> Planner<'a> {
         None
     }
 
-    /// The workloads that the annotation `after` puts first, and that have yet to get one of these Secrets.
+    /// Returns the workloads that the target's `after` annotation lists, and that have not yet received a change of one
+    /// of these Secrets.
     pub(super) fn pending_before(&self, target: Target<'a>, change: &Change) -> impl Iterator<Item = Target<'a>> {
         let shares = move |other: &Change| other.objects().any(|object| change.has(object));
         target.spec.after.iter().filter_map(|name| Target::find(self.workloads, name)).filter(move |first| {
@@ -275,11 +280,12 @@ impl<'a> Planner<'a> {
         None
     }
 
-    /// How many rollouts in a row the candidate has had. A change that comes well after the last one ends the row.
+    /// Returns how many consecutive rollouts the candidate has had. The count resets if a change comes more than
+    /// [`IN_A_ROW`] after the last rollout.
     pub(super) fn streak(&self, candidate: &Candidate) -> u32 {
         match &candidate.rollout {
             _ if self.settings.actor == Actor::Restart => 0,
-            // Neither a refused request nor a person's attempt to fix a failure makes the row longer.
+            // Neither a refused request nor a person's attempt to fix a failure adds to the count.
             Some(rollout) if rollout.refusal.is_some() || rollout.stage == Stage::Failed => {
                 rollout.streak.saturating_sub(1)
             }
@@ -312,7 +318,8 @@ impl<'a> Planner<'a> {
         self.clock.has_passed(since.unwrap_or_default(), span)
     }
 
-    /// A workload whose request was refused stays `Stuck` until its next try is due.
+    /// Returns the view of a waiting candidate. A workload whose request was refused shows as `Stuck` until it is
+    /// retried.
     pub(super) fn waiting(&self, candidate: &Candidate, reason: &str) -> View {
         match candidate.rollout.as_ref().and_then(|rollout| rollout.refusal.as_ref()) {
             Some(refusal) => self.view(candidate, State::Stuck, &refusal.message),

@@ -1,4 +1,4 @@
-//! All that the engine remembers about one namespace. The controller stores it in the namespace's Rotations.
+//! The engine's persistent state for one namespace. The controller stores it in the namespace's Rotations.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::rollout::{Cutoff, Rollout};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Ledger {
     pub secrets: BTreeMap<ObjectName, Secret>,
-    /// The rollouts that have begun and not ended, by their workloads' names.
+    /// The open rollouts, keyed by workload name.
     pub rollouts: BTreeMap<String, Rollout>,
 }
 
@@ -25,9 +25,9 @@ pub struct Secret {
     pub reported: Change,
     /// When a new version was last reported.
     pub changed_at: Timestamp,
-    /// When the latest series of changes began. A quiet time ends a series.
+    /// When the latest series of changes began. A series ends when the Secret has not changed for the quiet time.
     pub changing_since: Timestamp,
-    /// How many workloads lack a version, and when that number last rose.
+    /// The number of workloads that lack a version. `grew_at` is when that number last rose.
     pub behind: usize,
     pub grew_at: Timestamp,
     /// The workload on which a value last failed. It goes first until it has passed a trial.
@@ -45,24 +45,24 @@ pub struct Secret {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Control {
-    /// While this is true, no further workload starts.
+    /// While this is true, no further workload starts a rollout.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub suspend: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resume: Option<Resume>,
 }
 
-/// A request to go on after a halt.
+/// A request to continue after a halt.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resume {
-    /// Any text. The request is acted on once for each new text.
+    /// An arbitrary token. The engine acts on the request once for each new token.
     pub at: String,
-    /// The workloads to leave out of the present change.
+    /// The workloads to skip for the current change.
     pub skip: Vec<String>,
 }
 
-/// What the Secret's trials have shown. Copies of the Secret in other namespaces go by this.
+/// The results of a Secret's trials. Copies of the Secret in other namespaces use them to decide whether to wait.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Trials {
@@ -87,7 +87,8 @@ pub struct Ended {
     pub started: Timestamp,
     pub ended: Timestamp,
     pub streak: u32,
-    /// The pods that the workload had at the end, for as long as a crash loop in one of them halts the Secret.
+    /// Identifies the pods that the workload had when the rollout ended. It is set only during the period in which a
+    /// crash loop in one of those pods halts the Secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watched: Option<Cutoff>,
 }
@@ -97,18 +98,18 @@ pub struct Ended {
 pub enum Outcome {
     #[default]
     Done,
-    /// The new pods have got the old value too.
+    /// The new pods received the old value too.
     StillBehind,
-    /// Something has taken the annotation back from the pod template.
+    /// Something removed the rollout's annotation from the pod template.
     Undone,
     Skipped,
     Reverted,
-    /// The rollout has stopped early. The workload gets another if it is behind.
+    /// The rollout stopped early. The workload gets another rollout if it is still behind.
     Dropped,
 }
 
 impl Ledger {
-    /// Takes note of the answer to the action of the last plan.
+    /// Records the API server's reply to the last plan's action.
     pub fn note_reply(&mut self, action: &Action, reply: &Reply, now: Timestamp) {
         if let Some(rollout) = self.rollouts.get_mut(&action.workload) {
             rollout.note_reply(&action.request, reply, now);
@@ -126,7 +127,8 @@ impl Ledger {
         all.filter(|ended| ended.uid == uid).max_by_key(|ended| ended.ended)
     }
 
-    /// The outcome of the rollout that makes another one useless, if each wanted version has had one.
+    /// If the workload has already had a final rollout for every wanted version, returns the outcome. Another rollout
+    /// would then be useless.
     pub(super) fn already_rolled(&self, name: &str, uid: &str, wanted: &Change) -> Option<Outcome> {
         let outcomes = wanted.iter().map(|item| {
             let ended =
@@ -141,12 +143,12 @@ impl Ledger {
         outcomes.collect::<Option<Vec<_>>>()?.pop()
     }
 
-    /// The record of each of these Secrets.
+    /// Returns the ledger's record of each Secret in `change`.
     pub(super) fn secrets_of<'a>(&'a self, change: &'a Change) -> impl Iterator<Item = &'a Secret> + Clone {
         change.objects().filter_map(|object| self.secrets.get(object))
     }
 
-    /// Calls `edit` on the record of each of these Secrets.
+    /// Calls `edit` on the ledger's record of each Secret in `change`, and creates any record that is missing.
     pub(super) fn edit(&mut self, change: &Change, mut edit: impl FnMut(&ObjectName, &mut Secret)) {
         change.objects().for_each(|object| edit(object, self.secrets.entry(object.clone()).or_default()));
     }

@@ -13,7 +13,7 @@ use super::planner::Target;
 use super::rollout::Rollout;
 use super::settings::{Actor, Settings};
 
-/// The annotation lists versions up to about this length. It is copied to every pod.
+/// The approximate maximum length of the list of versions in the annotation, which is copied to every pod.
 const MAX_ANNOTATION: usize = 1024;
 
 /// How a trial begins, from the safest way to the least safe. Workloads are rolled in this order.
@@ -36,10 +36,10 @@ pub(super) struct Start {
     pub takes_pod: bool,
 }
 
-/// What is known about an earlier trial of the workload that has not passed.
+/// The state that is left from a workload's earlier trial, which did not pass.
 #[derive(Default)]
 pub(super) struct Earlier<'a> {
-    /// The pods of that trial which must be replaced.
+    /// The earlier trial's pods that must be replaced.
     pub pods: Vec<&'a Pod>,
     /// True if no other healthy pod may be taken away.
     pub must_spare_others: bool,
@@ -65,7 +65,7 @@ pub(super) fn min_ready_for_surge(Target { spec, .. }: Target, settings: &Settin
     }
 }
 
-/// The error says why the workload cannot have a trial now.
+/// Chooses the request that begins a trial. The error explains why the workload cannot have a trial now.
 pub(super) fn first(
     target: Target,
     change: &Change,
@@ -84,7 +84,8 @@ pub(super) fn first(
         false => pod.is_behind() && pod.is_crash_looping(),
     };
     let broken = lowest(workload.live().filter(|pod| is_broken(pod)));
-    // A new template makes a Deployment drop an earlier trial's pods, even if they stand in for old pods that have failed.
+    // A new template makes a Deployment remove an earlier trial's pods, even if they are serving in place of old pods
+    // that have failed.
     let others_ready = workload.live().filter(|pod| pod.is_ready() && !is_earlier(pod)).count() as u32;
     let needs_earlier_pod = target.name.starts_with("deployment/")
         && others_ready < spec.replicas
@@ -104,7 +105,8 @@ pub(super) fn first(
     if let Some(pod) = broken {
         return Ok(Start { request: removal(pod), takes_pod: false });
     }
-    // `restart` has no record of the trial pod that its last run has left running and never ready.
+    // `restart` keeps no state between runs, so it has no record of a trial pod that its last run left running but
+    // never ready.
     let is_left_over = |pod: &&Pod| pod.is_behind() && pod.is_running() && is_down(pod);
     if settings.actor == Actor::Restart
         && spec.replaces_unready_pods
@@ -147,7 +149,8 @@ pub(super) fn rest(target: Target, rollout: &Rollout, settings: &Settings, now: 
     (needs_template || min_ready_seconds != Edit::Keep).then_some(Request::Patch { annotation, min_ready_seconds })
 }
 
-/// A PodDisruptionBudget can refuse the eviction of an unready pod too, so a pod that is unready and behind is deleted.
+/// Returns the request that removes a pod. A pod that is unready and behind is deleted rather than evicted, because a
+/// PodDisruptionBudget can refuse to evict even an unready pod.
 pub(super) fn removal(pod: &Pod) -> Request {
     let (name, uid) = (pod.name.clone(), pod.uid.clone());
     match pod.is_behind() && pod.ready_since.is_none() {
@@ -156,12 +159,13 @@ pub(super) fn removal(pod: &Pod) -> Request {
     }
 }
 
-/// The pod with the lowest ordinal. A StatefulSet creates no higher pod while that one is unready.
+/// Returns the pod with the lowest ordinal. A StatefulSet creates no pod with a higher ordinal while that pod is
+/// unready.
 pub(super) fn lowest<'a>(pods: impl Iterator<Item = &'a Pod>) -> Option<&'a Pod> {
     pods.min_by_key(|pod| ordinal(pod))
 }
 
-/// Sorts the pods of a StatefulSet by their ordinals.
+/// Returns a key that sorts the pods of a StatefulSet by their ordinals.
 pub(super) fn ordinal(pod: &Pod) -> (usize, &str) {
     (pod.name.len(), &pod.name)
 }
@@ -184,10 +188,11 @@ fn annotation(target: Target, change: &Change, settings: &Settings, now: Timesta
     text
 }
 
-/// From this many rollouts in a row, the next one waits.
+/// After this many consecutive rollouts of a workload, each further rollout is delayed.
 pub(super) const MAX_STREAK: u32 = 5;
 
-/// The pause before the next rollout of a workload that has had `streak` in a row. It doubles up to an hour.
+/// The delay before the next rollout of a workload that has had `streak` consecutive rollouts. It doubles each time, up
+/// to an hour.
 pub(super) fn pause(streak: u32) -> Duration {
     let seconds = streak.checked_sub(MAX_STREAK).map_or(0, |doublings| 10u64 << doublings.min(9));
     Duration::from_secs(seconds.min(3600))

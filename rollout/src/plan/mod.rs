@@ -43,7 +43,7 @@ pub use self::queue::preview;
 pub use self::rollout::{Before, Cause, Cutoff, Failure, Progress, Rollout, Stage};
 pub use self::settings::{Actor, Settings};
 
-/// One pass of the engine.
+/// Runs one pass of the engine for one namespace. Updates `ledger`, and returns the next request and what to report.
 pub fn plan(workloads: &Workloads, ledger: &mut Ledger, others: Others, settings: &Settings, now: Timestamp) -> Plan {
     let mut planner = Planner::new(workloads, ledger, others, settings, now);
     planner.note_changes();

@@ -1,4 +1,4 @@
-//! What the engine is told about a namespace's workloads and their pods.
+//! The observed state of a namespace's workloads and their pods, which is the engine's input.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use downward_csi_model::change::{Change, Lag, Report};
 use downward_csi_model::source::{ObjectName, Owner};
 use jiff::Timestamp;
 
-/// The workloads of one namespace, by names such as `deployment/api`.
+/// The workloads of one namespace, keyed by names such as `deployment/api`.
 pub type Workloads = BTreeMap<String, Workload>;
 
 /// The top controller of some pods, or a pod that has no controller.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub owner: Owner,
-    /// `None` for a kind that the engine cannot roll.
+    /// The workload's spec and status. `None` for a kind that the engine cannot roll.
     pub spec: Option<Arc<Spec>>,
     /// The pods that have not finished, including those that are terminating.
     pub pods: Vec<Arc<Pod>>,
@@ -59,7 +59,7 @@ pub struct Spec {
     pub uses: BTreeSet<ObjectName>,
     /// The workloads that must get a change before this one.
     pub after: Vec<String>,
-    /// The least time between the starts of two rollouts.
+    /// The minimum time between the starts of two rollouts.
     pub min_interval: Duration,
     /// True if every pod is replaced by eviction, and the template is never changed.
     pub is_by_eviction: bool,
@@ -67,11 +67,11 @@ pub struct Spec {
     pub is_size_unknown: bool,
     /// True if the workload's own metadata turns automatic rollouts off.
     pub is_opted_out: bool,
-    /// The Secrets for which the workload's own metadata turns them off.
+    /// The Secrets for which the workload's own metadata turns automatic rollouts off.
     pub ignored: Ignored,
 }
 
-/// A workload's `minReadySeconds`, by who has set it.
+/// A workload's `minReadySeconds`, classified by who set it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum MinReady {
     #[default]
@@ -105,9 +105,9 @@ pub struct Pod {
     pub unready_reason: String,
     /// True if a container has run, and no container is waiting for its image or its configuration.
     pub has_started: bool,
-    /// The latest start of any of its containers.
+    /// The most recent start time of any of the pod's containers.
     pub last_start: Option<Timestamp>,
-    /// The sum of its containers' restart counts.
+    /// The sum of the restart counts of the pod's containers.
     pub restarts: u32,
     /// How long a container ran before its last restart.
     pub last_run: Duration,
@@ -118,14 +118,15 @@ pub struct Pod {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Crash {
     pub container: String,
-    /// The last exit status and its reason. The container's own message is left out, since it can be the end of its log.
+    /// The last exit status and its reason. The termination message is omitted, because it can contain the end of the
+    /// container's log.
     pub exit: Option<(i32, String)>,
     /// False while the container is running again.
     pub is_down: bool,
 }
 
 impl MinReady {
-    /// The time that the workload's author has asked for.
+    /// The `minReadySeconds` that the workload's author set, or zero.
     pub fn own(self) -> Duration {
         if let Self::Owned(time) = self { time } else { Duration::ZERO }
     }
@@ -156,7 +157,7 @@ impl Workload {
         self.live().filter_map(Pod::lack).find(|report| report.lag == Lag::Blocked).map(|report| &*report.cause)
     }
 
-    /// Says which pod is not ready, or that a pod is missing.
+    /// Returns a message that says which pod is not ready, or that a pod is missing.
     pub fn trouble(&self) -> String {
         match (self.live().find(|pod| !pod.is_ready()), &self.spec) {
             (Some(pod), _) => pod.trouble(),
@@ -196,7 +197,7 @@ impl Pod {
         self.crash.as_ref().is_some_and(|crash| crash.is_down) && !self.is_node_down && !self.is_ready()
     }
 
-    /// Says why the pod is not healthy.
+    /// Returns a message that says why the pod is not healthy.
     pub fn trouble(&self) -> String {
         let name = &self.name;
         match &self.crash {

@@ -10,17 +10,18 @@ use super::observed::{Pod, Spec};
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// The next request to send. The caller must store the ledger first, and afterwards give it the [`Reply`] and plan again.
+    /// The next request to send. The caller must store the ledger before sending it. Afterwards, the caller must pass
+    /// the [`Reply`] to the ledger and plan again.
     pub action: Option<Action>,
     /// The workloads that still have a trial's `minReadySeconds`, and no longer need it. [`Action::clean_up`] removes it.
     pub leftovers: Vec<String>,
-    /// What has happened in this pass.
+    /// The Events to post for this pass.
     pub events: Vec<Event>,
     /// Each workload that is being rolled or is behind, in the order in which they are rolled.
     pub views: Vec<View>,
-    /// True if a workload would start now, if fewer other namespaces had a rollout.
+    /// True if a workload is waiting only for a free `rollouts.parallel` slot.
     pub waits_for_place: bool,
-    /// The Secrets whose trial waits for that of a copy in another namespace.
+    /// The Secrets whose trial is waiting for the trial of a copy in another namespace.
     pub waits_for_copies: BTreeSet<ObjectName>,
     /// When to plan again, unless something changes first.
     pub next_pass: Option<Timestamp>,
@@ -73,11 +74,11 @@ pub enum Edit<T> {
 /// The API server's answer to an [`Action`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
-    /// The request has had its effect. After a patch, `generation` is the new one of the workload or the pod.
+    /// The request succeeded. After a patch, `generation` is the new generation of the workload or the pod.
     Done { generation: i64 },
-    /// The request has had no effect, for this reason.
+    /// The request was refused for this reason, and had no effect.
     Refused(String),
-    /// The request has failed with this error, and may have had its effect all the same.
+    /// The request failed with this error, but may still have taken effect.
     Unknown(String),
 }
 
@@ -128,7 +129,7 @@ pub enum State {
     Rolling,
     Reverting,
     Waiting,
-    /// Something other than the new value keeps the rollout from going on. That halts nothing.
+    /// Something other than the new value is blocking the rollout. This does not halt the Secret.
     Stuck,
     /// A new pod has failed, and that halts the Secret.
     Failed,

@@ -11,7 +11,7 @@ use super::observed::{Spec, Workload, Workloads};
 use super::output::{Action, Event, Plan, Reason, Request};
 use super::settings::Settings;
 
-/// How many Secrets a message names.
+/// The maximum number of Secrets that one message names.
 const LISTED: usize = 4;
 
 pub(super) struct Planner<'a> {
@@ -23,7 +23,7 @@ pub(super) struct Planner<'a> {
     pub plan: Plan,
 }
 
-/// A workload of a kind that can be rolled, which should have at least one pod.
+/// A workload of a kind that can be rolled, with at least one desired replica.
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
     pub name: &'a str,
@@ -62,31 +62,33 @@ impl<'a> Planner<'a> {
         self.plan.events.push(Event { workload: workload.to_owned(), reason, message });
     }
 
-    /// Makes this the plan's request, unless the plan has one already. A later pass then comes back to it.
+    /// Sets the plan's request, unless the plan already has one. In that case a later pass makes the request again.
     pub fn request(&mut self, workload: &str, request: Request) {
         self.plan.action.get_or_insert_with(|| Action::new(workload, request));
     }
 
-    /// A halted Secret that the workload uses or lacks, and the other workload on which it has failed.
+    /// If a Secret that the workload uses or lacks is halted because it failed on another workload, returns that Secret
+    /// and that workload's name.
     pub fn halt_by_another(&self, target: Target, change: &Change) -> Option<(&ObjectName, &String)> {
         let others = self.ledger.rollouts.iter().filter(|(name, _)| *name != target.name);
         let mut halts = others.flat_map(|(name, rollout)| rollout.halts.iter().map(move |object| (object, name)));
         halts.find(|(object, _)| change.has(object) || target.spec.uses.contains(object))
     }
 
-    /// The newest reported versions of the Secrets in `wanted`, since a new pod gets those, and the rest of `earlier`.
+    /// Returns the newest reported versions of the Secrets in `wanted`, which are the versions that a new pod gets,
+    /// together with the versions in `earlier` of all other Secrets.
     pub fn newest(&self, wanted: &Change, earlier: &Change) -> Change {
         let newest = self.ledger.secrets_of(wanted).flat_map(|secret| secret.reported.iter());
         newest.chain(earlier.iter().filter(|(object, _)| !wanted.has(object))).cloned().collect()
     }
 }
 
-/// The Secrets with their versions, for a message.
+/// Formats the Secrets and their versions for a message.
 pub(super) fn versions(change: &Change) -> String {
     listed(change.objects().map(|object| change.only(object).to_string()))
 }
 
-/// The first few items with commas between them, and a count of the rest.
+/// Joins the first few items with commas, and adds a count of the rest.
 pub(super) fn listed(items: impl Iterator<Item = String>) -> String {
     let mut items = items.fuse();
     let first = Vec::from_iter(items.by_ref().take(LISTED)).join(", ");

@@ -1,4 +1,4 @@
-//! Puts the workloads that need a trial in their order, and begins the trial of the first one that may start.
+//! Orders the workloads that need a trial, and begins the trial of the first one that may start.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::planner::{Planner, Target};
 use super::rollout::{Before, Cutoff, Progress, Rollout, Stage};
 use super::settings::Settings;
 
-/// The longest time from the decision to begin a trial until its request has had its effect.
+/// The longest time that the request which begins a trial may take to have its effect.
 const TIME_TO_START: Duration = Duration::from_secs(30);
 
 const OTHER_KIND: &str = "only a Deployment, StatefulSet, DaemonSet or Argo Rollout can be rolled. Replace the pods yourself. \
@@ -23,7 +23,8 @@ const OTHER_KIND: &str = "only a Deployment, StatefulSet, DaemonSet or Argo Roll
                           has them evicted one at a time";
 
 impl<'a> Planner<'a> {
-    /// Also makes the plan's views, since the reason why each workload waits is found on the way.
+    /// Begins the next trial, if one may start. Also builds the plan's views, because the same checks find the reason
+    /// that each workload waits.
     pub(super) fn start_next(&mut self) {
         let open = self.ledger.rollouts.iter().filter(|(_, rollout)| rollout.stage != Stage::Refused);
         let mut views = Vec::from_iter(open.map(|(name, rollout)| (rollout.before.time, self.describe(name, rollout))));
@@ -46,7 +47,8 @@ impl<'a> Planner<'a> {
             };
             match views.iter_mut().find(|open| open.workload == name) {
                 None => views.push(view),
-                // The open rollout says more than the wait for its retry, unless the user must act.
+                // Keep the open rollout's view, which is more informative than the wait for its retry, unless the retry
+                // has begun or the user must act.
                 Some(open) if view.state.is_active() || (view.notice.is_some() && open.state != State::Failed) => {
                     *open = view;
                 }
@@ -70,7 +72,7 @@ impl<'a> Planner<'a> {
         self.plan.views = views;
     }
 
-    /// The workloads that need a first trial or another one, in their order.
+    /// The workloads that need a first trial or a retry, in the order in which they are rolled.
     fn candidates(&self) -> Vec<Candidate<'a>> {
         let candidate = |name: &String| {
             let target = Target::find(self.workloads, name)?;
@@ -80,7 +82,8 @@ impl<'a> Planner<'a> {
                 Some((rollout, Stage::Trial | Stage::Failed)) => {
                     target.workload.is_enabled && (rollout.is_resumed || rollout.is_superseded(target.workload))
                 }
-                // Any other workload would lose a further healthy pod, so Kubernetes finishes its rollout first.
+                // Only a workload that surges can start a new trial at this stage. Any other workload would lose
+                // another healthy pod, so Kubernetes finishes its rollout first.
                 Some((rollout, Stage::Replacing)) => {
                     rollout.is_superseded(target.workload)
                         && method::min_ready_for_surge(target, self.settings).is_some()
@@ -150,7 +153,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// The safest method goes first, then more replicas, and then names decide.
+/// The sort key for workloads: first the safest method, then the most replicas, and then the name.
 fn order<'a>(target: Target<'a>, settings: &Settings) -> (Method, Reverse<u32>, &'a str, &'a str) {
     (Method::of(target, settings), Reverse(target.spec.replicas), &target.workload.owner.name, target.name)
 }

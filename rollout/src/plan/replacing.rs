@@ -28,7 +28,7 @@ impl Planner<'_> {
         if is_observed && (is_rolled_out || has_nothing_left()) {
             return Break(outcome(target, rollout));
         }
-        // A StatefulSet waits for ever for a pod that is not ready, even if its template has moved on (kubernetes#67250).
+        // A StatefulSet waits indefinitely for an unready pod, even after its template has changed (kubernetes#67250).
         let is_broken = |pod: &&Pod| {
             let has_failed_earlier = rollout.before.cutoff.is_new(pod) && pod.is_running() && !pod.is_ready();
             pod.is_behind() && !rollout.cutoff.is_new(pod) && (pod.is_crash_looping() || has_failed_earlier)
@@ -48,7 +48,7 @@ impl Planner<'_> {
         if !is_whole {
             return Continue(());
         }
-        // A replacement that started just after a further write has that value untried, and may yet fail on it.
+        // A replacement pod that started just after a further write is running an untried value, and may still fail.
         let is_untried = |pod: &&Pod| {
             let has_lasted = pod.ready_since.is_some_and(|since| self.clock.has_passed(since, rollout.trial_length()));
             !pod.is_behind() && !has_lasted
@@ -56,7 +56,7 @@ impl Planner<'_> {
         if rollout.is_superseded(workload) && rollout.new_pods(workload).iter().any(is_untried) {
             return Continue(());
         }
-        // The pods so far stay as they are. A later value gets a trial of its own.
+        // Stop evicting, and leave the pods as they are. A later value gets its own trial.
         if rollout.is_superseded(workload)
             || spec.obstacle.is_some()
             || self.halt_by_another(target, &rollout.change).is_some()

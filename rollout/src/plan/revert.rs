@@ -21,19 +21,21 @@ impl Planner<'_> {
         if matches!(rollout.stage, Stage::Reverting { .. }) {
             return Continue(());
         }
-        // A container that has restarted may have got a new value. If it has since stayed ready, that value is as good.
+        // A container that has restarted may have received a new value. If it has stayed ready for a whole trial since
+        // then, that value is also good.
         let is_steady = |pod: &Pod| {
             has_kept_running(pod, rollout)
                 || pod.ready_since.is_some_and(|since| self.clock.has_passed(since, rollout.trial_length()))
         };
         let Some((witness, reverted_to)) = witness(old_pods(rollout, workload), rollout, is_steady) else {
-            // With a failed pod there is a better test of the value: a trial.
+            // Consult other workloads only if this one cannot run a trial. A trial on the failed pod is a better test
+            // of the value.
             let has_no_evidence = !workload.is_enabled || workload.live().next().is_none();
             let is_reverted =
                 rollout.stage == Stage::Failed && has_no_evidence && self.is_reverted_elsewhere(name, rollout);
             return if is_reverted { Break(Outcome::Reverted) } else { Continue(()) };
         };
-        // With the old pods' annotation, Kubernetes keeps those pods and removes the others.
+        // Restore the old pods' annotation, so that Kubernetes keeps those pods and removes the others.
         let may_have_annotated = rollout.annotated.is_some() || matches!(rollout.stage, Stage::Passed { .. });
         let annotation = match &witness.annotation {
             _ if !may_have_annotated => Edit::Keep,
@@ -52,13 +54,15 @@ impl Planner<'_> {
         Continue(())
     }
 
-    /// The halt ends only when the workload is whole again, in case a GitOps tool puts the bad value back at once.
+    /// Advances a rollout in the stage `Reverting`. The halt ends only when the workload has all of its pods again, in
+    /// case a GitOps tool immediately restores the bad value.
     pub(super) fn follow_revert(&mut self, target: Target, rollout: &mut Rollout) -> Step {
         let Target { name, workload, spec } = target;
         let Stage::Reverting { request } = rollout.stage.clone() else { return Continue(()) };
         let lacks_it = |pod: &Pod| pod.lack().is_some_and(|it| it.change.objects().any(|it| rollout.change.has(it)));
         if old_pods(rollout, workload).any(lacks_it) {
-            // The pod that replaced a healthy one may have this value already, and is then its trial.
+            // The Secret has changed again. The pod that replaced a healthy one may already have the new value, and
+            // then serves as its trial pod.
             let has_trial_pod = rollout.took_pod && !rollout.own_pods(workload).is_empty();
             if rollout.halts.is_empty() && !rollout.is_missing_a_pod(workload) && !has_trial_pod {
                 return Break(Outcome::Dropped);
@@ -98,9 +102,10 @@ impl Planner<'_> {
         }
     }
 
-    /// Looks for a revert among the other workloads, for a failed workload that has no pods to show one.
+    /// Looks for evidence of a revert in the other workloads. This is for a failed workload whose own pods cannot show
+    /// a revert.
     pub(super) fn is_reverted_elsewhere(&self, failed: &str, rollout: &Rollout) -> bool {
-        // A workload that has got the halted value is behind after a revert.
+        // A workload that was rolled to the halted value is behind after a revert, so its pods are no evidence.
         let has_been_rolled = |name: &String| {
             let mut ended = self.ledger.secrets_of(&rollout.change).filter_map(|secret| secret.ended.get(name));
             ended.any(|ended| {
@@ -128,8 +133,10 @@ fn has_kept_running(pod: &Pod, rollout: &Rollout) -> bool {
     pod.last_start.is_some_and(|start| start < rollout.before.time)
 }
 
-/// If none of these pods is behind, a steady one that has caught up with a later version than the rollout's first, and
-/// the versions that it has now.
+/// Finds a pod that proves a revert, and returns it with the versions that it has now. Returns `None` if any of the
+/// pods is behind.
+///
+/// The pod must be steady, and must have caught up with a version later than the one that the rollout first tried.
 fn witness<'a>(
     pods: impl Iterator<Item = &'a Pod>,
     rollout: &Rollout,

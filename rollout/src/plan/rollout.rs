@@ -18,21 +18,23 @@ use super::settings::TURN;
 
 /// How long the effect of a request whose answer was lost may take to show in the watches.
 const TIME_TO_SHOW: Duration = Duration::from_secs(10);
-/// The pause before a refused request is sent again is half of the time for which it has been refused, within these bounds.
+/// The minimum and maximum delay before a refused request is retried. Within these bounds, the delay is half of the
+/// time since the first refusal.
 const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Stage {
-    /// The request that begins a trial has been decided on. It is sent once, and counts as lost if its effect has not
-    /// shown by `expires`. `takes_pod` is true if it takes a healthy pod away.
+    /// The engine has chosen the request that begins a trial. The request is sent once, and counts as lost if its
+    /// effect is not visible by `expires`. `takes_pod` is true if it takes a healthy pod away.
     Starting { request: Request, expires: Timestamp, takes_pod: bool },
-    /// The API server has refused that request, and nothing has changed. The workload waits for another turn.
+    /// The API server refused the request that begins a trial, and nothing changed. The workload waits for another
+    /// turn.
     Refused,
     /// A new pod must become ready, and stay so.
     #[default]
     Trial,
-    /// A new pod has failed. It stays, and the rollout goes on if it recovers.
+    /// A new pod has failed. The pod is left in place, and the rollout continues if it recovers.
     Failed,
     /// The trial has passed. This request lets Kubernetes replace the other pods.
     Passed { request: Request },
@@ -53,9 +55,9 @@ pub struct Rollout {
     pub since: Timestamp,
     /// The versions that are being tried.
     pub change: Change,
-    /// The workload before the first trial. A retry with a new value keeps this.
+    /// The workload's state before the first trial. A retry with a new value does not change it.
     pub before: Before,
-    /// When the latest trial began, and which pods existed then.
+    /// When the latest trial began. `cutoff` identifies the pods that existed at that time.
     pub started: Timestamp,
     pub cutoff: Cutoff,
     /// How long the trial pod must stay ready.
@@ -69,9 +71,9 @@ pub struct Rollout {
     /// The workload's generation after the request of this stage, once the API server has confirmed that request.
     pub confirmed: Option<i64>,
     pub refusal: Option<Refusal>,
-    /// The annotation that the rollout has set, and the workload's generation from which it is there.
+    /// The annotation that the rollout has set, and the first generation of the workload that has it.
     pub annotated: Option<(String, i64)>,
-    /// True if something has taken that annotation back.
+    /// True if something has removed or replaced the rollout's annotation.
     pub is_undone: bool,
     /// The UID of the last pod that the rollout has removed. The watch may not show that yet.
     pub removed: Option<String>,
@@ -109,7 +111,7 @@ pub struct Before {
     pub version: u64,
 }
 
-/// Tells the pods that existed at some moment from later ones. It compares only times that the API server has set.
+/// Distinguishes the pods that existed at some moment from later pods. It compares only times that the API server set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Cutoff {
@@ -134,11 +136,12 @@ pub struct Progress {
     pub has_restarts: bool,
     /// True while a pod is within its grace period.
     pub is_stopping: bool,
-    /// When the last such pod went.
+    /// When the last terminating pod stopped.
     pub stopped_at: Timestamp,
 }
 
-/// The trial passes after `until`, if kubelet confirms that these pods are still ready and have not restarted.
+/// The condition for passing a trial. The trial passes after `until`, if kubelet confirms that the pods in `runs` are
+/// still ready and have not restarted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Proof {
     pub until: Timestamp,
@@ -162,13 +165,13 @@ pub struct Failure {
     pub message: String,
 }
 
-/// The label `cause` of the metric `rollout_halted`.
+/// Why a rollout failed. This is the value of the `cause` label of the metric `rollout_halted`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Cause {
     CrashLoop,
     Timeout,
-    /// The rollout was undone, or its workload removed, while the new pod was doing badly.
+    /// The rollout was undone, or its workload was removed, while the new pod was unhealthy.
     Interrupted,
     /// The stored record of the rollout cannot be read.
     Unreadable,
@@ -186,7 +189,7 @@ impl Cutoff {
 }
 
 impl Before {
-    /// `old` has the pods that do not belong to the rollout.
+    /// Records a workload's state before its first trial. `old` holds the pods that do not belong to the rollout.
     pub fn new<'a>(old: impl Iterator<Item = &'a Pod> + Clone, change: &Change, time: Timestamp) -> Self {
         let version = |(_, revision): &(_, Revision)| match revision {
             Revision::Version(version) => u64::try_from(*version).ok(),
@@ -238,7 +241,7 @@ impl Rollout {
     pub fn is_missing_a_pod(&self, workload: &Workload) -> bool {
         let replicas = workload.spec.as_ref().map_or(0, |spec| spec.replicas);
         let is_sound = |pod: &&Pod| pod.is_ready() && (pod.crash.is_none() || !self.cutoff.is_new(pod));
-        // The old pod may still be there, and go at any moment.
+        // After a change of the template, the old pod may still be running, but can be removed at any moment.
         let is_not_replaced_yet = self.stage == Stage::Trial
             && self.annotated.is_some()
             && self.new_pods(workload).iter().all(|it| !it.is_ready());
@@ -252,12 +255,13 @@ impl Rollout {
         !self.halts.is_empty() && !takes_pod
     }
 
-    /// Until when the rollout keeps others from starting, if it makes no further progress.
+    /// Returns the time until which the rollout keeps others from starting, assuming that it makes no further progress.
     pub fn turn_ends(&self) -> Option<Timestamp> {
         match self.stage {
             _ if self.is_halted_at_no_cost() => None,
             Stage::Starting { .. } => Some(after(self.since, TURN)),
-            // A pod that stays ready is making progress, but a workload must not keep the turn by a trial of hours.
+            // A pod that stays ready counts as progress, but a workload with a very long trial must not keep its turn
+            // for hours.
             Stage::Trial | Stage::Passed { .. } | Stage::Replacing if self.refusal.is_none() => {
                 let trial_ends = self.proof.as_ref().map_or(Timestamp::MIN, |proof| after(proof.until, TIME_TO_SHOW));
                 Some(trial_ends.clamp(after(self.progress.at, TURN), after(self.progress.at, 2 * TURN)))
@@ -266,7 +270,7 @@ impl Rollout {
         }
     }
 
-    /// Takes note of the answer to one of the rollout's requests.
+    /// Records the API server's reply to one of the rollout's requests.
     pub fn note_reply(&mut self, request: &Request, reply: &Reply, now: Timestamp) {
         if let Request::Confirm { uid, .. } = request {
             return self.proof.iter_mut().for_each(|proof| proof.confirmation.note_reply(uid, reply, now));

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use super::observed::{MinReady, Spec};
 
-/// How long a workload waits at most for Secrets that keep changing.
+/// The longest time that a workload waits for its Secrets to stop changing.
 pub const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(60);
 /// After this long with no progress, a rollout gives up its turn to other Secrets and other namespaces.
 pub const TURN: Duration = Duration::from_secs(60);
 /// How long after a Secret's last rollout a crash loop in a new pod still halts the Secret.
 pub const WATCH_PERIOD: Duration = Duration::from_secs(600);
-/// How much longer than its trial a workload that surges keeps its old pods, unless the engine ends the trial. In this
-/// time, Kubernetes notices a kubelet that has stopped reporting.
+/// The margin by which a surging workload's `minReadySeconds` exceeds its trial. The old pods stay for this extra time
+/// unless the engine ends the trial, which gives Kubernetes time to notice a kubelet that has stopped reporting.
 const MIN_READY_MARGIN: Duration = Duration::from_secs(60);
 /// Kubernetes fills in this `progressDeadlineSeconds` where a Deployment's author has given none.
 const DEFAULT_PROGRESS_DEADLINE: Duration = Duration::from_secs(600);
@@ -35,7 +35,8 @@ pub enum Actor {
 }
 
 impl Actor {
-    /// The annotation of the pod template that starts a rollout. `kubectl rollout restart` sets the second one too.
+    /// The pod template annotation that this actor sets to start a rollout. `restart` uses the same annotation as
+    /// `kubectl rollout restart`.
     pub fn annotation(self) -> &'static str {
         match self {
             Self::Controller => "downward.csi/rolled-for",
@@ -43,7 +44,8 @@ impl Actor {
         }
     }
 
-    /// The name must not start with `kubectl`, because Flux removes the fields of every such manager.
+    /// The actor's field manager name. It must not start with `kubectl`, because Flux removes the fields of every such
+    /// manager.
     pub fn field_manager(self) -> &'static str {
         match self {
             Self::Controller => "downward-csi-controller",
@@ -53,7 +55,8 @@ impl Actor {
 }
 
 impl Settings {
-    /// How long a Secret must have had no change, so that changes which come together share a rollout.
+    /// The quiet time: how long a Secret must stay unchanged before a rollout starts, so that changes made together
+    /// share one rollout.
     pub fn quiet(&self) -> Duration {
         match self.actor {
             Actor::Controller => Duration::from_secs(5),
@@ -73,7 +76,7 @@ impl Settings {
         if sets_min_ready { below_deadline(length, spec) } else { length }
     }
 
-    /// The `minReadySeconds` that keeps the old pods of a workload that surges during its trial.
+    /// The `minReadySeconds` that makes a surging workload keep its old pods during the trial.
     pub fn min_ready(&self, spec: &Spec) -> Duration {
         below_deadline(self.trial_length(spec).saturating_add(MIN_READY_MARGIN), spec)
     }
@@ -85,7 +88,8 @@ impl Settings {
     }
 }
 
-/// The API server requires a Deployment's `minReadySeconds` to be below its `progressDeadlineSeconds`.
+/// Caps `time` below the workload's `progressDeadlineSeconds`, as the API server requires of a Deployment's
+/// `minReadySeconds`.
 fn below_deadline(time: Duration, spec: &Spec) -> Duration {
     spec.progress_deadline.map_or(time, |deadline| time.min(deadline.saturating_sub(Duration::from_secs(1))))
 }

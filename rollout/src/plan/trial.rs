@@ -44,7 +44,7 @@ impl Planner<'_> {
         (rollout.failure, rollout.is_resumed) = (None, false);
         rollout.halts.clear();
 
-        // These pods are healthy, but they do not have the newest value. So they allow no further pod to be taken away.
+        // If the proven pods do not have the newest value, they do not justify taking another pod away.
         let is_superseded = rollout.is_superseded(workload);
         if is_superseded || proven.iter().all(|pod| pod.is_behind()) {
             if rollout.annotated.is_none() {
@@ -63,7 +63,7 @@ impl Planner<'_> {
         self.pass(target, rollout)
     }
 
-    /// The newest value has passed its trial on this workload.
+    /// Records that the newest value has passed its trial on this workload, and lets the other pods be replaced.
     fn pass(&mut self, target: Target, rollout: &mut Rollout) -> Step {
         let name = target.name;
         if !matches!(rollout.stage, Stage::Passed { .. }) {
@@ -86,7 +86,7 @@ impl Planner<'_> {
             }
         }
         if let Stage::Passed { request } = &rollout.stage {
-            // A rollout that was stuck has lost its turn, and must get it back.
+            // A rollout that was stuck has lost its turn, and must wait for a turn again before it continues.
             let has_turn = |other: &&Rollout| {
                 !matches!(other.stage, Stage::Passed { .. })
                     && other.turn_ends().is_some_and(|end| !self.clock.has_reached(end))
@@ -98,7 +98,8 @@ impl Planner<'_> {
         Continue(())
     }
 
-    /// If the Secret has changed again, and the new pods have got the newest value by themselves, they are its trial.
+    /// If the Secret has changed again and the new pods already have the newest value, uses those pods as the trial of
+    /// that value.
     fn follow_new_value(&mut self, target: Target, rollout: &mut Rollout) {
         let (own, wanted) = (rollout.own_pods(target.workload), target.workload.wanted());
         if rollout.is_resumed && !own.is_empty() && own.iter().all(|pod| pod.is_ready() && pod.crash.is_none()) {

@@ -1,4 +1,4 @@
-//! One workload, as Kubernetes' Deployment, ReplicaSet, StatefulSet and DaemonSet controllers run it.
+//! Simulates one workload, as Kubernetes' Deployment, ReplicaSet, StatefulSet and DaemonSet controllers run it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::plan::{MinReady, Spec, Workload};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
-    /// Both limits are percentages.
+    /// A Deployment. Both of its limits are percentages.
     Deployment {
         max_surge: u32,
         max_unavailable: u32,
@@ -25,7 +25,7 @@ pub enum Shape {
     },
 }
 
-/// Trouble that has nothing to do with any Secret.
+/// A problem with a workload that is unrelated to any Secret.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sickness {
     /// Every container that starts has this fault.
@@ -42,7 +42,7 @@ pub enum Sickness {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Template {
     pub annotation: Option<String>,
-    /// The `replicas` and the `minReadySeconds` of its ReplicaSet.
+    /// The `replicas` and the `minReadySeconds` of the template's ReplicaSet.
     size: u32,
     min_ready: u64,
 }
@@ -65,11 +65,11 @@ pub struct App {
     pub is_by_eviction: bool,
     /// True if an operator controls the workload.
     pub is_managed: bool,
-    /// Stands for the pod spec.
+    /// A number that represents the pod spec. Changing it simulates a new deployment.
     pub image: u32,
     pub is_paused: bool,
     pub is_enabled: bool,
-    /// True if its Secrets are opted out, so that its pods have no reports.
+    /// True if the workload's Secrets are opted out, so that its pods have no reports.
     pub is_unreported: bool,
     pub sickness: Option<Sickness>,
     pub generation: i64,
@@ -152,7 +152,7 @@ impl App {
         self.live().any(|pod| pod.template != self.current)
     }
 
-    /// `maxSurge` rounds up and `maxUnavailable` down.
+    /// Returns `maxSurge` and `maxUnavailable` as numbers of pods. `maxSurge` is rounded up, and `maxUnavailable` down.
     pub fn limits(&self) -> (u32, u32) {
         match self.shape {
             Shape::Deployment { max_surge, max_unavailable } => {
@@ -167,7 +167,7 @@ impl App {
         }
     }
 
-    /// A template that has been used before gets its ReplicaSet back.
+    /// Sets the pod template's annotation. A template that has been used before reuses its ReplicaSet.
     pub fn annotate(&mut self, annotation: Option<String>) {
         let index = self.templates.iter().position(|template| template.annotation == annotation).unwrap_or_else(|| {
             self.templates.push(Template { annotation, ..Template::default() });
@@ -179,12 +179,12 @@ impl App {
         self.generation += 1;
     }
 
-    /// `kubectl rollout undo`.
+    /// Simulates `kubectl rollout undo`.
     pub fn undo(&mut self) {
         self.annotate(self.templates[self.previous].annotation.clone());
     }
 
-    /// A Deployment's ReplicaSets are scaled in proportion.
+    /// Changes the number of replicas. A Deployment's ReplicaSets are scaled in proportion.
     pub fn scale(&mut self, replicas: u32) {
         let before = std::mem::replace(&mut self.replicas, replicas);
         self.templates.iter_mut().for_each(|it| it.size = (it.size * replicas).div_ceil(before.max(1)));
@@ -227,7 +227,7 @@ impl App {
         });
     }
 
-    /// One second of kubelet, of the driver and of the workload's controller.
+    /// Simulates one second of kubelet, the driver and the workload's controller.
     pub fn tick(&mut self, context: Context) {
         let Context { now, secrets, down_nodes, is_kubelet_late } = context;
         self.pods.retain(|pod| pod.gone_at.is_none_or(|time| time > now) || down_nodes.contains(&pod.node));
@@ -290,7 +290,7 @@ impl App {
         }
     }
 
-    /// The arithmetic of `reconcileNewReplicaSet` and `reconcileOldReplicaSets`.
+    /// Rolls a Deployment with the arithmetic of Kubernetes' `reconcileNewReplicaSet` and `reconcileOldReplicaSets`.
     fn roll_deployment(&mut self, now: u64) {
         let ((max_surge, max_unavailable), current) = (self.limits(), self.current);
         let available_in = |(index, template): (usize, &Template)| {

@@ -1,4 +1,4 @@
-//! A bad value costs at most one healthy pod.
+//! Tests that a bad value costs at most one healthy pod.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! A good value is never held up by trouble that it did not cause.
+//! Tests that a good value is never held up by a problem that it did not cause.
 
 use std::time::Duration;
 

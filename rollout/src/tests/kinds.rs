@@ -1,4 +1,4 @@
-//! How pods and workloads are read from the API's JSON.
+//! Tests how pods and workloads are read from the API's JSON.
 
 use std::time::Duration;
 

@@ -1,8 +1,8 @@
-//! A trial passes only on a status that kubelet has written after the trial's end.
+//! Tests that a trial passes only on a status that kubelet wrote after the trial's end.
 
 use super::*;
 
-/// Writes a value, and has kubelet report nothing for this long once the trial pod of `a` is ready.
+/// Writes a value and, once the trial pod of `a` is ready, stops kubelet's reports for `seconds`.
 fn late_after_the_start(shape: Shape, replicas: u32, fault: Option<Fault>, seconds: u64) -> Cluster {
     let mut cluster = cluster(&[("a", shape, replicas), ("z", ORDERED, 1)]);
     cluster.write(DB, fault);

@@ -1,4 +1,4 @@
-//! An Event says what has really happened.
+//! Tests that Events describe what really happened.
 
 use super::*;
 

@@ -1,7 +1,7 @@
-//! Runs the engine against a cluster in memory.
+//! Runs the engine against a simulated cluster.
 //!
-//! `pods.rs` stands in for kubelet and the driver, and `apps.rs` for Kubernetes' workload controllers, with their real
-//! arithmetic. `world.rs` runs the engine as the controller does. What is counted is the healthy pods that are lost.
+//! `pods.rs` simulates kubelet and the driver, and `apps.rs` simulates Kubernetes' workload controllers with their real
+//! arithmetic. `world.rs` runs the engine as the controller does. The tests count how many healthy pods are lost.
 
 mod apps;
 mod bad_values;
@@ -37,7 +37,7 @@ const SHAPES: [Shape; 8] = [
 ];
 const FAULTS: [Fault; 5] =
     [Fault::CrashesAtOnce, Fault::CrashesLate, Fault::NeverReady, Fault::FailsLiveness, Fault::CrashesWithoutProbe];
-/// Longer than any deadline, and than kubelet's longest back-off.
+/// A number of seconds that is longer than any deadline, and longer than kubelet's longest back-off.
 const LONG: u64 = 1500;
 
 /// A cluster with one namespace, whose workloads all use the Secret `db` and are ready.

@@ -1,4 +1,4 @@
-//! One pod, as kubelet runs it and as the driver reports it. Times are seconds since the cluster began.
+//! Simulates one pod, as kubelet runs it and as the driver reports it. Times are seconds since the simulation began.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,11 +15,11 @@ pub const LIVENESS: u64 = 45;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
     CrashesAtOnce,
-    /// It exits 12 s after it has become ready.
+    /// The container exits 12 s after it has become ready.
     CrashesLate,
     NeverReady,
     FailsLiveness,
-    /// It has no readiness probe, so it is ready for the 2 s that it runs.
+    /// The container has no readiness probe, so it counts as ready for the 2 s that it runs before it exits.
     CrashesWithoutProbe,
 }
 
@@ -27,24 +27,24 @@ pub enum Fault {
 pub struct Value {
     pub id: u32,
     pub fault: Option<Fault>,
-    /// The names of the workloads that work with this value all the same.
+    /// The names of the workloads that work with this value despite its fault.
     pub spares: Vec<String>,
 }
 
-/// By name, each Secret's value and version.
+/// Each Secret's value and version, keyed by name.
 pub type Secrets = BTreeMap<&'static str, (Value, u64)>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct SimPod {
     pub uid: u32,
-    /// The index of its template among its workload's.
+    /// The index of the pod's template in its workload's list of templates.
     pub template: usize,
-    /// Its ordinal in a StatefulSet, or its node in a DaemonSet.
+    /// The pod's ordinal in a StatefulSet, or its node in a DaemonSet.
     pub slot: u32,
     pub node: u32,
     pub created: u64,
     pub gone_at: Option<u64>,
-    /// When its container next starts. `None` while it runs.
+    /// When the pod's container next starts. `None` while it is running.
     pub starts_at: Option<u64>,
     pub started: Option<u64>,
     pub ready_at: Option<u64>,
@@ -53,11 +53,11 @@ pub struct SimPod {
     pub ready_changed: u64,
     pub exits: u32,
     pub last_run: u64,
-    /// What its last run has read.
+    /// The values that the container's last run read.
     pub values: BTreeMap<&'static str, Value>,
     pub fault: Option<Fault>,
     pub report: Option<Report>,
-    /// The generation of its spec, and the one that kubelet has reported.
+    /// The generation of the pod's spec. `reported_generation` is the generation that kubelet has reported.
     pub generation: i64,
     pub reported_generation: i64,
 }
@@ -108,7 +108,8 @@ impl SimPod {
         (self.ready_at, self.exits_at) = (ready_after.map(|it| now + it), exits_after.map(|it| now + it));
     }
 
-    /// The first restart is immediate. Kubelet's back-off then doubles from 10 s to five minutes.
+    /// Simulates one second of kubelet. The first restart is immediate, and the back-off then doubles from 10 s to five
+    /// minutes.
     pub fn run(&mut self, now: u64) {
         self.reported_generation = self.generation;
         if self.ready_at.take_if(|time| *time <= now).is_some() {

@@ -1,4 +1,4 @@
-//! What a Rotation shows and stores.
+//! Tests what a Rotation shows and stores.
 
 use downward_csi_model::source::{Kind, ObjectName};
 use downward_csi_model::syntax::is_subdomain;

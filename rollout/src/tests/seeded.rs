@@ -1,5 +1,5 @@
-//! Random workloads under random writes, reverts, scaling, undoing, sickness, dead nodes, late kubelets and
-//! controller crashes.
+//! Runs random workloads under random writes, reverts, scaling, undoing, unrelated faults, dead nodes, late kubelets
+//! and controller crashes.
 //!
 //! `MODEL_SEEDS` sets how many seeds are run, and `MODEL_FIRST_SEED` the first.
 
@@ -14,14 +14,17 @@ use crate::plan::MinReady;
 
 const SECRETS: [&str; 2] = [DB, "other"];
 
-/// Checks the promise from the outside. It looks at the pods and at what the user has done, and never at the engine.
+/// Checks the guarantee that a bad value costs at most one healthy pod. It looks only at the pods and at the user's
+/// actions, and never at the engine's state.
 #[derive(Default)]
 struct Referee {
-    /// For each Secret, the workload that has lost a healthy pod to it and has not got the pod back, and the time.
+    /// For each Secret, the workload that has lost a healthy pod to it and has not recovered the pod, and the time of
+    /// the loss.
     debts: BTreeMap<&'static str, (usize, u64)>,
-    /// The workloads for which the promise does not hold just now, as `docs/reference/rollouts.md` lists.
+    /// The workloads to which the guarantee currently does not apply, for a reason that `docs/reference/rollouts.md`
+    /// lists.
     excused: BTreeSet<usize>,
-    /// What the user has done, for the message of a failure.
+    /// The user's actions, which are printed if the test fails.
     log: Vec<String>,
     tally: Tally,
 }
@@ -65,19 +68,21 @@ impl Referee {
         Ok(())
     }
 
-    /// A value that is written after a workload's trial, while Kubernetes replaces its other pods, has no trial there.
+    /// Records a write. A value that is written after a workload's trial, while Kubernetes replaces its other pods,
+    /// gets no trial on that workload.
     fn note_write(&mut self, cluster: &Cluster) {
         let is_past_trial = |app: &App| app.is_updating() && app.min_ready != MinReady::SetByEngine;
         self.excused.extend((0..cluster.apps.len()).filter(|index| is_past_trial(&cluster.apps[*index])));
     }
 
-    /// Whoever undoes or scales a workload has Kubernetes replace pods with no trial.
+    /// Records that the user undid or scaled a workload, which makes Kubernetes replace pods without a trial.
     fn note_command(&mut self, cluster: &Cluster, index: usize) {
         self.excused.insert(index);
         self.forgive(cluster, index);
     }
 
-    /// Until a new pod has failed, nothing shows that the value is bad. If its place is removed before that, it is not lost.
+    /// Cancels a workload's lost pod, unless the Secret is halted. Until a new pod has failed, nothing shows that the
+    /// value is bad, so a pod that the workload no longer needs by then does not count as lost.
     fn forgive(&mut self, cluster: &Cluster, index: usize) {
         self.debts.retain(|secret, (debtor, _)| *debtor != index || cluster.phase(secret) == Some(Phase::Halted));
     }
@@ -131,7 +136,7 @@ fn step(cluster: &mut Cluster, referee: &mut Referee, written: &mut Vec<(&'stati
             let sickness = random.choice([program, Sickness::Unschedulable, Sickness::Quota, Sickness::Refuses]);
             let app = &mut cluster.apps[index];
             app.sickness = sickness.filter(|_| app.sickness.is_none());
-            // Its oldest container exits, so that a sick program shows before any rollout.
+            // Make the oldest container exit, so that the program's fault is visible before any rollout.
             let oldest = app.pods.iter_mut().find(|pod| pod.is_ready && sickness == Some(program));
             oldest.into_iter().for_each(|pod| pod.exits_at = Some(0));
             format!("app{index} is {:?}", app.sickness)
@@ -152,9 +157,10 @@ fn step(cluster: &mut Cluster, referee: &mut Referee, written: &mut Vec<(&'stati
     referee.log.push(format!("{:6} {what}\n", cluster.now));
 }
 
-/// Now and then, has kubelet report nothing for up to 50 s, which is the longest that Kubernetes takes its node to be up.
+/// Occasionally stops kubelet's reports for up to 50 s, which is the longest time for which Kubernetes still considers
+/// the node to be up.
 fn delay_kubelet(cluster: &mut Cluster, referee: &mut Referee, random: &mut Rng) {
-    // An author's own `minReadySeconds` has no margin for that.
+    // A `minReadySeconds` that the workload's author set has no margin for such a delay.
     let has_no_margin =
         |app: &App| app.limits().1 == 0 && matches!(app.min_ready, MinReady::Owned(own) if !own.is_zero());
     if cluster.now > cluster.is_kubelet_late_until && random.u8(..12) == 0 && !cluster.apps.iter().any(has_no_margin) {
@@ -168,12 +174,12 @@ fn is_well(cluster: &Cluster, app: &App) -> bool {
         Shape::DaemonSet { .. } => cluster.down_nodes.iter().any(|node| *node < app.replicas),
         _ => app.pods.iter().any(|pod| cluster.down_nodes.contains(&pod.node)),
     };
-    // No rollout replaces a pod that is running and unready, unless that pod is its own.
+    // A rollout replaces a pod that is running and unready only if that rollout created the pod.
     let hangs = app.live().any(|pod| pod.fault == Some(Fault::NeverReady));
     app.sickness.is_none() && app.replicas > 0 && !has_dead_node && !hangs
 }
 
-/// Does what the manual asks of a person, and nothing else: to skip a sick workload that holds up the others.
+/// Takes the only action that the manual asks of a user: skips an unhealthy workload that holds up the others.
 fn help(cluster: &mut Cluster, referee: &mut Referee) {
     for secret in SECRETS {
         let Some(status) = cluster.status(secret) else { continue };
@@ -260,6 +266,6 @@ fn a_bad_value_costs_at_most_one_healthy_pod_and_every_healthy_workload_gets_a_g
         halts: sum(|it| it.halts),
     };
     println!("{count} seeds: {total:?}");
-    // The seeds must really put the promise to the test.
+    // Check that enough seeds lose a pod and halt a Secret, or the guarantee would hardly be tested.
     assert!(count < 100 || (u64::from(total.losses) > count / 5 && u64::from(total.halts) > count / 5), "{total:?}");
 }

@@ -1,4 +1,4 @@
-//! What a person can do through a Rotation's spec.
+//! Tests the controls that a user has in a Rotation's spec.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! The namespaces of the cluster in memory, and a controller that stores its ledger in their Rotations.
+//! The namespaces of the simulated cluster, and a controller that stores its ledger in their Rotations.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
@@ -22,7 +22,7 @@ pub const SETTINGS: Settings = Settings {
 };
 const PARALLEL: usize = 5;
 
-/// Dereferences to its first namespace.
+/// The simulated cluster. It dereferences to its first namespace.
 pub struct Cluster {
     pub worlds: Vec<World>,
     board: Board,
@@ -41,9 +41,10 @@ pub struct World {
     pub lost: u32,
     /// The losses of the last second: the index of each one's workload, and the Secrets that were bad for it.
     pub new_losses: Vec<(usize, Vec<&'static str>)>,
-    /// True if the controller's watch of pods, or else its watch of workloads, is a second behind. `None` if neither is.
+    /// Which of the controller's watches is a second behind: `Some(true)` for pods, `Some(false)` for workloads, and
+    /// `None` for neither.
     pub do_pods_lag: Option<bool>,
-    /// If there is one, the controller crashes at random steps and loses answers.
+    /// If set, the controller crashes at random steps and loses replies.
     pub chaos: Option<fastrand::Rng>,
     pub is_controller_down_until: u64,
     pub is_kubelet_late_until: u64,
@@ -99,7 +100,7 @@ impl Cluster {
         false
     }
 
-    /// Returns how many seconds it took.
+    /// Runs the cluster until `holds` is true, and returns how many seconds that took.
     #[track_caller]
     pub fn until(&mut self, what: &str, holds: impl Fn(&Self) -> bool) -> u64 {
         let start = self.now;
@@ -229,7 +230,8 @@ impl World {
         self.apps.iter().flat_map(App::timers).chain(self.next_pass).chain(outages)
     }
 
-    /// Returns whether anything has changed, and the namespaces that the controller wakes.
+    /// Simulates one second of the namespace. Returns whether anything changed, and the namespaces that the controller
+    /// wakes.
     fn tick(&mut self, name: &str, board: &mut Board, now: u64) -> (bool, Vec<String>) {
         let is_kubelet_late = now < self.is_kubelet_late_until;
         let context = Context { now, secrets: &self.secrets, down_nodes: &self.down_nodes, is_kubelet_late };
@@ -261,7 +263,7 @@ impl World {
         (has_changed || self.requests.len() > requests, to_wake)
     }
 
-    /// The loop of the controller's `reconcile.rs`. Returns `None` if the controller has crashed.
+    /// Simulates the loop in the controller's `reconcile.rs`. Returns `None` if the controller has crashed.
     fn reconcile(
         &mut self,
         name: &str,

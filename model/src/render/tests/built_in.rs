@@ -1,4 +1,4 @@
-//! The files of built-in volumes. The end-to-end tests hold the same rules against a real kubelet.
+//! Tests the files of built-in volumes. The end-to-end tests check the same rules against a real kubelet.
 
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ fn projected(sources: Value) -> World {
     with_source(json!({"projected": {"defaultMode": 0o400, "sources": sources}}))
 }
 
-/// Each file as `PATH MODE UID:GID TEXT`.
+/// Formats each file as `PATH MODE UID:GID TEXT`.
 fn shown(snapshot: &Snapshot) -> Vec<String> {
     let files = snapshot.tree.files.iter();
     files
@@ -170,7 +170,7 @@ fn labels_annotations_and_resources_are_in_kubelets_formats() {
 #[test]
 fn a_sub_path_that_has_been_a_directory_stays_one() {
     let world = with_source(json!({"configMap": {"name": "app"}}));
-    // Gives the files, the directories and the hidden files. `was_directory` is `None` for the first snapshot.
+    // Returns the files, the directories and the hidden files. `was_directory` is `None` for the first snapshot.
     let after = |path: &str, is_awaited, was_directory: Option<bool>| {
         let mut tree = world.render(&[FROM]).unwrap().tree;
         let directories = was_directory.map(|was| was.then(|| path.to_owned()).into_iter().collect());

@@ -1,4 +1,4 @@
-//! Facts about the node, the namespace, the cluster and the owner.
+//! Tests facts about the node, the namespace, the cluster and the owner.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ fn text(world: &World, content: &str) -> String {
     String::from_utf8(world.expand(content).unwrap()).unwrap()
 }
 
-/// A reference of each row of the table that needs listing.
+/// Returns one reference for each form that must be listed in `facts.allow`.
 fn listed_references() -> Vec<String> {
     let listed = FORMS.iter().filter(|form| form.allowed == Allowed::IfListed);
     listed.map(|form| form.to_string().replace("KEY", "corp.io/key").replace("NAME", "pods")).collect()

@@ -1,4 +1,4 @@
-//! The filters `trim` and `field`.
+//! Tests the filters `trim` and `field`.
 
 use super::world::{MARKER, World};
 use crate::render::key_digests::KeyDigests;

@@ -1,4 +1,4 @@
-//! Hostile values go through each encoding, and come back unchanged from a program that is not ours.
+//! Tests that hostile values survive each encoding, by decoding them with an independent program.
 
 use std::process::Command;
 
@@ -24,7 +24,8 @@ fn texts() -> Vec<Vec<u8>> {
     fixed.iter().map(|text| text.as_bytes().to_vec()).chain([ascii]).collect()
 }
 
-/// `command` gets the path of a file with `content`, and must print the value.
+/// Checks that encoded values decode unchanged. `command` gets the path of a file rendered from `content`, and must
+/// print the value.
 fn assert_round_trip(content: &str, more: &[&[u8]], command: &[&str]) {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("file");

@@ -19,9 +19,9 @@ impl World {
         self.render_spec(&self.parse(attributes).unwrap()).map(|rendered| rendered.snapshot)
     }
 
-    /// The bytes of a file with this content.
+    /// Renders a `files` entry with this `content`, and returns the file's bytes.
     fn expand(&self, content: &str) -> Result<Vec<u8>, Problem> {
-        // YAML takes some characters only as escapes.
+        // YAML accepts some characters only as escapes.
         let escape =
             |c| if matches!(c, '#'..='[' | ']'..='~') { String::from(c) } else { format!("\\U{:08x}", c as u32) };
         let files = format!("[{{path: f, content: \"{}\"}}]", String::from_iter(content.chars().map(escape)));

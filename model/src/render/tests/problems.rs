@@ -138,7 +138,7 @@ fn a_template_that_repeats_a_large_value_is_refused_before_it_is_built() {
     world.put(Kind::Secret, "b", &[("k", &vec![b'x'; 1 << 20])]);
     assert_eq!(world.expand(&"${secret:b/k}".repeat(16)).unwrap().len(), 16 << 20);
     assert_eq!(limit(world.expand(&("${secret:b/k}".repeat(16) + "x"))), Some(Limit::VolumeBytes));
-    // Built first, this would take 19 GiB.
+    // If the file were built before its size was checked, it would take 19 GiB.
     assert_eq!(limit(world.expand(&"${secret:b/k}".repeat(19_500))), Some(Limit::VolumeBytes));
     let copies: String = (0..17).map(|n| format!("- {{path: d{n}, secret: b}}\n")).collect();
     assert_eq!(limit(world.render(&[("files", &copies)])), Some(Limit::VolumeBytes));

@@ -1,4 +1,4 @@
-//! Seeded properties of the attribute, `files` and reference parsers, through to the rendered tree.
+//! Seeded property tests that parse random attributes, `files` entries and references, and render the result.
 
 use std::cell::Cell;
 
@@ -12,7 +12,8 @@ use super::world::World;
 
 const CASES: u32 = 2000;
 
-/// `check` says whether its input made a snapshot. Both outcomes must be common, or the input is too wild or too tame.
+/// Runs `check` on random inputs. `check` returns whether its input produced a snapshot. Both outcomes must be common,
+/// or the inputs would test too little.
 fn hold<S: Strategy>(strategy: S, check: impl Fn(S::Value) -> bool) {
     let config = Config { cases: CASES, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Config::default() };
     let rendered = Cell::new(0);
@@ -24,7 +25,7 @@ fn hold<S: Strategy>(strategy: S, check: impl Fn(S::Value) -> bool) {
     assert!((CASES / 20..CASES * 19 / 20).contains(&rendered.get()), "{} of {CASES} rendered", rendered.get());
 }
 
-/// Up to `most` of the `|`-separated pieces, run together with the odd stray character. `¦` stands for `|`.
+/// Joins up to `most` of the `|`-separated pieces, with an occasional random character. `¦` stands for a literal `|`.
 fn random_text(pieces: &'static str, most: usize) -> impl Strategy<Value = String> {
     let pieces = select(Vec::from_iter(pieces.split('|'))).prop_map(|piece| piece.replace('¦', "|"));
     vec(prop_oneof![15 => pieces, 1 => any::<char>().prop_map(String::from)], 1..=most).prop_map(String::from_iter)

@@ -1,10 +1,10 @@
-//! `template` entries.
+//! Tests `template` entries.
 
 use super::world::{MARKER, World};
 use crate::render::sources::Problem;
 use crate::source::Kind;
 
-/// The file that this text gives, as the template of an entry with these further fields.
+/// Renders `text` as the template of an entry that also has `fields`, and returns the file.
 fn fill(text: impl AsRef<[u8]>, fields: &str) -> Result<String, Problem> {
     let mut world = World::new();
     world.put(Kind::ConfigMap, "conf", &[("t", text.as_ref())]);

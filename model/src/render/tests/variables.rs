@@ -1,4 +1,4 @@
-//! The `env` attribute, and the file that it gives.
+//! Tests the `env` attribute and the file of variables that it produces.
 
 use super::world::{MARKER, World, as_kubelet_reads};
 use crate::render::snapshot::Rendered;

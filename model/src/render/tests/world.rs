@@ -1,4 +1,4 @@
-//! Sources to render against, and what must hold for any attributes. The fuzz targets share this file.
+//! Test sources for rendering, and the invariants that must hold for any attributes. The fuzz targets share this file.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
@@ -16,14 +16,14 @@ use crate::source::{
 use crate::spec::{PodVolumes, Spec};
 use crate::syntax::Refusal;
 
-/// The value of a Secret, which no message may show.
+/// A Secret value that must not appear in any message.
 pub const MARKER: &str = "MARKER-7f3a";
 
 pub struct World {
     pub policy: Policy,
     pub pod: Pod,
     pub details: PodDetails,
-    /// The pod's `volumes`. Its one container is `main`.
+    /// The pod's `volumes`. The pod has one container, called `main`.
     pub volumes: Vec<Value>,
     pub node: Node,
     pub allocatable: Amounts,
@@ -74,7 +74,8 @@ fn volumes() -> Vec<Value> {
     ]
 }
 
-/// The variables in a file, by the rules of kubelet's parser. Panics where that would fail or take a name twice.
+/// Parses an env file by the rules of kubelet's parser. Panics if kubelet would reject the file, or if a name appears
+/// twice.
 pub fn as_kubelet_reads(file: &[u8]) -> BTreeMap<String, String> {
     assert!(file.len() <= 64 << 10 && !file.contains(&0));
     let mut lines = str::from_utf8(file).expect("UTF-8").lines();
@@ -120,7 +121,8 @@ impl World {
                 version: version("node"),
                 labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
                 named_labels: [("kubernetes.io/arch".to_owned(), "arm64".to_owned())].into(),
-                // The driver keeps no fact that is not listed. This has one, to show that the parser guards it too.
+                // The driver never stores a fact that is not allowed. This Node has such a fact, to show that the
+                // parser also rejects it.
                 facts: facts(&[(Fact::NodeIp, "10.0.0.1"), (Fact::NodeProviderId, MARKER)]),
             },
             facts: OtherFacts {
@@ -171,7 +173,8 @@ impl World {
         render(spec, &self.sources(), details, &self.policy.limits, Timestamp::constant(1_800_000_000, 123_456_789))
     }
 
-    /// Panics unless the attributes get a safe message or a safe tree. Says whether they made a snapshot.
+    /// Panics unless the attributes produce either a safe error message or a safe tree. Returns whether they produced a
+    /// snapshot.
     pub fn assert_sound(&self, attributes: &[(&str, &str)]) -> bool {
         let is_typed = attributes.iter().any(|(a, b)| [a, b].iter().any(|t| t.contains("7f3a")));
         let assert_safe = |message: String| {
@@ -209,7 +212,7 @@ impl World {
         let bytes: usize = tree.files.values().map(|file| file.content.bytes().len()).sum();
         assert!(spec.has_built_in_sources() || bytes as u64 <= self.policy.limits.volume_bytes);
 
-        // What the spec says it needs must be enough, because the driver reads nothing else.
+        // The spec's declared dependencies must be enough to render it, because the driver reads nothing else.
         let mut objects = self.objects.clone();
         objects.retain(|name, _| spec.all_objects().any(|needed| needed == name));
         let node = spec.needs_node().then_some(&self.node);

@@ -1,4 +1,4 @@
-//! `from`, `volume` and `${volume:...}`, and which of a pod's volumes they accept.
+//! Tests which of a pod's volumes `from`, `volume` and `${volume:...}` accept.
 
 use serde_json::{Value, json};
 
@@ -11,7 +11,7 @@ fn ours(name: &str, attributes: Value) -> Value {
     json!({"name": name, "csi": {"driver": crate::DRIVER_NAME, "volumeAttributes": attributes}})
 }
 
-/// The volume with these attributes, in a pod whose volume `src` has this definition.
+/// Parses a volume with these attributes, in a pod whose volume `src` is defined by `source`.
 fn in_pod(attributes: &[(&str, &str)], mut source: Value) -> Result<Spec, Refusal> {
     source["name"] = "src".into();
     let others = [

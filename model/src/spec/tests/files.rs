@@ -125,7 +125,7 @@ fn every_way_to_write_the_list_means_the_same() {
 
 #[test]
 fn an_alias_bomb_is_refused() {
-    // Written out, either would take 9^40 nodes.
+    // With its aliases expanded, each of these documents would have 9^40 nodes.
     let lists = (1..=40).map(|n| format!("- &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     let merges = (1..=40).map(|n| format!("- &a{n} {{<<: [{}]}}\n", format!("*a{},", n - 1).repeat(9)));
     let wide =

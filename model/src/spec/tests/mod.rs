@@ -11,7 +11,7 @@ fn parse(attributes: &[(&str, &str)]) -> Result<Spec, Refusal> {
     Spec::parse(attributes.iter().copied(), &Policy::default())
 }
 
-/// The refusal has one cause, with these words.
+/// Asserts that `result` is a refusal with exactly one cause, which contains `words`.
 #[track_caller]
 fn assert_cause<T: std::fmt::Debug>(input: &str, result: Result<T, Refusal>, words: &str) {
     let refusal = result.expect_err(input);

@@ -30,7 +30,7 @@ impl Request {
     }
 }
 
-/// What kubelet sends, after `change`.
+/// Parses a typical publish call from kubelet, after applying `change` to it.
 fn publish(change: impl FnOnce(&mut Request)) -> Result<Publish, Refusal> {
     let context = [
         ("ephemeral", "true"),
