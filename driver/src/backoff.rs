@@ -1,19 +1,19 @@
-//! Delays for retries, polls and rate limits. Retries and polls have jitter, so that nodes that failed together do not
-//! return together.
+//! Delays for retries, polls and rate limits. Retries and polls have jitter, so that nodes that failed at the same time
+//! do not all retry at the same time.
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
 const FIRST: Duration = Duration::from_millis(250);
-/// The longest pause while the API server is out.
+/// The longest delay between retries while the API server is unavailable.
 pub const OUTAGE: Duration = Duration::from_secs(15);
-/// Between reads that no watch prompts, while a pod waits to start.
+/// The polling interval while a pod is waiting to start. Polling is used when no watch would trigger a read.
 pub const URGENT_POLL: Duration = Duration::from_secs(5);
-/// Between reads that no watch prompts, once the volume is mounted.
+/// The polling interval once the volume is mounted. Polling is used when no watch would trigger a read.
 pub const POLL: Duration = Duration::from_secs(60);
 
-/// How soon a volume wants a read repeated that no watch will prompt.
+/// How often a volume wants a read to be repeated when no watch would trigger it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     Urgent,
@@ -29,18 +29,19 @@ impl Pace {
     }
 }
 
+/// Exponential backoff with jitter.
 #[derive(Default)]
 pub struct Backoff {
     failures: u32,
 }
 
 impl Backoff {
-    /// One that starts at its cap.
+    /// Creates a backoff whose first delay is already at the cap.
     pub fn exhausted() -> Self {
         Self { failures: u32::MAX }
     }
 
-    /// Doubles with each call, up to `cap`.
+    /// Returns the next delay. The delay doubles with each call, up to `cap`, and jitter shortens it by up to half.
     pub fn next(&mut self, cap: Duration) -> Duration {
         let delay = FIRST.saturating_mul(1 << self.failures.min(16)).min(cap);
         self.failures = self.failures.saturating_add(1);
@@ -48,11 +49,11 @@ impl Backoff {
     }
 }
 
-/// Lets `burst` things happen at once, and then one for each `interval`.
+/// A rate limiter that allows `burst` operations at once, and then one operation per `interval`.
 pub struct RateLimit {
     interval: Duration,
     burst: u32,
-    /// When everything so far would have been over, at one for each `interval`.
+    /// The time at which all operations so far would have finished, at a rate of one per `interval`.
     drained: Instant,
 }
 
@@ -61,24 +62,24 @@ impl RateLimit {
         Self { interval, burst, drained: Instant::now() }
     }
 
-    /// How long until the next may happen.
+    /// Returns how long the next operation must wait.
     pub fn delay(&self) -> Duration {
         self.drained.duration_since(Instant::now()).saturating_sub(self.interval * (self.burst - 1))
     }
 
-    /// Counts one, whether or not it has waited out its delay.
+    /// Counts one operation, whether or not the caller has waited for `delay`.
     pub fn spend(&mut self) {
         self.drained = self.drained.max(Instant::now()) + self.interval;
     }
 }
 
-/// Sleeps until `time`. With none it gives `None` at once, which disables an arm of `select!`.
+/// Sleeps until `time`. If `time` is `None`, returns `None` immediately, which disables an arm of `select!`.
 pub async fn at(time: Option<Instant>) -> Option<()> {
     sleep_until(time?).await;
     Some(())
 }
 
-/// A factor that shortens a poll by up to a tenth.
+/// Returns a random factor that shortens a polling interval by up to a tenth.
 pub fn jitter() -> f64 {
     0.9 + fastrand::f64() / 10.0
 }

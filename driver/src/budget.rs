@@ -1,4 +1,4 @@
-//! Counts the memory that the cache and the tmpfs mounts hold, against the namespace and node limits.
+//! Accounts for the memory that the cache and the tmpfs mounts use, and enforces the namespace and node limits.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,26 +6,26 @@ use std::sync::Arc;
 use downward_csi_model::limits::{Exceeded, Limit, Limits};
 use parking_lot::Mutex;
 
-/// What a namespace may hold even on a full node is a 1,024th of the node's limit, and at least this. It is enough for
-/// two volumes of owners and topology.
-const LEAST_ALLOWANCE: u64 = 128 << 10;
+/// The minimum allowance of a namespace. The allowance is the memory that a namespace may use even when the node is at
+/// its limit, and is normally 1/1024 of that limit. This minimum is enough for two volumes with owners and topology.
+const MIN_ALLOWANCE: u64 = 128 << 10;
 
-/// How far a charge may take its namespace.
+/// How much of its namespace's limit a charge may use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Room {
-    /// To half of the limit, for work that can wait, so that the other half stays free for a rotation.
+    /// Up to half of the limit. This is for work that can wait, so that the other half stays free for a rotation.
     Half,
     Limit,
-    /// Past the limit by this much, which is the size of what the new files replace.
+    /// Up to this many bytes over the limit. The amount is the size of the files that the new files replace.
     Overdraft(u64),
 }
 
-/// Where counted memory is.
+/// Where the accounted memory is held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// In the driver's own process.
+    /// The cache in the driver's own process.
     Cache,
-    /// In the kernel, for the volumes' files.
+    /// The tmpfs mounts that hold the volumes' files, in kernel memory.
     Tmpfs,
 }
 
@@ -42,28 +42,28 @@ struct Ledger {
 }
 
 impl Budget {
-    /// A budget of which nothing is spent.
+    /// Creates a budget with no memory in use.
     pub fn new(limits: Limits) -> Arc<Self> {
         Arc::new(Self { limits, ledger: Mutex::default() })
     }
 
-    /// Opens a charge of no bytes.
+    /// Creates a charge of zero bytes against `namespace`.
     pub fn charge(self: &Arc<Self>, namespace: &str, holder: Holder) -> Charge {
         Charge { budget: self.clone(), namespace: namespace.to_owned(), holder, bytes: 0 }
     }
 
-    /// Whether `namespace` could have `bytes` more, if the other namespaces took `elsewhere` more first.
+    /// Checks that `namespace` could use `bytes` more, even if other namespaces first used `elsewhere` more bytes.
     pub(crate) fn has_room(&self, namespace: &str, bytes: u64, elsewhere: u64) -> Result<(), Exceeded> {
         self.ledger.lock().check(&self.limits, namespace, bytes, elsewhere, Room::Limit)
     }
 
-    /// The bytes that all namespaces hold there.
+    /// Returns the bytes that `holder` holds for all namespaces together.
     pub fn held(&self, holder: Holder) -> u64 {
         self.ledger.lock().by_holder[holder as usize]
     }
 }
 
-/// Bytes that count against a namespace until this is dropped.
+/// An amount of memory that counts against a namespace's limit until the charge is dropped.
 pub struct Charge {
     budget: Arc<Budget>,
     namespace: String,
@@ -72,7 +72,7 @@ pub struct Charge {
 }
 
 impl Charge {
-    /// Adds `bytes`, unless that would pass a limit.
+    /// Adds `bytes` to the charge, unless that would exceed a limit.
     pub fn grow(&mut self, bytes: u64) -> Result<(), Exceeded> {
         self.grow_within(bytes, Room::Limit)
     }
@@ -97,7 +97,7 @@ impl Charge {
         &self.namespace
     }
 
-    /// Records what is in fact held, whatever the limits say.
+    /// Sets the charge to the memory that is actually in use, even if that exceeds a limit.
     pub fn set(&mut self, bytes: u64) {
         self.budget.ledger.lock().replace(self, bytes);
         self.bytes = bytes;
@@ -111,7 +111,7 @@ impl Drop for Charge {
 }
 
 impl Ledger {
-    /// Whether `namespace` may have `bytes` more, once the others have `elsewhere` more.
+    /// Checks that `namespace` may use `bytes` more, assuming that other namespaces use `elsewhere` more bytes.
     fn check(&self, limits: &Limits, namespace: &str, bytes: u64, elsewhere: u64, room: Room) -> Result<(), Exceeded> {
         let namespace = self.by_namespace.get(namespace).copied().unwrap_or(0) + bytes;
         let counted = match room {
@@ -120,8 +120,8 @@ impl Ledger {
             Room::Overdraft(replaced) => namespace.saturating_sub(replaced),
         };
         limits.check(Limit::NamespaceBytes, counted)?;
-        // The last bound keeps a very small node limit meaningful.
-        let allowance = (limits.node_bytes / 1024).max(LEAST_ALLOWANCE).min(limits.node_bytes / 4);
+        // The allowance is capped at a quarter of the node's limit, so that a very small limit still has an effect.
+        let allowance = (limits.node_bytes / 1024).max(MIN_ALLOWANCE).min(limits.node_bytes / 4);
         if namespace > allowance {
             limits.check(Limit::NodeBytes, self.by_holder.iter().sum::<u64>() + bytes + elsewhere)?;
         }

@@ -1,4 +1,4 @@
-//! What all the volumes of the node share.
+//! The state and services that all volumes on the node share.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -16,15 +16,15 @@ use crate::reservations::Reservations;
 use crate::store::{Histories, PodDirectories, Storage};
 use crate::turns::{Concurrency, Threads};
 
-/// Rendering and file calls. A namespace has two threads, so that one large render does not hold up even its own other
-/// volumes, and the rest stay free for other namespaces.
+/// The thread limits for rendering and file operations. A namespace gets two threads, so that one large render does not
+/// delay even the other volumes of that namespace. The remaining threads stay free for other namespaces.
 pub const FILE_WORK: Concurrency = Concurrency { total: 8, per_namespace: 2, one_guaranteed: false };
 
 pub struct Context {
     pub policy: Policy,
     pub cluster: Cluster,
     pub storage: Arc<dyn Storage>,
-    /// Every call of `storage` that can take long runs here.
+    /// The threads that run every potentially slow call to `storage`.
     pub threads: Threads,
     pub budget: Arc<Budget>,
     pub metrics: Metrics,
@@ -35,30 +35,33 @@ pub struct Context {
     pub runtime: Runtime,
     pub pod_directories: PodDirectories,
     pub histories: Arc<Histories>,
-    /// Tells `notify::behind` that a volume has replaced a snapshot which a container may keep.
+    /// Notifies `notify::behind` that a volume has replaced a snapshot that a container may still be using.
     pub snapshot_replaced: Notify,
-    /// How many containers `notify::behind` last found on an old snapshot.
+    /// The number of running containers that `notify::behind` found on an old snapshot in its last check.
     pub containers_behind: AtomicUsize,
-    /// Of how many it could not tell.
+    /// The number of running containers whose snapshot `notify::behind` could not identify in its last check.
     pub containers_unsure: AtomicUsize,
 }
 
 impl Context {
-    /// Runs `read`, which takes the newest state of a volume's sources without waiting, and numbers it. Of two volumes
-    /// with the same sources and principals, the one with the higher number has nothing older.
+    /// Runs `read`, and returns its result with a sequence number. `read` must fetch the latest state of a volume's
+    /// sources without blocking. If two volumes have the same sources and principals, the volume with the higher number
+    /// has data that is at least as new as the other's.
     pub fn in_order<T>(&self, read: impl FnOnce() -> T) -> (T, u64) {
         let mut gathers = self.gathers.lock();
         *gathers += 1;
         (read(), *gathers)
     }
 
-    /// What the pod's author calls the volume at `target`.
+    /// Returns the name that the pod's author gave to the volume at `target`. For an adopted volume, this is the name
+    /// of the original volume.
     pub fn authors_name(&self, target: &Target) -> String {
         let pod = self.cluster.pods.get(target.pod_uid());
         pod.as_ref().map_or(target.volume(), |pod| pod.volumes.authors_name(target.volume())).to_owned()
     }
 
-    /// The namespace whose turn is used for work on `target`. Pods that the driver does not know share the empty name.
+    /// Returns the namespace under which work on `target` is queued. All pods that the driver does not know share the
+    /// empty name.
     pub fn namespace_of(&self, target: &Target) -> String {
         self.cluster.pods.get(target.pod_uid()).map(|pod| pod.namespace.clone()).unwrap_or_default()
     }

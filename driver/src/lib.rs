@@ -1,4 +1,5 @@
-//! What runs on a node. It knows nothing of CSI's gRPC, and `node::Volumes` is the way in.
+//! The part of the driver that runs on a node. It is independent of CSI's gRPC interface, and its entry point is
+//! `node::Volumes`.
 
 mod backoff;
 pub mod budget;
@@ -17,7 +18,7 @@ pub mod store;
 mod turns;
 pub mod volumes;
 
-// The API server in memory is written against the public names, since the model test uses it too.
+// The fake API server is shared with the model test, so it refers to this crate by its public name.
 #[cfg(test)]
 extern crate self as downward_csi_driver;
 

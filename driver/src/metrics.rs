@@ -1,24 +1,24 @@
-//! What the library counts as it works. No label names a pod or an object.
+//! The metrics that this library updates. No metric label contains the name of a pod or an object.
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 
-/// A clone counts into the same values.
+/// The library's counters, gauges and histograms. Clones update the same underlying values.
 #[derive(Clone)]
 pub struct Metrics {
     /// Requests to the API server, by verb, resource and status code.
     pub api_requests: Family<[(&'static str, String); 3], Counter>,
     /// Secrets and ConfigMaps that volumes follow.
     pub cached_objects: Gauge,
-    /// Open watches of those objects.
+    /// Open watches on Secrets and ConfigMaps.
     pub watches: Gauge,
-    /// Memory that sharing saves in the current pools.
+    /// The bytes that are saved in the current pools because volumes share files.
     pub shared_saved_bytes: Gauge,
-    /// Snapshots installed.
+    /// The number of snapshots that have been installed in volumes.
     pub snapshots: Counter,
-    /// Seconds from word of a change to its snapshot.
+    /// The seconds from when the driver learns of a change until the snapshot with that change is installed.
     pub refresh_duration: Histogram,
 }
 
@@ -35,12 +35,12 @@ impl Default for Metrics {
     }
 }
 
-/// Buckets from a swap of one volume to a publish that waits out its whole time.
+/// Creates a histogram whose buckets range from the time to update one volume to the timeout of a publish.
 pub fn latency_histogram() -> Histogram {
     Histogram::new([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 120.0])
 }
 
-/// An amount that stays in a gauge until this is dropped.
+/// A contribution to a gauge, which is subtracted again when this value is dropped.
 pub(crate) struct Share {
     gauge: Gauge,
     amount: i64,

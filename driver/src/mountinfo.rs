@@ -6,16 +6,17 @@ use std::path::PathBuf;
 
 use downward_csi_model::DRIVER_NAME;
 
-/// One line of the table.
+/// One line of a mount table.
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub id: u64,
     pub parent: u64,
-    /// The number of the filesystem, as `stat` gives it.
+    /// The device number of the filesystem, as `stat` reports it.
     pub device: u64,
-    /// The file or directory of that filesystem that is mounted. It is `/` unless this is a bind of a part.
+    /// The file or directory within the filesystem that is mounted. It is `/` except for a bind mount of a subtree or
+    /// of a single file.
     pub root: PathBuf,
-    /// Where it is mounted, from the root directory of the process.
+    /// The mount point, relative to the root directory of the process.
     pub path: PathBuf,
     pub shared: bool,
     /// Whether the filesystem is a tmpfs of this driver.
@@ -36,7 +37,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         id: text(0)?.parse().ok()?,
         parent: text(1)?.parse().ok()?,
         device: rustix::fs::makedev(major.parse().ok()?, minor.parse().ok()?),
-        // The kernel adds this to a file that has been deleted since it was bound.
+        // The kernel appends `//deleted` to the path of a file that was deleted after it was bind-mounted.
         root: unescape(root.strip_suffix(b"//deleted").unwrap_or(root)),
         path: unescape(fields.get(4)?),
         shared: fields.get(6..dash)?.iter().any(|tag| tag.starts_with(b"shared:")),
@@ -44,7 +45,8 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     })
 }
 
-/// The kernel writes white space and backslashes as three octal digits after a backslash.
+/// Decodes a path from the mount table, in which the kernel escapes whitespace and backslashes as a backslash and three
+/// octal digits.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut path = Vec::new();
     while let [byte, rest @ ..] = field {

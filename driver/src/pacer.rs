@@ -1,4 +1,4 @@
-//! Spreads the driver's writes out, so that the API server can handle them from every node at once.
+//! Limits the rate of the driver's writes, so that the API server can handle writes from every node at once.
 
 use std::time::Duration;
 
@@ -8,14 +8,15 @@ use tokio::time::sleep;
 use crate::backoff::RateLimit;
 use crate::turns::{Concurrency, Turns};
 
+/// A rate limiter for writes that is shared fairly among namespaces.
 pub struct Pacer {
     limit: Mutex<RateLimit>,
-    /// Decides whose write gets the limit's next place.
+    /// Decides which namespace's write is sent next.
     turns: Turns,
 }
 
 impl Pacer {
-    /// Lets `burst` writes go at once, and then one for each `interval`.
+    /// Creates a pacer that allows `burst` writes at once, and then one write per `interval`.
     pub fn new(interval: Duration, burst: u32) -> Self {
         let turns = Turns::new(Concurrency { total: 1, per_namespace: 1, one_guaranteed: false });
         Self { limit: Mutex::new(RateLimit::new(interval, burst)), turns }

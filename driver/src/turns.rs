@@ -1,4 +1,4 @@
-//! Queues in which namespaces take turns, so that one with much to do does not hold up another.
+//! Queues in which namespaces take turns, so that a busy namespace does not delay the others.
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -8,22 +8,22 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-/// How much of a queue's work may run at once.
+/// Limits on how many of a queue's items may run at once.
 #[derive(Clone, Copy)]
 pub struct Concurrency {
     pub total: usize,
     pub per_namespace: usize,
-    /// Whether a namespace that has nothing running may start even when `total` is reached. That suits work that
-    /// mostly waits, since a few slow namespaces could otherwise hold every place.
+    /// Whether a namespace with nothing running may start one item even when `total` has been reached. This suits work
+    /// that mostly waits, because a few slow namespaces could otherwise occupy every slot.
     pub one_guaranteed: bool,
 }
 
-/// Decides whose work starts next: that of the namespace with the least running, and among those of the one that has
-/// waited longest.
+/// Decides which item starts next. It picks the namespace with the fewest running items, and breaks a tie in favour of
+/// the namespace that has waited longest.
 struct FairQueue<T> {
     concurrency: Concurrency,
     running: usize,
-    /// Counts up at each arrival and each start, and so orders them.
+    /// A logical clock, which advances whenever an item is queued or started.
     clock: u64,
     /// The namespaces that have work, waiting or running.
     queues: HashMap<String, Queue<T>>,
@@ -46,7 +46,7 @@ impl<T> FairQueue<T> {
         self.queues.entry(namespace.to_owned()).or_insert_with(new).waiting.push_back(item);
     }
 
-    /// Takes the next item, if there is a place for it. `finish` must follow.
+    /// Takes the next item, if a slot is free for it. The caller must call `finish` when the item is done.
     fn start(&mut self) -> Option<(String, T)> {
         let Concurrency { total, per_namespace, one_guaranteed } = self.concurrency;
         let most = if self.running < total { per_namespace } else { usize::from(one_guaranteed) };
@@ -69,11 +69,11 @@ impl<T> FairQueue<T> {
     }
 }
 
-/// A semaphore for async work.
+/// A semaphore for async work that is shared fairly among namespaces.
 #[derive(Clone)]
 pub struct Turns(Arc<Mutex<FairQueue<oneshot::Sender<Turn>>>>);
 
-/// One place, until this is dropped.
+/// A permit from [`Turns`]. It occupies one slot until it is dropped.
 pub struct Turn(Option<(Turns, String)>);
 
 impl Turns {
@@ -81,7 +81,7 @@ impl Turns {
         Self(FairQueue::new(concurrency))
     }
 
-    /// Dropping this gives up the place in the queue.
+    /// Waits for a free slot. Dropping the future removes the caller from the queue.
     pub async fn take(&self, namespace: &str) -> Turn {
         let (sender, turn) = oneshot::channel();
         self.0.lock().push(namespace, sender);
@@ -91,9 +91,9 @@ impl Turns {
 
     fn hand_out(&self) {
         loop {
-            // The lock is not held for the send, which may drop the turn.
+            // The lock is released before the send, because the send may drop the turn, and dropping takes the lock.
             let Some((namespace, sender)) = self.0.lock().start() else { return };
-            // A turn that nobody waits for any more is given back here. Its `drop` would recurse once for each.
+            // If the waiter has gone, release its turn here. `Turn::drop` would recurse once for each such waiter.
             if let Err(mut unwanted) = sender.send(Turn(Some((self.clone(), namespace))))
                 && let Some((_, namespace)) = unwanted.0.take()
             {
@@ -112,17 +112,17 @@ impl Drop for Turn {
     }
 }
 
-/// For how long a thread gathers the results of a batch.
+/// How long a thread may hold back the results of batched work before it delivers them.
 const BATCH: Duration = Duration::from_millis(20);
 
 struct Work {
-    /// Gives the step that hands the result over.
+    /// Runs the work, and returns a closure that delivers the result to the caller.
     run: Box<dyn FnOnce() -> Box<dyn FnOnce()> + Send>,
     is_batched: bool,
 }
 
-/// Runs blocking work on the runtime's blocking threads, one thread for each place. A thread goes straight from one
-/// piece of work to the next, since a round trip through the async threads would take as long as most pieces do.
+/// Runs blocking work on the async runtime's blocking threads, with one thread for each slot. A thread goes directly
+/// from one item to the next, because a round trip through the async threads would take as long as most items do.
 pub struct Threads(Arc<Mutex<FairQueue<Work>>>);
 
 impl Threads {
@@ -130,13 +130,15 @@ impl Threads {
         Self(FairQueue::new(concurrency))
     }
 
-    /// Once this has been polled, the work runs even if this is dropped.
+    /// Runs `work` in the queue of `namespace`. Once the future has been polled, the work runs even if the future is
+    /// dropped.
     pub async fn run<T: Send + 'static>(&self, namespace: &str, work: impl FnOnce() -> T + Send + 'static) -> T {
         self.run_as(false, namespace, work).await
     }
 
-    /// If `is_batched`, the result can wait while the thread does more such work of the same namespace. A rotation so
-    /// swaps every volume first, instead of waking an async thread after each.
+    /// Like `run`, but if `is_batched` is true, the thread may hold back the result while it runs more batched work of
+    /// the same namespace. This lets a rotation update every volume first, instead of waking an async thread after each
+    /// volume.
     pub async fn run_as<T: Send + 'static>(
         &self,
         is_batched: bool,

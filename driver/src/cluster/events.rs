@@ -1,4 +1,4 @@
-//! Posts Events on pods, at a pace that the API server can handle from every node at once.
+//! Posts Events on pods, at a rate that the API server can handle from every node at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl Events {
         Self { api, node: node.to_owned(), pacer: Pacer::new(INTERVAL, BURST) }
     }
 
-    /// Tries until the Event is posted, or the result is dropped.
+    /// Posts the Event in a background task, which retries until it succeeds or the returned handle is dropped.
     pub fn post_in_background(self: &Arc<Self>, pod: PodIdentity, event: Event) -> AbortOnDropHandle<()> {
         let events = self.clone();
         let post = async move {
@@ -50,7 +50,7 @@ impl Events {
         AbortOnDropHandle::new(tokio::spawn(post.in_current_span()))
     }
 
-    /// Tries once.
+    /// Makes one attempt to post the Event.
     pub async fn post(&self, pod: &PodIdentity, event: &Event) -> Result<(), Failure> {
         self.pacer.wait(&pod.namespace).await;
         let now = Timestamp::now();

@@ -1,6 +1,7 @@
 //! Follows single objects with the driver's own account: a pod's namespace, and its top owner.
 //!
-//! The node has one watch for each object, from the first volume that follows the object until the last has gone.
+//! The node has one watch for each object. It opens when the first volume follows the object, and closes when the last
+//! volume stops following it.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -34,10 +35,10 @@ pub struct Observed {
     pub facts: Facts,
 }
 
-/// What a volume has of a followed object.
+/// What a volume currently knows about a followed object.
 #[derive(Clone, Debug)]
 pub enum Reading {
-    /// A read that is recent enough is under way.
+    /// No read that is recent enough has finished yet.
     Pending,
     Absent,
     Present(Arc<Observed>),
@@ -45,7 +46,7 @@ pub enum Reading {
 }
 
 impl Reading {
-    /// True unless both would give a volume the same files. A new `resourceVersion` alone is no difference.
+    /// True unless both readings would give a volume the same files. A change of only the `resourceVersion` is ignored.
     pub fn differs_from(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Pending, Self::Pending) | (Self::Absent, Self::Absent) => false,
@@ -59,14 +60,15 @@ impl Reading {
 #[derive(Default)]
 struct State {
     object: Option<Arc<Observed>>,
-    /// `object` has every write that was made before this time. `None` until the first list.
+    /// A time such that `object` includes every write made before it. `None` until the first list.
     read_since: Option<Instant>,
-    /// False from a break in the watch until the next list.
+    /// Whether `object` is up to date. False from an interruption of the watch until the next list.
     is_current: bool,
     /// Why the last request failed, unless a list has succeeded since.
     failure: Option<Failure>,
 }
 
+/// The namespaces and owners that the node's volumes follow.
 pub struct Followed {
     api: Arc<Api>,
     policy: FactPolicy,
@@ -75,12 +77,12 @@ pub struct Followed {
 
 struct Entry {
     state: watch::Receiver<State>,
-    /// The latest time that a follower wants the object read after.
+    /// The latest `since` time of any follower. The object must be listed again if its last list started earlier.
     wanted_since: watch::Sender<Instant>,
     _task: AbortOnDropHandle<()>,
 }
 
-/// One volume's hold on a followed object.
+/// One volume's subscription to a followed object.
 pub struct Follower {
     _entry: Arc<Entry>,
     state: watch::Receiver<State>,
@@ -92,8 +94,9 @@ impl Followed {
         Self { api, policy, entries: Mutex::default() }
     }
 
-    /// With `since`, the follower gets no state that lacks a write from before that time. A pod that a scale-up has
-    /// created needs that, because the watch of its owner can lag behind the watch of the pods.
+    /// Starts following `subject`. If `since` is given, the follower only sees states that include every write made
+    /// before that time. A pod that was created by a scale-up needs this, because the watch on its owner can lag behind
+    /// the watch on the pods.
     pub fn follow(&self, subject: Subject, since: Option<Instant>) -> Follower {
         let mut entries = self.entries.lock();
         entries.retain(|_, entry| entry.strong_count() > 0);
@@ -114,14 +117,15 @@ impl Followed {
 }
 
 impl Follower {
-    /// Waits for any change of the state, which need not change the reading.
+    /// Waits for any change of the object's state. The result of `reading` may still be the same afterwards.
     pub async fn changed(&mut self) {
         if self.state.changed().await.is_err() {
             std::future::pending().await
         }
     }
 
-    /// A mounted volume keeps what is known through an outage. A pod that is about to start waits instead.
+    /// Returns what is known about the object. During an outage, a mounted volume (`Pace::Relaxed`) keeps the last
+    /// known state, but a pod that is about to start (`Pace::Urgent`) has to wait for a current state.
     pub fn reading(&self, pace: Pace) -> Reading {
         let state = self.state.borrow();
         let is_read = state.read_since.is_some_and(|read| self.since.is_none_or(|since| read >= since));
@@ -134,7 +138,7 @@ impl Follower {
     }
 }
 
-/// Lists and watches the object, and starts again with a consistent list whenever a follower wants a later one.
+/// Lists and watches the object. Starts again with a consistent list whenever a follower needs a more recent read.
 async fn mirror(
     api: Arc<Api>,
     policy: FactPolicy,
@@ -150,7 +154,8 @@ async fn mirror(
         let began = Instant::now();
         let feed = Feed::new(resource, path, "metadata.name", name).with_own_account();
         let sink = ObjectSink { state: &state, policy: &policy, subject: &subject, began };
-        // The list comes first, or a stream of new pods would never let one finish.
+        // Let the list finish before checking for newer requests. Otherwise a steady stream of new pods could cancel
+        // every list.
         let superseded = async {
             drop(state.subscribe().wait_for(|state| state.read_since == Some(began)).await);
             wanted.wait_for(|since| *since > began).await.is_ok()
@@ -170,7 +175,7 @@ struct WireObject {
 
 #[derive(Deserialize)]
 struct WireSpec {
-    /// A custom resource can have anything here.
+    /// The `replicas` field, which can have any type in a custom resource.
     #[serde(default)]
     replicas: Value,
 }

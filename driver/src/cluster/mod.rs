@@ -1,4 +1,5 @@
-//! What the driver knows of the cluster: the cache of objects, its node's pods, its Node, owners and namespaces.
+//! The driver's view of the cluster: cached Secrets and ConfigMaps, its own Node, the node's pods, and the owners and
+//! namespaces of those pods.
 
 mod cache;
 mod events;
@@ -38,7 +39,7 @@ use crate::budget::Budget;
 use crate::kube::{Api, Endpoint, NodeIdentity};
 use crate::metrics::Metrics;
 
-/// Dropping this ends the watches of the node and its pods.
+/// The driver's access to the cluster's state. Dropping it closes the watches on the Node and on the node's pods.
 pub(crate) struct Cluster {
     pub cache: Arc<Cache>,
     pub node: NodeMirror,
@@ -52,7 +53,7 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
-    /// Returns at once, whether or not the API server answers.
+    /// Starts the watches in the background. Returns immediately, even if the API server is unavailable.
     pub fn start(
         endpoint: Endpoint,
         node: &str,
@@ -81,8 +82,8 @@ impl Cluster {
         taint::remove_while_registered(&self.api, self.node.watch(), key, registered).await
     }
 
-    /// Who reads the objects that only a built-in volume of the pod names. `own` is the pod's own identity, and the
-    /// result takes any token that is later given to that.
+    /// Returns the identity for reading objects that only a built-in volume of the pod refers to. `own` is the pod's
+    /// own identity. If the result uses the pod's token, it also sees later renewals of that token.
     pub fn identity_for_built_in(&self, own: &Identity) -> Identity {
         match self.node_identity {
             NodeIdentity::Off => own.clone(),

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::kube::{Api, Failure, Feed, Partial, Sink};
 
-/// By the namespace's name. `None` until they have been listed.
+/// The value of the label `downward.csi/on-change`, by namespace name. `None` until the namespaces have been listed.
 pub type Labels = Option<HashMap<String, OnChange>>;
 
 pub fn mirror(api: Arc<Api>) -> (watch::Receiver<Labels>, AbortOnDropHandle<()>) {

@@ -1,5 +1,4 @@
-//! Mirrors the few fields that the driver needs of its own Node. Of the labels and the facts, it keeps only those
-//! that pods may read.
+//! Mirrors the fields that the driver needs from its own Node. Labels and facts are kept only if pods may read them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,14 +11,14 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::kube::{Api, CommonMetadata, Failure, Feed, Sink};
 
-/// What the driver keeps of its Node.
+/// The fields that the driver keeps from its Node.
 pub struct NodeFacts {
     pub source: Node,
-    /// What the node can give to pods, which the downward API shows for a limit that a container does not set.
+    /// The node's allocatable resources. The downward API reports these when a container sets no limit.
     pub allocatable: Amounts,
-    /// The N of kubelet's version 1.N, if the Node's status has it.
+    /// Kubelet's minor version, such as 35 for v1.35, if the Node's status reports it.
     pub kubelet_minor: Option<u32>,
-    /// The key of each of its taints, in order.
+    /// The keys of the Node's taints, in the order of `spec.taints`.
     pub taints: Vec<String>,
 }
 
@@ -71,15 +70,15 @@ struct Address {
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct NodeInfo {
-    /// Such as `v1.35.2-eks-1`.
+    /// Kubelet's version, such as `v1.35.2-eks-1`.
     kubelet_version: String,
 }
 
 #[derive(Clone)]
 pub struct NodeState {
-    /// The Node, or why it is not known. One that is known stays so through an outage.
+    /// The Node, or the reason why it is unknown. The last known Node is kept during an outage.
     pub node: Result<Arc<NodeFacts>, Failure>,
-    /// False from a break in the watch until the next list.
+    /// Whether `node` is up to date. False from an interruption of the watch until the next list.
     pub is_current: bool,
 }
 
@@ -98,7 +97,7 @@ impl NodeMirror {
         Self { state, _task: AbortOnDropHandle::new(tokio::spawn(task)) }
     }
 
-    /// Tells of every change. A volume's dependencies decide which of them matter to it.
+    /// Returns a receiver that is notified of every change of the Node. Each volume decides which changes affect it.
     pub fn watch(&self) -> watch::Receiver<NodeState> {
         self.state.clone()
     }
@@ -129,7 +128,7 @@ impl NodeSink {
     }
 }
 
-/// Every fact that the Node has, whether or not pods may read it.
+/// Returns every fact about the Node, including facts that pods may not read.
 fn facts_of(node: &WireNode, allocatable: &Amounts) -> Facts {
     let addresses = |kind: &str| -> Vec<&str> {
         node.status.addresses.iter().filter(|it| it.r#type == kind).map(|it| it.address.as_str()).collect()

@@ -1,4 +1,4 @@
-//! Follows a pod's controllers to the top, with the driver's own account.
+//! Reads a pod's chain of controlling owners up to the top owner, with the driver's own service account.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use crate::kube::api::{escape, parse};
 use crate::kube::{Api, Failure, Partial, Query, Verb};
 
 const MAX_DEPTH: usize = 16;
-/// How long an answer stays for the other pods of a rollout.
+/// How long a response is cached, so that the other pods of a rollout can reuse it.
 const KEEP: Duration = Duration::from_secs(30);
-/// How many completions a volume can miss. One that misses more reads its chain again.
+/// The capacity of the `completions` channel. A volume that falls further behind than this reads its chain again.
 const COMPLETIONS: usize = 64;
 
 pub struct Owners {
     api: Arc<Api>,
     discovery: Lookups<Arc<Vec<Resource>>>,
     objects: Lookups<Found>,
-    /// The UID of each pod whose chain has just been read to its end.
+    /// Broadcasts a pod's UID whenever its chain of owners has been read all the way to the top.
     completions: broadcast::Sender<String>,
 }
 
@@ -45,19 +45,22 @@ struct Resource {
     namespaced: bool,
 }
 
-/// A chain, as one reading found it.
+/// The result of reading a pod's chain of owners.
 pub struct ChainReading {
     pub chain: Chain,
-    /// The chain ends at an owner that is forbidden, or whose kind is not served. An API server that is starting says
-    /// both of owners that it will soon return.
+    /// True if the chain ends at an owner that the driver may not read, or whose kind is not served. Either can be
+    /// temporary, because an API server that is starting gives both responses for owners that it will soon return.
     pub in_doubt: bool,
 }
 
+/// The result of looking up one owner.
 enum Step {
+    /// The owner exists. The value is its own controller, if it has one.
     Up(Option<Owner>),
+    /// The chain is broken at this owner, for this reason.
     Ends(&'static str),
     Unserved,
-    /// With the rule that would allow the owner, if its resource is known.
+    /// The driver may not read the owner. The value is the RBAC rule that would allow it, if the resource is known.
     Forbidden(Option<String>),
 }
 
@@ -71,12 +74,13 @@ impl Owners {
         }
     }
 
-    /// Tells of the UID of each pod whose chain is read to its end from now on.
+    /// Returns a receiver for the UID of each pod whose chain of owners is read to the top from now on.
     pub fn completions(&self) -> broadcast::Receiver<String> {
         self.completions.subscribe()
     }
 
-    /// Uses no answer to a request that began before `since`. A failure of the API is never the end of a chain.
+    /// Reads the pod's chain of owners, and reuses only responses to requests that started at or after `since`. If the
+    /// API server fails, this returns an error rather than a shortened chain.
     pub async fn chain(&self, namespace: &str, pod: &source::Pod, since: Instant) -> Result<ChainReading, Failure> {
         let mut items = Vec::<Owner>::new();
         let mut next = controller(&pod.owner_references).map(|reference| reference.owner.clone());
@@ -115,7 +119,8 @@ impl Owners {
         let Some(group) = group_path(&owner.api_version).filter(|_| is_path_part(&owner.name)) else {
             return Ok(Step::Ends("has a malformed name or apiVersion"));
         };
-        // The turn comes before the look-up's lock, which other namespaces may want for the same discovery.
+        // Wait for the namespace's turn before taking the lookup's lock. Otherwise this would hold the lock while it
+        // waits, and block other namespaces that need the same discovery response.
         let _turn = self.api.turn_to_read(namespace).await;
         let resource = match self.resource(&group, owner, since).await {
             Ok(Some(resource)) => resource,
@@ -167,14 +172,15 @@ impl Resource {
         format!("{group_path}{scope}/{}", escape(&self.name))
     }
 
-    /// The item of the chart's `owners.extraRules` for this resource.
+    /// Returns the entry for the chart's `owners.extraRules` that allows the driver to read this resource.
     fn rule(&self, api_version: &str) -> String {
         let group = api_version.split_once('/').map_or("\"\"", |(group, _)| clip(group));
         format!("{{apiGroups: [{group}], resources: [{}]}}", escape(clip(&self.name)))
     }
 }
 
-/// The API server hardly validates an owner reference, so each part is checked before it goes in a URL.
+/// Returns the URL path of an API group version, or `None` if `api_version` is malformed. The API server barely
+/// validates owner references, so each part must be checked before it is put in a URL.
 fn group_path(api_version: &str) -> Option<String> {
     let valid =
         |part: &str| is_path_part(part) && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'));
@@ -193,10 +199,10 @@ fn clip(name: &str) -> &str {
     &name[..name.floor_char_boundary(253)]
 }
 
-/// Recent answers by URI, with one request in flight for each.
+/// A cache of recent responses by URI. At most one request is in flight for each URI.
 struct Lookups<T>(Mutex<HashMap<String, Arc<Slot<T>>>>);
 
-/// An answer, and when its request began.
+/// A cached response, and the time at which its request started.
 type Slot<T> = tokio::sync::Mutex<Option<(Instant, Result<T, Failure>)>>;
 
 impl<T> Default for Lookups<T> {

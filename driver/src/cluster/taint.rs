@@ -1,4 +1,4 @@
-//! Takes the startup taint off the driver's own Node, so that pods arrive only after the driver has.
+//! Removes the startup taint from the driver's own Node, so that pods are scheduled there only once the driver runs.
 
 use std::convert::Infallible;
 
@@ -11,7 +11,7 @@ use crate::backoff::{Backoff, OUTAGE};
 use crate::kube::api::escape;
 use crate::kube::{Api, Failure, Query, Verb};
 
-/// Removes each taint with this key, whenever the Node has one while `registered` is true.
+/// Watches the Node, and removes every taint with this key while `registered` is true.
 pub async fn remove_while_registered(
     api: &Api,
     mut node: watch::Receiver<NodeState>,
@@ -26,11 +26,11 @@ pub async fn remove_while_registered(
             facts.and_then(|it| Some((it.clone(), it.taints.iter().position(|own| own == key)?)))
         {
             if let Err(failure) = remove(api, &facts, index).await {
-                tracing::warn!(key, %failure, "cannot take the startup taint off the node; trying again");
+                tracing::warn!(key, %failure, "cannot remove the startup taint from the node; retrying");
                 sleep(backoff.next(OUTAGE)).await;
                 continue;
             }
-            tracing::info!(key, "took the startup taint off the node");
+            tracing::info!(key, "removed the startup taint from the node");
             backoff = Backoff::default();
         }
         tokio::select! {
@@ -42,7 +42,8 @@ pub async fn remove_while_registered(
 }
 
 async fn remove(api: &Api, node: &NodeFacts, index: usize) -> Result<(), Failure> {
-    // Others change a new node's taints at the same time. The test keeps this from removing one that has moved here.
+    // Other components edit a new node's taints at the same time. The `test` operation makes the patch fail if a
+    // different taint has moved to this index.
     let patch = json!([
         {"op": "test", "path": format!("/spec/taints/{index}/key"), "value": node.taints[index]},
         {"op": "remove", "path": format!("/spec/taints/{index}")},

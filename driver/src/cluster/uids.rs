@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use crate::kube::api::{escape, parse};
 use crate::kube::{Api, Failure, Partial, Query, Verb};
 
-/// The namespace whose UID stands for the cluster's.
+/// The namespace whose UID is used as the cluster's UID.
 pub const CLUSTER_NAMESPACE: &str = "kube-system";
 
 pub struct NamespaceUids {
@@ -21,12 +21,13 @@ impl NamespaceUids {
         Self { api, cluster: OnceCell::new() }
     }
 
-    /// Reads `kube-system` once for all volumes, since it cannot be deleted.
+    /// Returns the UID and version of `kube-system`. It is read only once, because that namespace cannot be deleted.
     pub async fn of_cluster(&self) -> Result<Version, Failure> {
         self.cluster.get_or_try_init(|| self.of(CLUSTER_NAMESPACE)).await.cloned()
     }
 
-    /// Asks each time, because a namespace can be deleted and created again.
+    /// Reads the UID and version of a namespace. The result is not cached, because a namespace can be deleted and
+    /// created again.
     pub async fn of(&self, namespace: &str) -> Result<Version, Failure> {
         let _turn = self.api.turn_to_read(namespace).await;
         let query = Query::new(Verb::Get, "namespaces", format!("/api/v1/namespaces/{}", escape(namespace)));

@@ -1,7 +1,8 @@
-//! What each container has mounted and was started with, and signals to it: the only code that looks at processes.
+//! Finds out what each container has mounted and which variables it was started with, and sends signals to containers.
+//! This is the only module that inspects processes.
 //!
-//! All of it comes from the kernel's own files in `/proc`, whose reads block, and from the runtime's records. Nothing
-//! inside a container's root is ever opened.
+//! The information comes from the kernel's files in `/proc`, which are read with blocking calls, and from the container
+//! runtime's records. This module never opens a file inside a container's root filesystem.
 
 mod process;
 mod record;

@@ -1,4 +1,5 @@
-//! Reads what `/proc` says of one process. Each read gives `None` once the process has exited.
+//! Reads information about one process from `/proc`. Once the process has exited, reads return `None` or an empty
+//! result.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,8 +9,8 @@ use rustix::io::Errno;
 
 use crate::mountinfo::{self, Mount};
 
-/// What containerd, CRI-O and Docker put before a container's ID in the name of its cgroup. CRI-O's monitor of a
-/// container is in `crio-conmon-ID`, which must not pass for the container, so only whole names count.
+/// The prefixes that containerd, CRI-O and Docker put before a container's ID in the name of its cgroup. A prefix must
+/// match exactly, because CRI-O's monitor process is in `crio-conmon-ID` and must not be mistaken for the container.
 const CGROUP_PREFIXES: [&str; 4] = ["", "cri-containerd-", "crio-", "docker-"];
 const ID_LENGTH: usize = 64;
 
@@ -21,10 +22,10 @@ pub struct Process {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
-    /// 0 if the parent is outside the PID namespace of this `/proc`.
+    /// The parent's PID, or 0 if the parent is outside the PID namespace of this `/proc`.
     pub parent: i32,
     pub session: i32,
-    /// From the machine's boot to the start of the process. With the PID, it tells the process from any other.
+    /// When the process started, measured from the machine's boot. Together with the PID, this identifies the process.
     pub started: Duration,
 }
 
@@ -37,7 +38,7 @@ impl Process {
         Self { pid: 0, directory: proc.join("self") }
     }
 
-    /// Every process, in the order of their PIDs.
+    /// Lists all processes, sorted by PID.
     pub fn all(proc: &Path) -> io::Result<Vec<Self>> {
         let mut pids = Vec::new();
         for entry in fs::read_dir(proc)? {
@@ -47,7 +48,7 @@ impl Process {
         Ok(pids.into_iter().map(|pid| Self::new(proc, pid)).collect())
     }
 
-    /// The IDs of the containers that the process is in. There are two where the node is itself a container.
+    /// Returns the IDs of the containers that the process is in. There are two IDs if the node is itself a container.
     pub fn container_ids(&self) -> io::Result<Vec<String>> {
         let text = self.read_text("cgroup")?.unwrap_or_default();
         let mut ids: Vec<_> = text.lines().flat_map(|line| line.split('/')).filter_map(container_id).collect();
@@ -56,12 +57,12 @@ impl Process {
         Ok(ids.into_iter().map(str::to_owned).collect())
     }
 
-    /// A path by which the driver reaches what the process has at `path`.
+    /// Returns a path through which the driver can reach `path` in the process's root filesystem.
     pub fn path_from_driver(&self, path: &Path) -> PathBuf {
         self.directory.join("root").join(path.strip_prefix("/").unwrap_or(path))
     }
 
-    /// Equal for processes of one mount namespace. A security module may keep it from the driver.
+    /// Returns an identifier of the process's mount namespace. A security module may deny the read, which gives `None`.
     pub fn mount_namespace(&self) -> Option<PathBuf> {
         fs::read_link(self.directory.join("ns/mnt")).ok()
     }
@@ -72,7 +73,7 @@ impl Process {
 
     pub fn stat(&self) -> io::Result<Option<Stat>> {
         let parse = |text: String| {
-            // The command's name comes before these fields, in parentheses, and can hold anything.
+            // The command name precedes these fields. It is in parentheses, and can contain any character.
             let fields: Vec<_> = text.rsplit_once(") ")?.1.split(' ').collect();
             let ticks: u64 = fields.get(19)?.parse().ok()?;
             let started = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
@@ -94,7 +95,7 @@ impl Process {
 
     fn read(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
         match fs::read(self.directory.join(name)) {
-            // The last is the answer for a process that has exited and has not been reaped.
+            // `EINVAL` is the error for a process that has exited but has not been reaped yet.
             Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH | Errno::INVAL)) => {
                 Ok(None)
             }
@@ -103,7 +104,7 @@ impl Process {
     }
 }
 
-/// The ID in one part of a cgroup's path.
+/// Extracts the container ID from one component of a cgroup path.
 fn container_id(name: &str) -> Option<&str> {
     // A runtime that uses cgroupfs under a kubelet that uses systemd names the cgroup `SLICE:cri-containerd:ID`.
     let name = name.rsplit(':').next()?;
@@ -112,7 +113,7 @@ fn container_id(name: &str) -> Option<&str> {
     (CGROUP_PREFIXES.contains(&prefix) && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }
 
-/// The time since the machine's boot, on the clock of `Stat::started`.
+/// Returns the time since the machine booted, on the same clock as `Stat::started`.
 pub fn uptime(proc: &Path) -> io::Result<Duration> {
     let text = fs::read_to_string(proc.join("uptime"))?;
     let seconds = text.split(' ').next().and_then(|seconds| seconds.parse().ok());

@@ -1,6 +1,6 @@
-//! Parses what containerd and CRI-O answer about a container and about its image. No I/O.
+//! Parses the responses of containerd and CRI-O about a container and its image. No I/O.
 //!
-//! Both answers have variables, so nothing here can be printed.
+//! Both responses contain environment variables, which may be secret, so no type here implements `Debug`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,19 +11,19 @@ use serde::Deserialize;
 /// The `PATH` that both runtimes set unless the image or kubelet does.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Values by name.
+/// The values of environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
-/// One run of a container.
+/// The container runtime's record of one run of a container.
 pub struct Record {
     pub created_at: Timestamp,
     pub is_running: bool,
-    /// With `pod`, what kubelet has labelled it with.
+    /// The pod's namespace. This field and `pod` come from the labels that kubelet puts on the container.
     pub namespace: Option<String>,
     pub pod: Option<String>,
-    /// All that its first process was given, the image's own included.
+    /// All variables that the container's first process was started with, including those from the image.
     pub variables: Variables,
-    /// The names of those that came from kubelet. CRI-O does not tell.
+    /// The names of the variables that came from kubelet. `None` under CRI-O, which does not report this.
     pub from_kubelet: Option<BTreeSet<String>>,
     /// The variables that the image and the runtime set unless kubelet does. `None` if the image has not been read.
     pub defaults: Option<Variables>,
@@ -118,7 +118,8 @@ impl RuntimeSpec {
     }
 }
 
-/// `None` if the runtime no longer has the image, or answers in a form that the driver does not know.
+/// Returns the variables that an image sets. Returns `None` if the runtime no longer has the image, or if its response
+/// has an unknown format.
 pub(super) fn variables_of_image(response: &ImageStatusResponse) -> Option<Variables> {
     let info: ImageInfo = serde_json::from_str(response.info.get("info")?).ok()?;
     Some(info.image_spec.config.env.iter().flatten().filter_map(|pair| split(pair)).collect())

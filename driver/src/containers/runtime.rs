@@ -1,6 +1,8 @@
-//! Asks the container runtime what it has recorded of a container and of its image. The driver makes no other call.
+//! Queries the container runtime for the status of containers and images. The driver makes no other calls to the
+//! runtime.
 //!
-//! A record has the container's variables. So nothing here can be printed, and no error quotes the runtime.
+//! A record contains the container's environment variables, which may be secret. So no type here implements `Debug`,
+//! and no error quotes the runtime's response.
 
 use std::collections::HashMap;
 use std::fs;
@@ -25,8 +27,8 @@ use tonic::transport::{Channel, Endpoint};
 use super::process::Process;
 use super::record::{Record, Variables, variables_of_image};
 
-/// Where k3s and RKE2, k0s, MicroK8s, CRI-O and containerd listen. A node can have containerd for Docker beside its
-/// real runtime, so that comes last.
+/// The socket paths of k3s and RKE2, k0s, MicroK8s, CRI-O and containerd. The default containerd path is last, because
+/// a node can run containerd for Docker in addition to the runtime that kubelet uses.
 const SOCKETS: [&str; 5] = [
     "/run/k3s/containerd/containerd.sock",
     "/run/k0s/containerd.sock",
@@ -34,43 +36,47 @@ const SOCKETS: [&str; 5] = [
     "/run/crio/crio.sock",
     "/run/containerd/containerd.sock",
 ];
-/// For one record, with the wait for its turn. A healthy runtime takes milliseconds.
+/// The timeout for fetching one record, including the wait for a free slot. A healthy runtime takes milliseconds.
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(2500);
 const CALLS_AT_ONCE: usize = 8;
-/// A record has each variable twice, as JSON.
+/// The maximum size of a response. A record contains each variable twice, encoded as JSON.
 const MAX_BYTES: usize = 32 << 20;
 
-/// The way to the node's runtime.
+/// Locates the node's container runtime, and opens sessions with it.
 #[derive(Clone)]
 pub struct Runtime {
     proc: PathBuf,
-    /// Paths on the node.
+    /// The socket paths to try, as paths on the node.
     sockets: Vec<PathBuf>,
-    /// A runtime deletes its socket when it stops, and must then count as down rather than as absent.
+    /// Whether a socket has ever been found. A runtime deletes its socket when it stops, and must then be reported as
+    /// down rather than as absent.
     was_found: Arc<AtomicBool>,
 }
 
-/// Connections for one round of questions. They open at the first question.
+/// The connections for one batch of queries to the runtime. They are opened by the first query.
 pub struct Session {
     channels: Vec<Channel>,
     turns: Semaphore,
-    /// The variables of each image that has been asked about, by its ID. `None` if the runtime does not give them.
+    /// The variables of each image that has been queried, by image ID. `None` if the runtime does not report them.
     images: Mutex<HashMap<String, Arc<OnceCell<Option<Variables>>>>>,
 }
 
 impl Runtime {
-    /// `socket` is a path on the node. With none, the usual ones are tried.
+    /// `socket` is the path of the runtime's socket on the node. If it is `None`, the well-known paths are tried.
     pub fn new(proc: PathBuf, socket: Option<&Path>) -> Self {
-        // On the node `/var/run` is an absolute link, which from here would lead into the driver's own container.
+        // On the node, `/var/run` is an absolute symbolic link, which the driver would resolve inside its own
+        // container.
         let direct =
             |path: &Path| path.strip_prefix("/var/run").map_or(path.into(), |rest| Path::new("/run").join(rest));
         let sockets = socket.map_or_else(|| SOCKETS.map(PathBuf::from).into(), |socket| vec![direct(socket)]);
         Self { proc, sockets, was_found: Arc::default() }
     }
 
-    /// `None` if the node has no runtime that the driver can find. This blocks, and needs the async runtime's context.
+    /// Starts a session, or returns `None` if the driver has never found a runtime on the node. This call blocks, and
+    /// must run in the context of the async runtime.
     pub fn session(&self) -> Option<Session> {
-        // The driver's parent is the runtime's own helper, so its root has the socket, and the chart mounts none.
+        // The driver's parent process belongs to the container runtime, so the socket can be reached through that
+        // process's root. The chart therefore does not need to mount the socket.
         let parent = Process::own(&self.proc).stat().ok()??.parent;
         let below = |pid: i32| {
             let root = self.proc.join(format!("{pid}/root"));

@@ -14,20 +14,22 @@ use jiff::Timestamp;
 use super::process::{Process, uptime};
 use crate::mountinfo::Mount;
 
-/// A process that has called `chroot` shows none of its container's mounts, so the next few are tried too.
+/// How many of a container's processes are tried when reading its mounts. A process that has called `chroot` shows none
+/// of the container's mounts, so one process is not always enough.
 const TRIES: usize = 4;
-/// The kernel rounds the start of a process down to this.
+/// The kernel rounds the start time of a process down to a multiple of this duration.
 const TICK: Duration = Duration::from_millis(10);
-/// Kubelet's directories, within that of a pod, for CSI volumes and for the binds of `subPath`s.
+/// The name of kubelet's directory for a pod's CSI volumes.
 const CSI_VOLUMES: &str = "kubernetes.io~csi";
+/// The name of kubelet's directory for the bind mounts of a pod's `subPath`s.
 const SUB_PATHS: &str = "volume-subpaths";
 
-/// The way to the node's processes.
+/// Scans the node's processes through `/proc`, and sends signals to them.
 #[derive(Clone)]
 pub struct Processes {
     pub(super) proc: PathBuf,
     kubelet_dir: PathBuf,
-    /// Kept, because it takes a read of the driver's own mount table, which has every volume of the node.
+    /// Cached, because finding it requires reading the driver's own mount table, which lists every volume on the node.
     pods_root: Arc<OnceLock<PodsRoot>>,
 }
 
@@ -51,26 +53,28 @@ impl From<&ScanError> for Doubt {
     }
 }
 
+/// The containers and mounts that one scan of the node's processes found.
 pub struct ProcessScan {
     containers: Vec<Container>,
-    /// Kubelet's directory of pods, with no symbolic link in its path.
+    /// Kubelet's `pods` directory, with symbolic links resolved.
     pods_dir: PathBuf,
-    /// By the pod's UID, this driver's mounts below that directory: the targets, and kubelet's binds of `subPath`s.
+    /// This driver's mounts below `pods_dir`, by pod UID. They are the targets and kubelet's bind mounts of `subPath`s.
     on_node: HashMap<OsString, Vec<Mount>>,
 }
 
 /// The processes of one container that are in one mount namespace.
 pub struct Container {
-    /// The runtime's ID of it. There are two where the node is itself a container.
+    /// The runtime's ID of the container. There are two IDs if the node is itself a container.
     pub ids: Vec<String>,
     pub(super) processes: Vec<Process>,
-    /// `None` for a sandbox, for a container that is only half made, and for one whose mounts cannot be seen.
+    /// The container's pod and name. `None` for a sandbox, for a container that is still being created, and for a
+    /// container whose mounts are not visible.
     pub name: Option<Name>,
-    /// Only those of this driver's volumes.
+    /// The container's mounts of this driver's volumes.
     pub mounts: Vec<Mount>,
-    /// The container existed by then, since its first process did. `None` if that has just exited.
+    /// An upper bound on when the container's oldest process started. `None` if its processes have just exited.
     pub existed_by: Option<Timestamp>,
-    /// None of its processes is older than this. `None` if they have just exited.
+    /// A lower bound on when the container's oldest process started. `None` if its processes have just exited.
     pub began_after: Option<Timestamp>,
 }
 
@@ -80,7 +84,7 @@ pub struct Name {
     pub container: String,
 }
 
-/// Where kubelet's directory of pods is, in the terms of a mount table.
+/// The location of kubelet's `pods` directory as a mount table shows it: a device, and a path within that filesystem.
 struct PodsRoot {
     device: u64,
     root: PathBuf,
@@ -112,22 +116,25 @@ impl Processes {
                 groups.entry((ids, process.mount_namespace())).or_default().push(process);
             }
         }
-        // The driver's own container holds no volume, and has the longest table. It matters only if it has PID 1.
+        // Skip the driver's own container, which uses no volume and has the longest mount table. It only matters if it
+        // contains PID 1, which is checked below.
         let own_namespace = own.mount_namespace();
         groups.retain(|(_, namespace), processes| {
             namespace.is_none() || *namespace != own_namespace || processes.iter().any(|process| process.pid == 1)
         });
-        // The clock is read last, so that this is never before the true time.
+        // Read the clock after the uptime, so that a delay between the two cannot make `boot` too early.
         let since_boot = uptime(&self.proc)?;
         let boot = Timestamp::now() - since_boot;
         let examine = |((ids, _), processes)| Container::examine(ids, processes, pods_root, boot);
         let containers: Vec<_> = groups.into_iter().map(examine).collect::<io::Result<_>>()?;
-        // The driver has a parent, but that is only a wrapper in its own container.
+        // If PID 1 is in a pod's container, the driver lacks `hostPID`, and its parent is only a wrapper process in the
+        // driver's own container.
         if containers.iter().any(|found| found.name.is_some() && found.processes.iter().any(|it| it.pid == 1)) {
             return Err(ScanError::NoHostPid);
         }
 
-        // Read after the processes, so that it has the `subPath`s of a container that had no process a moment ago.
+        // Read the driver's mount table after the processes. It then includes the `subPath`s of a container that was
+        // still starting, and had no process, during the scan.
         let mut on_node = HashMap::<_, Vec<_>>::new();
         for mount in own.mounts()?.into_iter().flatten().filter(|mount| mount.ours) {
             if let Some(uid) = mount.path.strip_prefix(&pods_dir).ok().and_then(|below| below.iter().next()) {
@@ -139,8 +146,8 @@ impl Processes {
 }
 
 impl ProcessScan {
-    /// Every instance of a container that has a process. `id` is the one in the pod's status. The status lags, so that
-    /// instance may be dead while a later one runs.
+    /// Returns every instance of the named container that has a process. `id` is the container ID in the pod's status.
+    /// The status lags, so the instance with that ID may have exited while a later instance is running.
     pub fn instances<'a>(&'a self, name: &'a Name, id: Option<&'a str>) -> impl Iterator<Item = &'a Container> {
         self.containers.iter().filter(move |found| match &found.name {
             Some(own) => own == name,
@@ -148,44 +155,45 @@ impl ProcessScan {
         })
     }
 
-    /// Every container of a pod that has a process.
+    /// Returns every container that has a process and whose pod and name are known.
     pub fn named(&self) -> impl Iterator<Item = (&Name, &Container)> {
         self.containers.iter().filter_map(|found| Some((found.name.as_ref()?, found)))
     }
 
-    /// Whether any container of the pod has a process on the node. One in a virtual machine has none.
+    /// Whether any container of the pod has a process on the node. A pod that runs in a virtual machine has none.
     pub fn has_pod(&self, pod_uid: &str) -> bool {
         self.named().any(|(name, _)| name.pod_uid == pod_uid)
     }
 
-    /// What the containers without a name have mounted for themselves. One that is being made has its volumes a moment
-    /// before it has a name.
+    /// Returns the volume mounts of containers whose names are unknown. While a container is being created, its volumes
+    /// are mounted shortly before its name can be determined.
     pub fn unclaimed_mounts(&self) -> impl Iterator<Item = &Mount> {
         self.containers.iter().filter(|found| found.name.is_none()).flat_map(|found| &found.mounts)
     }
 
-    /// The mount that is on top at `target`, and so the one that a container would get if it started now.
+    /// Returns the topmost mount at `target`, which is the mount that a container would get if it started now.
     pub fn mounted_at(&self, target: &Target) -> Option<&Mount> {
         let volume = self.pods_dir.join(target.pod_uid()).join("volumes").join(CSI_VOLUMES).join(target.volume());
         let stack: Vec<_> = self.of_pod(target).filter(|mount| mount.path.parent() == Some(&volume)).collect();
         stack.iter().copied().find(|mount| stack.iter().all(|other| other.parent != mount.id))
     }
 
-    /// Whether some volume has this directory of this filesystem mounted at its target.
+    /// Whether the directory `root` of the filesystem `device` is mounted at the target of some volume.
     pub fn is_at_a_target(&self, device: u64, root: &Path) -> bool {
         let mut mounts = self.on_node.values().flatten();
         mounts.any(|mount| mount.device == device && mount.root == root && passes_through(mount, CSI_VOLUMES))
     }
 
-    /// What kubelet has bound for the `subPath`s of one container. It does so before the container has a process, and
-    /// leaves them until the next start.
+    /// Returns kubelet's bind mounts for the `subPath`s of one container. Kubelet creates them before the container has
+    /// a process, and leaves them in place until the container's next start.
     pub fn bound_sub_paths(&self, target: &Target, container: &str) -> impl Iterator<Item = &Mount> {
         let pod = self.pods_dir.join(target.pod_uid());
         let directory = pod.join(SUB_PATHS).join(target.volume()).join(container);
         self.of_pod(target).filter(move |mount| mount.path.starts_with(&directory))
     }
 
-    /// Each mount of a tmpfs that no target has any more, as its pod's UID, a path that leads to it, and its device.
+    /// Returns the mounts of each tmpfs that is no longer mounted at any target. Each item has the pod's UID, a path
+    /// through which the driver can reach the mount, and the device number.
     pub fn abandoned(&self) -> Vec<(String, PathBuf, u64)> {
         let targets = self.on_node.values().flatten().filter(|mount| passes_through(mount, CSI_VOLUMES));
         let current: HashSet<_> = targets.map(|mount| mount.device).collect();
@@ -216,17 +224,17 @@ impl ProcessScan {
 
 impl Container {
     fn examine(ids: Vec<String>, processes: Vec<Process>, pods_root: &PodsRoot, boot: Timestamp) -> io::Result<Self> {
-        // PIDs wrap around, so the lowest need not be the oldest.
+        // PIDs wrap around, so the process with the lowest PID is not necessarily the oldest.
         let stats: Vec<_> = processes.iter().map(Process::stat).collect::<io::Result<_>>()?;
         let first = stats.into_iter().flatten().map(|stat| boot + stat.started).min();
-        // The time since the boot is rounded down as well, which makes `boot` up to a tick late.
+        // The uptime is rounded down too, so `boot` can be up to one tick late.
         let (existed_by, began_after) = first.map(|first| (first + TICK, first - 2 * TICK)).unzip();
         let mut container = Self { ids, processes, name: None, mounts: Vec::new(), existed_by, began_after };
         let tables = container.processes.iter().filter_map(|process| process.mounts().transpose());
         for table in tables.take(TRIES) {
             let table = table?;
             container.name = table.iter().find_map(|mount| pods_root.name_in(mount));
-            // A container sees kubelet's own mounts while it is being made, and through a `hostPath`.
+            // Ignore kubelet's own mounts. A container can see them while it is being created, or through a `hostPath`.
             let is_kubelets = |mount: &Mount| passes_through(mount, CSI_VOLUMES) || passes_through(mount, SUB_PATHS);
             container.mounts.extend(table.into_iter().filter(|mount| mount.ours && !is_kubelets(mount)));
             if container.name.is_some() {
@@ -249,12 +257,15 @@ impl PodsRoot {
     fn find(pods_dir: &Path, own_table: &[Mount]) -> io::Result<Self> {
         let above = own_table.iter().filter_map(|mount| Some((mount, pods_dir.strip_prefix(&mount.path).ok()?)));
         let nearest = above.max_by_key(|(mount, _)| &mount.path);
-        let (mount, below) = nearest.ok_or_else(|| io::Error::other("no mount holds kubelet's directory"))?;
+        let (mount, below) = nearest.ok_or_else(|| {
+            io::Error::other("kubelet's directory is not under any mount in the driver's mount table")
+        })?;
         Ok(Self { device: mount.device, root: mount.root.join(below) })
     }
 
-    /// Kubelet binds the file `UID/containers/NAME/...` into each container, for its termination message. The whole
-    /// path is matched, since a pod can bind a path that merely ends like that from a volume of its own.
+    /// Returns the container's name if `mount` is its termination message file, which kubelet bind-mounts from
+    /// `UID/containers/NAME/...` into every container. The whole path must match, because a pod could mount a path with
+    /// the same ending from one of its own volumes.
     fn name_in(&self, mount: &Mount) -> Option<Name> {
         let below = mount.root.strip_prefix(&self.root).ok().filter(|_| mount.device == self.device)?;
         match below.to_str()?.split('/').collect::<Vec<_>>()[..] {

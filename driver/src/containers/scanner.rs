@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 use super::scan::{ProcessScan, Processes, ScanError};
 use crate::turns::Threads;
 
-/// A scan serves every namespace, so it takes its turns under a name that none can have.
+/// The queue name under which scans run. A scan serves every namespace, so this is not a valid namespace name.
 const TURN: &str = "/processes";
 
 pub type ScanResult = Arc<Result<ProcessScan, ScanError>>;

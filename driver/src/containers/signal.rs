@@ -1,4 +1,4 @@
-//! Signals the main process of a container, and never any other.
+//! Sends a signal to the main process of a container, and never to any other process.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -11,22 +11,23 @@ use rustix::process::{self as kernel, Pid, PidfdFlags, pidfd_open, pidfd_send_si
 use super::process::{Process, Stat, uptime};
 use super::scan::{Name, ProcessScan, Processes};
 
-/// A pod's status gives a container's start to the second, and from another clock than the kernel's.
+/// The tolerance for comparing start times. A pod's status reports when a container started only to the second, and
+/// uses a different clock from the kernel's process times.
 const START_SLACK: Duration = Duration::from_secs(2);
 
-/// A running container, as its pod's status describes it.
+/// The running container to signal, as its pod's status describes it.
 pub struct Addressee {
     pub name: Name,
     pub id: String,
     pub started_at: Timestamp,
-    /// The tmpfs that has changed, which the container must have mounted whole.
+    /// The device number of the tmpfs that has changed. The container is signalled only if it has this tmpfs mounted.
     pub device: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Delivery {
     Sent,
-    /// The process began after the change, and so has read nothing older.
+    /// No signal was needed. The process started after the change, so it cannot have read the old files.
     Needless,
     /// The container has no main process on this node. It may have exited.
     NoProcess,
@@ -41,18 +42,21 @@ fn number(signal: Signal) -> kernel::Signal {
 }
 
 impl Processes {
-    /// Tells the container of a change that was over by `changed`.
+    /// Sends `signal` to the container's main process, unless that process started after `changed`, which is the time
+    /// by which the change was complete.
     pub fn signal(&self, scan: &ProcessScan, to: &Addressee, signal: Signal, changed: Instant) -> io::Result<Delivery> {
         let Some((process, stat)) = self.main_process(scan, to)? else { return Ok(Delivery::NoProcess) };
-        // This is read first, so that a pause between the two readings can only make the process seem older.
+        // Read this before the process's age, so that a delay between the two can only make the process seem older.
         let since_change = changed.elapsed();
-        // Both of the kernel's times are in hundredths of a second.
+        // The margin allows for rounding: the kernel reports both the uptime and the start time in hundredths of a
+        // second.
         if self.age(&stat)? + Duration::from_millis(50) < since_change {
             return Ok(Delivery::Needless);
         }
         let pid = Pid::from_raw(process.pid).ok_or(Errno::INVAL)?;
         let sent = pidfd_open(pid, PidfdFlags::empty()).map_err(io::Error::from).and_then(|pidfd| {
-            // The PID may have gone to another process before it was opened. From here on the descriptor cannot.
+            // The PID may have been reused before the pidfd was opened, so check the process again. From now on, the
+            // pidfd always refers to the same process.
             let is_same = process.stat()?.is_some_and(|now| now.started == stat.started);
             if !is_same || !process.container_ids()?.contains(&to.id) {
                 return Err(Errno::SRCH.into());
@@ -80,8 +84,9 @@ impl Processes {
         if process.is_init()? {
             return Ok(Some((process, stat)));
         }
-        // In a shared PID namespace, other processes outlive the main one for a moment, and one of them is then the
-        // earliest. Its children lead no session, and the command of a `kubectl exec` is younger than the container.
+        // In a shared PID namespace, other processes can briefly outlive the main process, and one of them is then the
+        // oldest. Two checks rule them out: a child of the main process is not a session leader, and a command from
+        // `kubectl exec` is younger than the container.
         let container_age = Duration::try_from(Timestamp::now().duration_since(to.started_at)).unwrap_or_default();
         let is_main = stat.session == process.pid && self.age(&stat)? + START_SLACK >= container_age;
         Ok(is_main.then_some((process, stat)))

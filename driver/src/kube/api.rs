@@ -1,6 +1,6 @@
-//! Requests to the API server, each with the token that its caller gives.
+//! Sends requests to the API server, each with the credentials that its caller provides.
 //!
-//! A response can hold a Secret, so no error here quotes a body or a parser's message about one.
+//! A response can contain a Secret, so errors never quote a response body or a parser's message about it.
 
 use std::io;
 use std::path::PathBuf;
@@ -23,61 +23,64 @@ use crate::backoff::at;
 use crate::metrics::Metrics;
 use crate::turns::{Concurrency, Turn, Turns};
 
-/// For the whole of a plain request, and for the start of a watch.
+/// The timeout for a response's headers. Except for a watch, reading the body then has the same timeout.
 const DEADLINE: Duration = Duration::from_secs(20);
-/// Of one object. A list has no bound, or a few huge pods could keep the driver from seeing all the others.
+/// The maximum size of one object in a response. Lists have no limit, because a few huge pods could otherwise keep the
+/// driver from seeing all the other pods.
 pub const MAX_OBJECT: usize = 32 << 20;
 
-/// Reads on behalf of a namespace. This bounds the memory of answers that are not yet counted, and the burst after a
-/// restart.
+/// The limits on concurrent reads on behalf of namespaces. They bound the memory of responses that are not yet charged
+/// to a namespace, and the burst of requests after a restart.
 const READS: Concurrency = Concurrency { total: 32, per_namespace: 16, one_guaranteed: true };
 
 /// The body of a response, as it arrives.
 pub type Body = BoxStream<'static, io::Result<Bytes>>;
 
-/// Carries a request, whose URI is a path and query, to the API server. It adds no credential and follows no redirect.
+/// Sends HTTP requests to the API server. A request's URI has only a path and a query. The transport adds no
+/// credentials and follows no redirects.
 pub trait Transport: Send + Sync {
-    /// Gives the response as soon as its head has arrived, whatever its status.
+    /// Returns the response as soon as its headers have arrived, whatever its status.
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>>;
 }
 
-/// The way to the API server, and the driver's own token for it.
+/// The transport to the API server, and the driver's own token.
 #[derive(Clone)]
 pub struct Endpoint {
-    /// Carries the requests of every identity.
+    /// The transport that the requests of all identities share.
     pub transport: Arc<dyn Transport>,
-    /// For the Node, its pods, owners and Events.
+    /// The token of the driver's own service account, which it uses for its Node, the node's pods, owners and Events.
     pub token: OwnToken,
 }
 
 /// Where the token of the driver's own account comes from.
 #[derive(Clone)]
 pub enum OwnToken {
-    /// One that never changes, as in a kubeconfig.
+    /// A token that never changes, such as an inline token in a kubeconfig.
     Fixed(SecretString),
-    /// Read at each use, because kubelet renews it.
+    /// A file that is read at each use, because kubelet renews the token in it.
     File(PathBuf),
 }
 
-/// Whether the driver acts as its node, under constrained impersonation. The API server then allows it what it allows
-/// that node's kubelet, and no more.
+/// Whether the driver acts as its node, using constrained impersonation. The API server then allows the driver no more
+/// than it allows that node's kubelet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NodeIdentity {
-    /// The driver's own account reads Pods and Nodes, and each pod's token its objects.
+    /// The driver reads Pods and Nodes with its own service account, and reads a pod's objects with that pod's token.
     #[default]
     Off,
-    /// As `On`, but a request that is refused as the node is tried as under `Off`. So this works under either set of
-    /// rules, while Helm has changed those and the drivers have not all rolled.
+    /// Like `On`, but a request that is denied as the node is retried as under `Off`. This works with either set of
+    /// RBAC rules, which is needed after Helm has changed the rules and before all the drivers have been replaced.
     Transition,
-    /// The node reads its pods, its Node, and the objects that its pods' built-in volumes name.
+    /// The driver acts as its node to read its Node, the node's pods, and the objects in those pods' built-in volumes.
     On,
 }
 
-/// Whom a request is sent as.
+/// How a request is authenticated.
 #[derive(Clone)]
 pub enum Auth {
     Token(SecretString),
-    /// The driver's own token, acting as its node. If that is forbidden, the request is sent again with `fallback`.
+    /// The driver's own token, impersonating its node. After a 403, the request is sent again with `fallback`, if there
+    /// is one.
     Node {
         fallback: Option<SecretString>,
     },
@@ -86,19 +89,19 @@ pub enum Auth {
 /// Why a request to the API server gave no result.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
-    /// The token has expired, or its pod or its account is gone.
+    /// The token has expired, or its pod or service account has been deleted.
     #[error("the API server does not accept the token (401)")]
     Unauthorized,
-    /// The token is good, and its account lacks the permission.
-    #[error("the API server answers forbidden (403)")]
+    /// The token is valid, but its account does not have permission.
+    #[error("the API server responded with forbidden (403)")]
     Forbidden,
     /// The API server itself says that the object does not exist.
-    #[error("the API server answers not found (404)")]
+    #[error("the API server responded with not found (404)")]
     NotFound,
-    /// A watch or a list cannot go on from its version.
+    /// A watch or a list cannot continue from the requested `resourceVersion`.
     #[error("the watch has expired")]
     Expired,
-    /// There was no answer, or none that says anything about the object.
+    /// There was no response, or the response says nothing about the object.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -111,7 +114,7 @@ impl From<io::Error> for Failure {
 
 impl From<tokio::time::error::Elapsed> for Failure {
     fn from(_: tokio::time::error::Elapsed) -> Self {
-        Self::Unavailable("the API server does not answer in time".to_owned())
+        Self::Unavailable("the API server did not respond in time".to_owned())
     }
 }
 
@@ -121,14 +124,14 @@ pub enum Verb {
     List,
     Watch,
     Create,
-    /// With a JSON patch.
+    /// A patch request with a JSON patch.
     Patch,
-    /// With a strategic merge patch.
+    /// A patch request with a strategic merge patch.
     Merge,
 }
 
 impl Verb {
-    /// As in a Role, and in the label of a metric.
+    /// Returns the verb as it is written in a Role and in metric labels.
     fn name(self) -> &'static str {
         match self {
             Self::Get => "get",
@@ -142,7 +145,7 @@ impl Verb {
 
 pub struct Query {
     pub verb: Verb,
-    /// For the metrics. It never comes from a pod.
+    /// The value of the `resource` label in metrics. It is never derived from a pod.
     pub resource: &'static str,
     pub uri: String,
     pub metadata_only: bool,
@@ -156,12 +159,12 @@ impl Query {
         Self { verb, resource, uri, metadata_only: false, body: Bytes::new() }
     }
 
-    /// For a `get`.
+    /// Makes a request for a single object return only the object's metadata.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }
 
-    /// What is asked for: the path, with the selector of a list or a watch.
+    /// Returns the part of the URI that identifies what is requested: the path, plus the selector of a list or a watch.
     fn subject(&self) -> &str {
         self.uri.split_once('&').map_or(&self.uri, |(subject, _)| subject)
     }
@@ -192,7 +195,7 @@ impl Query {
     }
 }
 
-/// Makes `text` one part of a path, or one value of a query.
+/// Percent-encodes `text` for use as one path segment or one query value.
 pub fn escape(text: &str) -> impl std::fmt::Display {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
     utf8_percent_encode(text, RESERVED)
@@ -203,7 +206,7 @@ pub fn collection(namespace: &str, resource: &str) -> String {
     format!("/api/v1/namespaces/{}/{resource}", escape(namespace))
 }
 
-/// The URL of a request's path and query on this server, whose own URL may have a path too.
+/// Appends a request's path and query to the server's URL, which may have a path prefix of its own.
 pub fn absolute(server: &Uri, request: &Uri) -> io::Result<Uri> {
     Uri::try_from(format!("{}{request}", server.to_string().trim_end_matches('/'))).map_err(io::Error::other)
 }
@@ -213,9 +216,10 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {
 }
 
 pub fn unreadable() -> Failure {
-    Failure::Unavailable("the API server's answer cannot be read".to_owned())
+    Failure::Unavailable("the API server's response cannot be read".to_owned())
 }
 
+/// The driver's client for the API server.
 pub struct Api {
     endpoint: Endpoint,
     pub node_identity: NodeIdentity,
@@ -234,12 +238,12 @@ impl Api {
         Self { endpoint, node_identity, node_user, impersonation, metrics, throttle, reads: Turns::new(READS) }
     }
 
-    /// Waits until `namespace` may read an object or an owner.
+    /// Waits for a free slot in which to read an object or an owner for `namespace`.
     pub async fn turn_to_read(&self, namespace: &str) -> Turn {
         self.reads.take(namespace).await
     }
 
-    /// Whom the driver reads its Node and that node's pods as.
+    /// Returns the authentication with which the driver reads its Node and that node's pods.
     pub async fn auth_for_node(&self) -> Result<Auth, Failure> {
         Ok(match self.node_identity {
             NodeIdentity::Off => Auth::Token(self.own_token().await?),
@@ -258,18 +262,18 @@ impl Api {
         }
     }
 
-    /// The whole body of a successful response.
+    /// Sends the request, and returns the whole body of a successful response.
     pub async fn fetch(&self, query: &Query, auth: &Auth) -> Result<Vec<u8>, Failure> {
         let body = self.open(query, auth).await?;
         tokio::time::timeout(DEADLINE, collect(body, query.verb)).await?
     }
 
-    /// `fetch` with the driver's own account.
+    /// Like `fetch`, but authenticates as the driver's own service account.
     pub async fn fetch_own(&self, query: &Query) -> Result<Vec<u8>, Failure> {
         self.fetch(query, &Auth::Token(self.own_token().await?)).await
     }
 
-    /// The body of a successful response, as it arrives.
+    /// Sends the request, and returns the body of a successful response as a stream.
     pub async fn open(&self, query: &Query, auth: &Auth) -> Result<Body, Failure> {
         let fallback = match auth {
             Auth::Token(token) => return self.send(query, token, None).await,
@@ -295,7 +299,8 @@ impl Api {
         self.metrics.api_requests.get_or_create(&labels).inc();
 
         let (head, body) = response?.into_parts();
-        // An owner reference can lead to an aggregated API server, whose 401 says nothing of the token.
+        // Only the core API's responses count. An owner reference can lead to an aggregated API server, and a 401 from
+        // that server does not mean that the token is invalid.
         if query.uri.starts_with("/api/") {
             self.throttle.record(token, head.status != StatusCode::UNAUTHORIZED);
         }
@@ -305,12 +310,13 @@ impl Api {
         if let Some(seconds) = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()) {
             self.throttle.hold_back(query.subject(), Duration::from_secs(seconds));
         }
-        // Read to its end, because the server counts streams that a client resets against it.
+        // Read the body to its end, because the server penalises a client that resets too many streams.
         let body = tokio::time::timeout(DEADLINE, collect(body, query.verb)).await??;
         if acting_as.is_some() && head.status == StatusCode::FORBIDDEN {
             self.impersonation.record_refusal(&body);
         }
-        // Only the API server's own 404 shows that an object is absent. One from a gateway must not empty a volume.
+        // Only a 404 from the API server itself means that an object is absent. A 404 from a gateway must not empty a
+        // volume.
         let absent = || parse::<wire::Status>(&body).is_ok_and(|status| status.reason == "NotFound");
         let from_version = matches!(query.verb, Verb::List | Verb::Watch);
         Err(match head.status {
@@ -318,7 +324,7 @@ impl Api {
             StatusCode::FORBIDDEN => Failure::Forbidden,
             StatusCode::NOT_FOUND if query.resource == Query::DISCOVERY || absent() => Failure::NotFound,
             StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT if from_version => Failure::Expired,
-            status => Failure::Unavailable(format!("the API server answers {status}")),
+            status => Failure::Unavailable(format!("the API server responded with {status}")),
         })
     }
 }

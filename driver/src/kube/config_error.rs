@@ -1,4 +1,4 @@
-//! The error that reading the environment, the proxy settings and the TLS settings have in common.
+//! The error type for reading the environment, the proxy settings and the TLS settings.
 
 /// Why the driver cannot work out how to reach the API server. The message never holds a token or a password.
 #[derive(Debug, thiserror::Error)]

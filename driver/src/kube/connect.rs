@@ -1,4 +1,4 @@
-//! Opens TLS connections to the API server, through a proxy if the environment says so.
+//! Opens TLS connections to the API server, through a proxy if the environment configures one.
 
 use std::io;
 use std::sync::Arc;
@@ -25,14 +25,15 @@ use super::proxy::{self, Proxy};
 
 const HTTP_1: &[u8] = b"http/1.1";
 const HTTP_2: &[u8] = b"h2";
-/// HTTP/1.1 has no pings, so only the kernel can tell a quiet watch from a dead one. It takes 45 s, as pings do.
+/// The idle time before TCP keepalive probes start. HTTP/1.1 has no pings, so only these probes can distinguish a quiet
+/// watch from a dead connection. Detection takes 45 s in total, as it does with HTTP/2 pings.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 3;
-/// The variable for the certificates, in PEM, of further authorities that may vouch for an `https://` proxy.
+/// The environment variable with additional CA certificates, in PEM format, to trust for an `https://` proxy.
 const PROXY_CA: &str = "DOWNWARD_CSI_PROXY_CA";
 
-/// A connection to the API server or to the proxy. Only that to an `https://` proxy has TLS of its own.
+/// The underlying connection to the API server or the proxy. It has its own TLS layer only for an `https://` proxy.
 pub type Hop = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub type Socket = TlsStream<TokioIo<Hop>>;
 
@@ -48,7 +49,7 @@ pub struct TlsDialer {
 }
 
 impl TlsDialer {
-    /// Checks the server's address, chooses the proxy and loads the CA certificates. Connects to nothing.
+    /// Validates the server's address, chooses the proxy and loads the CA certificates. Does not connect yet.
     pub fn new(config: &kube::Config) -> Result<Self, ConfigError> {
         let server = &config.cluster_url;
         let unusable = || ConfigError(format!("the API server's address {server} must be https://HOST[:PORT]"));
@@ -65,7 +66,7 @@ impl TlsDialer {
         Ok(Self { address, name, tls, proxy, lacks_http2: AtomicBool::new(false) })
     }
 
-    /// Whether the server has ever answered an offer of HTTP/2 with anything else.
+    /// Whether the server has ever declined HTTP/2 in a TLS handshake.
     pub fn lacks_http2(&self) -> bool {
         self.lacks_http2.load(Ordering::Relaxed)
     }
@@ -100,23 +101,25 @@ impl TlsDialer {
 impl Dial for Arc<TlsDialer> {
     type Socket = Socket;
 
-    /// It offers HTTP/1.1 too, since a server that knows none of the offers only breaks off with an alert.
+    /// Opens an HTTP/2 connection. The handshake offers HTTP/1.1 too, because a server that supports none of the
+    /// offered protocols would just abort with a TLS alert.
     async fn dial(&self) -> io::Result<Socket> {
         let stream = self.dial_offering(&[HTTP_2, HTTP_1]).await?;
         if stream.get_ref().1.alpn_protocol() == Some(HTTP_2) {
             return Ok(stream);
         }
         if !self.lacks_http2.swap(true, Ordering::Relaxed) {
-            tracing::info!("the API server does not offer HTTP/2, so each watch takes a connection of its own");
+            tracing::info!("the API server does not offer HTTP/2, so each watch needs its own connection");
         }
-        Err(io::Error::other("it does not offer HTTP/2"))
+        Err(io::Error::other("the server does not offer HTTP/2"))
     }
 }
 
-/// Trusts for the proxy what Kubernetes' own components do, the cluster's CA, and also the system's authorities and
-/// those in [`PROXY_CA`]. None of the last two can vouch for the API server, whose TLS runs inside the tunnel.
+/// Builds the TLS configuration for an `https://` proxy. It trusts the cluster's CA, as Kubernetes' own components do,
+/// and also the system's CAs and those in [`PROXY_CA`]. The additional CAs are not trusted for the API server, which
+/// has a separate TLS session inside the tunnel.
 fn proxy_tls(config: &kube::Config) -> Result<ClientConfig, ConfigError> {
-    let unreadable = || ConfigError(format!("{PROXY_CA} must hold certificates in PEM: give their text, not a path"));
+    let unreadable = || ConfigError(format!("{PROXY_CA} must contain PEM certificates, not a path to them"));
     let given = std::env::var(PROXY_CA).unwrap_or_default();
     let mut authorities: Vec<_> =
         CertificateDer::pem_slice_iter(given.as_bytes()).collect::<Result<_, _>>().map_err(|_| unreadable())?;
@@ -129,7 +132,8 @@ fn proxy_tls(config: &kube::Config) -> Result<ClientConfig, ConfigError> {
     config.rustls_client_config().map_err(|error| ConfigError(format!("cannot load the proxy's CA: {error}")))
 }
 
-/// Keeps the innermost error, such as "Connection refused". The ones around it only say that connecting failed.
+/// Returns the innermost cause of `error`, such as "Connection refused". The outer errors only say that connecting
+/// failed.
 pub fn root_cause(prefix: &str, error: &(dyn std::error::Error + 'static)) -> io::Error {
     let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
     io::Error::other(format!("{prefix}{cause}"))

@@ -14,7 +14,8 @@ use super::connect::TlsDialer;
 use super::http1::Negotiated;
 
 impl Endpoint {
-    /// Uses `KUBECONFIG` if that is set, and otherwise the pod's service account. Sends nothing yet.
+    /// Loads the configuration from `KUBECONFIG` if that is set, and otherwise from the pod's service account. Does not
+    /// send any request.
     pub async fn from_environment() -> Result<Self, ConfigError> {
         let mut config = match std::env::var_os("KUBECONFIG") {
             Some(path) => from_kubeconfig()
@@ -23,8 +24,9 @@ impl Endpoint {
                 ConfigError(format!("cannot find the API server ({error}): run in a pod, or set KUBECONFIG"))
             })?,
         };
-        // The user is taken out of the configuration before TLS is set up. The API server believes a client certificate
-        // before a token, so one on the shared connections would make every pod's request the driver's own.
+        // Remove the user's credentials from the configuration before TLS is set up. The API server prefers a client
+        // certificate to a token, so a certificate on the shared connections would authenticate every pod's request as
+        // the driver.
         let token = match std::mem::take(&mut config.auth_info) {
             AuthInfo { token_file: Some(path), .. } => OwnToken::File(path.into()),
             AuthInfo { token: Some(token), .. } => OwnToken::Fixed(token),
@@ -35,14 +37,15 @@ impl Endpoint {
     }
 }
 
-/// The server and the user of the current context. kube's own loader also parses `NO_PROXY`, and fails on an entry that
-/// it does not know. The driver chooses its proxy itself, and passes over such an entry with a warning.
+/// Loads the server and the user of the kubeconfig's current context. This avoids kube's own loader, which also parses
+/// `NO_PROXY` and fails on an entry that it does not understand. The driver chooses its proxy itself, and skips such an
+/// entry with a warning.
 fn from_kubeconfig() -> Result<kube::Config, String> {
     let file = kubeconfig::read_context(&kubeconfig::default_files(), None).map_err(|error| error.to_string())?;
-    config_of(file).ok_or_else(|| "cannot read its server's URL or its certificate authority".to_owned())
+    config_of(file).ok_or_else(|| "cannot read the cluster's server URL or CA certificate".to_owned())
 }
 
-/// Takes a kubeconfig that has one cluster and one user.
+/// Converts a kubeconfig that has exactly one cluster and one user.
 fn config_of(mut file: Kubeconfig) -> Option<kube::Config> {
     let cluster = file.clusters.pop()?.cluster?;
     let mut config = kube::Config::new(cluster.server?.parse().ok()?);

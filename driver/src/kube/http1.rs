@@ -17,7 +17,8 @@ use super::api::{Body, Transport, absolute};
 use super::connect::{Hop, TlsDialer, root_cause};
 use super::http2::Http2;
 
-/// A rotation reads each object once, and a burst of those should not leave a connection open for each.
+/// The maximum number of idle connections. A rotation causes a burst of reads, which should not each leave a connection
+/// open.
 const MAX_IDLE: usize = 4;
 
 /// Uses HTTP/2 until the server first declines it, and HTTP/1.1 from then on.

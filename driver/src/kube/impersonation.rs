@@ -1,4 +1,5 @@
-//! Tells why the API server refuses to let the driver act as its node. It reads the refusals, and sends no request.
+//! Diagnoses why the API server does not let the driver act as its node. This module only inspects 403 responses, and
+//! sends no requests.
 
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,11 +8,11 @@ use super::wire::Status;
 
 const TURNED_OFF: &str = "the driver cannot act as its node, because the API server has constrained impersonation \
     turned off: run Kubernetes 1.36 or later with --feature-gates=ConstrainedImpersonation=true on every API server, \
-    or go back to nodeIdentity=false by way of nodeIdentity=transition";
-const NOT_PERMITTED: &str = "the API server does not let the driver act as its node: nodeIdentity needs the rules \
-    that the chart's ClusterRole has when the chart's value nodeIdentity is true";
+    or set nodeIdentity=transition and then nodeIdentity=false";
+const NOT_PERMITTED: &str = "the API server does not let the driver act as its node: nodeIdentity needs additional \
+    RBAC rules, which the chart adds to the driver's ClusterRole when it is installed with nodeIdentity=true";
 
-/// What the API server's refusals have shown of its feature `ConstrainedImpersonation`.
+/// What the API server's 403 responses have revealed about its feature gate `ConstrainedImpersonation`.
 pub struct Impersonation {
     is_turned_off: AtomicBool,
     warning: Once,
@@ -24,8 +25,8 @@ impl Default for Impersonation {
 }
 
 impl Impersonation {
-    /// Takes the body of a 403 for a request that was sent as the node. Warns once if the feature is off, which under
-    /// `nodeIdentity=transition` has no other symptom.
+    /// Inspects the body of a 403 response to a request that was sent as the node. Logs one warning if the feature is
+    /// turned off, because under `nodeIdentity=transition` there is no other symptom.
     ///
     /// Without the feature, the API server checks only the right to impersonate `users`, and names that resource in
     /// its refusal. With the feature, a refusal names the requested resource, or `nodes.authentication.k8s.io`.

@@ -1,4 +1,4 @@
-//! The way to the API server: connections, requests and watches. This is the only code that uses the network.
+//! Connections, requests and watches to the API server. This is the only module that uses the network.
 
 pub(crate) mod api;
 mod config_error;

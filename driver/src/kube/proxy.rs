@@ -18,10 +18,10 @@ pub struct Proxy {
     pub authorization: Option<HeaderValue>,
 }
 
-/// The proxy that leads to `host`, or `None` to go direct. `env` looks up an environment variable.
+/// Returns the proxy to use for `host`, or `None` to connect directly. `env` looks up an environment variable.
 ///
-/// Logs a warning when it chooses a proxy, which is rarely meant for the API server, and one for each entry of
-/// `NO_PROXY` that it cannot read.
+/// Logs a warning if it chooses a proxy, because a proxy is rarely intended for the API server. Also logs a warning for
+/// each entry of `NO_PROXY` that it cannot parse.
 pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Result<Option<Proxy>, ConfigError> {
     let var =
         |name: &str| [name.to_owned(), name.to_lowercase()].iter().filter_map(|name| env(name)).find(|v| !v.is_empty());
@@ -36,7 +36,7 @@ pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Re
             None => {
                 // The entry may be a proxy's URL, pasted here by mistake, so any `user:password@` stays out of the log.
                 let entry = entry.rsplit('@').next();
-                tracing::warn!(entry, "ignoring a NO_PROXY entry that is no host, suffix, address or CIDR");
+                tracing::warn!(entry, "ignoring a NO_PROXY entry that is not a host, suffix, address or CIDR");
             }
         }
     }
@@ -48,7 +48,7 @@ pub fn choose(host: &str, port: u16, env: impl Fn(&str) -> Option<String>) -> Re
             "HTTPS_PROXY must be http://[USER:PASSWORD@]HOST[:PORT], or the same with https: correct it, or add {host} to NO_PROXY"
         ))
     })?;
-    tracing::warn!(proxy = %proxy.address, "the API server is reached through a proxy; to go direct, add {host} to NO_PROXY");
+    tracing::warn!(proxy = %proxy.address, "the API server is reached through a proxy; to connect directly, add {host} to NO_PROXY");
     Ok(Some(proxy))
 }
 
@@ -94,7 +94,7 @@ impl Exemption {
         let suffix = host.strip_prefix("*.").or(host.strip_prefix('.'));
         let name = suffix.unwrap_or(host);
         let valid = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
-        // Only digits and dots, as in `10.0.0`, are a mistyped address rather than a domain.
+        // A name with only digits and dots, such as `10.0.0`, is a mistyped address rather than a domain.
         let broken_address = name.chars().all(|c| c.is_ascii_digit() || c == '.');
         (valid && !broken_address).then(|| Self::Domain {
             name: name.to_owned(),
@@ -103,7 +103,8 @@ impl Exemption {
         })
     }
 
-    /// Whether this entry exempts the server. `ip` is `host` as an address, if it is one: no name is ever resolved.
+    /// Whether this entry exempts the server from the proxy. `ip` is set if `host` is an IP address. Host names are
+    /// never resolved.
     fn covers(&self, host: &str, ip: Option<IpAddr>, port: u16) -> bool {
         match self {
             Self::All => true,

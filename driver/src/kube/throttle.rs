@@ -1,4 +1,4 @@
-//! Requests that must not be sent yet, because of what the API server last answered.
+//! Delays requests after the API server has responded with `Retry-After` or has rejected a token.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,16 +10,17 @@ use tokio::time::Instant;
 
 use crate::backoff::{POLL, URGENT_POLL};
 
-/// Bounds what a mistaken `Retry-After` can cost, and how long a token that is no longer tried is remembered.
-const LONGEST: Duration = Duration::from_secs(600);
+/// The longest `Retry-After` that is honoured, and how long a rejected token is remembered once it is no longer tried.
+const MAX_DELAY: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Throttle {
-    /// The end of each `Retry-After`, by what was asked for. Holding back more than that would let one namespace's
-    /// requests delay another's, since the driver's own token serves them all.
+    /// When each `Retry-After` expires, by the path and selector of the request. The delay applies only to the same
+    /// path and selector. The driver's own token serves all namespaces, so a broader delay would let one namespace's
+    /// requests hold up another's.
     throttled: Mutex<HashMap<String, Instant>>,
-    /// The tokens that got a 401, by digest. The API server closes the connection with each 401, and that connection
-    /// is every namespace's, so such a token is tried by one request at a time and with growing pauses.
+    /// The tokens that were rejected with a 401, by digest. Each 401 makes the API server close the connection, which
+    /// all namespaces share. So a rejected token is retried by only one request at a time, with increasing delays.
     refused: Mutex<HashMap<Digest, TokenBackoff>>,
 }
 
@@ -36,10 +37,10 @@ impl Throttle {
     pub fn hold_back(&self, subject: &str, retry_after: Duration) {
         let mut throttled = self.throttled.lock();
         throttled.retain(|_, until| *until > Instant::now());
-        throttled.insert(subject.to_owned(), Instant::now() + retry_after.min(LONGEST));
+        throttled.insert(subject.to_owned(), Instant::now() + retry_after.min(MAX_DELAY));
     }
 
-    /// Whether a request with `token` may be sent now. If it is one that was refused, this uses up its next try.
+    /// Whether a request with `token` may be sent now. For a rejected token, returning true uses up its next retry.
     pub fn admit(&self, token: &SecretString) -> bool {
         let key = digest(token);
         let mut refused = self.refused.lock();
@@ -59,7 +60,7 @@ impl Throttle {
         if accepted {
             refused.remove(&key);
         } else {
-            refused.retain(|_, backoff| backoff.next_try.elapsed() < LONGEST);
+            refused.retain(|_, backoff| backoff.next_try.elapsed() < MAX_DELAY);
             refused.entry(key).or_insert(TokenBackoff { next_try: Instant::now() + URGENT_POLL, pause: URGENT_POLL });
         }
     }

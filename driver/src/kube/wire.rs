@@ -1,11 +1,11 @@
-//! The fields that the driver reads from the API's JSON. None of these types can be printed.
+//! The fields that the driver reads from the API server's JSON. None of these types implements `Debug`.
 
 use std::collections::BTreeMap;
 
 use downward_csi_model::source::{OwnerReference, Version};
 use serde::Deserialize;
 
-/// Any object, by its metadata. The annotations are left out: kubectl copies a Secret's values into one.
+/// The metadata of an object of any kind. Annotations are omitted, because kubectl copies a Secret's values into one.
 #[derive(Deserialize)]
 pub struct Partial {
     pub metadata: CommonMetadata,
@@ -30,7 +30,7 @@ impl CommonMetadata {
     }
 }
 
-/// Any object, by the two fields that can be read whatever else is wrong with it.
+/// The UID and `resourceVersion` of an object of any kind. They can be parsed even if the rest of the object cannot.
 #[derive(Deserialize)]
 pub struct Versioned {
     pub metadata: VersionFields,

@@ -1,4 +1,4 @@
-//! Tells each pod of the node, adopted or not, when one of its annotations cannot work.
+//! Posts a warning Event on any pod of the node, adopted or not, that has an annotation which cannot take effect.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,13 +8,15 @@ use downward_csi_model::pod::reload::RELOADS;
 use crate::cluster::{Event, PodFacts};
 use crate::context::Context;
 
-const VARIABLES_IGNORED: &str = "the env.downward.csi/ annotations have set no variable. They need the chart's \
-                                 nodeIdentity and adoption, on Kubernetes 1.36 or later. On 1.35, pass the manifest \
-                                 through `downward-csi convert`. Before that, have a shell source a file of the volume";
+const VARIABLES_IGNORED: &str = "the env.downward.csi/ annotations did not set any variables. They need \
+    Kubernetes 1.36 or later, with nodeIdentity and adoption enabled in the chart. On 1.35, pass the manifest through \
+    `downward-csi convert`. On earlier versions, write the variables to a file in the volume and source it from \
+    a shell";
 
 pub async fn run(context: Arc<Context>) {
     let mut changes = context.cluster.pods.changes();
-    // By the pod's UID and the Event's reason and message, so that a fault is told once for as long as it stands.
+    // The Events that have been posted, by pod UID, reason and message. Each problem is reported only once while it
+    // lasts.
     let mut told = HashMap::new();
     loop {
         let mut earlier = std::mem::take(&mut told);
@@ -28,12 +30,12 @@ pub async fn run(context: Arc<Context>) {
             }
         }
         drop(earlier);
-        // The context holds the sender.
+        // This cannot fail, because the context keeps the sender alive.
         drop(changes.changed().await);
     }
 }
 
-/// The reason and the message of each Event.
+/// Returns the reason and the message of each warning Event that the pod should get.
 fn warnings(pod: &PodFacts) -> impl Iterator<Item = (&'static str, String)> {
     let about_reloading = [("SignalInvalid", false), ("ReloadsInvalid", true)].map(|(reason, is_reloads)| {
         let faults = pod.faults.iter().filter(|(key, _)| (key == RELOADS) == is_reloads);

@@ -1,7 +1,8 @@
-//! Counts the containers that run on an old snapshot, and tells a pod that has had one for ten minutes.
+//! Counts the containers that run on an old snapshot, and posts an Event on a pod that has done so for ten minutes.
 //!
-//! Only a new snapshot can put a container behind, so this scans no process until a volume has taken one, and stops
-//! when every container has caught up. A `never` volume takes none, and so never counts.
+//! A container can only fall behind when its volume gets a new snapshot. So this task starts scanning processes only
+//! after a new snapshot, and stops when every container has caught up. A `never` volume gets no new snapshots, so it is
+//! never counted.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -20,19 +21,20 @@ use crate::context::Context;
 use crate::holders::{Volume, inspect};
 use crate::volumes::{Freshness, Registry};
 
-/// From a new snapshot to the first check, so that the check does not slow the node's other volumes in taking theirs.
+/// The delay between a new snapshot and the first check, so that the check does not slow down the updates of the node's
+/// other volumes.
 const DELAY: Duration = Duration::from_secs(2);
 const INTERVAL: Duration = Duration::from_secs(30);
 const OLD_SNAPSHOT_WARNING_DELAY: Duration = Duration::from_secs(600);
 
-/// One run of a container: its pod's UID, its name and its start.
+/// Identifies one run of a container by its pod's UID, its name and its start time.
 type Run = (String, String, Timestamp);
 
 #[derive(Default)]
 struct StaleContainers {
-    /// When each was first seen on an old snapshot.
+    /// When each run of a container was first seen on an old snapshot.
     since: HashMap<Run, Instant>,
-    /// By UID, the pods that have been told since they last caught up.
+    /// The pods that have received an Event since they last caught up, by UID.
     told: HashMap<String, AbortOnDropHandle<()>>,
 }
 
@@ -44,7 +46,7 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
     loop {
         context.snapshot_replaced.notified().await;
         sleep(DELAY).await;
-        // One clean check is not enough: a container that was starting on the old snapshot does not run yet.
+        // One clean check is not enough, because it can miss a container that is still starting with the old snapshot.
         let mut clean_checks = 0;
         while clean_checks < 2 {
             let is_clean = Box::pin(stale.check(&context, &registry)).await && context.cluster.pods.is_up();
@@ -56,7 +58,8 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
 }
 
 impl StaleContainers {
-    /// Says whether no container is behind, or may be.
+    /// Updates the counts, and posts the Events that are due. Returns true if every container is known to be up to
+    /// date.
     async fn check(&mut self, context: &Arc<Context>, registry: &Mutex<Registry>) -> bool {
         let mut volumes = Volume::all(context, registry);
         volumes.retain(can_be_behind);
@@ -101,8 +104,8 @@ fn can_be_behind(volume: &Volume) -> bool {
 
 fn event(volume: &Volume, container: &str) -> Event {
     let message = format!(
-        "container {container:?} has run on an old snapshot of volume {:?} for ten minutes: restart it, or roll its \
-         workload with downward-csi restart",
+        "container {container:?} has run on an old snapshot of volume {:?} for ten minutes: restart the \
+         container, or roll its workload with `downward-csi restart`",
         volume.authors_name()
     );
     Event { warning: true, reason: "OldSnapshot", message }

@@ -1,4 +1,4 @@
-//! Node-wide tasks that report to pods, by Events and by a pod condition. They build on `volumes` and `holders`.
+//! Node-wide tasks that report on pods through Events and a pod condition. They build on `volumes` and `holders`.
 
 pub(crate) mod annotations;
 pub(crate) mod behind;

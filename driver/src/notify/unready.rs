@@ -1,4 +1,5 @@
-//! Tells a pod that is not ready, and is behind, that its program may be waiting for a change which it will never see.
+//! Posts an Event on a pod that is not ready and has an old snapshot. Its program may be waiting for a change that the
+//! running container will never see.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use crate::context::Context;
 use crate::holders::{Volume, inspect};
 use crate::volumes::{Freshness, Registry};
 
-/// A pod counts once it was unready at two checks in a row, so one that is merely starting costs nothing.
+/// The interval between checks. A pod is inspected only if it was unready at two checks in a row, so a pod that is just
+/// starting causes no work.
 const INTERVAL: Duration = Duration::from_secs(20);
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
@@ -58,8 +60,8 @@ fn event(volume: &Volume, container: &str) -> Event {
     let name = volume.authors_name();
     let message = format!(
         "the pod is not ready, and container {container:?} does not see the latest change of volume {name:?}. If its \
-         program waits for that, the volume must be live: set refresh: live, or for an adopted pod the annotation \
-         adopt.downward.csi/{name}: live, and replace the pod"
+         program is waiting for that change, make the volume live and then replace the pod. To make it live, set \
+         refresh: live on the volume, or give an adopted pod the annotation adopt.downward.csi/{name}: live"
     );
     Event { warning: true, reason: "OldSnapshot", message }
 }

@@ -14,7 +14,8 @@ pub use self::table::{Needs, Step};
 #[derive(Default)]
 pub struct Reservations {
     pub table: Mutex<Table>,
-    /// The UIDs of the pods that had volumes when the driver started, until the first admission.
+    /// The UIDs of the pods that had volumes when the driver started. The first admission takes the set, and leaves
+    /// `None`.
     pub inherited: Mutex<Option<HashSet<String>>>,
     pub changed: Notify,
 }

@@ -1,4 +1,4 @@
-//! The table of the memory that each pod has reserved for the volumes that it does not have yet. No I/O.
+//! The table of the memory that each pod has reserved for its volumes that are not mounted yet. No I/O.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -10,21 +10,25 @@ use tokio::time::Instant;
 use crate::budget::Budget;
 use crate::cluster::PodFacts;
 
-/// An object has at most 1 MiB, which is held once in the cache and once as files.
-const MOST_PER_OBJECT: u64 = (2 << 20) + (128 << 10);
-/// Kubelet publishes all of a pod's volumes within a moment.
+/// The most memory that one object can need. An object has at most 1 MiB, which is held once in the cache and once as
+/// files.
+const MAX_BYTES_PER_OBJECT: u64 = (2 << 20) + (128 << 10);
+/// How long an estimated reservation lasts. It can be short, because kubelet publishes all of a pod's volumes at almost
+/// the same time.
 const ESTIMATE_TTL: Duration = Duration::from_secs(3);
-/// Longer than kubelet's longest pause before it tries a volume again.
+/// How long a measured or expected reservation lasts. This is longer than kubelet's longest delay before it retries a
+/// volume.
 const RESERVATION_TTL: Duration = Duration::from_secs(150);
-/// For the pod's other volumes, and shorter than kubelet's shortest pause.
+/// How long a refusal is remembered, so that it also applies to the pod's other volumes. This is shorter than kubelet's
+/// shortest delay before a retry.
 const REFUSAL_TTL: Duration = Duration::from_millis(400);
 
-/// Bytes by the name of a volume.
+/// The bytes that each volume of a pod needs, by volume name.
 pub type Needs = BTreeMap<String, u64>;
 
 #[derive(Default)]
 pub struct Table {
-    /// By the pod's UID.
+    /// The reservations, by pod UID.
     pods: HashMap<String, Reservation>,
     /// The namespaces in which a pod is being measured.
     measuring: HashSet<String>,
@@ -34,25 +38,31 @@ struct Reservation {
     namespace: String,
     kind: Kind,
     needs: Needs,
-    /// How many of the pod's volumes are making an attempt. The reservation lasts as long as any is.
+    /// The number of the pod's volumes that are currently trying to mount. The reservation does not expire while this
+    /// is above zero.
     attempts: usize,
     until: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
+    /// An upper bound that is computed from the number of objects in the pod's spec.
     Estimated,
+    /// The pod's actual needs, which were found by reading its objects.
     Measured,
-    /// An estimate for a pod that ran before the node rebooted, and for which kubelet has yet to call.
+    /// An estimate for a pod that ran before the node rebooted, and whose volumes kubelet has not published again yet.
     Expected,
     Refused(Exceeded),
 }
 
+/// What a volume must do next in order to be admitted.
 pub enum Step {
-    /// An attempt has begun, which `end_attempt` must end.
+    /// The volume may go ahead. The caller must call `end_attempt` when the attempt is over.
     Go,
+    /// The volume must wait for other pods, and then call `next` again.
     Wait,
-    /// Call `decide`, and in any case `end_measuring`.
+    /// The caller must measure the pod's needs and pass them to `decide`. It must call `end_measuring` even if it is
+    /// cancelled.
     Measure,
     Refuse(Exceeded),
 }
@@ -62,7 +72,7 @@ impl Table {
         self.set(pod, Kind::Expected, estimate(pod), RESERVATION_TTL);
     }
 
-    /// What a volume of the pod is to do now.
+    /// Decides what a volume of the pod must do next.
     pub fn next(&mut self, pod: &PodFacts, budget: &Budget, limits: &Limits) -> Step {
         self.pods.retain(|_, reservation| reservation.attempts > 0 || reservation.until > Instant::now());
         let uid = &pod.source.version.uid;
@@ -91,7 +101,8 @@ impl Table {
             if self.others(uid).any(|reservation| is_awaited(&reservation)) {
                 return Step::Wait;
             }
-            // A single volume is all or none by itself, and needs no measure unless room is promised to another pod.
+            // A pod with a single volume cannot end up partly mounted. It only needs to be measured if memory has been
+            // promised to another pod.
             let is_measured = |reservation: &Reservation| reservation.kind == Kind::Measured && reservation.bytes() > 0;
             if needs.len() > 1 || self.others(uid).any(is_measured) {
                 self.measuring.insert(pod.namespace.clone());
@@ -102,7 +113,7 @@ impl Table {
         Step::Go
     }
 
-    /// Promises the pod what it needs, or refuses it.
+    /// Reserves the measured `needs` for the pod, or records a refusal if they do not fit.
     pub fn decide(&mut self, pod: &PodFacts, needs: Result<Needs, Exceeded>, budget: &Budget, limits: &Limits) {
         let is_measured = |reservation: &Reservation| reservation.kind == Kind::Measured;
         match needs
@@ -124,7 +135,7 @@ impl Table {
     pub fn end_attempt(&mut self, target: &Target) {
         let Some(reservation) = self.pods.get_mut(target.pod_uid()) else { return };
         reservation.attempts -= 1;
-        // An estimate promises nothing, so it must not hold others up until kubelet's next call.
+        // An estimate is not a promise, so release it now. Otherwise it would delay other pods until kubelet retries.
         if reservation.kind == Kind::Estimated {
             reservation.needs.remove(target.volume());
         }
@@ -133,7 +144,7 @@ impl Table {
         }
     }
 
-    /// Forgets the reservations of the pods that will never start.
+    /// Removes the reservations of pods that can no longer start, unless an attempt is in progress.
     pub fn keep_only(&mut self, may_start: impl Fn(&str) -> bool) {
         self.pods.retain(|uid, reservation| reservation.attempts > 0 || may_start(uid));
     }
@@ -148,7 +159,8 @@ impl Table {
         self.pods.iter().filter(move |(other, _)| *other != uid).map(|(_, reservation)| reservation)
     }
 
-    /// Whether the pod can have `bytes`, after the other pods whose reservation `counts`.
+    /// Checks that `bytes` fit for the pod, in addition to the other pods' reservations for which `counts` returns
+    /// true.
     fn has_room(
         &self,
         pod: &PodFacts,
@@ -172,13 +184,13 @@ impl Reservation {
         self.needs.values().sum()
     }
 
-    /// Whether what the pod takes will soon be known better than now.
+    /// Whether the pod's memory use will soon be known more exactly, so that it is worth waiting for.
     fn is_under_way(&self) -> bool {
         self.bytes() > 0 && (self.attempts > 0 || self.kind != Kind::Measured)
     }
 }
 
 fn estimate(pod: &PodFacts) -> Needs {
-    let estimate = |name: &str| (name.to_owned(), pod.volumes.most_objects(name) as u64 * MOST_PER_OBJECT);
+    let estimate = |name: &str| (name.to_owned(), pod.volumes.most_objects(name) as u64 * MAX_BYTES_PER_OBJECT);
     pod.mounted_volumes().into_iter().map(estimate).filter(|(_, bytes)| *bytes > 0).collect()
 }

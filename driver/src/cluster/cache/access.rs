@@ -1,4 +1,5 @@
-//! The state of one principal's access to one object: its last answer, its volumes, and whether it may watch.
+//! The state of one principal's access to one object: the result of its last read, the volumes that read as that
+//! principal, and whether the principal may watch the object.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,13 +16,13 @@ use super::identity::{Credential, Principal};
 use crate::backoff::{Backoff, Pace};
 use crate::kube::Failure;
 
-/// How often an account that has only `get` is tried for a watch, in case its Role has grown.
+/// How often the driver retries a watch for an account that may only `get`, in case its Role has been extended.
 const WATCH_RETRY: Duration = Duration::from_secs(600);
 
-/// For how long a read can serve the first publish of further pods.
+/// How long a read stays recent enough to be reused for the first publish of other pods.
 const RECENT: Duration = Duration::from_secs(10);
 
-/// The answer to the account's last `get`.
+/// The result of a principal's read of an object.
 #[derive(Clone)]
 pub enum Answer {
     Present(Arc<Cached>),
@@ -50,38 +51,42 @@ impl PartialEq for Answer {
     }
 }
 
+/// The result of a read, and when the driver learned of it.
 #[derive(Clone)]
 pub struct Reading {
     pub answer: Answer,
-    /// When the driver first had word of this state.
+    /// When the driver first learned of this state of the object.
     pub noticed: Instant,
 }
 
+/// One principal's access to one object. All volumes that read the object as that principal share this state.
 pub struct AccessState {
     pub principal: Principal,
-    /// Changes only when the answer does, so that one more pod's read does not wake all the others.
+    /// The latest result. It is updated only when the answer changes, so that a read for a new pod does not wake the
+    /// volumes of all other pods.
     pub reading: watch::Sender<Option<Reading>>,
-    /// The number of the last read that has ended.
+    /// The sequence number of the last read that has finished.
     pub completed: watch::Sender<u64>,
-    /// Tells the reader to look at the state again.
+    /// Wakes the reader task, so that it checks again whether a read is due.
     pub prompt: Notify,
     state: Mutex<State>,
 }
 
 struct State {
-    /// The volumes, oldest first.
+    /// The credentials of the subscribed volumes, by consumer ID and therefore oldest first.
     consumers: BTreeMap<u64, Arc<Credential>>,
-    /// Those of them that want the object's changes, and so may back its watch.
+    /// The consumers that want to be told of changes. Their tokens may be used for the object's watch.
     followers: BTreeMap<u64, Arc<Credential>>,
-    /// How many of them have an urgent pace.
+    /// The number of consumers whose pace is `Pace::Urgent`.
     urgent: usize,
-    /// How many reads have begun, which is also the number of the last.
+    /// The number of reads that have started, which is also the sequence number of the latest read.
     started: u64,
     /// Whether a volume has asked for a read that has not begun.
     wanted: bool,
-    /// The number and the start of the last read that a volume asked for. Only those are sure to fetch the data.
+    /// The sequence number and start time of the last read that a volume requested. Only a requested read is certain to
+    /// fetch the object's data.
     last_wanted: Option<(u64, Instant)>,
-    /// Whether the last read that got an answer was allowed.
+    /// Whether the principal had permission to `get` the object at the last read that did not fail.
     may_get: bool,
     watch_after: Instant,
     watch_backoff: Backoff,
@@ -98,28 +103,29 @@ impl AccessState {
             last_wanted: None,
             may_get: false,
             watch_after: Instant::now(),
-            // An account that is refused a watch has a Role with `get` alone. The node is refused only for a moment.
+            // If a service account is denied a watch, its Role allows only `get`, so retries start at the longest
+            // delay. A denial of the node is only temporary.
             watch_backoff: if principal.is_node() { Backoff::default() } else { Backoff::exhausted() },
         };
         let (reading, completed) = (watch::Sender::new(None), watch::Sender::new(0));
         Self { principal, reading, completed, prompt: Notify::new(), state: Mutex::new(state) }
     }
 
-    /// Says whether this is the first consumer.
+    /// Adds a consumer. Returns true if it is the first consumer.
     pub fn join(&self, id: u64, credential: Arc<Credential>) -> bool {
         let mut state = self.state.lock();
         state.consumers.insert(id, credential);
         state.consumers.len() == 1
     }
 
-    /// Says whether that is new.
+    /// Makes consumer `id` a follower. Returns true if it was not a follower before.
     pub fn follow(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         let credential = state.consumers.get(&id).cloned();
         credential.is_some_and(|credential| state.followers.insert(id, credential).is_none())
     }
 
-    /// Says whether that was the last consumer.
+    /// Removes a consumer. Returns true if it was the last consumer.
     pub fn leave(&self, id: u64) -> bool {
         let mut state = self.state.lock();
         state.consumers.remove(&id);
@@ -127,18 +133,18 @@ impl AccessState {
         state.consumers.is_empty()
     }
 
-    /// Whether the last read got no answer, which another token or another try may mend.
+    /// Whether the last read failed in a way that a retry or another token may fix.
     pub fn has_failed(&self) -> bool {
         self.reading.borrow().as_ref().is_some_and(|reading| matches!(reading.answer, Answer::Failed(_)))
     }
 
-    /// Whether the last read showed the object in this state, so that word of it is no news.
+    /// Whether the last read already returned `state`, so that a watch event with that state needs no further read.
     pub fn has(&self, state: &Answer) -> bool {
         matches!(state, Answer::Present(_) | Answer::Absent)
             && self.reading.borrow().as_ref().is_some_and(|reading| reading.answer == *state)
     }
 
-    /// Whether `state` is a later version of the object than the last read gave.
+    /// Whether `state` is a later version of the object than the last read returned.
     pub fn is_behind(&self, state: &Answer) -> bool {
         match (self.reading.borrow().as_ref().map(|reading| &reading.answer), state) {
             (Some(Answer::Present(own)), Answer::Present(other)) => {
@@ -148,7 +154,7 @@ impl AccessState {
         }
     }
 
-    /// Gives the number of a read that has not begun yet.
+    /// Requests a new read, and returns the sequence number that the read will have.
     pub fn want_read(&self) -> u64 {
         let mut state = self.state.lock();
         state.wanted = true;
@@ -156,8 +162,9 @@ impl AccessState {
         state.started + 1
     }
 
-    /// The number of a recent read that began after `time`, and has found the object or is still under way. An account
-    /// gets none: each of its pods proves that the account still has its permission.
+    /// Returns the sequence number of a recent read that started after `time`, if that read found the object or is
+    /// still in progress. Only the node's reads are reused. For a service account this returns `None`, because each new
+    /// pod must prove that the account still has permission.
     pub fn read_since(&self, time: Instant) -> Option<u64> {
         let (number, began) = self.state.lock().last_wanted?;
         let has_found = || self.reading.borrow().as_ref().is_some_and(|it| matches!(it.answer, Answer::Present(_)));
@@ -170,7 +177,7 @@ impl AccessState {
         self.state.lock().wanted
     }
 
-    /// Gives the read's number, and whether a volume has asked for it.
+    /// Records the start of a read. Returns its sequence number, and whether a volume requested it.
     pub fn begin_read(&self) -> (u64, bool) {
         let mut state = self.state.lock();
         state.started += 1;
@@ -180,7 +187,7 @@ impl AccessState {
         (state.started, std::mem::take(&mut state.wanted))
     }
 
-    /// Says whether the account has gained or lost its permission.
+    /// Records the result of a read. Returns true if the principal has gained or lost permission to `get` the object.
     pub fn end_read(&self, number: u64, reading: Reading) -> bool {
         let mut state = self.state.lock();
         let before = state.may_get;
@@ -203,14 +210,14 @@ impl AccessState {
         before != state.may_get
     }
 
-    /// Counts one volume more, or one fewer, with an urgent pace.
+    /// Increments the number of volumes with an urgent pace if `more` is true, and otherwise decrements it.
     pub fn count_urgent(&self, more: bool) {
         let mut state = self.state.lock();
         state.urgent = if more { state.urgent + 1 } else { state.urgent - 1 };
         self.prompt.notify_one();
     }
 
-    /// The quickest pace that any of the volumes asks for.
+    /// Returns the fastest pace that any subscribed volume asks for.
     pub fn pace(&self) -> Pace {
         if self.state.lock().urgent > 0 { Pace::Urgent } else { Pace::Relaxed }
     }
@@ -223,25 +230,25 @@ impl AccessState {
         self.best(&self.state.lock().followers)
     }
 
-    /// The newest with a good token, since a rollout removes the oldest first. Failing that, the one whose token has
-    /// gone longest without a try.
+    /// Chooses the volume whose token to use. It prefers the newest volume with a good token, because a rollout removes
+    /// the oldest pods first. If no token is good, it chooses the token that has gone longest without being tried.
     fn best(&self, volumes: &BTreeMap<u64, Arc<Credential>>) -> Option<(u64, Arc<Credential>)> {
         let newest_first = || volumes.iter().rev();
-        // The node needs no token. A search for one would visit every volume at each publish.
+        // The node needs no token. Searching for a good token would visit every volume at each publish.
         let good = newest_first().find(|(_, credential)| self.principal == Principal::Node || credential.looks_good());
         let best = good.or_else(|| newest_first().min_by_key(|(_, credential)| credential.rejected()))?;
         Some((*best.0, best.1.clone()))
     }
 
-    /// From when a watch may be tried with this account. `None` until it has a follower, and a `get` has shown that
-    /// it has a Role.
+    /// Returns the earliest time at which this principal may try a watch. Returns `None` until the principal has a
+    /// follower and a `get` has shown that it has permission to read the object.
     pub fn watch_after(&self) -> Option<Instant> {
         let state = self.state.lock();
         (state.may_get && !state.followers.is_empty()).then_some(state.watch_after)
     }
 
-    /// Whether a watch that consumer `id` opened may stay open. The API server does not end a watch when its pod goes
-    /// or its Role is withdrawn, so the driver does.
+    /// Whether a watch that was opened with the token of consumer `id` may stay open. The API server does not close a
+    /// watch when the token's pod is deleted or its Role is revoked, so the driver has to.
     pub fn can_authorize_watch(&self, id: u64) -> bool {
         let state = self.state.lock();
         // The node's identity belongs to no pod, so its watch lasts for as long as any volume reads as the node.
@@ -253,7 +260,8 @@ impl AccessState {
         state.may_get && has_backer
     }
 
-    /// An account that has watched before is soon tried again: an API server that is starting refuses everyone.
+    /// Resets the watch backoff, so that a later denial is retried soon. If a principal has watched before, a denial
+    /// may only mean that the API server is starting, when it briefly denies everyone.
     pub fn watch_opened(&self) {
         self.state.lock().watch_backoff = Backoff::default();
     }

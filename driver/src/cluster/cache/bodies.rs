@@ -1,4 +1,4 @@
-//! The data of one object. Each version is held once, whichever accounts have read it.
+//! Stores the data of one object. Each version is held only once, however many principals have read it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -16,16 +16,18 @@ use crate::kube::Failure;
 use crate::kube::api::unreadable;
 use crate::metrics::{Metrics, Share};
 
-/// A digest of this would be a digest of the Secret, and no set is matched by it.
+/// An annotation that the cache discards. It contains the Secret's values, so its digest would be a digest of the
+/// Secret, and it is of no use to `matchAnnotation`.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-/// About what a key costs besides its name and its value.
+/// The approximate memory that a key needs in addition to its name and value.
 const KEY_OVERHEAD: usize = 128;
-/// About what following an object costs, whatever its size: a watch, and the tasks that run it and read for it.
+/// The approximate memory needed to follow an object of any size: its watch, and its watcher and reader tasks.
 const OBJECT_OVERHEAD: u64 = 8 << 10;
 
+/// One version of an object in the cache. Its memory counts against the namespace's limit until it is dropped.
 pub struct Cached {
     pub object: Arc<Object>,
-    /// Of the keys and values.
+    /// A digest of the object's keys and values.
     pub digest: Digest,
     charge: Charge,
 }
@@ -37,11 +39,13 @@ impl Cached {
     }
 }
 
+/// The versions of one object that are currently in memory.
 pub struct Bodies {
     budget: Arc<Budget>,
     namespace: String,
     kind: Kind,
-    /// A version lives for as long as it is the watch's last, a principal's last, or in a render.
+    /// A version stays in memory while it is the latest that the watch or any principal has seen, or while a render is
+    /// using it.
     versions: Mutex<Vec<Weak<Cached>>>,
     _counted: Share,
     _overhead: Charge,
@@ -119,7 +123,8 @@ impl Bodies {
         find(&self.versions.lock(), version)
     }
 
-    /// Caches `wire`, unless it is held already. The inner error says that it does not fit.
+    /// Adds `wire` to the cache, or returns the cached copy if there is one. The outer error means that the object
+    /// cannot be decoded. The inner error means that it would exceed a memory limit.
     pub fn keep(&self, wire: WireObject) -> Result<Result<Arc<Cached>, Exceeded>, Failure> {
         let object = wire.decode(self.kind)?;
         let mut digester = Digester::default();
@@ -129,7 +134,7 @@ impl Bodies {
         let digest = digester.finish();
 
         let mut versions = self.versions.lock();
-        // After a restore of etcd one version can stand for two contents, so the contents are compared too.
+        // After etcd is restored, the same version can have different contents, so compare the contents too.
         let is_same = |held: &Arc<Cached>| {
             held.digest == digest
                 && held.object.annotations == object.annotations

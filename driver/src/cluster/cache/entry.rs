@@ -1,4 +1,4 @@
-//! What the cache has for one object, which its reader and its watcher share.
+//! The cache's entry for one object, which the object's reader tasks and watcher task share.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use super::identity::Principal;
 use crate::kube::Api;
 use crate::metrics::Metrics;
 
-/// A namespace, and an object in it.
+/// Identifies an object by its namespace, kind and name.
 pub type Key = (String, ObjectName);
 
-/// Something with a task that ends when this is dropped.
+/// A shared value with a background task. The task is aborted when the `Running` is dropped.
 pub struct Running<T> {
     pub shared: Arc<T>,
     _task: AbortOnDropHandle<()>,
@@ -31,7 +31,7 @@ impl<T> Running<T> {
     }
 }
 
-/// One object.
+/// The cache's state for one object.
 pub struct Entry {
     pub api: Arc<Api>,
     pub metrics: Metrics,
@@ -40,17 +40,19 @@ pub struct Entry {
     pub bodies: Bodies,
     /// What the watch last reported.
     pub hint: watch::Sender<Hint>,
-    /// Since when there has been no watch, if there is none.
+    /// The time since which the object has had no watch. `None` while a watch is open.
     pub unwatched: watch::Sender<Option<Instant>>,
-    /// Tells the watcher that a consumer, a token or a permission has come or gone.
+    /// Wakes the watcher task when a consumer, a token or a permission has been added or removed.
     pub consumers_changed: Notify,
 }
 
+/// The latest report from an object's watch. It tells the reader tasks that they may need to read the object again.
 #[derive(Clone)]
 pub struct Hint {
-    /// The object as the open watch has it. This also keeps the body for the reads that are about to ask for it.
+    /// The state of the object according to the open watch. Holding it here also keeps the data in memory for the reads
+    /// that are about to need it.
     pub state: Option<Answer>,
-    /// Whether that watch was opened as the node.
+    /// Whether the watch was opened as the node.
     pub from_node: bool,
     pub at: Instant,
 }

@@ -1,4 +1,5 @@
-//! Who reads an object for a volume, and what proves that to the API server. Tokens are held only in memory.
+//! The identity with which the driver reads an object for a volume, and its credentials. Tokens are kept only in
+//! memory.
 
 use std::sync::Arc;
 
@@ -10,14 +11,15 @@ use tokio::time::Instant;
 
 use crate::kube::Auth;
 
-/// Whom the API server takes a reader for. Volumes share an answer only if their principals are equal.
+/// The user as whom the API server authorises a read. Volumes share the result of a read only if their principals are
+/// equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Principal {
     /// The service account of this name, in the object's namespace.
     ServiceAccount(String),
-    /// The driver's node, which may read what the built-in volumes of its pods name.
+    /// The driver's node, which may read the objects that the built-in volumes of its pods refer to.
     Node,
-    /// The node, and this service account if the node is refused.
+    /// The node, with a fallback to the service account of this name if the node is denied.
     NodeOr(String),
 }
 
@@ -26,7 +28,8 @@ impl Principal {
         !matches!(self, Self::ServiceAccount(_))
     }
 
-    /// `token` is that of the volume, if it has one.
+    /// Returns the authentication for a request as this principal, or `None` if a required token is missing. `token` is
+    /// the volume's token, if it has one.
     pub(super) fn auth(&self, token: Option<SecretString>) -> Option<Auth> {
         match self {
             Self::ServiceAccount(_) => token.map(Auth::Token),
@@ -35,7 +38,7 @@ impl Principal {
     }
 }
 
-/// Who reads for one volume. The cache knows nothing else of a volume.
+/// The principal and credentials with which one volume reads objects. This is all that the cache knows about a volume.
 #[derive(Clone)]
 pub struct Identity {
     pub(super) principal: Principal,
@@ -56,7 +59,7 @@ impl Identity {
         }
     }
 
-    /// The node, with this identity to fall back on.
+    /// Returns an identity that reads as the node, and falls back to this identity if the node is denied.
     pub fn behind_node(&self) -> Self {
         let principal = match &self.principal {
             Principal::ServiceAccount(account) => Principal::NodeOr(account.clone()),
@@ -65,12 +68,13 @@ impl Identity {
         Self { principal, credential: self.credential.clone() }
     }
 
-    /// Whether this needs a token that kubelet has not sent.
+    /// Whether this identity needs a token that kubelet has not sent.
     pub fn lacks_token(&self) -> bool {
         self.principal.auth(self.credential.token()).is_none()
     }
 
-    /// Adds who this is to a key, so that volumes of one namespace share it only if they have the same permissions.
+    /// Adds the principal to `key`, so that two volumes in a namespace get the same key only if they have the same
+    /// permissions.
     pub fn add_to(&self, key: &mut Digester) {
         match &self.principal {
             Principal::ServiceAccount(account) => key.field("account").field(account),
@@ -83,7 +87,7 @@ impl Identity {
         self.credential.0.lock().token.as_ref().is_none_or(|token| token.expires <= jiff::Timestamp::now())
     }
 
-    /// Takes the token of a republish. Says whether it is a new one.
+    /// Stores the token that kubelet sent with a republish. Returns true if it differs from the previous token.
     pub fn renew(&self, token: Token) -> bool {
         self.credential.renew(token)
     }
@@ -94,7 +98,7 @@ pub struct Credential(Mutex<State>);
 
 struct State {
     token: Option<Token>,
-    /// When the API server last answered this token with 401. That can pass, so the token is kept.
+    /// When the API server last rejected this token with a 401. A rejection can be temporary, so the token is kept.
     rejected: Option<Instant>,
 }
 
@@ -116,13 +120,13 @@ impl Credential {
         self.0.lock().rejected
     }
 
-    /// Whether there is no reason to expect a 401.
+    /// Whether the token is present, has not expired, and was not rejected at its last use.
     pub(super) fn looks_good(&self) -> bool {
         let state = self.0.lock();
         state.rejected.is_none() && state.token.as_ref().is_some_and(|token| token.expires > jiff::Timestamp::now())
     }
 
-    /// Records the API server's view of the pod's token, unless that has been renewed meanwhile.
+    /// Records whether the API server rejected the token in `auth`. Does nothing if the token has since been renewed.
     pub(super) fn record(&self, auth: &Auth, rejected: bool) {
         let mut state = self.0.lock();
         if matches!(auth, Auth::Token(token) if state.holds(token)) {

@@ -1,8 +1,9 @@
-//! The shared cache of Secrets and ConfigMaps: one watch and one copy of each, for as long as a volume names it.
+//! The shared cache of Secrets and ConfigMaps. It keeps one watch and one copy of each object for as long as a volume
+//! refers to the object.
 //!
-//! The watch only prompts reads and supplies bodies. What a volume may have is decided by a `get` with a token of its
-//! service account, which proves the permission and gives the current version. Only the node, after its first `get`,
-//! takes later versions straight from a watch of its own, as kubelet does.
+//! The watch only triggers reads and supplies the data. A `get` with a token of the volume's service account decides
+//! what the volume receives, because it proves the permission and returns the current version. The exception is the
+//! node: after its first `get`, it takes later versions directly from its own watch, as kubelet does.
 
 pub(crate) mod access;
 pub(crate) mod bodies;
@@ -36,21 +37,24 @@ pub struct Cache {
     budget: Arc<Budget>,
     metrics: Metrics,
     next_consumer: AtomicU64,
-    /// Locked before an entry's `access_states`, which is locked before the `state` of any `AccessState`.
+    /// Lock order: `entries` first, then an entry's `access_states`, then the `state` of an `AccessState`.
     entries: Mutex<HashMap<Key, Running<Entry>>>,
-    /// By UID, the immutable objects that volumes keep with no subscription.
+    /// The immutable objects that volumes hold without a subscription, by UID.
     kept: Mutex<HashMap<String, Weak<Cached>>>,
 }
 
-/// When the read behind a subscription's first answer must have begun.
+/// How recent the read must be that provides a subscription's first answer.
 #[derive(Clone, Copy)]
 pub enum Fresh {
+    /// The read must start after the subscription is created.
     Now,
-    /// For a first publish, when the driver first saw the pod. Any write that finished before the pod was created is
-    /// then in the answer, and pods that arrive together share one read.
+    /// The read must have started after this time. A first publish passes the time at which the driver first saw the
+    /// pod. The answer then includes every write that finished before the pod was created, and pods that arrive
+    /// together can share one read.
     Since(Instant),
-    /// For a volume that is taken back. Such a read cannot be older than what the volume holds, so a restart costs a
-    /// read per account and not per pod.
+    /// Any read by the current driver process will do. This is for a volume that is recovered after the driver
+    /// restarts. Such a read cannot be older than the volume's contents, so a restart costs one read per account rather
+    /// than one per pod.
     ThisRun,
 }
 
@@ -66,7 +70,7 @@ impl Cache {
         })
     }
 
-    /// Keeps `object`, in `namespace`, up to date until the result is dropped.
+    /// Subscribes to `object` in `namespace`. The cache keeps the object up to date until the subscription is dropped.
     pub fn subscribe(
         self: &Arc<Self>,
         namespace: &str,
@@ -106,7 +110,7 @@ impl Cache {
         }
     }
 
-    /// The node's one copy of an immutable object, which the caller has just read.
+    /// Returns the node's single shared copy of an immutable object that the caller has just read.
     pub fn keep(&self, read: Arc<Cached>) -> Arc<Cached> {
         let mut kept = self.kept.lock();
         kept.retain(|_, cached| cached.strong_count() > 0);
@@ -117,12 +121,12 @@ impl Cache {
         held
     }
 
-    /// Whether some volume has this object in memory already.
+    /// Whether the object has a subscription, and is therefore in the cache already.
     pub fn holds(&self, namespace: &str, object: &ObjectName) -> bool {
         self.entries.lock().contains_key(&(namespace.to_owned(), object.clone()))
     }
 
-    /// Whether some volume keeps this immutable object.
+    /// Whether some volume still holds the shared copy of this immutable object. See [`Self::keep`].
     pub fn keeps(&self, read: &Cached) -> bool {
         self.kept.lock().get(&read.object.version.uid).is_some_and(|held| held.strong_count() > 0)
     }
@@ -141,13 +145,13 @@ impl Cache {
     }
 }
 
-/// One volume's interest in one object.
+/// One volume's subscription to one object.
 pub struct Subscription {
     cache: Arc<Cache>,
     entry: Arc<Entry>,
     access: Arc<AccessState>,
     id: u64,
-    /// The number of the first read that is fresh enough, until it has ended.
+    /// The sequence number of the first read that is recent enough. `None` once that read has finished.
     fresh_from: Option<u64>,
     reading: watch::Receiver<Option<Reading>>,
     completed: watch::Receiver<u64>,
@@ -159,13 +163,13 @@ impl Subscription {
         &self.entry.key.1
     }
 
-    /// What the volume's account may have now. `None` until a read that is fresh enough has ended.
+    /// Returns the latest result for the volume's principal, or `None` until a read that is recent enough has finished.
     pub fn reading(&mut self) -> Option<Reading> {
         self.fresh_from.take_if(|first| *self.completed.borrow() >= *first);
         self.fresh_from.map_or_else(|| self.reading.borrow_and_update().clone(), |_| None)
     }
 
-    /// Waits for the first `reading`.
+    /// Waits until `reading` has a result, and returns its answer.
     pub async fn first_answer(&mut self) -> Answer {
         loop {
             match self.reading() {
@@ -182,23 +186,23 @@ impl Subscription {
         }
     }
 
-    /// Waits until `reading` has something new.
+    /// Waits until `reading` has a new result.
     pub async fn changed(&mut self) {
-        // The senders are in the `AccessState`, which this subscription holds.
+        // These waits cannot fail, because the subscription holds the `AccessState` that owns the senders.
         match self.fresh_from {
             Some(first) => drop(self.completed.wait_for(|completed| *completed >= first).await),
             None => drop(self.reading.changed().await),
         }
     }
 
-    /// Sets the longest pause before a read that failed, or that no watch would prompt, is repeated.
+    /// Sets the pace, which limits the delay before a failed read is retried or an unwatched object is polled.
     pub fn set_pace(&mut self, pace: Pace) {
         if std::mem::replace(&mut self.pace, pace) != pace {
             self.access.count_urgent(pace == Pace::Urgent);
         }
     }
 
-    /// Retries what failed for want of a good token.
+    /// Tells the cache that the volume has a new token, so that it retries a read or a watch that has failed.
     pub fn token_renewed(&self) {
         if self.access.has_failed() {
             self.access.want_read();

@@ -1,4 +1,5 @@
-//! Reads one object for one principal. One read is in flight at a time, so the answers never go back.
+//! The task that reads one object as one principal. Only one read is in flight at a time, so an answer is never older
+//! than the previous answer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,8 @@ use crate::backoff::{self, Backoff, POLL, URGENT_POLL, at};
 use crate::kube::api::{collection, escape, parse};
 use crate::kube::{Auth, Failure, Partial, Query, Verb};
 
-/// The first change is read at once. Those that follow it within this time are read together.
+/// The minimum interval between reads that watch events trigger. The first change is read immediately, and further
+/// changes within this interval share one read.
 const COALESCE: Duration = Duration::from_millis(100);
 
 pub async fn run(entry: Arc<Entry>, access: Arc<AccessState>) {
@@ -26,12 +28,12 @@ pub async fn run(entry: Arc<Entry>, access: Arc<AccessState>) {
         reader.access.prompt.notified().await;
     }
     loop {
-        // Boxed, so that an idle reader does not carry room for a request.
+        // The future is boxed so that an idle reader does not hold the memory that a request needs.
         let answer = Box::pin(reader.read_and_share(prompt)).await;
         let retry = match answer {
             Answer::Failed(Failure::Unauthorized) | Answer::TooLarge(_) => Retry::After(backoff.next(POLL)),
             Answer::Failed(_) => Retry::After(backoff.next(backoff::OUTAGE)),
-            // An API server that is starting refuses everyone for a moment.
+            // An API server that is starting briefly denies everyone, so retry a 403 soon if it follows a failure.
             Answer::Forbidden if had_failed => Retry::After(URGENT_POLL),
             Answer::Forbidden => Retry::After(POLL),
             Answer::Present(_) | Answer::Absent => {
@@ -60,7 +62,7 @@ struct Reader {
 }
 
 impl Reader {
-    /// Waits until another read is due, and gives the time of the hint that prompts it, if one does.
+    /// Waits until another read is due. If a watch event triggers the read, returns the time of that event.
     async fn until_due(&mut self, retry: Retry) -> Option<Instant> {
         let (ended, jitter) = (Instant::now(), backoff::jitter());
         while !self.access.is_read_wanted() {
@@ -78,7 +80,7 @@ impl Reader {
                 _ = self.hints.changed() => {
                     let Hint { state, at, .. } = self.hints.borrow_and_update().clone();
                     if !state.is_some_and(|state| self.access.has(&state)) {
-                        // The timer counts whole milliseconds, so a time that has passed is not slept for.
+                        // The timer rounds up to whole milliseconds, so skip the sleep if the time has already passed.
                         if self.not_before > Instant::now() {
                             sleep_until(self.not_before).await;
                         }
@@ -94,16 +96,17 @@ impl Reader {
     async fn read_and_share(&mut self, hinted: Option<Instant>) -> Answer {
         let noticed = hinted.unwrap_or_else(Instant::now);
         let _turn = self.entry.api.turn_to_read(&self.entry.key.0).await;
-        // This read begins after every hint so far, and so answers them.
+        // This read starts after all hints so far, so mark them as seen.
         let from_own_watch = {
             let hint = self.hints.borrow_and_update();
             hint.state.clone().filter(|_| hint.from_node && self.access.principal == Principal::Node)
         };
         let (number, is_wanted) = self.access.begin_read();
-        // A version names one content only until etcd is restored. A watch that has just spoken brings any other
-        // content by itself, so then the version is enough. A first publish or a poll takes the data as well.
+        // After etcd is restored, the same version can have different contents. A watch that has just sent an event
+        // would deliver such contents itself, so a read that it triggers only needs to check the version. A first
+        // publish or a poll fetches the data as well.
         let by_version = hinted.is_some() && !is_wanted;
-        // An event that is not plainly newer may be a late one, and only a `get` can tell.
+        // An event that is not clearly newer than the last read may have been delayed, so check it with a `get`.
         let read = match from_own_watch.filter(|state| by_version && self.access.is_behind(state)) {
             Some(newer) => Ok(newer),
             None => self.read(by_version).await,
@@ -111,8 +114,8 @@ impl Reader {
         let answer = match read {
             Ok(answer) => answer,
             Err(Failure::NotFound) => Answer::Absent,
-            // The API server's authoriser can learn of a pod just after kubelet does. So for the node this is a
-            // failure that is soon tried again, and no refusal.
+            // The API server's authoriser can learn of a pod slightly later than kubelet does. A 403 for the node is
+            // therefore treated as a temporary failure and retried soon.
             Err(Failure::Forbidden) if !self.access.principal.is_node() => Answer::Forbidden,
             Err(Failure::Unauthorized) if self.access.principal == Principal::Node => {
                 Answer::Failed(Failure::Unavailable("the API server does not accept the driver's token".to_owned()))
@@ -125,7 +128,8 @@ impl Reader {
         answer
     }
 
-    /// Only 403 is a refusal. After a 401, another pod of the account may have a better token.
+    /// Reads the object with the best available token. Only a 403 means that access is denied. After a 401, this tries
+    /// the tokens of the service account's other pods, which may still be valid.
     async fn read(&self, by_version: bool) -> Result<Answer, Failure> {
         let mut first = true;
         loop {

@@ -1,4 +1,4 @@
-//! The cache against an API server in memory, on a paused clock.
+//! Tests the cache against an in-memory API server, with a paused clock.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::*;
 use crate::fake_api::{DRIVER_TOKEN, Key, NODE, Role, Server, World};
 use crate::kube::{Endpoint, NodeIdentity, OwnToken};
 
-/// Longer than any delay of the API server in memory, and shorter than any poll.
+/// A wait that is longer than any delay of the in-memory API server, and shorter than any polling interval.
 const MOMENT: Duration = Duration::from_secs(3);
 
 struct Fixture {
@@ -35,7 +35,7 @@ impl Fixture {
         self.world.lock().put(&Key::new("secrets", "shop", "db"), value, "");
     }
 
-    /// Gives the account this Role, and a token that is its namespace and name.
+    /// Gives the account this Role, and returns an identity whose token is `NAMESPACE-ACCOUNT`.
     fn identity(&self, namespace: &str, account: &str, role: Role) -> Identity {
         let token = format!("{namespace}-{account}");
         let mut world = self.world.lock();

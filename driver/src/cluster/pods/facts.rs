@@ -1,4 +1,4 @@
-//! The few fields that the driver keeps of a pod.
+//! The fields that the driver keeps from each pod.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -18,37 +18,38 @@ use super::readers::Reader;
 use super::status::ContainerStatus;
 use crate::budget::{Budget, Charge, Holder};
 
-/// The reason that a container's status gives when kubelet cannot make a `subPath`, as in a read-only volume.
+/// The reason in a container's status when kubelet cannot create a `subPath`, for example in a read-only volume.
 const NO_SUB_PATH: &str = "CreateContainerConfigError";
-/// About what a label or an annotation costs besides its key and its value.
+/// The approximate memory that a label or an annotation needs in addition to its key and value.
 const DETAIL_OVERHEAD: usize = 160;
-/// What each volume is charged covers this much of its pod's labels and annotations.
+/// The bytes of a pod's labels and annotations that the charge for each volume already covers.
 const USUAL_DETAILS: usize = 4 << 10;
-/// Keeps an Event readable.
+/// The maximum number of invalid annotations that are reported for a pod, which keeps the Event readable.
 const MAX_FAULTS: usize = 4;
 
 pub struct PodFacts {
     pub source: source::Pod,
-    /// These three are empty unless the pod has a volume of this driver, and has not finished.
+    /// The pod's labels, annotations and other details. This field, `volumes` and `empty_dirs` are empty if the pod has
+    /// finished or has no volume of this driver.
     pub details: PodDetails,
     pub volumes: Arc<PodVolumes>,
     pub empty_dirs: Arc<EmptyDirs>,
     pub uses: Uses,
-    /// The annotations about reloading that cannot work, each as its key and a message.
+    /// The pod's invalid annotations about signals and reloading, each as its key and an error message.
     pub faults: Vec<(String, String)>,
-    /// Whether its `env.downward.csi/` annotations have done nothing. The mirror leaves this false for the pods of its
-    /// first list, so that a restarted driver does not repeat its warning.
+    /// Whether the pod has `env.downward.csi/` annotations that had no effect. The mirror leaves this false for the
+    /// pods in its first list, so that a restarted driver does not repeat the warning.
     pub has_ignored_variables: bool,
-    /// Its own label `downward.csi/on-change`.
+    /// The pod's own label `downward.csi/on-change`.
     pub on_change: Option<OnChange>,
-    /// The objects whose changes it does not want reported.
+    /// The objects whose changes must not be reported for this pod.
     pub ignored: settings::Ignored,
-    /// Its condition `downward.csi/Current`.
+    /// The contents of the pod's condition `downward.csi/Current`.
     pub report: Option<Report>,
     pub namespace: String,
     pub service_account: String,
     pub deleting: bool,
-    /// Whether its phase is `Succeeded` or `Failed`, so that no container will start again.
+    /// Whether the pod's phase is `Succeeded` or `Failed`, which means that no container will start again.
     pub is_finished: bool,
     pub is_unready: bool,
     /// Whether any container has ever started.
@@ -56,7 +57,8 @@ pub struct PodFacts {
     pub has_runtime_class: bool,
     /// When the driver first saw the pod, which is after its creation.
     pub first_seen: Instant,
-    /// When the driver first saw these owner references. An owner that was read since then is fresh for this pod.
+    /// When the driver first saw the pod's current owner references. A read of an owner that started after this time is
+    /// recent enough for this pod.
     pub references_seen: Instant,
     uses_driver: bool,
     mounts: Vec<Mount>,
@@ -65,8 +67,9 @@ pub struct PodFacts {
     _charge: Option<Charge>,
 }
 
-/// By volume. A pod with thousands of mounts makes these slow to find, and the one watch of all pods must not wait for
-/// that. So the first render finds them, in its namespace's turn.
+/// The mount points that each volume needs, by volume name. They are slow to compute for a pod with thousands of
+/// mounts, and must not delay the watch that all pods share. So they are computed lazily by the first render, which
+/// runs in the namespace's own queue.
 type MountPoints =
     LazyLock<HashMap<String, Vec<MountPoint>>, Box<dyn FnOnce() -> HashMap<String, Vec<MountPoint>> + Send>>;
 
@@ -75,13 +78,13 @@ pub struct Mount {
     pub volume: String,
     pub container: String,
     pub sub_path: bool,
-    /// The `mountPath`.
+    /// The mount's `mountPath`, as an absolute path.
     pub path: PathBuf,
     pub status: ContainerStatus,
     is_live: bool,
     run_as_user: Option<u32>,
     ephemeral: bool,
-    /// The `subPath`, if it is one that the volume could hold.
+    /// The `subPath`, if it is a valid path within the volume.
     part: Option<SubPath>,
 }
 
@@ -93,11 +96,12 @@ impl Mount {
 }
 
 impl PodFacts {
-    /// `previous` is an earlier state of the same pod.
+    /// Extracts the facts from `pod`. `previous` has the facts from an earlier version of the same pod, if there was
+    /// one.
     pub fn new(pod: &Pod, previous: Option<&Self>, budget: &Arc<Budget>) -> Self {
         let Pod { metadata, spec, status } = pod;
         let uses_driver = !pod.is_finished() && spec.volumes.iter().any(is_own_volume);
-        // A pod's volumes, and the mounts of its lasting containers, never change.
+        // A pod's volumes never change, and neither do the mounts of its init containers and regular containers.
         let (volumes, empty_dirs, mount_points) = match previous.filter(|it| it.uses_driver == uses_driver) {
             Some(it) => (it.volumes.clone(), it.empty_dirs.clone(), it.mount_points.clone()),
             None if uses_driver => read_volumes(pod),
@@ -146,7 +150,7 @@ impl PodFacts {
         self.mounts.iter().filter(move |mount| mount.volume == volume)
     }
 
-    /// The volumes of this driver that kubelet sets up, which are those that a container mounts.
+    /// Returns this driver's volumes that some container mounts. Kubelet sets up only these volumes.
     pub fn mounted_volumes(&self) -> BTreeSet<&str> {
         self.mounts.iter().map(|mount| mount.volume.as_str()).collect()
     }
@@ -165,32 +169,33 @@ impl PodFacts {
         }
     }
 
-    /// Where a container mounts any of this driver's volumes.
+    /// Returns the paths at which `container` mounts volumes of this driver.
     pub fn mount_paths(&self, container: &str) -> impl Iterator<Item = &Path> {
         self.mounts.iter().filter(move |mount| mount.container == container).map(|mount| mount.path.as_path())
     }
 
-    /// A container's mounts whose files change while it runs.
+    /// Returns the container's mounts of whole `live` volumes, which are the mounts whose files change while it runs.
     pub fn whole_live_mounts(&self, container: &str) -> impl Iterator<Item = &Mount> {
         self.mounts.iter().filter(move |mount| mount.container == container && mount.is_live && !mount.sub_path)
     }
 
-    /// Whether some container keeps a part of even a `live` volume for as long as it runs: a `subPath`, or variables.
+    /// Whether some container uses `volume` through a `subPath` or through variables. Such a container keeps that data
+    /// for as long as it runs, even if the volume is `live`.
     pub fn keeps_part_of(&self, volume: &str) -> bool {
         self.mounts(volume).any(|mount| mount.sub_path) || self.readers(volume).next().is_some()
     }
 
-    /// The paths of `sub_paths`.
+    /// Returns the distinct `subPath`s at which containers mount `volume`. These are the paths in [`Self::sub_paths`].
     pub fn views(&self, volume: &str) -> BTreeSet<String> {
         self.mounts(volume).filter_map(Mount::plain_sub_path).map(str::to_owned).collect()
     }
 
-    /// The paths in `volume` on which containers mount something else. The first call for a pod can take long.
+    /// Returns the paths inside `volume` on which containers mount other volumes. The first call for a pod can be slow.
     pub fn mount_points(&self, volume: &str) -> &[MountPoint] {
         self.mount_points.get(volume).map_or(&[], Vec::as_slice)
     }
 
-    /// The parts of `volume` that containers mount, each once and in order.
+    /// Returns the `subPath`s of `volume` that containers mount, sorted and without duplicates.
     pub fn sub_paths(&self, volume: &str) -> Vec<SubPath> {
         let mut awaited = BTreeMap::new();
         for SubPath { path, is_awaited } in self.mounts(volume).filter_map(|mount| mount.part.as_ref()) {
@@ -199,7 +204,8 @@ impl PodFacts {
         awaited.into_iter().map(|(path, is_awaited)| SubPath { path: path.clone(), is_awaited }).collect()
     }
 
-    /// The `runAsUser` that the containers mounting `volume` have in common. A debug container does not change it.
+    /// Returns the `runAsUser` of the containers that mount `volume`, if they all have the same one. Ephemeral
+    /// containers are ignored.
     pub fn run_as_user(&self, volume: &str) -> Option<u32> {
         let mut users = self.mounts(volume).filter(|mount| !mount.ephemeral).map(|mount| mount.run_as_user);
         let first = users.next()?;
@@ -217,7 +223,7 @@ fn read_volumes(pod: &Pod) -> (Arc<PodVolumes>, Arc<EmptyDirs>, Arc<MountPoints>
     (volumes, Arc::new(empty_dirs), Arc::new(mount_points))
 }
 
-/// How the pod's containers use the driver's volumes: by mounting them, and by taking variables from them.
+/// Finds the containers' mounts of this driver's volumes, and the containers that take variables from those volumes.
 fn read_containers(pod: &Pod, volumes: &PodVolumes, empty_dirs: &EmptyDirs) -> (Vec<Mount>, Vec<Reader>) {
     let ours = pod.spec.volumes.iter().filter(|volume| is_own_volume(volume));
     let ours: HashSet<_> = ours.filter_map(|volume| volume["name"].as_str()).collect();
@@ -240,12 +246,12 @@ fn read_containers(pod: &Pod, volumes: &PodVolumes, empty_dirs: &EmptyDirs) -> (
             part: paths::clean_item(&mount.sub_path).ok().map(|path| SubPath { path, is_awaited }),
         }));
     }
-    // These stay for as long as the pod does, and most have one item and room for four.
+    // The vector is kept for the life of the pod. It usually has one item, but capacity for four.
     mounts.shrink_to_fit();
     (mounts, readers)
 }
 
-/// Counts labels and annotations that are larger than usual against the pod's namespace.
+/// Charges the pod's namespace for the size of its labels and annotations beyond `USUAL_DETAILS`.
 fn charge_for(details: &PodDetails, namespace: &str, budget: &Arc<Budget>) -> Option<Charge> {
     let texts = details.labels.iter().chain(&details.annotations);
     let bytes: usize = texts.map(|(key, value)| key.len() + value.bytes().len() + DETAIL_OVERHEAD).sum();

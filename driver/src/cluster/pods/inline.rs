@@ -1,4 +1,4 @@
-//! What a pod's spec says of this driver's volumes. It is all that a publish says, but for the token.
+//! Reads this driver's volumes from a pod's spec. The spec has everything that a publish request has, except the token.
 
 use std::collections::HashMap;
 
@@ -12,7 +12,7 @@ pub struct InlineVolume {
     pub name: String,
     pub attributes: HashMap<String, String>,
     pub fs_group: Option<u32>,
-    /// Whether kubelet publishes it again at each sync of the pod.
+    /// Whether kubelet publishes the volume again at each sync of the pod.
     pub is_republished: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Mirrors the pods of the driver's node, with one watch for all of them.
+//! Mirrors the pods on the driver's node, using a single watch.
 
 pub(crate) mod facts;
 pub(crate) mod inline;
@@ -25,7 +25,7 @@ use crate::budget::Budget;
 use crate::kube::api::{collection, escape, parse};
 use crate::kube::{Api, Failure, Feed, List, NodeIdentity, Query, Sink, Verb, Versioned};
 
-/// How far the watch may lag behind kubelet's before the driver asks the API server directly.
+/// How long the driver waits for a published pod to appear in its watch before it asks the API server directly.
 const LAG: Duration = Duration::from_secs(1);
 const RELIST_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -39,38 +39,39 @@ struct Mirror {
     api: Arc<Api>,
     budget: Arc<Budget>,
     node: String,
-    /// By UID. An entry is `Absent` only while a volume asks for a pod that the watch does not show.
+    /// The pods by UID. An entry is `Absent` only while a volume is watching a pod that is not in the pod watch.
     pods: Mutex<HashMap<String, watch::Sender<Seen>>>,
-    /// By UID, the pods that were deleted before they had ended, as by force.
+    /// The pods that were deleted before their containers had finished, as in a forced deletion, by UID.
     departed: Mutex<HashMap<String, Arc<PodFacts>>>,
-    /// Tells of a change of any pod.
+    /// Notifies its receivers when any pod changes.
     changes: watch::Sender<()>,
-    /// Asks for a list that is no older than this version.
+    /// Sending a `resourceVersion` here requests a new list of the pods that is at least as recent as that version.
     relist: watch::Sender<String>,
-    link: Mutex<Link>,
-    /// Takes the driver's volumes in the first list. Their attributes can be large, so the mirror keeps none.
+    watch_state: Mutex<WatchState>,
+    /// Sends this driver's volumes from the first list of pods. The mirror does not keep them, because their attributes
+    /// can be large.
     first_list: Mutex<Option<oneshot::Sender<Vec<InlineVolume>>>>,
 }
 
-/// How the API server last answered for the node's pods.
+/// The state of the driver's watch on the node's pods.
 #[derive(Clone, Copy, PartialEq)]
-enum Link {
+enum WatchState {
     NeverUp,
     Up,
-    /// It has failed since it was up.
+    /// The watch was open earlier, and has since failed.
     Down,
-    /// It has answered 403 to a driver that must act as its node, and has not been up since.
+    /// The API server responded with 403 under `NodeIdentity::On`, and the watch has not opened since.
     Refused,
 }
 
-const NEVER_UP: &str = "the driver has not yet been able to watch its node's pods at the API server: its log says why";
+const NEVER_UP: &str = "the driver has not yet been able to watch its node's pods: see the driver's log for the cause";
 
 /// What the watch shows of one pod.
 #[derive(Clone, Default)]
 enum Seen {
     #[default]
     Absent,
-    /// The pod has a field of a form that the driver does not expect. That concerns no other pod.
+    /// The pod has a field in a format that the driver cannot parse. Other pods are not affected.
     Unreadable,
     Known(Arc<PodFacts>),
 }
@@ -88,7 +89,7 @@ impl Seen {
 pub enum PodProblem {
     Gone,
     Unreadable,
-    /// The publish describes the pod otherwise than the API server does.
+    /// The publish request and the API server disagree about the pod's namespace, name, service account or node.
     Mismatch,
     Api(Failure),
 }
@@ -106,7 +107,7 @@ impl Pods {
             departed: Mutex::default(),
             changes: watch::Sender::new(()),
             relist,
-            link: Mutex::new(Link::NeverUp),
+            watch_state: Mutex::new(WatchState::NeverUp),
             first_list: Mutex::new(Some(sender)),
         });
         let own = mirror.clone();
@@ -135,7 +136,8 @@ impl Pods {
         self.mirror.changes.subscribe()
     }
 
-    /// The pods that were deleted before they had ended, as they last were, until `forget_departed`.
+    /// Returns the last known state of each pod that was deleted before its containers had finished, by UID. A pod
+    /// stays in the result until `forget_departed` is called for it.
     pub fn departed(&self) -> HashMap<String, Arc<PodFacts>> {
         self.mirror.departed.lock().clone()
     }
@@ -144,34 +146,36 @@ impl Pods {
         self.mirror.departed.lock().remove(uid);
     }
 
-    /// Whether the API server answers the driver's own account. No tenant has a say in that.
+    /// Whether the driver's watch on the node's pods is working. No tenant can affect the result.
     pub fn is_up(&self) -> bool {
-        *self.mirror.link.lock() == Link::Up
+        *self.mirror.watch_state.lock() == WatchState::Up
     }
 
-    /// Why the driver is not ready. An outage after it has worked is no such cause: a rollout must not stall on one.
+    /// Returns the reason why the driver is not ready, if there is one. An outage after the watch has worked does not
+    /// count, because a rollout must not stall during an outage.
     pub fn unreadiness(&self) -> Option<&'static str> {
-        match *self.mirror.link.lock() {
-            Link::NeverUp => Some(NEVER_UP),
-            Link::Refused => Some(self.mirror.api.impersonation.why_refused()),
-            Link::Up | Link::Down => None,
+        match *self.mirror.watch_state.lock() {
+            WatchState::NeverUp => Some(NEVER_UP),
+            WatchState::Refused => Some(self.mirror.api.impersonation.why_refused()),
+            WatchState::Up | WatchState::Down => None,
         }
     }
 
-    /// This driver's volumes in the first list of the node's pods, once there is one. A second call gets none.
+    /// Waits for the first list of the node's pods, and returns this driver's volumes in it. Later calls return
+    /// nothing.
     pub async fn first_list(&self) -> Vec<InlineVolume> {
         let Some(listed) = self.first_list.lock().take() else { return Vec::new() };
         listed.await.unwrap_or_default()
     }
 
-    /// This driver's volumes in one pod, with their attributes. It takes a read from the API server.
+    /// Fetches a pod from the API server, and returns its volumes of this driver with their attributes.
     pub async fn inline_volumes(&self, pod: &PodIdentity) -> Result<Vec<InlineVolume>, Failure> {
         Ok(inline_volumes(&self.mirror.fetch(pod).await?))
     }
 
     /// Waits until the node's pods have been listed.
     pub async fn listed(&self) {
-        // The mirror holds the sender.
+        // This cannot fail, because the mirror keeps the sender alive.
         drop(self.changes().wait_for(|()| self.is_listed()).await);
     }
 
@@ -189,9 +193,9 @@ pub struct PodWatch {
 }
 
 impl PodWatch {
-    /// Waits for any change of the pod, and gives the pod if it still exists.
+    /// Waits for any change of the pod, and returns the pod if it still exists.
     pub async fn changed(&mut self) -> Option<Arc<PodFacts>> {
-        // The sender stays for as long as this receiver does.
+        // This cannot fail, because the mirror keeps the sender for as long as it has a receiver.
         drop(self.facts.changed().await);
         self.facts.borrow().facts()
     }
@@ -214,7 +218,9 @@ impl PodWatch {
         Some(timeout(time, self.facts.wait_for(Seen::exists)).await.ok()?.ok()?.clone())
     }
 
-    /// Tells a pod that is gone from a watch that is behind. The answer is not kept: the watch could then undo it.
+    /// Finds out whether a pod that is missing from the watch has been deleted, or whether the watch is lagging. The
+    /// fetched pod is not stored, because the lagging watch could then overwrite it with an older version. This
+    /// requests a new list instead.
     async fn search(&mut self) -> Result<Seen, PodProblem> {
         if let Some(facts) = self.seen_within(LAG).await {
             return Ok(facts);
@@ -236,7 +242,8 @@ impl PodWatch {
 impl Drop for PodWatch {
     fn drop(&mut self) {
         let mut pods = self.mirror.pods.lock();
-        // Let go under the lock, so that of two watches that end together the second sees no receiver.
+        // Drop the receiver while holding the lock. If two watches are dropped at the same time, the second then sees
+        // that no receiver is left.
         self.facts = watch::channel(Seen::Absent).1;
         if pods.get(&self.pod.uid).is_some_and(is_unused) {
             pods.remove(&self.pod.uid);
@@ -256,14 +263,14 @@ impl Mirror {
         if self.api.node_identity == NodeIdentity::Off {
             return parse(&self.api.fetch(&Query::new(Verb::Get, "pods", format!("{pods}/{name}")), &auth).await?);
         }
-        // The node's `get` is answered 403 both for a pod that is gone and for one that is very new. A list for one
-        // name tells them apart, and costs the server no more.
+        // As the node, a `get` returns 403 both for a deleted pod and for a very new pod. A list that selects the name
+        // distinguishes the two cases, and costs the server no more.
         let uri = format!("{pods}?fieldSelector=metadata.name%3D{name},spec.nodeName%3D{}", escape(&self.node));
         let list: List<Box<RawValue>> = parse(&self.api.fetch(&Query::new(Verb::List, "pods", uri), &auth).await?)?;
         list.items.unwrap_or_default().pop().ok_or(Failure::NotFound)
     }
 
-    /// Gives the pod's UID.
+    /// Stores a new or updated pod in the mirror, and returns its UID.
     fn set(&self, json: &RawValue) -> Result<String, Failure> {
         let facts = parse::<Pod>(json.get().as_bytes()).map(|pod| {
             let previous = self.pods.lock().get(&pod.metadata.uid).and_then(|entry| entry.borrow().facts());
@@ -293,7 +300,7 @@ impl Mirror {
     }
 }
 
-/// Gives none for a pod that cannot be read.
+/// Returns this driver's volumes in the pod, or an empty list if the pod cannot be parsed.
 fn inline_volumes(json: &RawValue) -> Vec<InlineVolume> {
     parse(json.get().as_bytes()).map(inline::of).unwrap_or_default()
 }
@@ -303,7 +310,7 @@ fn uid_of(json: &RawValue) -> Result<String, Failure> {
 }
 
 impl Sink for &Mirror {
-    /// Each pod is parsed by itself, so that one that cannot be read does not fail the list.
+    /// Each pod is parsed separately, so that one pod that cannot be parsed does not fail the whole list.
     type Item = Box<RawValue>;
     const LIST_MAY_BE_STALE: bool = false;
 
@@ -326,18 +333,18 @@ impl Sink for &Mirror {
     }
 
     fn opened(&mut self) {
-        *self.link.lock() = Link::Up;
+        *self.watch_state.lock() = WatchState::Up;
     }
 
     fn failed(&mut self, failure: &Failure) {
-        let mut link = self.link.lock();
+        let mut watch_state = self.watch_state.lock();
         if *failure == Failure::Forbidden && self.api.node_identity == NodeIdentity::On {
-            if *link != Link::Refused {
+            if *watch_state != WatchState::Refused {
                 tracing::error!("{}", self.api.impersonation.why_refused());
             }
-            *link = Link::Refused;
-        } else if *link == Link::Up {
-            *link = Link::Down;
+            *watch_state = WatchState::Refused;
+        } else if *watch_state == WatchState::Up {
+            *watch_state = WatchState::Down;
         }
     }
 }

@@ -9,7 +9,7 @@ use downward_csi_model::spec::{KNOWN_FIELDS, PodVolumes, is_own_volume};
 use downward_csi_model::syntax::paths;
 use serde_json::Value;
 
-/// As much of a pod's spec as decides where its mounts lie in each other. A debug container adds none.
+/// The parts of a pod's spec that determine which mounts are nested inside others. Ephemeral containers are ignored.
 pub struct Nesting {
     volumes: Vec<Volume>,
     /// The mounts of each container.
@@ -47,7 +47,7 @@ impl Volume {
     }
 }
 
-/// The mount points that each of the driver's volumes needs, by volume.
+/// Returns the mount points that each of this driver's volumes needs, by volume name.
 pub fn mount_points(spec: &Nesting, sources: &PodVolumes) -> HashMap<String, Vec<MountPoint>> {
     let volumes: HashMap<_, _> = spec.volumes.iter().map(|volume| (volume.name.as_str(), volume)).collect();
     let mut found = HashMap::<&str, BTreeMap<String, MountPoint>>::new();
@@ -57,7 +57,7 @@ pub fn mount_points(spec: &Nesting, sources: &PodVolumes) -> HashMap<String, Vec
             let nearest =
                 inner_place.ancestors().skip(1).take(paths::MAX_DEPTH).find_map(|above| by_place.get_key_value(above));
             let Some((outer_place, outer)) = nearest else { continue };
-            // Only kubelet knows what a `subPathExpr` comes to.
+            // Only kubelet knows the path that a `subPathExpr` expands to.
             if !volumes.get(&*outer.name).is_some_and(|volume| volume.is_ours) || !outer.sub_path_expr.is_empty() {
                 continue;
             }
@@ -72,7 +72,8 @@ pub fn mount_points(spec: &Nesting, sources: &PodVolumes) -> HashMap<String, Vec
             point.in_whole_mount |= outer.is_whole();
         }
     }
-    // A `live` volume makes links in the directories above such a point, and they lead out of a `subPath` mount of one.
+    // A `live` volume creates symbolic links in the parent directories of an `in_whole_mount` point. Those links would
+    // point outside a `subPath` mount of such a directory, so clear the flag if a `subPath` may contain the point.
     for mount in spec.containers.iter().flatten().filter(|mount| !mount.is_whole()) {
         let sub_path = paths::clean(&mount.sub_path).ok();
         for point in found.get_mut(&*mount.name).into_iter().flat_map(BTreeMap::values_mut) {
@@ -85,8 +86,8 @@ pub fn mount_points(spec: &Nesting, sources: &PodVolumes) -> HashMap<String, Vec
     found.into_iter().map(|(volume, points)| (volume.to_owned(), points.into_values().collect())).collect()
 }
 
-/// Where the mount lands. Nearly every image links `/var/run` to `/run`, so a volume at `/run/secrets` has the service
-/// account's token inside it.
+/// Returns the normalised path of a mount in the container. Nearly every image links `/var/run` to `/run`, so the
+/// service account's token is mounted inside a volume at `/run/secrets`.
 fn place(mount: &Mount) -> PathBuf {
     let mut place = PathBuf::from("/");
     for part in Path::new(&mount.mount_path).components() {
@@ -99,7 +100,8 @@ fn place(mount: &Mount) -> PathBuf {
     place.strip_prefix("/var/run").map_or_else(|_| place.clone(), |rest| Path::new("/run").join(rest))
 }
 
-/// What the pod's spec shows of a mount. The runtime can bind neither a file on a directory nor the reverse.
+/// Whether a mount is a file or a directory, as far as the pod's spec shows. The container runtime cannot bind-mount a
+/// file onto a directory, or a directory onto a file.
 #[derive(Clone, Copy, PartialEq)]
 enum Mounted {
     File,
@@ -108,7 +110,8 @@ enum Mounted {
 }
 
 fn mounted(volume: &Volume, mount: &Mount, outer: &Mount, sources: &PodVolumes) -> Mounted {
-    // In its own volumes kubelet always makes a directory, and a pod that starts there must also start with `from`.
+    // In a built-in volume, kubelet always creates the mount point as a directory. A pod that starts with a built-in
+    // volume must also start when that volume is served through `from`.
     let has_from = sources.has_from(&outer.name);
     let unknown = if has_from { Mounted::Directory } else { Mounted::Either };
     match volume.host_path_type.as_deref() {
@@ -129,7 +132,8 @@ fn mounted(volume: &Volume, mount: &Mount, outer: &Mount, sources: &PodVolumes) 
     if !mount.sub_path.is_empty() && paths.into_iter().any(is_below) {
         return Mounted::Directory;
     }
-    // A `subPath` that does not exist is a directory, so under `from` only a file that is sure to be there counts.
+    // A `subPath` that does not exist is created as a directory. So with `from`, a mount only counts as a file if the
+    // file is certain to exist.
     let path = paths::clean_item(&mount.sub_path);
     let is_sure = entries().any(|entry| !entry.optional && path.as_ref() == Ok(&entry.path));
     if is_sure || !has_from { Mounted::File } else { Mounted::Either }
@@ -141,8 +145,9 @@ mod tests {
 
     use super::*;
 
-    /// The points of the volume `v`, where each mount is `volume:mountPath:subPath`. A file ends in `=`, and a point
-    /// that a `live` volume keeps outside its generations starts with `+`.
+    /// Returns the mount points of the volume `v`. Each item of `mounts` has the form `volume:mountPath:subPath`. In
+    /// the result, a file ends with `=`, and a point that a `live` volume keeps outside its generations starts with
+    /// `+`.
     fn points(attributes: Value, mounts: &str) -> Vec<String> {
         let mount = |text: &str| {
             let parts: Vec<_> = text.split(':').collect();

@@ -1,4 +1,4 @@
-//! Which containers take variables from this driver's volumes.
+//! Finds the containers that take variables from this driver's volumes.
 
 use std::collections::BTreeMap;
 
@@ -13,9 +13,10 @@ pub struct Reader {
     /// The volume's `envVolume`.
     pub empty_dir: String,
     pub container: String,
-    /// The `key` of each of its `fileKeyRef`s. With none, it only mounts the `envVolume`, and so sees them all.
+    /// The `key` of each of the container's `fileKeyRef`s. If this is empty, the container only mounts the `envVolume`,
+    /// and so sees all the variables.
     pub variables: Vec<String>,
-    /// Whether it keeps what it got at its start. If not, it sees whichever file is in place.
+    /// Whether the container keeps the values that it got when it started. If false, it always sees the current file.
     pub is_pinned: bool,
     pub status: ContainerStatus,
 }

@@ -1,4 +1,4 @@
-//! What a pod's status says of one container. It lags behind the container's processes by a second or more.
+//! The status of one container, as its pod reports it. The status lags behind the actual processes by a second or more.
 
 use downward_csi_model::pod::parser;
 use jiff::Timestamp;
@@ -8,11 +8,11 @@ pub struct ContainerStatus {
     /// The runtime's ID of the container's last instance.
     pub id: Option<String>,
     pub is_running: bool,
-    /// `None` unless the container is running.
+    /// When the container started. `None` unless it is running.
     pub started_at: Option<Timestamp>,
-    /// Whether it runs, and has passed its `postStart` hook and its startup probe.
+    /// Whether the container is running and has passed its `postStart` hook and its startup probe.
     pub is_started: bool,
-    /// When the last run that is known to be over ended, rounded down to the second.
+    /// When the container last terminated, according to the status, rounded down to the second.
     pub finished_at: Option<Timestamp>,
 }
 

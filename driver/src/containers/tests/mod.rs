@@ -1,4 +1,4 @@
-//! The process scan and the choice of a main process, on a `/proc` of plain files. No signal is sent here.
+//! Tests the process scan and the choice of a main process against a fake `/proc`. These tests send no signals.
 
 pub(crate) mod proc;
 
@@ -18,7 +18,7 @@ fn roots(proc: &Proc, id: Option<&str>) -> Vec<String> {
     scan.instances(&name, id).flat_map(|it| &it.mounts).map(|mount| mount.root.display().to_string()).collect()
 }
 
-/// The PID that a signal would go to, for a container that started at 1000 s after the boot.
+/// Returns the PID that would be signalled, for a container that started 1000 s after boot.
 fn addressed(proc: &Proc) -> Option<i32> {
     let started_at = Timestamp::now() - SignedDuration::from_secs((UPTIME - 1000).cast_signed());
     let to = Addressee { name: main_of_web(), id: id(10), started_at, device: rustix::fs::makedev(0, 50) };

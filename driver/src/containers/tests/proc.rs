@@ -1,4 +1,4 @@
-//! A `/proc` of plain files, in which a test starts and ends containers.
+//! A fake `/proc` made of regular files, in which tests can start and stop containers.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,7 +12,7 @@ const DISK: &str = "1 1 8:1 / / rw - ext4 /dev/sda rw\n";
 
 pub struct Proc(TempDir);
 
-/// One process. The default is the first of a container, in a PID namespace of its own.
+/// A fake process. `Proc::container` creates the first process of a container that has its own PID namespace.
 #[derive(Clone)]
 pub struct Fake {
     pub pid: i32,
@@ -22,11 +22,11 @@ pub struct Fake {
     pub parent: i32,
     pub session: i32,
     pub inner_pid: i32,
-    /// In seconds since the boot.
+    /// The start time, in seconds since boot.
     pub started: u64,
 }
 
-/// The container ID that stands for a number.
+/// Returns a container ID that is derived from `number`.
 pub fn id(number: i32) -> String {
     format!("{number:064x}")
 }
@@ -44,7 +44,7 @@ impl Proc {
         proc
     }
 
-    /// Sets the driver's parent, and the node's mounts besides its disk.
+    /// Sets the PID of the driver's parent, and the mounts that the node has in addition to its disk.
     pub fn set_own(&self, parent: i32, mounts: &str) {
         self.write(
             "self",

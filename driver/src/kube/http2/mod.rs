@@ -1,4 +1,5 @@
-//! One HTTP/2 transport for every identity. It opens a further connection when the server's stream limit is reached.
+//! The HTTP/2 transport that all identities share. It opens another connection when the server's stream limit is
+//! reached.
 
 #[cfg(test)]
 mod tests;
@@ -22,7 +23,7 @@ use super::api::{Body, Transport, absolute};
 const CONNECT_DEADLINE: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_DEADLINE: Duration = Duration::from_secs(15);
-/// Large enough that a whole Secret arrives without a round trip for more window.
+/// The flow-control window of a stream. It is large enough for a whole Secret to arrive without a window update.
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 8 << 20;
 
@@ -31,7 +32,7 @@ pub trait Dial: Send + Sync {
     /// One open connection to the server.
     type Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static;
 
-    /// Opens a new connection. The pool sets the deadline.
+    /// Opens a new connection. The pool applies the timeout.
     fn dial(&self) -> impl Future<Output = io::Result<Self::Socket>> + Send;
 }
 
@@ -40,20 +41,20 @@ pub struct Http2<D> {
     /// The URL that each request's path is appended to.
     server: Uri,
     dialer: D,
-    /// The oldest comes first. One that has died stays here until a request fails to start on it.
+    /// The connections, oldest first. A dead connection stays in the list until a request fails to start on it.
     connections: Mutex<Vec<Connection>>,
-    /// Held while connecting, so that requests which find no room queue behind one attempt.
+    /// A lock that is held while connecting, so that all requests that find no free stream wait for the same attempt.
     connecting: tokio::sync::Mutex<Option<FailedConnect>>,
 }
 
-/// The last attempt to connect that failed. The requests that queued behind it fail with the same cause, or each would
-/// wait out a deadline of its own, one after another.
+/// The last failed attempt to connect. Requests that were waiting for that attempt fail with the same error. Otherwise
+/// each of them would make its own attempt and time out, one after another.
 struct FailedConnect {
     ended: Instant,
     cause: String,
 }
 
-/// Dropping this closes the connection once its streams have ended.
+/// One HTTP/2 connection. If this is dropped, the connection closes once its streams have ended.
 struct Connection {
     sender: SendRequest<Bytes>,
     /// Each open stream holds a clone, so the reference count says how many streams are open.
@@ -73,8 +74,8 @@ impl<D: Dial> Http2<D> {
         Self { server, dialer, connections: Mutex::default(), connecting: tokio::sync::Mutex::default() }
     }
 
-    /// Sends the request once. The outer error is a failure to start it. The inner one ended its stream, and tells
-    /// whether it may be sent again.
+    /// Sends the request once. The outer error means that the request could not be started. The inner error is the one
+    /// that ended the request's stream, and shows whether a retry is safe.
     async fn exchange(&self, request: &Request<Bytes>) -> io::Result<Result<Response<Body>, h2::Error>> {
         let StartedRequest { response, slot } = self.start(request).await?;
         Ok(response.await.map(|response| {
@@ -119,7 +120,8 @@ impl<D: Dial> Http2<D> {
         }
     }
 
-    /// Uses the oldest connection that has room, so that later ones drain and close.
+    /// Starts the request on the oldest connection that has room, so that newer connections drain and close. Returns
+    /// `None` if no connection has room.
     fn start_on_open(&self, request: &Request<Bytes>) -> io::Result<Option<StartedRequest>> {
         let mut connections = self.connections.lock();
         while let Some(index) = connections.iter().position(Connection::has_room) {
@@ -128,8 +130,8 @@ impl<D: Dial> Http2<D> {
                 connections.remove(index);
                 continue;
             };
-            // Close the idle connections but one. With no spare, a node whose watches just fill its connections would
-            // connect anew for each short request.
+            // Close all idle connections except one. Without a spare, a node whose watches exactly fill its connections
+            // would have to reconnect for each short request.
             let mut idle = 0;
             connections.retain(|connection| {
                 idle += usize::from(connection.open_streams() == 0);
@@ -168,7 +170,7 @@ impl<D: Dial> Http2<D> {
         tokio::spawn(async move {
             tokio::select! {
                 _ = connection => {}
-                () = until_silent(pings) => tracing::warn!("the API server answers no ping; closing the connection"),
+                () = until_silent(pings) => tracing::warn!("a ping to the API server failed; closing the connection"),
             }
         });
         Ok(Connection { sender, streams: Arc::default() })
@@ -190,8 +192,8 @@ impl Connection {
         Arc::strong_count(&self.streams) - 1
     }
 
-    /// Whether the server allows one more stream. `h2` would accept one over the limit, but queue it behind watches
-    /// that last for minutes.
+    /// Whether the server allows one more stream on this connection. `h2` would accept a stream over the limit, but
+    /// would queue it behind watches that last for minutes.
     fn has_room(&self) -> bool {
         self.open_streams() < self.sender.current_max_send_streams()
     }
@@ -209,8 +211,8 @@ impl<D: Dial> Transport for Http2<D> {
     fn send(&self, request: Request<Bytes>) -> BoxFuture<'_, io::Result<Response<Body>>> {
         async move {
             match self.exchange(&request).await? {
-                // The API server retires a connection with GOAWAY after a 401, and to spread its load. It has not run a
-                // request that it turns away like this, so sending the request once more is safe, even for a POST.
+                // The API server retires a connection with GOAWAY after a 401, and also to balance its load. It has not
+                // processed a request that it rejects in this way, so one retry is safe, even for a POST.
                 Err(error) if error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM) => {
                     self.exchange(&request).await?.map_err(io::Error::other)
                 }

@@ -1,4 +1,4 @@
-//! The objects that the labelled pods of one namespace use.
+//! Follows the objects that the labelled pods of one namespace use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::cluster::{Answer, Fresh, Identity, PodFacts, Subscription};
 use crate::context::Context;
 use crate::holders::Volume;
 
-/// An object, and the UID of the pod with whose token it is read. With none, the node reads it.
+/// An object, and the UID of the pod whose token is used to read it. The UID is `None` if it is read as the node.
 pub type Key = (ObjectName, Option<String>);
 
 #[derive(Default)]
@@ -19,30 +19,33 @@ pub struct Followed(BTreeMap<Key, Following>);
 
 struct Following {
     subscription: Subscription,
-    /// `None` until the object has been read.
+    /// The object's last known state. `None` until the object has been read.
     state: Option<State>,
 }
 
 #[derive(PartialEq)]
 struct State {
-    /// Both are `None` if the object does not exist.
+    /// The object's version. This field and `data` are `None` if the object does not exist.
     version: Option<Version>,
     data: Option<Digest>,
-    /// An object that is deleted stays opted out, because it may be about to be created again.
+    /// Whether the object is opted out of rollouts. A deleted object stays opted out, because it may be about to be
+    /// recreated.
     is_opted_out: bool,
 }
 
-/// The newest state of the followed objects. It is not kept, because the bodies count against a memory limit.
+/// The latest state of the followed objects. Callers hold it only briefly, because the objects' data counts against a
+/// memory limit.
 #[derive(Default)]
 pub struct Latest {
-    /// The objects that can be read just now. `None` stands for an object that does not exist.
+    /// The objects that can currently be read. The value is `None` for an object that does not exist.
     pub objects: BTreeMap<Key, Option<Arc<Object>>>,
-    /// The objects that have been written since the last refresh, apart from those that were and still are opted out.
+    /// The objects that have been written since the last refresh, except those that were and still are opted out.
     pub written: BTreeSet<Key>,
 }
 
 impl Followed {
-    /// Follows every object that the pod uses and does not ignore. `volumes` are the pod's own.
+    /// Follows every object that the pod uses and does not ignore, and returns their keys. `volumes` are the pod's
+    /// volumes.
     pub fn add(&mut self, context: &Context, pod: &PodFacts, volumes: &[&Volume]) -> BTreeSet<Key> {
         let as_node = |name: &ObjectName| ((name.clone(), None), Identity::of_node());
         let mut wanted: BTreeMap<_, _> = pod.uses.objects().into_iter().map(as_node).collect();
@@ -67,12 +70,12 @@ impl Followed {
         self.0.retain(|key, _| is_used(key));
     }
 
-    /// Waits until each object has been read, or has failed to be.
+    /// Waits until the first read of each object has succeeded or failed.
     pub async fn first_answers(&mut self) {
         join_all(self.0.values_mut().map(|following| following.subscription.first_answer())).await;
     }
 
-    /// Waits until `refresh` may have news.
+    /// Waits until any followed object may have changed.
     pub async fn changed(&mut self) {
         let changes: Vec<_> = self.0.values_mut().map(|it| Box::pin(it.subscription.changed())).collect();
         if changes.is_empty() {
@@ -81,8 +84,8 @@ impl Followed {
         select_all(changes).await;
     }
 
-    /// Takes the newest state of each object. A write of the same data counts as a write: the judge reads for itself,
-    /// and may have met a passing state that this has skipped.
+    /// Returns the latest state of each object. A write counts even if the data is the same as before. The evaluation
+    /// in `holders` reads the objects itself, and may have seen an intermediate state that this method skipped.
     pub fn refresh(&mut self) -> Latest {
         let mut latest = Latest::default();
         for (key, Following { subscription, state }) in &mut self.0 {
@@ -105,13 +108,14 @@ impl Followed {
 
     /// The objects among `keys` that are opted out of rollouts.
     pub fn opted_out(&self, keys: &BTreeSet<Key>) -> BTreeSet<ObjectName> {
-        // An object can be read both as the node and with the pod's token. The node's key sorts first, and wins.
+        // An object can be read both as the node and with the pod's token. The node's key sorts first, so iterating in
+        // reverse gives it precedence.
         let states = keys.iter().rev().filter_map(|key| Some((&key.0, self.0.get(key)?.state.as_ref()?)));
         let states: BTreeMap<_, _> = states.collect();
         states.into_iter().filter(|(_, state)| state.is_opted_out).map(|(name, _)| name.clone()).collect()
     }
 
-    /// For `Question::versions`.
+    /// Returns the version of the object that was last read, for use in `Question::versions`.
     pub fn seen(&self, namespace: &str, key: &Key) -> Option<Seen> {
         let version = self.0.get(key)?.state.as_ref()?.version.clone();
         Some(Seen { namespace: namespace.to_owned(), object: key.0.clone(), version })

@@ -1,9 +1,11 @@
-//! Keeps the condition `downward.csi/Current` on the pods that have the label `downward.csi/on-change`.
+//! Maintains the condition `downward.csi/Current` on the pods to which the label `downward.csi/on-change` applies.
 //!
-//! Each namespace has a task (`reporter.rs`), so that a slow one holds up no other. It follows the pods' objects
-//! (`followed.rs`), asks the one judge when something changes, and passes what that comes to (`summary.rs`) on to
-//! `writer.rs`. A condition names the version at which the data that the pod uses (`used.rs`) last changed
-//! (`revisions.rs`). `tracked.rs` has the state of one pod.
+//! Each namespace has its own task (`reporter.rs`), so that a slow namespace does not delay the others. The task
+//! follows the pods' objects (`followed.rs`). When something changes, it asks `holders` which containers have old
+//! values, summarises the findings for each pod (`summary.rs`), and writes the condition (`writer.rs`).
+//!
+//! A condition names the version of an object at which the data that the pod uses last changed. `used.rs` digests that
+//! data, and `revisions.rs` tracks the version. `tracked.rs` holds the state of one pod.
 
 mod followed;
 mod reporter;
@@ -32,7 +34,7 @@ const WRITE_BURST: u32 = 50;
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
     let (mut labels, _mirror) = namespaces::mirror(context.cluster.api.clone());
-    // The mirror holds the sender.
+    // This cannot fail, because the mirror keeps the sender alive.
     drop(labels.wait_for(Option::is_some).await);
     let (mut changes, pacer) = (context.cluster.pods.changes(), Arc::new(Pacer::new(WRITE_INTERVAL, WRITE_BURST)));
     let mut reporters = HashMap::new();
@@ -40,7 +42,7 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
         let mut earlier = std::mem::take(&mut reporters);
         for pod in context.cluster.pods.all() {
             let of_namespace = labels.borrow().as_ref().and_then(|labels| labels.get(&pod.namespace).copied());
-            // A pod that has lost the label must lose the condition too.
+            // A pod that no longer has the label still needs a reporter, which removes its condition.
             let has_work = OnChange::decide(pod.on_change, of_namespace) != OnChange::None || pod.report.is_some();
             if has_work && !reporters.contains_key(&pod.namespace) {
                 let start = || {

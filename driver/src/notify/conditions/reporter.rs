@@ -1,4 +1,4 @@
-//! The task that judges the labelled pods of one namespace, whenever they or their objects change.
+//! The task that checks the labelled pods of one namespace for old values, whenever the pods or their objects change.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,10 +23,13 @@ use crate::holders::{Volume, query};
 use crate::pacer::Pacer;
 use crate::volumes::Registry;
 
-/// Lets changes that come together share one check, and a `live` volume take its snapshot first.
-const GATHERING: Duration = Duration::from_millis(50);
-const FIRST_READS: Duration = Duration::from_secs(5);
-/// Kubelet writes a built-in volume up to a minute or two after a change, with no word to anyone.
+/// The delay between a change and the check. It lets simultaneous changes share one check, and lets a `live` volume
+/// install its new snapshot first.
+const DEBOUNCE: Duration = Duration::from_millis(50);
+/// How long a check waits for the first reads of the objects that it has just started to follow.
+const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long to keep checking a pod after a change of an object in one of its built-in volumes. Kubelet takes up to a
+/// minute or two to update such a volume, and sends no notification when it does.
 const KUBELETS_DELAY: Duration = Duration::from_secs(180);
 
 pub struct Reporter {
@@ -35,7 +38,7 @@ pub struct Reporter {
     pacer: Arc<Pacer>,
     namespace: String,
     followed: Followed,
-    /// By UID.
+    /// The namespace's running pods, by UID.
     pods: BTreeMap<String, Tracked>,
 }
 
@@ -57,7 +60,7 @@ impl Reporter {
             changes.mark_unchanged();
             let label = labels.borrow_and_update().as_ref().and_then(|labels| labels.get(&self.namespace).copied());
             self.note_pods(label);
-            // Boxed, so that an idle namespace does not carry room for the work.
+            // The futures are boxed so that an idle namespace does not hold the memory that they need.
             Box::pin(self.note_objects(&[])).await;
             Box::pin(self.judge()).await;
             tokio::select! {
@@ -66,11 +69,11 @@ impl Reporter {
                 () = self.followed.changed() => {}
                 Some(()) = at(self.pods.values().filter_map(|pod| pod.due).min()) => {}
             }
-            sleep(GATHERING).await;
+            sleep(DEBOUNCE).await;
         }
     }
 
-    /// `label` is the namespace's.
+    /// Updates the tracked pods from the pod mirror. `label` is the namespace's label `downward.csi/on-change`.
     fn note_pods(&mut self, label: Option<OnChange>) {
         let mut earlier = std::mem::take(&mut self.pods);
         let is_running = |pod: &Arc<PodFacts>| pod.has_run && !pod.is_finished && !pod.deleting;
@@ -92,8 +95,8 @@ impl Reporter {
         }
     }
 
-    /// Takes the newest state of the objects, and returns those that have been written. `judging` has the UIDs of the
-    /// pods that are about to be judged. Any other pod whose object has been written becomes due.
+    /// Takes the latest state of the followed objects, and returns those that have been written. `judging` has the UIDs
+    /// of the pods that are about to be checked. Any other pod that uses a written object becomes due for a check.
     async fn note_objects(&mut self, judging: &[String]) -> BTreeSet<Key> {
         let used: BTreeSet<_> = self.pods.values().flat_map(|pod| &pod.objects).collect();
         self.followed.retain(|key| used.contains(key));
@@ -115,11 +118,12 @@ impl Reporter {
         latest.written
     }
 
-    /// Brings one pod's revisions up to date with its objects. `volumes` are those of the whole node.
+    /// Updates one pod's revisions from the latest state of its objects. `volumes` are all the volumes on the node.
     async fn note_revisions(&mut self, uid: &str, volumes: &[Volume], latest: &Latest) {
         let Some(mut pod) = self.pods.remove(uid) else { return };
         pod.opted_out = self.followed.opted_out(&pod.objects);
-        // An object can be read both as the node and with the pod's token. The node's key sorts first, and wins.
+        // An object can be read both as the node and with the pod's token. The node's key sorts first, so iterating in
+        // reverse gives it precedence.
         let read = pod.objects.iter().rev().filter_map(|key| Some((key.0.clone(), latest.objects.get(key)?.clone())));
         let read: BTreeMap<_, _> = read.collect();
         let objects: Objects = read.iter().filter_map(|(name, it)| Some((name.clone(), it.clone()?))).collect();
@@ -134,7 +138,7 @@ impl Reporter {
             };
             let digests = digests.remove(name).unwrap_or_default();
             if !pod.revisions.has(name) {
-                // A pod that arrives later takes the version that another pod has for the same data.
+                // If another pod already uses the same data, report the same version as that pod does.
                 let others = self.pods.values().filter_map(|other| other.revisions.used(name));
                 if let Some(same) = others.filter(|used| used.digests == digests).max_by_key(|used| used.since) {
                     pod.revisions.adopt(name, same.clone());
@@ -145,27 +149,27 @@ impl Reporter {
         self.pods.insert(uid.to_owned(), pod);
     }
 
-    /// Judges the pods that are due:
+    /// Checks the pods that are due, and updates their conditions:
     ///
-    /// 1. Follow their objects, so that any change after this check prompts another.
-    /// 2. Ask the judge.
-    /// 3. For those that are behind, find out whether a new pod would start.
-    /// 4. Set each one's condition, and the time of its next check.
+    /// 1. Follow their objects, so that any change after this check triggers another check.
+    /// 2. Ask `holders` which containers have old values.
+    /// 3. For each pod that is behind, find out whether a replacement pod would start.
+    /// 4. Set each pod's condition, and the time of its next check.
     async fn judge(&mut self) {
         let is_due = |pod: &Tracked| pod.due.is_some_and(|due| due <= Instant::now());
         let due: Vec<_> = self.pods.iter().filter(|(_, pod)| is_due(pod)).map(|(uid, _)| uid.clone()).collect();
         if due.is_empty() {
             return;
         }
-        // 1.
+        // Step 1: follow the objects.
         let volumes = Volume::all(&self.context, &self.registry);
         for (uid, pod) in self.pods.iter_mut().filter(|(uid, _)| due.contains(uid)) {
             let own: Vec<_> = volumes.iter().filter(|volume| volume.target.pod_uid() == uid).collect();
             pod.objects = self.followed.add(&self.context, &pod.facts, &own);
         }
-        drop(timeout(FIRST_READS, self.followed.first_answers()).await);
+        drop(timeout(FIRST_READ_TIMEOUT, self.followed.first_answers()).await);
         self.note_objects(&due).await;
-        // 2.
+        // Step 2: get the findings.
         let keys: BTreeSet<_> = due.iter().flat_map(|uid| &self.pods[uid].objects).collect();
         let mut question = Question {
             namespace: Some(self.namespace.clone()),
@@ -180,12 +184,12 @@ impl Reporter {
             (uid.clone(), pod.summarize(findings, &revisions), revisions)
         });
         let summaries: Vec<_> = summaries.collect();
-        // 3.
+        // Step 3: check whether new pods would start.
         let behind = summaries.iter().filter(|(_, summary, _)| summary.behind.is_some());
         question.successors = behind.map(|(uid, ..)| uid.clone()).collect();
         let successors = query::successors(&self.context, &self.registry, &question).await;
         let obstacles: HashMap<_, _> = successors.into_iter().map(|it| (it.pod, it.obstacle)).collect();
-        // 4.
+        // Step 4: set the conditions and schedule the next checks.
         self.pods.iter_mut().filter(|(uid, _)| due.contains(uid)).for_each(|(_, pod)| pod.due = None);
         let changed_meanwhile = self.note_objects(&[]).await;
         for (uid, summary, revisions) in summaries {
@@ -205,14 +209,15 @@ impl Reporter {
                     is_final = false;
                 }
                 (Some(_), None) => is_final = false,
-                // The controller tells a revert by the versions in this report, so they must be those that were judged.
+                // The controller uses the versions in this report to detect a revert, so they must be the versions that
+                // were checked.
                 (None, _) if is_current && pod.objects.is_disjoint(&changed_meanwhile) => {
                     pod.want(caught_up(pod.report_without_ignored().as_ref(), &revisions), &self.context, &self.pacer);
                 }
                 (None, _) => {}
             }
-            // A report that stays as it is must still not name an ignored object, or a version that a restore of etcd
-            // has undone.
+            // Even if the report is otherwise unchanged, remove ignored objects from it, and lower any version that a
+            // restore of etcd has undone.
             pod.want(pod.report_without_ignored(), &self.context, &self.pacer);
             pod.store_revisions(&self.context).await;
             pod.note_doubt(unjudged.or(summary.doubt.map(|doubt| doubt.to_string())), &self.context);

@@ -1,4 +1,4 @@
-//! For each object of one pod, the first version at which the data that the pod uses had its present value. No I/O.
+//! Tracks, for each object of one pod, the version at which the data that the pod uses last changed. No I/O.
 
 use std::collections::BTreeMap;
 
@@ -11,15 +11,17 @@ use crate::store::{RouteDigests, UsedData};
 pub struct Revisions(BTreeMap<ObjectName, Known>);
 
 struct Known {
-    /// The object's `resourceVersion` when it was last read, or `Deleted`. `None` until this run of the driver reads it.
+    /// The object's `resourceVersion` at the last read, or `Deleted`. `None` until this driver process has read the
+    /// object.
     latest: Option<Revision>,
-    /// For a deleted object, this is kept only if the pod lacked that data. To create the object anew with that data is
-    /// then no new change for the pod.
+    /// The digests of the data that the pod uses, and the version at which that data appeared. After the object is
+    /// deleted, this is kept only if the pod was behind on that data. Recreating the object with the same data then
+    /// does not count as a new change for the pod.
     used: Option<UsedData>,
 }
 
 impl Revisions {
-    /// Starts from what an earlier run of the driver has stored.
+    /// Restores the state that an earlier driver process stored.
     pub fn resume(stored: &[(ObjectName, UsedData)]) -> Self {
         Self(
             stored
@@ -33,23 +35,24 @@ impl Revisions {
         self.0.contains_key(name)
     }
 
-    /// Notes that the object is at `version`, and that the pod uses data with these digests.
+    /// Records that the object is at `version`, and that the data which the pod uses has these digests.
     pub fn note_version(&mut self, name: &ObjectName, version: u128, digests: RouteDigests) {
         let earlier = self.0.remove(name).and_then(|known| known.used);
-        // A route that is left out is a volume that has yet to be published again, so its earlier digest stays.
+        // A route is missing from `digests` if kubelet has not yet republished its volume. Such a route keeps its
+        // earlier digest.
         let is_same = |earlier: &UsedData| digests.iter().all(|(route, now)| earlier.digests.get(route) == Some(now));
-        // After a restore of etcd, the earlier version can be one that the object has never had.
+        // After etcd is restored, the earlier version can be higher than any version that the object has had.
         let earlier = earlier.filter(|earlier| is_same(earlier) && earlier.since <= version);
         let used = earlier.unwrap_or(UsedData { digests, since: version });
         self.0.insert(name.clone(), Known { latest: Some(Revision::Version(version)), used: Some(used) });
     }
 
-    /// Takes over what another pod knows of an object that this pod has yet to read.
+    /// Copies another pod's record of an object that has not been read for this pod yet.
     pub fn adopt(&mut self, name: &ObjectName, used: UsedData) {
         self.0.insert(name.clone(), Known { latest: None, used: Some(used) });
     }
 
-    /// Notes that the object does not exist. `report` is the pod's present report.
+    /// Records that the object does not exist. `report` is the pod's current report.
     pub fn note_deletion(&mut self, name: &ObjectName, report: Option<&Report>) {
         let known = self.0.entry(name.clone()).or_insert(Known { latest: None, used: None });
         let was_deleted = known.latest.replace(Revision::Deleted) == Some(Revision::Deleted);
@@ -58,7 +61,7 @@ impl Revisions {
         }
     }
 
-    /// What the pod uses of an object that exists.
+    /// Returns the record of the data that the pod uses from an object, if the object has been read and exists.
     pub fn used(&self, name: &ObjectName) -> Option<&UsedData> {
         self.0.get(name).filter(|known| matches!(known.latest, Some(Revision::Version(_))))?.used.as_ref()
     }
@@ -72,13 +75,14 @@ impl Revisions {
         self.0.iter().filter_map(|(name, known)| Some((name.clone(), revision(known)?))).collect()
     }
 
-    /// What the next run of the driver needs to go on with the versions of this report.
+    /// Returns the state that must be stored so that a restarted driver keeps reporting the versions in `report`.
     pub fn to_store(&self, report: &Report) -> Vec<(ObjectName, UsedData)> {
         let named = self.0.iter().filter(|(name, _)| report.is_behind() && report.change.of(name).next().is_some());
         named.filter_map(|(name, known)| Some((name.clone(), known.used.clone()?))).collect()
     }
 
-    /// Lowers each version in the report that is higher than its object's, as it can be after a restore of etcd.
+    /// Lowers each version in the report to at most its object's current version. A reported version can be higher
+    /// after etcd is restored.
     pub fn capped(&self, report: Report) -> Report {
         let cap =
             |(name, revision): &(ObjectName, Revision)| match (revision, self.0.get(name).and_then(|it| it.latest)) {

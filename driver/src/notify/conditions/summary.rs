@@ -1,4 +1,4 @@
-//! Sums up the judge's findings about one pod. No I/O.
+//! Summarises the findings from `holders` about one pod. No I/O.
 
 use std::collections::BTreeMap;
 
@@ -7,18 +7,19 @@ use downward_csi_model::protocol::{Doubt, Finding, LastRun, Verdict};
 use downward_csi_model::source::ObjectName;
 
 pub struct Summary {
-    /// There if the pod is behind.
+    /// The report for the pod's condition, if the pod is behind.
     pub behind: Option<Report>,
-    /// Why the judge cannot tell, for some use.
+    /// The reason why the state of some use of an object could not be determined, if there is such a use.
     pub doubt: Option<Doubt>,
-    /// Whether some container is about to catch up by itself.
+    /// Whether some container is about to get the current value without a restart.
     pub is_catching_up: bool,
-    /// Whether a doubt is about a value that some container has or last had. That keeps the pod from catching up.
+    /// Whether it is unknown which value some container has or last ran with. If so, the pod is not reported as caught
+    /// up.
     may_be_behind: bool,
 }
 
 impl Summary {
-    /// `revisions` has those of the pod's objects that have been read.
+    /// Summarises `findings`. `revisions` has the revision of each of the pod's objects that has been read.
     pub fn of<'a>(findings: impl Iterator<Item = &'a Finding>, revisions: &BTreeMap<ObjectName, Revision>) -> Self {
         let (mut worst, mut change) = (None, Change::default());
         let (mut doubt, mut is_catching_up, mut may_be_behind) = (None, false, false);
@@ -38,7 +39,8 @@ impl Summary {
                 }
                 Verdict::Unknown(own) => {
                     doubt = Some(own.clone());
-                    // These two can last for as long as the pod does, and `last_run` says what the container has had.
+                    // These two doubts can last for the life of the pod, so they do not count. In both cases `last_run`
+                    // shows which value the container last had.
                     may_be_behind |= !matches!(own, Doubt::Starting | Doubt::StartedAsVariablesChanged);
                     None
                 }
@@ -71,7 +73,7 @@ impl Summary {
     }
 }
 
-/// The report that follows `earlier`, for a pod that is current. One that was never behind gets none.
+/// Returns the report that replaces `earlier` once the pod is current. A pod that was never behind gets no report.
 pub fn caught_up(earlier: Option<&Report>, revisions: &BTreeMap<ObjectName, Revision>) -> Option<Report> {
     let earlier = earlier?;
     if !earlier.is_behind() {

@@ -1,4 +1,4 @@
-//! What a namespace's reporter keeps for one pod.
+//! The state that a namespace's reporter keeps for one pod.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::cluster::{Event, PodFacts};
 use crate::context::Context;
 use crate::pacer::Pacer;
 
-/// How long a doubt may last before the pod gets an Event about it.
+/// How long a pod's state may stay unknown before the pod gets a warning Event.
 const DOUBT_WARNING_DELAY: Duration = Duration::from_secs(120);
 
 pub struct Tracked {
@@ -30,18 +30,18 @@ pub struct Tracked {
     /// The pod's objects whose own label or annotation opts them out of rollouts.
     pub opted_out: BTreeSet<ObjectName>,
     pub revisions: Revisions,
-    /// When to judge the pod next, unless something changes first.
+    /// When to check the pod next, unless something changes first.
     pub due: Option<Instant>,
     pub backoff: Backoff,
     /// When one of the pod's objects last changed.
     pub changed_at: Option<Instant>,
-    /// Whether the last findings were dropped, because the data that the pod uses changed while it was judged.
+    /// Whether the last findings were discarded because the data that the pod uses changed during the check.
     was_overtaken: bool,
-    /// Each container that has been found current, with the route, the object and the object's revision.
+    /// The uses that have been found current, each as a container name, a route, an object and the object's revision.
     confirmed: BTreeSet<(String, Route, ObjectName, Revision)>,
     in_doubt_since: Option<Instant>,
     warning: Option<AbortOnDropHandle<()>>,
-    /// There once the pod needs a condition, or has one.
+    /// The task that writes the pod's condition. It starts once the pod needs a condition or already has one.
     writer: Option<Writer>,
 }
 
@@ -73,10 +73,10 @@ impl Tracked {
         self.facts.ignored.contains(object) || self.opted_out.contains(object)
     }
 
-    /// Sums up the findings about this pod. `revisions` are those of the objects that were judged.
+    /// Summarises the findings about this pod. `revisions` are the revisions of the objects that were checked.
     ///
-    /// The evidence about a run that has ended can be less exact than a check of the running container was. So a
-    /// container that has been found current for a revision does not fall behind merely by crashing.
+    /// The evidence about a container that has exited can be less exact than the evidence was while it ran. So once a
+    /// container has been found current for a revision, a crash alone does not make it count as behind.
     pub fn summarize(&mut self, findings: &[Finding], revisions: &BTreeMap<ObjectName, Revision>) -> Summary {
         self.confirmed.retain(|(.., object, revision)| revisions.get(object) == Some(revision));
         let is_own = |it: &&Finding| it.pod == self.facts.source.version.uid && !self.ignores(&it.object);
@@ -100,8 +100,9 @@ impl Tracked {
         revisions
     }
 
-    /// True when findings must be dropped, because they may be about later data than the `judged` revisions. This is
-    /// never true twice in a row, so that a pod whose object changes all the time still gets its condition.
+    /// Returns true if the findings must be discarded, because they may describe later data than the `judged`
+    /// revisions. It never returns true twice in a row, so that a pod whose object changes constantly still gets its
+    /// condition.
     pub fn note_overtaking(&mut self, judged: &BTreeMap<ObjectName, Revision>) -> bool {
         self.was_overtaken = !self.was_overtaken && *judged != self.present_revisions();
         self.was_overtaken
@@ -117,20 +118,21 @@ impl Tracked {
         }
     }
 
-    /// What its condition says, or is about to.
+    /// Returns the report that the pod's condition has, or will have once a pending write finishes.
     pub fn report(&self) -> Option<Report> {
         self.writer.as_ref().map_or_else(|| self.facts.report.clone(), |writer| writer.wanted.borrow().clone())
     }
 
-    /// The pod's report without the objects that it ignores now. `None` if the report names no other object, because a
-    /// pod that merely ignores a change has not caught up.
+    /// Returns the pod's report without the objects that the pod now ignores. Returns `None` if no object is left,
+    /// because ignoring a change does not mean that the pod has caught up.
     pub fn report_without_ignored(&self) -> Option<Report> {
         let report = self.report()?;
         let change: Change = report.change.iter().filter(|(object, _)| !self.ignores(object)).cloned().collect();
         (!change.is_empty()).then_some(Report { change, ..report })
     }
 
-    /// Has the report written, unless the pod has it already.
+    /// Arranges for `report` to be written to the pod's condition, unless the condition already has it. `None` removes
+    /// the condition.
     pub fn want(&mut self, report: Option<Report>, context: &Arc<Context>, pacer: &Arc<Pacer>) {
         let report = report.map(|report| self.revisions.capped(report));
         match &self.writer {
@@ -141,7 +143,8 @@ impl Tracked {
         }
     }
 
-    /// A doubt starts no rollout. So a running pod is told, once, of one that lasts.
+    /// Records why the pod's state is unknown, if it is. An unknown state starts no rollout, so a running pod gets one
+    /// warning Event if the state stays unknown for `DOUBT_WARNING_DELAY`.
     pub fn note_doubt(&mut self, doubt: Option<String>, context: &Context) {
         let is_waiting = self.facts.uses.containers.iter().any(|it| matches!(it.stage, Stage::Waiting { .. }));
         let Some(doubt) = doubt.filter(|_| !is_waiting) else {
@@ -150,14 +153,16 @@ impl Tracked {
         if self.in_doubt_since.get_or_insert_with(Instant::now).elapsed() >= DOUBT_WARNING_DELAY
             && self.warning.is_none()
         {
-            let message = format!("a change may start no rollout, since the driver cannot judge this pod: {doubt}");
+            let message = format!(
+                "the driver cannot tell whether this pod has old values, so a change might not start a rollout: {doubt}"
+            );
             let event = Event { warning: true, reason: "PodUnjudged", message };
             self.warning = Some(context.cluster.events.post_in_background(self.facts.identity(), event));
         }
     }
 }
 
-/// All of a pod that can change the judge's findings while its objects stay as they are.
+/// Returns the parts of a pod that can change the findings about it, even if its objects do not change.
 pub fn what_matters(pod: &PodFacts) -> impl PartialEq {
     let runs = pod.uses.containers.iter().map(|it| (it.id.as_deref(), it.stage, it.reloads));
     (Vec::from_iter(runs), &pod.ignored, &pod.details.annotations)

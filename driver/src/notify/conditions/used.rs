@@ -1,4 +1,4 @@
-//! Digests the part of an object that one pod uses, so that a write of any other key can be passed over. No I/O.
+//! Digests the part of an object that one pod uses, so that changes to other keys can be ignored. No I/O.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,12 +13,15 @@ use crate::cluster::PodFacts;
 use crate::holders::{Volume, bound_path};
 use crate::store::RouteDigests;
 
-/// The route of variables and built-in volumes. No volume has this name.
+/// The route name for the variables and built-in volumes that kubelet provides. It is empty, so it cannot clash with a
+/// volume's name.
 const KUBELET: &str = "";
 
-/// For each of `objects`, the digests of what the pod uses. `volumes` are the pod's own. This can take long.
+/// Returns, for each of `objects`, the digests of the data that the pod uses. `volumes` are the pod's volumes. This can
+/// be slow.
 ///
-/// A volume that kubelet has yet to publish to this run of the driver has no digest, since its spec is not known.
+/// A volume has no digest until kubelet has published it to the current driver process, because its spec is not known
+/// before then.
 pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMap<ObjectName, RouteDigests> {
     let mut digesters = BTreeMap::<&ObjectName, BTreeMap<&str, Digester>>::new();
     let mut add_sources = |sources: &KubeletSources, is_seen: &dyn Fn(&str) -> bool| {
@@ -28,7 +31,7 @@ pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMa
             let digester = digesters.entry(name).or_default().entry(KUBELET).or_default().field("supply");
             match &expected {
                 Some(expected) => expected.digest_values_of(name, is_seen, digester),
-                // The values are too large to lay out, so every key counts as used.
+                // The values are too large to work out what kubelet would produce, so every key counts as used.
                 None => object.data.iter().for_each(|(key, value)| _ = digester.field(key).digest(value.digest())),
             }
         }

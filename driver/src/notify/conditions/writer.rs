@@ -1,4 +1,4 @@
-//! Makes one pod's conditions say what they should, with as few writes as that takes.
+//! Writes one pod's conditions to the API server, with as few writes as possible.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use crate::kube::{Failure, Query, Verb, Versioned};
 use crate::pacer::Pacer;
 
 pub struct Writer {
-    /// `None` removes the conditions.
+    /// The report that the pod's conditions should show. `None` removes the conditions.
     pub wanted: watch::Sender<Option<Report>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -33,13 +33,14 @@ impl Writer {
 async fn run(context: Arc<Context>, pacer: Arc<Pacer>, pod: PodIdentity, mut wanted: watch::Receiver<Option<Report>>) {
     let pods = &context.cluster.pods;
     let mut watch = pods.watch(&pod);
-    // The pod's version after the last write, and what that wrote. The mirror takes a moment to show it.
+    // The pod's version after the last write, and the report that was written. The pod mirror lags behind the write.
     let mut written: Option<(String, Option<Report>)> = None;
-    // A write that has failed may have been stored all the same.
+    // True after a failed write, which the API server may have applied anyway.
     let mut is_in_doubt = false;
     let mut backoff = Backoff::default();
     while let Some(facts) = pods.get(&pod.uid) {
-        // Forgotten once the mirror shows it, because a restore of etcd can take the pod back to an earlier version.
+        // Forget the write once the mirror shows it, because a restore of etcd can return the pod to an earlier
+        // version.
         written.take_if(|(version, _)| !is_earlier(&facts.source.version.resource_version, version));
         let present = written.as_ref().map_or(&facts.report, |(_, report)| report).clone();
         if is_in_doubt || present != *wanted.borrow_and_update() {
@@ -64,7 +65,7 @@ async fn run(context: Arc<Context>, pacer: Arc<Pacer>, pod: PodIdentity, mut wan
     }
 }
 
-/// Gives the pod's new `resourceVersion`.
+/// Patches the pod's conditions, and returns the pod's new `resourceVersion`.
 async fn write(
     context: &Context,
     pod: &PodIdentity,
@@ -72,7 +73,7 @@ async fn write(
     after: Option<&Report>,
 ) -> Result<String, Failure> {
     let conditions = Report::patch(before, after, Timestamp::now());
-    // The UID keeps this off a later pod of the same name.
+    // The UID makes the patch fail if the pod has been replaced by another with the same name.
     let patch = json!({"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}});
     let uri = format!("{}/{}/status", collection(&pod.namespace, "pods"), escape(&pod.name));
     let query = Query { body: patch.to_string().into(), ..Query::new(Verb::Merge, "pods/status", uri).metadata_only() };

@@ -1,4 +1,4 @@
-//! The pool against a server in memory, on a paused clock.
+//! Tests the connection pool against an in-memory server, with a paused clock.
 
 mod server;
 
@@ -18,7 +18,7 @@ use self::server::{Listening, Order, REFUSAL_DELAY, Server, settle};
 use super::Http2;
 use crate::kube::api::{Body, Transport};
 
-/// Longer than any wait of the pool, so that a fault fails a test rather than hanging it.
+/// A timeout that is longer than any wait in the pool, so that a bug makes a test fail rather than hang.
 const TEST_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Rig {
@@ -127,7 +127,7 @@ async fn a_ping_that_times_out_ends_the_watches_and_the_connection() {
     let rig = Rig::new(2);
     let opened = Instant::now();
     let mut watch = rig.watch().await;
-    // The ping at 30 s is answered. The one at 60 s is not, and has 15 s.
+    // The ping at 30 s is answered. The ping at 60 s is not, and times out after 15 s.
     sleep(Duration::from_secs(40)).await;
     rig.server.order(0, Order::Hang).await;
 

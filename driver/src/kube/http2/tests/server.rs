@@ -18,7 +18,7 @@ use crate::kube::http2::Dial;
 /// How long the server takes to refuse a connection.
 pub const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 
-/// What becomes of an attempt to connect.
+/// How the server responds to an attempt to connect.
 #[derive(Clone, Copy)]
 pub enum Listening {
     Accepts,
@@ -46,7 +46,7 @@ pub struct Server(Arc<Shared>);
 struct Shared {
     stream_limit: u32,
     listening: Mutex<Listening>,
-    /// One for each attempt to connect, in order. The channel closes when that connection ends.
+    /// A channel for each attempt to connect, in order. The channel closes when that connection ends.
     connections: Mutex<Vec<UnboundedSender<Order>>>,
     arrivals: UnboundedSender<Arrival>,
     unanswered: tokio::sync::Mutex<UnboundedReceiver<Arrival>>,
@@ -54,7 +54,7 @@ struct Shared {
 
 /// A request that the server has read.
 pub struct Arrival {
-    /// Which attempt to connect made the connection that carried it, counted from 0.
+    /// The index of the connection that carried the request. Attempts to connect are counted from 0.
     pub connection: usize,
     pub request: Request<RecvStream>,
     pub respond: SendResponse<Bytes>,
@@ -83,7 +83,7 @@ impl Server {
         *self.0.listening.lock() = listening;
     }
 
-    /// Returns once the order has had its effect on both ends.
+    /// Sends an order to a connection, and returns once it has taken effect on both ends.
     pub async fn order(&self, connection: usize, order: Order) {
         self.0.connections.lock()[connection].send(order).unwrap();
         settle().await;
@@ -94,7 +94,7 @@ impl Server {
         timeout(Duration::from_secs(1), unanswered.recv()).await.expect("a request arrives").unwrap()
     }
 
-    /// How often the pool has tried to connect.
+    /// How many times the pool has tried to connect.
     pub fn attempts(&self) -> usize {
         self.0.connections.lock().len()
     }
@@ -154,7 +154,7 @@ impl Dial for Server {
     }
 }
 
-/// Lets every task run until it has nothing to do, since the paused clock moves only then.
+/// Waits until every task is idle. This works because the paused clock advances only when no task can run.
 pub async fn settle() {
     sleep(Duration::from_millis(1)).await;
 }
