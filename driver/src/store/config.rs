@@ -5,21 +5,22 @@ use std::path::PathBuf;
 /// Where and how volumes are mounted.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// Kubelet's `--root-dir`, below which every target lies.
+    /// Kubelet's `--root-dir`. Every target is below this directory.
     pub kubelet_dir: PathBuf,
-    /// The driver mounts its pools below this, where no other mount namespace sees them.
+    /// The directory below which the driver mounts its pools. No other mount namespace sees those mounts.
     pub work_dir: PathBuf,
-    /// `None` takes the fastest that the kernel has.
+    /// The method for swapping snapshots. `None` selects the fastest method that the kernel supports.
     pub swap: Option<SwapMethod>,
-    /// The `context=` option of every tmpfs.
+    /// The `context=` mount option for every tmpfs.
     pub selinux_context: Option<String>,
 }
 
-/// How a new snapshot gets beneath the old one.
+/// How the driver mounts a new snapshot beneath the old one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SwapMethod {
-    /// `MOVE_MOUNT_BENEATH`, from Linux 6.5.
+    /// Uses `MOVE_MOUNT_BENEATH`, which needs Linux 6.5.
     Beneath,
-    /// Plain `mount(2)` and propagation. It works on any kernel, and costs more as the node's mounts grow.
+    /// Uses plain `mount(2)` and mount propagation. This works on any kernel, but gets slower as the number of mounts
+    /// on the node grows.
     Tuck,
 }

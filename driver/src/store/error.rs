@@ -1,4 +1,4 @@
-//! Why the store fails.
+//! The errors that the store returns.
 
 use std::io;
 
@@ -7,41 +7,39 @@ use downward_csi_model::limits::Exceeded;
 /// Why the store could not do its work.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The files do not fit in the budget.
+    /// The files do not fit in the memory budget.
     #[error(transparent)]
     Limit(#[from] Exceeded),
-    /// The node is not laid out as the driver needs.
+    /// The node's directories or mounts are not set up as the driver requires.
     #[error("{0}")]
     Layout(String),
     #[error(
         "cannot replace the snapshot: a container has mounted something inside the volume with mountPropagation: \
-         Bidirectional, and would lose it: replace the pod, and give the volume refresh: live or mount it without \
-         Bidirectional"
+         Bidirectional, and a new snapshot would remove that mount: give the volume refresh: live or mount it \
+         without Bidirectional, and then replace the pod"
     )]
     MountInside,
-    /// With the name of the pod's `envVolume`.
-    #[error(
-        "cannot write the variables: kubelet has not mounted the emptyDir {0:?}: see the pod's other Events for why"
-    )]
+    /// Kubelet has not yet mounted the pod's `envVolume`, whose name is the field.
+    #[error("cannot write the variables: kubelet has not mounted the emptyDir {0:?}: see the pod's other Events")]
     EnvVolumeAwaited(String),
     #[error(
-        "cannot write the variables: {1} in the emptyDir {0:?}: remove what else has been put there, raise its sizeLimit, \
-         or replace the pod"
+        "cannot write the variables: {1} in the emptyDir {0:?}: remove any other files from the emptyDir, raise its \
+         sizeLimit, or replace the pod"
     )]
     EnvVolumeUnwritable(String, io::Error),
     /// A system call has failed.
     #[error("cannot {action}: {cause}")]
     Io {
-        /// What the driver was doing, as words that follow "cannot".
+        /// What the driver was doing, phrased to follow "cannot".
         action: &'static str,
-        /// The kernel's answer.
+        /// The error that the kernel returned.
         cause: io::Error,
     },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Names what an I/O error interrupted.
+/// Converts an I/O error into an [`Error::Io`] that names the failed action.
 pub trait During<T> {
     fn during(self, action: &'static str) -> Result<T>;
 }

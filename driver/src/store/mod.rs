@@ -1,6 +1,6 @@
-//! Puts snapshots on the node's filesystem. Nearly every call here blocks.
+//! Writes snapshots to the node's filesystem and mounts them. Nearly every call in this module blocks.
 //!
-//! `storage.rs` has all that the rest of the driver can ask for, and `volume.rs` the steps of a write.
+//! `storage.rs` defines the interface that the rest of the driver uses, and `volume.rs` has the steps of a write.
 
 mod config;
 mod error;

@@ -1,4 +1,4 @@
-//! `Storage`, on the node's real filesystem.
+//! Implements `Storage` on the node's real filesystem.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -79,7 +79,7 @@ impl Storage for Store {
 
     fn count_abandoned(&self, path: &Path, device: u64, namespace: &str) {
         if let Err(error) = self.workspace.lifetimes.adopt(path, device, namespace) {
-            tracing::debug!(%error, "an old snapshot goes uncounted");
+            tracing::debug!(%error, "cannot count an old snapshot against the memory limits");
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the store must know of a snapshot besides its files.
+//! What the store needs to know about a snapshot besides its files, such as which volumes may share them.
 
 use downward_csi_model::render::KeyDigests;
 use downward_csi_model::source::{Digest, MountPoint};
@@ -6,27 +6,29 @@ use downward_csi_model::source::{Digest, MountPoint};
 use super::records::Variables;
 
 pub struct Placement {
-    /// `Tree::fingerprint` of the snapshot.
+    /// The snapshot's `Tree::fingerprint`.
     pub fingerprint: Digest,
-    /// Volumes that are not `live` share their files if this is equal.
+    /// The key of the snapshot's pool. Volumes that are not `live` share their files when this key is equal.
     pub pool: Digest,
-    /// They share a whole directory of the pool if this is equal too, and so are the records on that directory. It is
-    /// equal only for the same files from the same versions, in volumes that take the same from every later version.
+    /// The key of the snapshot's directory in its pool. Volumes share a whole directory when this key and the records
+    /// on the directory are equal. The key is equal only for volumes that have the same files from the same source
+    /// versions, and that would take the same data from every later version.
     pub directory: Option<Digest>,
-    /// Those of the snapshot's paths on which containers mount something else, and which must outlast it.
+    /// The paths in the snapshot on which containers mount something else. These paths must outlive the snapshot.
     pub mount_points: Vec<MountPoint>,
-    /// Whether the metadata is the file `..meta/snapshot.json`. If not, it is kept where no container sees it.
+    /// True when the metadata is written to the file `..meta/snapshot.json`. Otherwise it is hidden from containers.
     pub has_meta_file: bool,
-    /// `live` volumes share one tmpfs if this is equal, so that one write serves them all.
+    /// The key of a `live` volume's group. Volumes with an equal key share one tmpfs, so one write updates them all.
     ///
-    /// It is equal only for volumes of one namespace that will always have the same files and mount points, and are read
-    /// by the same principals. It may change from one snapshot to the next, as long as it does so for all of them. A
-    /// volume joins a group at its first snapshot and never leaves it.
+    /// The key is equal only for volumes in one namespace that will always have the same files and mount points, and
+    /// whose objects are read by the same principals. It may change between snapshots, as long as it changes for every
+    /// member. A volume joins a group at its first snapshot and never leaves it.
     pub group: Option<Digest>,
-    /// Whether the volume was given inodes of its own for what it holds. That is decided once, so the store remembers it.
+    /// True when the volume's files have their own inodes instead of shared ones. This is decided once, at the first
+    /// snapshot, so the store remembers it.
     pub is_private: bool,
-    /// What the snapshot takes from each object.
+    /// The digests of the keys that the snapshot uses from each object.
     pub key_digests: KeyDigests,
-    /// For a volume that has `env`.
+    /// The environment variables to write, if the volume has the `env` attribute.
     pub variables: Option<Variables>,
 }

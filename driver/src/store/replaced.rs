@@ -1,4 +1,4 @@
-//! The layout of `onRestart` and `never`: a snapshot is never edited, and a refresh replaces the mount.
+//! The layout of `onRestart` and `never` volumes. A snapshot is never edited, and a refresh replaces the mount.
 
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -19,24 +19,25 @@ use super::shared::Store;
 use super::system::{files, mounts};
 use crate::budget::Room;
 
-/// Nothing tells when a replaced directory loses its last reader, so a volume leaves a pool in which it has this many.
+/// A volume moves to a new pool once it has more than this many directories in its current pool. Replaced directories
+/// pile up because nothing reports when one loses its last reader.
 const MAX_REPLACED: usize = 64;
 
 #[derive(Default)]
 pub struct Replaced {
     pool: Option<Arc<Pool>>,
-    /// In place of `pool`, while the snapshot is one that an earlier run mounted.
+    /// The memory charge for a snapshot that an earlier run mounted. Such a snapshot has no `pool`.
     inherited: Option<Meter>,
     /// The volume's directories, current and replaced, in pools that the driver can still write to.
     directories: Vec<(Weak<Pool>, Arc<Directory>)>,
-    /// Since when the old snapshot has covered the new one.
+    /// When the new snapshot was mounted beneath the old one. `None` unless a swap is in progress.
     covered: Option<Instant>,
-    /// The old snapshot's pool. Letting go of it takes time, so that waits until the swap is over.
+    /// The old snapshot's pool. Dropping a pool is slow, so it is kept until the swap has finished.
     previous: Option<Arc<Pool>>,
 }
 
 impl Replaced {
-    /// Takes over a mounted volume, and counts its share of its pool.
+    /// Takes over a volume that an earlier run mounted, and charges for the volume's share of its pool.
     pub fn reopen(store: &Store, target: &Target, namespace: &str) -> Result<Self> {
         let meter = store.workspace.lifetimes.meter(target.path(), namespace)?;
         let share = share_of_pool(target.path()).during("measure the volume")?;
@@ -49,7 +50,7 @@ impl Replaced {
         Ok(Self { inherited: Some(meter), covered, ..Self::default() })
     }
 
-    /// A stacked target must not be swapped again: that would expose the wrong snapshot.
+    /// True when no swap is in progress. Starting a second swap during one would expose the wrong snapshot.
     pub fn is_ready(&self) -> bool {
         self.covered.is_none()
     }
@@ -111,8 +112,8 @@ impl Replaced {
             Ok(directory) => return Ok((pool, directory)),
             Err(error) => error,
         };
-        // While there is nothing that a restart would free, a namespace at its limit would be blocked for good. So the
-        // volume may then overdraw by the size of the pool that it leaves, which restarts will give back.
+        // If restarting containers would free nothing, a namespace at its limit would be blocked forever. In that case
+        // the volume may exceed the limit by the size of the pool that it leaves. Later restarts free that pool.
         let inherited = self.inherited.as_ref().map(|meter| meter.lock().bytes());
         let Some(leaving) = self.pool.as_ref().map(|pool| pool.bytes()).or(inherited) else { return Err(error) };
         let is_full = matches!(error, Error::Limit(Exceeded { limit: Limit::NamespaceBytes, .. }));
@@ -124,7 +125,7 @@ impl Replaced {
         Ok((other, directory))
     }
 
-    /// Finishes a swap. Gives the time to try again, if the old snapshot is busy.
+    /// Finishes a swap by unmounting the old snapshot. Returns the time to retry if that snapshot is busy.
     pub fn clean_up(&mut self, target: &Target) -> Result<Option<Instant>> {
         let Some(since) = self.covered else { return Ok(None) };
         if !swap::uncover(target.path(), since.elapsed())? {
@@ -136,7 +137,7 @@ impl Replaced {
         Ok(None)
     }
 
-    /// Gives up the volume's directories, once its pod has ended.
+    /// Releases the volume's directories in its pools. Call this only after its pod has ended.
     pub fn discard(&mut self) {
         for (pool, directory) in self.directories.drain(..) {
             if let Some(pool) = pool.upgrade() {
@@ -146,12 +147,12 @@ impl Replaced {
     }
 }
 
-/// What the inodes and the long names of the pooled snapshot at `root` cost, with each file's inode divided among the
-/// snapshots that link to it, and the whole among the volumes that use the snapshot.
+/// Estimates one volume's share of the memory for the inodes and long names of the pooled snapshot at `root`. Each
+/// file's inode is divided among the snapshots that link to it, and the total among the volumes that use the snapshot.
 fn share_of_pool(root: &Path) -> io::Result<u64> {
     let mut bytes = cost::INODE;
     files::walk(root, "", &mut |path, found| {
-        // One link of each file is the pool's own.
+        // One link to each file belongs to the pool itself.
         let snapshots = if found.is_dir() { 1 } else { found.nlink().max(2) - 1 };
         bytes += cost::INODE / snapshots + cost::long_name(path);
         Ok(())

@@ -1,4 +1,4 @@
-//! What the volumes of one node share, and what can be done to a target with no volume open on it.
+//! The store's node-wide state, and the operations on a target that need no open volume.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use super::system::{Table, files, mounts};
 use crate::budget::Budget;
 use crate::metrics::Metrics;
 
-/// What the volumes of one node share: the work directory, the pools and the way to swap.
+/// The state that all volumes on a node share: the work directory, the pools, the `live` groups and the swap method.
 pub struct Store {
     kubelet_dir: PathBuf,
     pub(super) workspace: Workspace,
@@ -32,14 +32,14 @@ pub struct Store {
 
 /// A volume that an earlier run of the driver mounted.
 pub struct Inherited {
-    /// Where it is mounted.
+    /// Where the volume is mounted.
     pub target: Target,
-    /// `None` if the volume is damaged.
+    /// The metadata of the mounted snapshot, or `None` if the volume is damaged.
     pub meta: Option<Meta>,
 }
 
 impl Store {
-    /// Does all that `open` needs of the kernel and of the node, and touches nothing that a running driver uses.
+    /// Checks that the kernel and the node support everything that `open` needs, without disturbing a running driver.
     pub fn check_prerequisites(config: &Config, budget: Arc<Budget>) -> Result<()> {
         Table::read()?.require_shared(&config.kubelet_dir)?;
         let workspace = Workspace::open(config, budget)?;
@@ -47,9 +47,9 @@ impl Store {
         workspace.read_only_view(&workspace.tmpfs("")?).map(drop)
     }
 
-    /// Finishes every interrupted swap, and lists the volumes that are mounted.
+    /// Opens the store, finishes any interrupted swaps, and lists the volumes that an earlier run left mounted.
     pub fn open(config: &Config, budget: Arc<Budget>, metrics: &Metrics) -> Result<(Arc<Self>, Vec<Inherited>)> {
-        // Directories are 0755, whatever the driver was started with.
+        // Create directories with mode 0755, whatever umask the driver was started with.
         umask(Mode::from_bits_truncate(0o022));
         let table = Table::read()?;
         let real_dir = table.require_shared(&config.kubelet_dir)?;
@@ -86,12 +86,13 @@ impl Store {
         Ok((Arc::new(store), inherited))
     }
 
-    /// The method that was asked for, or found to be the fastest.
+    /// The swap method in use: the configured one, or else the fastest that the kernel supports.
     pub fn swap_method(&self) -> SwapMethod {
         self.swap
     }
 
-    /// Refuses a target that a symbolic link would lead out of kubelet's directory.
+    /// Checks that the directories above `target` exist, and that no symbolic link leads the path out of kubelet's
+    /// directory.
     pub(super) fn require_prepared(&self, target: &Target) -> Result<()> {
         let path = target.path();
         let own = path.ancestors().take_while(|part| part.parent() != Some(&self.kubelet_dir));
@@ -113,16 +114,16 @@ impl Store {
         Ok(())
     }
 
-    /// Unmounts and removes `target`, if it is there.
+    /// Unmounts and removes `target`, if it exists.
     pub(super) fn unmount(&self, target: &Target) -> Result<()> {
         match self.require_prepared(target) {
-            // The driver mounts nothing at such a path.
+            // The driver never mounts at such a path, so there is nothing to unmount.
             Err(Error::Layout(_)) => return Ok(()),
             other => other?,
         }
         self.workspace.release_stuck();
         let path = target.path();
-        // The pool of an earlier run lasts as long as any other pod uses it, and would keep this pod's files too.
+        // An earlier run's pool lives as long as any other pod uses it, so delete this pod's files from it explicitly.
         let is_pooled = self.leftovers.take_pooled(path) && mounts::is_mounted(path).during("examine the target")?;
         let pooled = is_pooled.then(|| self.workspace.writable_bind(path));
         self.leftovers.take_stacked(path);
@@ -132,7 +133,7 @@ impl Store {
         }
         device.iter().for_each(|device| self.groups.remove_target(*device, target));
         if let Some(Err(error)) = pooled.map(|snapshot| self.empty_inherited(snapshot?.path())) {
-            tracing::warn!(%error, "some files stay until their pool is freed");
+            tracing::warn!(%error, "cannot delete a snapshot's files, so they stay until their pool is freed");
         }
         files::ignore_missing(fs::remove_dir(path)).during("remove the target")
     }
@@ -144,11 +145,12 @@ impl Store {
         Ok(())
     }
 
-    /// Gives `write` a writable mount of the volume at `target`, if one is mounted there.
+    /// Calls `write` with a writable mount of the volume at `target`, if a volume is mounted there.
     pub(super) fn write_record(&self, target: &Target, write: impl FnOnce(&Path)) -> Result<()> {
         self.require_prepared(target)?;
         let writable = self.workspace.writable_bind(target.path())?;
-        // After an unmount this is a bind of kubelet's own directory, on disk, where no digest may go.
+        // If the target was unmounted, this bind is of kubelet's own directory. That is on disk, where digests must
+        // never be written.
         let device = |path: &Path| fs::metadata(path).map(|found| found.dev()).during("examine the target");
         if device(writable.path())? != device(&target.path().join(".."))? {
             write(writable.path());
@@ -156,7 +158,7 @@ impl Store {
         Ok(())
     }
 
-    /// Returns each tmpfs's bytes to the budget when the kernel frees it. Ends only with an error.
+    /// Credits each tmpfs's bytes back to the budget when the kernel frees it. Runs until an error occurs.
     pub async fn count_freed(&self) -> io::Result<std::convert::Infallible> {
         self.workspace.lifetimes.follow().await
     }

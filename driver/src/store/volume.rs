@@ -1,4 +1,4 @@
-//! One volume's files, in either layout.
+//! Manages one volume's files, in either the `live` layout or the layout of `onRestart` and `never`.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -25,36 +25,39 @@ pub struct Volume {
     namespace: String,
     layout: Layout,
     state: State,
-    /// The metadata of the snapshot that was the newest before `state`, and is on top until its swap is over.
-    covering: Option<Arc<Meta>>,
+    /// The metadata of the previous snapshot, which stays mounted on top of the one in `state` until the swap finishes.
+    previous_meta: Option<Arc<Meta>>,
     pending_last_read: Option<Box<PendingLastRead>>,
     is_private: bool,
 }
 
 enum Layout {
     Replaced(Replaced),
-    /// A volume that is not mounted yet has a group only while it waits for room there.
+    /// A `live` volume, with its group. An unmounted volume has a group only while it waits for room in that group's
+    /// tmpfs.
     Live(Option<SharedLive>),
 }
 
 enum State {
-    /// No one has looked yet at what an earlier run left at the target.
+    /// The driver has not yet checked what an earlier run left at the target.
     Unexamined,
     Unmounted,
-    /// `None` if the files could not be read. The next install then replaces them, whatever they are.
+    /// The target is mounted. The snapshot is `None` if its files could not be read, and the next install then always
+    /// replaces them.
     Mounted(Option<MountedSnapshot>),
 }
 
 impl Files for Volume {
-    /// A write:
+    /// Installs a snapshot in five steps:
     ///
     /// 1. Take over whatever an earlier run left at the target.
-    /// 2. Write the new variables, if the volume has any, under a name that kubelet does not read.
-    /// 3. Before the first snapshot, put them in place. A mounted target lets containers start, whatever becomes of
-    ///    the driver.
-    /// 4. Write the files, and make them the newest: `Replaced::install` for `onRestart` and `never`, and
-    ///    `Live::write` for `live`.
-    /// 5. Put later variables in place. The files are the likelier to fail, and a blocked volume must keep both.
+    /// 2. Stage the new variables, if the volume has any, under a file name that kubelet does not read.
+    /// 3. For the first snapshot, move the variables into place now. Once the target is mounted, containers can start
+    ///    even if the driver dies.
+    /// 4. Write the files and make them current: `Replaced::install` for `onRestart` and `never`, and `Live::write` for
+    ///    `live`.
+    /// 5. For a later snapshot, move the variables into place last. Writing the files is more likely to fail, and a
+    ///    blocked volume must keep both its old files and its old variables.
     fn install(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64) -> Result<Outcome> {
         // 1.
         self.examine()?;
@@ -86,7 +89,7 @@ impl Files for Volume {
         self.examine()?;
         let settled = self.pending_last_read.take_if(|pending_last_read| pending_last_read.due <= Instant::now());
         if let Some(Err(error)) = settled.map(|pending_last_read| pending_last_read.record()) {
-            tracing::debug!(%error, "the holders of the last variables may be unknown");
+            tracing::debug!(%error, "cannot record when the old variables were last read, so holders may be unknown");
         }
         let next = self.clean_up_files()?;
         Ok(next.into_iter().chain(self.pending_last_read.as_ref().map(|pending_last_read| pending_last_read.due)).min())
@@ -94,8 +97,8 @@ impl Files for Volume {
 
     fn meta(&self) -> Option<Arc<Meta>> {
         match &self.layout {
-            Layout::Replaced(replaced) if !replaced.is_ready() => self.covering.clone(),
-            _ => self.whole().map(|whole| whole.meta.clone()),
+            Layout::Replaced(replaced) if !replaced.is_ready() => self.previous_meta.clone(),
+            _ => self.mounted_snapshot().map(|whole| whole.meta.clone()),
         }
     }
 
@@ -138,25 +141,26 @@ impl Volume {
             namespace,
             layout,
             state: State::Unexamined,
-            covering: None,
+            previous_meta: None,
             pending_last_read: None,
             is_private: false,
         }
     }
 
-    /// Whether the last `install` or `clean_up` found the target mounted, or mounted it.
+    /// True when the last `install` or `clean_up` mounted the target, or found it mounted.
     fn is_mounted(&self) -> bool {
         matches!(self.state, State::Mounted(_))
     }
 
-    fn whole(&self) -> Option<&MountedSnapshot> {
+    fn mounted_snapshot(&self) -> Option<&MountedSnapshot> {
         if let State::Mounted(whole) = &self.state { whole.as_ref() } else { None }
     }
 
-    /// `is_new` makes this a new snapshot even if it has the same files as the last, as when only variables differ.
+    /// Writes the snapshot's files, unless the volume already has them. `is_new` forces a new snapshot even when the
+    /// files are unchanged, as when only the variables differ.
     fn place_files(&mut self, snapshot: &Snapshot, placement: &Placement, order: u64, is_new: bool) -> Result<Outcome> {
         let offered = MountedSnapshot { fingerprint: placement.fingerprint, meta: Arc::new(snapshot.meta.clone()) };
-        let before = self.whole().cloned();
+        let before = self.mounted_snapshot().cloned();
         let has = |whole: &MountedSnapshot| {
             !is_new && before.as_ref().is_some_and(|before| before.fingerprint == whole.fingerprint)
         };
@@ -178,12 +182,13 @@ impl Volume {
         };
         let Some(after) = after else { return Ok(Outcome::Deferred) };
         let outcome = if has(&after) { Outcome::Unchanged } else { Outcome::Installed };
-        self.covering = before.map(|before| before.meta);
+        self.previous_meta = before.map(|before| before.meta);
         self.state = State::Mounted(Some(after));
         Ok(outcome)
     }
 
-    /// Gives what the volume now has, which another member of its group may have written. `None` defers it.
+    /// Writes the snapshot to the volume's `live` group, and mounts the target if necessary. Returns the group's
+    /// current snapshot, which another member may have written, or `None` if the install must be deferred.
     fn place_live(
         &mut self,
         snapshot: &Snapshot,
@@ -203,7 +208,7 @@ impl Volume {
             }
         };
         let live = &mut *group.lock();
-        // Another member has given the group a new key since the look-up. The next try finds another group.
+        // Another member changed the group's key after the lookup. The next attempt will find a different group.
         if !self.is_mounted() && live.key != key {
             return Ok(None);
         }
@@ -225,11 +230,11 @@ impl Volume {
             }
         }
         if !self.is_mounted() {
-            // The volume is whole before it appears at the target.
+            // Finish the links first, so that the volume is complete before it appears at the target.
             let device = live.device;
             live.clean_up(|| store.groups.targets(device))?;
             let view = store.workspace.read_only_view(&live.tmpfs)?;
-            // No container can have read anything before this generation, so none is owed a signal for it.
+            // No container can have read anything older than this generation, so it needs no signal.
             live.visible.borrow().iter().for_each(|first| marks::set_signalled(&self.target, first));
             Store::bind_target(view.path(), &self.target)?;
             store.groups.add_target(device, &self.target);
@@ -275,7 +280,7 @@ impl Volume {
                 let mut live = own.insert(store.groups.take_back(device, reopen)?).lock();
                 store.groups.add_target(device, target);
                 live.examine();
-                // An earlier release sent no signals, and kept no mark.
+                // A volume from an earlier release has no mark, because that release sent no signals.
                 if marks::signalled(target).is_none() {
                     key_digests::generation(path).inspect(|current| marks::set_signalled(target, current));
                 }
@@ -284,15 +289,15 @@ impl Volume {
             Layout::Replaced(replaced) => {
                 *replaced = Replaced::reopen(store, target, namespace)?;
                 let meta = meta::read(path);
-                self.covering = meta.clone().map(Arc::new);
-                // If a swap is unfinished, the newest snapshot lies beneath this one and cannot be seen.
+                self.previous_meta = meta.clone().map(Arc::new);
+                // If a swap is unfinished, the newest snapshot is hidden beneath the one that was just read.
                 files::read_mounted_snapshot(path, meta).map(|(_, whole)| whole).filter(|_| replaced.is_ready())
             }
         });
         Ok(())
     }
 
-    /// A path in the mounted snapshot.
+    /// The path on the node of a file in the mounted snapshot.
     fn path(&self, path: &str) -> PathBuf {
         match self.layout {
             Layout::Live(_) => self.target.path().join(DATA).join(path),

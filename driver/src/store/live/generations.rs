@@ -1,7 +1,8 @@
-//! The layout of `live`, which is kubelet's: `..data` links to a generation, and each top-level name into `..data`.
+//! Writes the generations of a `live` volume in kubelet's own layout: `..data` is a link to the current generation, and
+//! each top-level name is a link into `..data`.
 //!
-//! Watchers wait for a file's deletion, which a shared hard link would put off. So a `live` tmpfs links to no other,
-//! and volumes share memory only by mounting the same one.
+//! Programs that watch a file wait for its deletion, which a shared hard link would delay. So `live` volumes use no
+//! hard links, and share memory only by mounting the same tmpfs.
 
 use std::collections::VecDeque;
 use std::fs;
@@ -26,41 +27,47 @@ use crate::store::records::{Attributes, key_digests, meta};
 use crate::store::system::{DATA, MountedSnapshot, files};
 
 const DATA_TMP: &str = "..data_tmp";
-/// What a new tmpfs holds besides its files and their links: `..data`, the link `..meta`, and the extended attributes,
-/// which the kernel counts as one more.
+/// The number of entries in a new tmpfs besides its files and their links: `..data`, the link `..meta`, and the
+/// extended attributes, which the kernel counts as one more entry.
 const OWN_ENTRIES: u64 = 3;
-/// How long a replaced generation stays, so that its readers finish.
+/// The grace period: how long a replaced generation is kept so that its readers can finish.
 const GRACE: Duration = Duration::from_secs(2);
-/// With this many generations in their grace, further changes wait, and so coalesce.
+/// The maximum number of generations in their grace period. Further changes wait, and so are coalesced.
 const MAX_REPLACED: usize = 8;
-/// Nothing tells when a container lets go of a `subPath` mount or of a deleted file, so the volume checks this often.
+/// How often to check whether containers have released a `subPath` mount or a deleted file. Nothing reports either
+/// event.
 const HELD_POLL: Duration = Duration::from_secs(20);
 
 pub struct Live {
     pub tmpfs: Tmpfs,
     pub device: u64,
-    /// The `Placement::group` and the order of the newest snapshot that a member has offered.
+    /// The `Placement::group` of the newest snapshot that a member has installed. `order` is that snapshot's sequence
+    /// number.
     pub key: Option<Digest>,
     pub order: u64,
     /// The current generation, if there is one and it could be read.
     pub whole: Option<MountedSnapshot>,
     /// The name of the newest generation whose visible links are all in place.
     pub visible: watch::Sender<Option<String>>,
-    /// Replaced generations, each with the end of its grace.
+    /// The replaced generations, each with the time at which its grace period ends.
     replaced: VecDeque<(PathBuf, Instant)>,
-    /// Generations past their grace, of which a `subPath` mount still uses a part.
+    /// Generations whose grace period has ended, but that a `subPath` mount still partly uses.
     pinned: Vec<PathBuf>,
-    /// When to check `pinned` again. Every member cleans up the tmpfs, and one check serves them all.
+    /// When to check `pinned` again. Every member of the group calls `clean_up`, and one check is enough for all of
+    /// them.
     next_check: Instant,
     linked: bool,
-    /// What each name in the tmpfs is taken to cost: its inode, and the longest average name of any generation.
+    /// The estimated cost of each entry in the tmpfs: an inode, plus the highest average cost of a name in any
+    /// generation.
     per_entry: u64,
-    /// The pages of the current generation. Once it is the only one, any more are of files that are still open.
+    /// The bytes of the current generation's pages. When no other generation remains, any further pages in the tmpfs
+    /// belong to deleted files that are still open.
     current_pages: Option<u64>,
 }
 
 impl Live {
-    /// Takes a new tmpfs, or one that an earlier run mounted. `clean_up` then repairs whatever a kill left behind.
+    /// Takes over a new tmpfs, or one that an earlier run mounted. `clean_up` then repairs whatever a killed driver
+    /// left behind.
     pub fn on(tmpfs: Tmpfs) -> Result<Self> {
         let mut live = Self {
             device: fs::metadata(tmpfs.path()).during("examine a tmpfs")?.dev(),
@@ -89,7 +96,7 @@ impl Live {
         Ok(live)
     }
 
-    /// Reads the generation that an earlier run wrote, unless it is known already.
+    /// Reads the current generation that an earlier run wrote, unless it is already known.
     pub fn examine(&mut self) {
         let root = self.tmpfs.path();
         if self.whole.is_none()
@@ -100,7 +107,7 @@ impl Live {
         }
     }
 
-    /// Notes the size of the current generation.
+    /// Records the size of the current generation.
     fn count(&mut self, tree: &Tree) {
         let entries = tree.files.len() + tree.directories.len() + 1;
         self.per_entry = self.per_entry.max(cost::INODE + cost::NAME + cost::long_names(tree) / entries as u64);
@@ -111,13 +118,13 @@ impl Live {
         fs::read_link(self.tmpfs.path().join(DATA)).ok().map(|name| self.tmpfs.path().join(name))
     }
 
-    /// When the current generation says that it was modified.
+    /// The modification time of the current generation's directory.
     fn current_time(&self) -> Option<SystemTime> {
         fs::metadata(self.current()?).and_then(|found| found.modified()).ok()
     }
 
-    /// Writes a generation and renames `..data` onto it. `false` means that replaced generations must go first, which
-    /// they will within their grace. `clean_up` must follow.
+    /// Writes a generation and points `..data` at it. Returns `false` if replaced generations must be deleted first,
+    /// which happens within their grace period. The caller must call `clean_up` afterwards.
     pub fn install(
         &mut self,
         lifetimes: &Lifetimes,
@@ -135,7 +142,8 @@ impl Live {
         }
         let can_overdraw = self.current().is_some() && self.pinned.is_empty();
         let written = match self.write(snapshot, placement, Room::Limit) {
-            // No restart would make room, and the generation that this replaces is about to be deleted.
+            // Exceed the limit briefly: no container restart would free memory, and the old generation will soon be
+            // deleted.
             Err(Error::Limit(_)) if can_overdraw && !lifetimes.has_abandoned(namespace) => {
                 let replaced = self.tmpfs.meter.lock().bytes();
                 self.write(snapshot, placement, Room::Overdraft(replaced))
@@ -147,11 +155,12 @@ impl Live {
 
     /// Writes one generation:
     ///
-    /// 1. Count its memory, or fail at a limit with nothing written.
+    /// 1. Charge for its memory. At a limit, fail before anything is written.
     /// 2. Write its files and records in a new directory.
-    /// 3. Give them all a time that is later than the last generation's.
+    /// 3. Give them all a modification time later than the previous generation's.
     /// 4. Rename a new link onto `..data`. Every reader now gets the new files.
-    /// 5. Leave the old generation for its readers. `clean_up` links the top-level names, and later deletes it.
+    /// 5. Keep the old generation for its readers. `clean_up` links the top-level names, and later deletes the old
+    ///    generation.
     fn write(&mut self, snapshot: &Snapshot, placement: &Placement, room: Room) -> Result<()> {
         // 1.
         let root = self.tmpfs.path();
@@ -159,14 +168,15 @@ impl Live {
         let tree = &snapshot.tree;
         let meta = snapshot.meta_file();
         let top_level = tree.files.keys().chain(&tree.directories).filter(|path| !path.contains('/'));
-        // Too low an estimate would let `recount` lift the namespace over its limit, where it takes no rotation.
+        // If this estimate were too low, `recount` could push the namespace over its limit, which would block
+        // rotations.
         let links = if previous.is_none() { (top_level.count() as u64 + OWN_ENTRIES) * self.per_entry } else { 0 };
         let contents =
             (tree.files.len() as u64 + 1) * cost::INODE + pages(tree) + cost::pages(meta.content.bytes().len());
         let records = Attributes::of_generation(root, &placement.key_digests);
         self.tmpfs.meter.lock().grow_within(cost::structure(tree) + contents + links + records.cost(), room)?;
 
-        // Named by the time, as kubelet's are. The end is random, so that a clock that is set back repeats no name.
+        // The name starts with the time, as kubelet's do. The random suffix keeps it unique if the clock is set back.
         let name = format!("..{}.{}", snapshot.meta.taken_at.strftime("%Y_%m_%d_%H_%M_%S"), fastrand::u32(..));
         let generation = root.join(&name);
         let link = root.join(DATA_TMP);
@@ -206,8 +216,8 @@ impl Live {
         Ok(())
     }
 
-    /// Brings the visible links up to date and deletes what is due. Gives the time at which more will be. `targets`
-    /// gives all that have this tmpfs mounted.
+    /// Updates the visible links and deletes the generations whose grace period has ended. Returns the time at which to
+    /// call it again. `targets` lists every target at which this tmpfs is mounted.
     pub fn clean_up(&mut self, targets: impl FnOnce() -> Vec<Target>) -> Result<Option<Instant>> {
         if !self.linked {
             if let Some(current) = self.current().filter(|path| path.is_dir()) {
@@ -244,9 +254,9 @@ impl Live {
         }
     }
 
-    /// Whether a container keeps deleted files open that are worth another check.
+    /// True when containers hold enough deleted files open that the memory is worth measuring again later.
     fn has_open_files(&self) -> bool {
-        // For the metadata, and for links that are too long to fit in their inodes.
+        // Allows for the metadata, and for links that are too long to fit in their inodes.
         const SLACK: u64 = 128 << 10;
         let held = cost::measure(self.tmpfs.path(), 0).ok();
         held.zip(self.current_pages).is_some_and(|(held, current)| held > current + SLACK)

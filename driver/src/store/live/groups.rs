@@ -1,4 +1,4 @@
-//! The tmpfs mounts of `live` volumes, and which volumes share each.
+//! Tracks groups of `live` volumes. The members of a group share one tmpfs.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
@@ -10,21 +10,23 @@ use parking_lot::Mutex;
 use super::generations::Live;
 use crate::store::error::Result;
 
-/// Each member holds this. The last to let go unmounts the driver's own view, and deletes nothing.
+/// A group's tmpfs, which each member holds. Dropping the last reference unmounts the driver's private mount of it, but
+/// deletes no files.
 pub type SharedLive = Arc<Mutex<Live>>;
 
 #[derive(Default)]
 pub struct Groups {
-    /// For a new volume to find its group. The `Live` has the last word on its key.
+    /// The groups by key, for a new volume to find its group. If the two disagree, `Live::key` is authoritative.
     by_key: Mutex<HashMap<Digest, Weak<Mutex<Live>>>>,
-    /// For a volume that is taken back to find its group.
+    /// The groups by device number, for a volume from an earlier run to find its group.
     by_device: Mutex<HashMap<u64, Weak<Mutex<Live>>>>,
-    /// Every target that has each tmpfs mounted, even one that has not been taken back: its `subPath` mounts count.
+    /// The targets at which each tmpfs is mounted, by device number. This includes targets that this run has not taken
+    /// over yet, because their `subPath` mounts also keep generations in use.
     targets: Mutex<HashMap<u64, HashSet<Target>>>,
 }
 
 impl Groups {
-    /// The group that has `key`, or else a new one from `create`.
+    /// Returns the group with `key`, or else a new group made by `create`.
     pub fn join(&self, key: Option<Digest>, create: impl FnOnce() -> Result<Live>) -> Result<SharedLive> {
         let mut by_key = self.by_key.lock();
         if let Some(group) = key.and_then(|key| by_key.get(&key)?.upgrade()) {
@@ -39,7 +41,7 @@ impl Groups {
         Ok(group)
     }
 
-    /// The group on the tmpfs with this device number, or else the one that `reopen` gives.
+    /// Returns the group whose tmpfs has this device number, or else a new group made by `reopen`.
     pub fn take_back(&self, device: u64, reopen: impl FnOnce() -> Result<Live>) -> Result<SharedLive> {
         let mut by_device = self.by_device.lock();
         if let Some(group) = by_device.get(&device).and_then(Weak::upgrade) {
@@ -50,7 +52,7 @@ impl Groups {
         Ok(group)
     }
 
-    /// Has new volumes find `group` under `key`, and no longer under its last one. `live` is the group, locked.
+    /// Changes the key under which new volumes find `group`. `live` is the locked content of `group`.
     pub fn rekey(&self, group: &SharedLive, live: &mut Live, key: Digest) {
         let own = Arc::downgrade(group);
         let mut by_key = self.by_key.lock();
@@ -77,7 +79,7 @@ impl Groups {
         self.targets.lock().get(&device).into_iter().flatten().cloned().collect()
     }
 
-    /// Lets go of one member's hold on `group`, and forgets the group if that was the last.
+    /// Drops one member's reference to `group`, and forgets the group if that member was the last.
     pub fn leave(&self, group: SharedLive) {
         let Some(live) = Arc::into_inner(group).map(Mutex::into_inner) else { return };
         let is_dead = |found: &Weak<Mutex<Live>>| found.strong_count() == 0;

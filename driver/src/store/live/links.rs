@@ -1,8 +1,10 @@
-//! The visible names of a `live` volume: links into `..data`, and the places where containers mount something else.
+//! Maintains the visible names of a `live` volume: the links into `..data`, and the mount points on which containers
+//! mount something else.
 //!
-//! A mount goes when the directory under it is deleted, as each generation soon is. So a mount point, and each
-//! directory above it, is a real one outside the generations, and holds links of its own. Those are made with the
-//! volume and never removed, so a restarted driver knows them by their type.
+//! A mount disappears when the directory under it is deleted, and every generation is eventually deleted. So each mount
+//! point, and each directory above it, is a real entry outside the generations, and such a directory holds its own
+//! links into `..data`. These entries are created with the volume and never removed, so a restarted driver recognises
+//! them by their file type.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
@@ -27,8 +29,8 @@ pub fn create_mount_points(root: &Path, points: &[MountPoint]) -> io::Result<()>
     Ok(())
 }
 
-/// Makes the links below `root` match `generation`. A link that is right stays untouched, because a watcher would see
-/// it vanish.
+/// Makes the links below `root` match `generation`. A correct link is left alone, because a watcher would see it vanish
+/// if it were recreated.
 pub fn update(root: &Path, generation: &Path) -> io::Result<()> {
     update_directory(root, generation, Path::new(""))
 }

@@ -1,4 +1,5 @@
-//! The layout of `live`: generations behind a link, in a tmpfs that volumes which are alike share.
+//! The layout of `live` volumes. Each snapshot is a directory, called a generation, and the link `..data` points to the
+//! current one. Volumes that always have the same files share one tmpfs.
 
 mod generations;
 mod groups;

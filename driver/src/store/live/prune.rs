@@ -1,4 +1,4 @@
-//! Deletes the replaced generations of a `live` volume, apart from what `subPath` mounts still use.
+//! Deletes the replaced generations of a `live` volume, except for the parts that `subPath` mounts still use.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
@@ -7,8 +7,8 @@ use std::{fs, io};
 
 use downward_csi_model::call::Target;
 
-/// The inodes of `device` that kubelet has bound for these targets. It binds each `subPath` at `<container>/<index>` in
-/// a directory of the pod, which it can remove at any moment.
+/// The inodes on `device` that kubelet has bind-mounted as a `subPath` of these targets. Kubelet binds each `subPath`
+/// at `<container>/<index>` in a directory of the pod, and can remove that directory at any moment.
 pub fn subpath_inodes(targets: &[Target], device: u64) -> io::Result<HashSet<u64>> {
     let mut inodes = HashSet::new();
     for target in targets {
@@ -22,7 +22,8 @@ pub fn subpath_inodes(targets: &[Target], device: u64) -> io::Result<HashSet<u64
     Ok(inodes)
 }
 
-/// Deletes `path`, apart from the inodes in `used` and what is above and below them. Says whether all of it went.
+/// Deletes `path`, except for the inodes in `used`, their parents and their contents. Returns true if everything was
+/// deleted.
 pub fn prune(path: &Path, used: &HashSet<u64>) -> io::Result<bool> {
     let Some(found) = unless_missing(fs::symlink_metadata(path))? else { return Ok(true) };
     if used.contains(&found.ino()) {

@@ -1,7 +1,7 @@
 //! The modification times of a `live` volume's generations.
 //!
-//! Many programs poll a file's time in whole seconds. Kubelet's updates are always seconds apart, and the driver's need
-//! not be. So a generation that comes in the same second as the last is dated in the next second.
+//! Many programs poll a file's modification time in whole seconds. Kubelet's updates are always seconds apart, but the
+//! driver's may not be. So a generation written in the same second as the previous one is dated in the next second.
 
 use std::io;
 use std::path::Path;
@@ -9,22 +9,23 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
 
-/// How far ahead of the clock a long run of quick changes can take the time. Further changes then come once a second.
+/// How far ahead of the clock a series of quick changes may push the modification time. After that, changes are limited
+/// to one a second.
 const MOST_AHEAD: Duration = Duration::from_secs(30);
 
-/// The time for the generation that follows one of `previous`.
+/// The modification time for a new generation, given that of the previous generation.
 pub fn after(previous: Option<SystemTime>) -> SystemTime {
     let now = SystemTime::now();
-    // Any further ahead, and the clock has been set back.
+    // A time further ahead than this means that the clock was set back, so ignore it.
     previous.map(next_second).filter(|next| *next <= now + 2 * MOST_AHEAD).map_or(now, |next| next.max(now))
 }
 
-/// Whether that time would be too far ahead for now.
+/// True when the next generation must wait, because its time would be too far ahead of the clock.
 pub fn must_wait(previous: Option<SystemTime>) -> bool {
     after(previous) > SystemTime::now() + MOST_AHEAD
 }
 
-/// Follows no link.
+/// Sets the modification time of `path`, without following a symbolic link.
 pub fn set(path: &Path, time: SystemTime) -> io::Result<()> {
     let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
     let last_modification = Timespec::try_from(since).map_err(io::Error::other)?;

@@ -1,4 +1,5 @@
-//! Keeps each tmpfs charged until the kernel frees it, which is when its last container exits.
+//! Keeps each tmpfs charged to its namespace until the kernel frees it, which happens when the last container that uses
+//! it exits.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -20,7 +21,7 @@ use super::cost;
 use crate::budget::{Budget, Charge, Holder};
 use crate::store::error::{During, Result};
 
-/// Between tries for an inotify instance or a watch that the kernel has refused.
+/// How long to wait before retrying an inotify instance or a watch that the kernel has refused.
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The charge for one tmpfs. Each pool or volume whose current snapshot is in the tmpfs holds it.
@@ -34,16 +35,19 @@ pub struct Lifetimes {
 
 #[derive(Default)]
 struct Held {
-    /// A watch does not keep its filesystem alive, and the kernel ends it when that goes. `None` while root has no
-    /// inotify instance left, which happens on a node with many containers.
+    /// Reports when a tmpfs is freed: a watch does not keep its filesystem alive, and the kernel removes the watch with
+    /// the filesystem. `None` while root has used up its inotify instances, which happens on nodes with many
+    /// containers.
     inotify: Option<Inotify>,
     by_device: HashMap<u64, Weak<Mutex<Charge>>>,
-    /// These keep a tmpfs charged after its last volume has left it.
+    /// The device number and meter of each watched tmpfs. An entry keeps its tmpfs charged after the last volume has
+    /// left it.
     watched: HashMap<WatchDescriptor, (u64, Meter)>,
-    /// For each tmpfs that has no watch yet, the directories through which it can still get one. If its last volume
-    /// leaves it first, its charge ends there, since nothing could tell of its real end.
+    /// The directories through which each unwatched tmpfs can still be watched, by device number. If the last volume
+    /// leaves such a tmpfs first, its charge ends then, because nothing would report when it is really freed.
     unwatched: HashMap<u64, Vec<PathBuf>>,
-    /// The device numbers whose last tmpfs this run has seen freed. The kernel reuses the lowest, so they are few.
+    /// The device numbers whose most recent tmpfs this run saw freed. The set stays small, because the kernel reuses
+    /// the lowest numbers.
     freed: HashSet<u64>,
 }
 
@@ -51,13 +55,17 @@ impl Lifetimes {
     pub fn new(budget: Arc<Budget>) -> Self {
         let lifetimes = Self { budget, held: Mutex::default(), watch_refused: Notify::new() };
         if let Err(error) = lifetimes.held.lock().open() {
-            tracing::warn!(%error, "old snapshots go uncounted for now: raise the sysctl fs.inotify.max_user_instances");
+            tracing::warn!(
+                %error,
+                "cannot create an inotify instance, so old snapshots go uncounted in the memory limits for now: raise \
+                 the sysctl fs.inotify.max_user_instances"
+            );
         }
         lifetimes
     }
 
-    /// The one meter of the tmpfs that holds `directory`, which must never be deleted. A new meter starts at the
-    /// tmpfs's pages and names.
+    /// Returns the meter of the tmpfs that holds `directory`, which must never be deleted. If the tmpfs has no meter
+    /// yet, this creates one that is charged for the existing pages and names.
     pub fn meter(&self, directory: &Path, namespace: &str) -> Result<Meter> {
         let device = fs::metadata(directory).during("examine a tmpfs")?.dev();
         let mut held = self.held.lock();
@@ -80,7 +88,8 @@ impl Lifetimes {
         Ok(meter)
     }
 
-    /// Charges for the tmpfs with this device number, which no volume has any more, if `path` still leads into it.
+    /// Starts to charge for the tmpfs with this device number, which no volume uses any more. Does nothing unless
+    /// `path` is still inside that tmpfs.
     pub fn adopt(&self, path: &Path, device: u64, namespace: &str) -> io::Result<()> {
         let opened = open_path(path)?;
         let mut held = self.held.lock();
@@ -103,15 +112,15 @@ impl Lifetimes {
         self.held.lock().find(device)
     }
 
-    /// Whether no container can still use the tmpfs that had this device number. Of one that only an earlier run has
-    /// known, nothing tells that.
+    /// True when this run saw the kernel free the tmpfs with this device number. Always false for a tmpfs that only an
+    /// earlier run knew.
     pub fn is_freed(&self, device: u64) -> bool {
         let mut held = self.held.lock();
         held.forget_freed();
         held.freed.contains(&device)
     }
 
-    /// Whether the namespace has a tmpfs that every volume has left, and that restarting containers would free.
+    /// True when the namespace has a tmpfs that no volume uses any more, and that restarting containers would free.
     pub fn has_abandoned(&self, namespace: &str) -> bool {
         let mut held = self.held.lock();
         held.forget_freed();
@@ -125,7 +134,7 @@ impl Lifetimes {
             }
             sleep(RETRY).await;
         };
-        // Tokio's pipe is its one safe way to wait for any descriptor. It never reads this one.
+        // Tokio's pipe type is its only safe way to wait on an arbitrary descriptor. Nothing is read through it.
         let events = pipe::Receiver::from_owned_fd_unchecked(descriptor)?;
         let count_freed = async {
             loop {
@@ -137,9 +146,9 @@ impl Lifetimes {
                 drop(drained);
             }
         };
-        let watch_the_rest = async {
+        let watch_unwatched = async {
             loop {
-                while !self.held.lock().watch_the_rest() {
+                while !self.held.lock().watch_unwatched() {
                     sleep(RETRY).await;
                 }
                 self.watch_refused.notified().await;
@@ -147,7 +156,7 @@ impl Lifetimes {
         };
         tokio::select! {
             ended = count_freed => ended,
-            ended = watch_the_rest => ended,
+            ended = watch_unwatched => ended,
         }
     }
 }
@@ -162,14 +171,14 @@ impl Held {
     }
 
     fn find(&mut self, device: u64) -> Option<Meter> {
-        // The kernel hands out the device number of a freed tmpfs again.
+        // The kernel reuses the device number of a freed tmpfs.
         self.forget_freed();
         self.by_device.get(&device)?.upgrade()
     }
 
-    /// Says whether the tmpfs now has a watch.
+    /// Tries to watch the tmpfs through `directory`. Returns true on success.
     fn watch(&mut self, device: u64, directory: &Path, meter: &Meter) -> bool {
-        // Held open, because a swap can put another tmpfs at a target's path.
+        // Open the directory first, because a swap can put another tmpfs at a target's path.
         let Ok(opened) = open_path(directory) else { return false };
         let Some(inotify) = &self.inotify else { return false };
         if !opened.metadata().is_ok_and(|found| found.dev() == device) {
@@ -181,8 +190,8 @@ impl Held {
         true
     }
 
-    /// Says whether no tmpfs is left without a watch.
-    fn watch_the_rest(&mut self) -> bool {
+    /// Tries again to watch each unwatched tmpfs. Returns true if none is left unwatched.
+    fn watch_unwatched(&mut self) -> bool {
         for (device, directories) in std::mem::take(&mut self.unwatched) {
             match self.find(device) {
                 Some(meter) if directories.iter().any(|directory| self.watch(device, directory, &meter)) => {}
@@ -205,7 +214,7 @@ impl Held {
     }
 }
 
-/// This waits for no lease, and opens no device that a container may have put there.
+/// Opens `path` with `O_PATH`, which does not wait for a lease or open a device that a container may have put there.
 fn open_path(path: &Path) -> io::Result<fs::File> {
     fs::OpenOptions::new().read(true).custom_flags(OFlag::O_PATH.bits()).open(path)
 }

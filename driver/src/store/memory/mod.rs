@@ -1,4 +1,4 @@
-//! The tmpfs mounts that hold snapshots, and the count of what they cost.
+//! The tmpfs mounts that hold snapshots, and the accounting of their memory.
 
 pub(crate) mod cost;
 mod lifetimes;

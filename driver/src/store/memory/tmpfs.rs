@@ -1,4 +1,4 @@
-//! The tmpfs mounts that hold snapshots, and the private place where the driver keeps them.
+//! The tmpfs mounts that hold snapshots, and the private directory in which the driver mounts them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,8 @@ use crate::store::config::Config;
 use crate::store::error::{During, Result};
 use crate::store::system::mounts;
 
-/// A private mount. Nothing mounted below it propagates, and all of that goes with the driver's mount namespace.
+/// The private mount below which the driver makes its own mounts. They do not propagate, and they disappear with the
+/// driver's mount namespace.
 pub struct Workspace {
     root: PathBuf,
     next: AtomicU64,
@@ -48,7 +49,7 @@ impl Workspace {
         Ok(workspace)
     }
 
-    /// Mounts something at a new path, for as long as the result lives.
+    /// Calls `mount` with a new directory in the workspace. The mount lasts until the result is dropped.
     pub fn mount(&self, mount: impl FnOnce(&Path) -> nix::Result<()>) -> std::io::Result<Private> {
         self.release_stuck();
         let path = self.root.join(self.next.fetch_add(1, Ordering::Relaxed).to_string());
@@ -60,7 +61,7 @@ impl Workspace {
         Ok(Private { path, stuck: self.stuck.clone() })
     }
 
-    /// Tries again to unmount what could not be. A scratch bind that stays keeps its target from being removed.
+    /// Retries the unmounts that failed earlier. A leftover scratch bind mount prevents its target from being removed.
     pub fn release_stuck(&self) {
         self.stuck.lock().retain(|path| release(path).is_err());
     }
@@ -69,14 +70,14 @@ impl Workspace {
         self.mount(|path| mounts::tmpfs(path, &self.options))
     }
 
-    /// A new, empty tmpfs that counts against `namespace` until the kernel frees it.
+    /// Mounts a new, empty tmpfs that counts against `namespace` until the kernel frees it.
     pub fn tmpfs(&self, namespace: &str) -> Result<Tmpfs> {
         let mount = self.mount_tmpfs().during("mount a tmpfs")?;
         let meter = self.lifetimes.meter(mount.path(), namespace)?;
         Ok(Tmpfs { mount, meter })
     }
 
-    /// Write access to the tmpfs that an earlier run mounted at `target`.
+    /// Regains write access to the tmpfs that an earlier run mounted at `target`.
     pub fn reopen(&self, target: &Path, namespace: &str) -> Result<Tmpfs> {
         let mount = self.writable_bind(target)?;
         let meter = self.lifetimes.meter(mount.path(), namespace)?;
@@ -90,7 +91,8 @@ impl Workspace {
         Ok(mount)
     }
 
-    /// A target that is bound from this view is read-only from its first instant. A later remount would not propagate.
+    /// Makes a read-only bind mount of `tmpfs`. A target that is bound from it is read-only from the start. Remounting
+    /// the target afterwards would not work, because a remount does not propagate.
     pub fn read_only_view(&self, tmpfs: &Tmpfs) -> Result<Private> {
         let view = self.mount(|path| mounts::bind(tmpfs.path(), path)).during("bind a tmpfs")?;
         mounts::make_read_only(view.path()).during("make a tmpfs read-only")?;
@@ -98,7 +100,7 @@ impl Workspace {
     }
 }
 
-/// A mount in the workspace. Dropping it unmounts it there and nowhere else, and blocks.
+/// A mount in the workspace. Dropping it blocks, and unmounts only the workspace's copy.
 pub struct Private {
     path: PathBuf,
     stuck: Stuck,
@@ -115,7 +117,7 @@ impl Private {
 impl Drop for Private {
     fn drop(&mut self) {
         if let Err(error) = release(&self.path) {
-            tracing::warn!(%error, path = %self.path.display(), "a private mount stays for now");
+            tracing::warn!(%error, path = %self.path.display(), "cannot unmount a private mount; will retry");
             self.stuck.lock().push(std::mem::take(&mut self.path));
         }
     }
@@ -123,8 +125,8 @@ impl Drop for Private {
 
 fn release(path: &Path) -> std::io::Result<()> {
     if mounts::is_mounted(path)? {
-        // This can be a peer of kubelet's mount, and detaching a peer unmounts the pod's volume too. So a mount that
-        // cannot be made private stays.
+        // This mount can be a peer of kubelet's, and detaching a peer would unmount the pod's volume too. So a mount
+        // that cannot be made private is left in place.
         mounts::make_private(path)?;
         mounts::detach(path)?;
     }

@@ -1,4 +1,4 @@
-//! The mounts that an earlier run of the driver left, until this run replaces or removes them.
+//! Tracks the mounts that an earlier run of the driver left, until this run replaces or removes them.
 
 use std::collections::HashSet;
 use std::fs::{self, OpenOptions};
@@ -16,9 +16,10 @@ use crate::store::system::files;
 pub struct Leftovers {
     /// The targets whose snapshot is a directory in a pool of the earlier run.
     pooled: Mutex<HashSet<PathBuf>>,
-    /// The targets whose swap could not be finished at the start.
+    /// The targets whose interrupted swap could not be finished at startup.
     stacked: Mutex<HashSet<PathBuf>>,
-    /// Two snapshots that share a file must not be emptied at once, or each would leave the file to the other.
+    /// Held while a snapshot is emptied. If two snapshots that share a file were emptied at once, each would leave the
+    /// file for the other to free.
     emptying: Mutex<()>,
 }
 
@@ -27,21 +28,23 @@ impl Leftovers {
         Self { pooled: Mutex::new(pooled), stacked: Mutex::new(stacked), emptying: Mutex::new(()) }
     }
 
-    /// Whether an earlier run's swap is unfinished at `target`. The caller then finishes it.
+    /// True when an earlier run left a swap unfinished at `target`. The entry is removed, so the caller must finish the
+    /// swap.
     pub fn take_stacked(&self, target: &Path) -> bool {
         self.stacked.lock().remove(target)
     }
 
-    /// Whether `target` has had an earlier run's pooled snapshot until now. The caller replaces or removes it.
+    /// True when `target` holds a pooled snapshot from an earlier run. The entry is removed, so the caller must replace
+    /// or remove the snapshot.
     pub fn take_pooled(&self, target: &Path) -> bool {
         self.pooled.lock().remove(target)
     }
 
-    /// Deletes what is below `root`, a writable mount of such a snapshot whose pod has ended, unless another volume
-    /// uses it too. Gives the bytes freed.
+    /// Deletes the files of an earlier run's pooled snapshot whose pod has ended, unless another volume also uses the
+    /// snapshot. `root` is a writable mount of it. Returns the number of bytes freed.
     ///
-    /// Each file in a pool has one more link, at the pool's top, which no mount of this run reaches. So a file that is
-    /// down to that link and this one is truncated, which frees its pages.
+    /// Each file in a pool has one more link at the top of the pool, which this run cannot reach through any mount. So
+    /// when only that link and this snapshot's remain, the file is truncated to free its pages.
     pub fn empty(&self, root: &Path) -> io::Result<u64> {
         let _one_at_a_time = self.emptying.lock();
         match users::count(root)? {

@@ -1,4 +1,5 @@
-//! The layout of `onRestart` and `never`: snapshots in shared pools, and the swap of one mount for the next.
+//! The pools that hold the snapshots of `onRestart` and `never` volumes, and the swap that replaces one mounted
+//! snapshot with the next.
 
 mod inherited;
 mod pool;

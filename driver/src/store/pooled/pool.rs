@@ -1,5 +1,6 @@
-//! A pool is one tmpfs for one namespace and one set of objects with fixed data. Each snapshot in it is a directory of
-//! hard links, so pods hold equal files once. Volumes that are alike mount the very same directory.
+//! A pool is a tmpfs for one namespace and one set of objects with fixed data. Each snapshot in a pool is a directory
+//! of hard links, so equal files are stored once for all pods. Volumes with identical snapshots can mount the same
+//! directory.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -32,16 +33,17 @@ impl Pools {
         Self { index: Arc::default(), saved: metrics.shared_saved_bytes.clone() }
     }
 
-    /// The pool for `key`, or a new one in its place if `worn` says so.
+    /// Returns the pool for `key`. Creates a new pool if there is none, or if `is_worn_out` returns true for the
+    /// existing one.
     pub fn get(
         &self,
         workspace: &Workspace,
         namespace: &str,
         key: Digest,
-        worn: impl Fn(&Weak<Pool>) -> bool,
+        is_worn_out: impl Fn(&Weak<Pool>) -> bool,
     ) -> Result<Arc<Pool>> {
         let mut index = self.index.lock();
-        if let Some(pool) = index.get(&key).filter(|pool| !worn(pool)).and_then(Weak::upgrade) {
+        if let Some(pool) = index.get(&key).filter(|pool| !is_worn_out(pool)).and_then(Weak::upgrade) {
             return Ok(pool);
         }
         let tmpfs = workspace.tmpfs(namespace)?;
@@ -54,19 +56,20 @@ impl Pools {
     }
 }
 
-/// Held by each volume whose current snapshot is in it. The last to let go deletes nothing, because containers may
-/// still read the files: the kernel frees them after the last of those.
+/// One pool, held by each volume whose current snapshot is in it. Dropping the last reference deletes nothing, because
+/// containers may still read the files. The kernel frees them when the last such container exits.
 pub struct Pool {
     key: Digest,
     index: Arc<Index>,
     view: Private,
     tmpfs: Tmpfs,
-    /// Locked before `contents`, and for as long as one of these is written, so that its second user waits for it.
+    /// The directories that volumes can share, by key. Lock this before `contents`. It stays locked while a shared
+    /// directory is written, so that a second volume waits until the directory is complete.
     shared: Mutex<HashMap<Digest, Shared>>,
     contents: Mutex<Contents>,
 }
 
-/// A directory that further volumes may use.
+/// A directory that several volumes can share, and how many use it.
 struct Shared {
     directory: Arc<Directory>,
     users: u64,
@@ -74,7 +77,7 @@ struct Shared {
 
 struct Contents {
     blobs: HashMap<BlobKey, Blob>,
-    /// Names are counted, never derived from the data, because the mount table shows them.
+    /// The last number used as a name. Names are never derived from the data, because the mount table shows them.
     next: u64,
     saved: Share,
 }
@@ -89,7 +92,7 @@ struct BlobKey {
 
 struct Blob {
     name: u64,
-    /// Of its pages.
+    /// The bytes of the file's pages.
     bytes: u64,
     links: u64,
 }
@@ -97,12 +100,12 @@ struct Blob {
 /// One snapshot's directory in a pool.
 pub struct Directory {
     name: u64,
-    /// In `Pool::shared`.
+    /// The directory's key in `Pool::shared`, if it can be shared.
     key: Option<Digest>,
     blobs: Vec<BlobKey>,
-    /// Of the pages of its files.
+    /// The bytes of the pages of the directory's files.
     bytes: u64,
-    /// What its directories, links and records cost.
+    /// The memory that the snapshot's directories, links and records use.
     structure: u64,
 }
 
@@ -118,7 +121,8 @@ impl Pool {
         self.tmpfs.meter.lock().bytes()
     }
 
-    /// A directory with the snapshot, which other volumes may have too. Each call is undone by one of `remove`.
+    /// Returns a directory that holds the snapshot, and that other volumes may share. Each call must be matched by one
+    /// call of `remove`.
     pub fn add(
         &self,
         snapshot: &Snapshot,
@@ -134,7 +138,8 @@ impl Pool {
             }
             Entry::Occupied(mut entry) => {
                 let Shared { directory, users } = entry.get_mut();
-                // On a tmpfs that has no extended attributes, a later run would take the directory for one pod's.
+                // Without the stored count, as on a tmpfs with no extended attributes, a later run would assume that
+                // only one pod uses the directory. So do not share it.
                 if users::set(&self.path(directory.name), *users + 1).is_err() {
                     return write(None);
                 }
@@ -188,7 +193,8 @@ impl Pool {
         Ok(())
     }
 
-    /// Counts one more link to the file with `key`, which is written if it is the first.
+    /// Counts one more link to the file with `key`, and writes the file if the pool does not have it yet. Returns the
+    /// file's name in the pool.
     fn retain(&self, key: BlobKey, file: &File, room: Room) -> Result<u64> {
         let contents = &mut *self.contents.lock();
         if let Some(blob) = contents.blobs.get_mut(&key) {
@@ -208,7 +214,8 @@ impl Pool {
         Ok(name)
     }
 
-    /// Ends one volume's use of a directory, which none of its containers can be reading. The last use deletes it.
+    /// Ends one volume's use of a directory, and deletes the directory if no other volume uses it. None of the volume's
+    /// containers may still be reading it.
     pub fn remove(&self, directory: &Directory) {
         if let Some(key) = directory.key
             && let Entry::Occupied(mut entry) = self.shared.lock().entry(key)
@@ -217,7 +224,7 @@ impl Pool {
             *users -= 1;
             if *users > 0 {
                 self.contents.lock().saved.add(-directory.bytes.cast_signed());
-                // A count that stays too high only keeps a later run from emptying the directory.
+                // Ignore a failure: a count that is too high only stops a later run from emptying the directory.
                 return drop(users::set(&self.path(directory.name), *users));
             }
             entry.remove();
@@ -242,7 +249,9 @@ impl Pool {
         }
         match removed {
             Ok(()) => self.tmpfs.meter.lock().shrink(freed),
-            Err(error) => tracing::warn!(%error, "some files stay until their pool is freed"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot delete a snapshot's files, so they stay until their pool is freed")
+            }
         }
     }
 
@@ -266,7 +275,7 @@ impl Contents {
 impl Drop for Pool {
     fn drop(&mut self) {
         let mut index = self.index.lock();
-        // A newer pool may have the key by now.
+        // A newer pool may have replaced this one under the same key.
         if index.get(&self.key).is_some_and(|pool| pool.strong_count() == 0) {
             index.remove(&self.key);
         }

@@ -1,6 +1,7 @@
-//! Replaces the mount at a target with no instant at which nothing is mounted there.
+//! Replaces the mount at a target in such a way that something is mounted there at every instant.
 //!
-//! The new snapshot goes beneath the old one, and then the old one is unmounted. A container keeps whichever it bound.
+//! The new snapshot is mounted beneath the old one, and then the old one is unmounted. A running container keeps the
+//! snapshot that it bound when it started.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -31,7 +32,7 @@ impl SwapMethod {
         Ok(Self::Beneath)
     }
 
-    /// Mounts `source` beneath what is mounted at `target`. After an error the target is as it was.
+    /// Mounts `source` beneath what is mounted at `target`. After an error, the target is unchanged.
     pub(in crate::store) fn stack(self, workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
         match self {
             Self::Beneath => move_beneath(source, target).during("mount beneath the target"),
@@ -46,26 +47,28 @@ fn move_beneath(source: &Path, target: &Path) -> rustix::io::Result<()> {
 }
 
 fn mount_beneath(workspace: &Workspace, source: &Path, target: &Path) -> Result<()> {
-    let (parent, name) = target.parent().zip(target.file_name()).ok_or(Errno::EINVAL).during("split the target")?;
-    // A peer of kubelet's mount, in which the old snapshot does not cover the target.
+    let (parent, name) =
+        target.parent().zip(target.file_name()).ok_or(Errno::EINVAL).during("find the target's parent directory")?;
+    // This bind is a peer of kubelet's mount, but in it the old snapshot does not cover the target.
     let scratch = workspace.mount(|path| mounts::bind(parent, path)).during("bind the target's parent")?;
     // This propagates to kubelet's mount, where the kernel puts it beneath the mount that is already there.
     mounts::bind(source, &scratch.path().join(name)).during("mount beneath the target")
 }
 
-/// Unmounts the old snapshot from a stacked target. `false` means that it is busy, and stays for now.
+/// Unmounts the old snapshot from the top of `target`. Returns `false` if the snapshot is busy and the caller should
+/// retry.
 pub fn uncover(target: &Path, waited: Duration) -> Result<bool> {
     match mounts::unmount(target) {
         Err(Errno::EBUSY) if waited < BUSY_TIMEOUT => Ok(false),
-        // A detach would take the inner mount along, and through propagation take it from the container too.
+        // Detaching would also unmount the inner mount, and that would propagate into the container.
         Err(Errno::EBUSY) if Table::read()?.has_mount_inside(target)? => Err(Error::MountInside),
         Err(Errno::EBUSY) => mounts::detach(target).map(|()| true).during("detach the old snapshot"),
         done => done.map(|()| true).during("unmount the old snapshot"),
     }
 }
 
-/// Takes one mount off each of `targets`. Gives those that fail, which hold up neither the others nor the driver's
-/// start.
+/// Unmounts the top mount of each of `targets`, and returns the targets where that failed. A failure does not hold up
+/// the other targets or the driver's startup.
 pub fn uncover_all(mut targets: Vec<PathBuf>) -> HashSet<PathBuf> {
     let mut failed = HashSet::new();
     let start = std::time::Instant::now();

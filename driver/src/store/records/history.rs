@@ -1,7 +1,9 @@
-//! What the driver has seen of a pod, and could not find out later: what its init containers read, for one.
+//! Pod histories: facts that the driver observed about a pod and could not find out later, such as what its init
+//! containers read.
 //!
-//! A history only ever makes an answer more exact. Without it, a container that may be behind counts as behind.
-//! It has digests of values, so it is kept in memory, and for the next run of the driver in a file on tmpfs.
+//! A history only makes answers more exact. Without one, a container that may be behind counts as behind. A history
+//! contains digests of values, so it is never written to disk. It is kept in memory, and in a file on tmpfs for the
+//! next run of the driver.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -21,12 +23,12 @@ use serde::{Deserialize, Serialize};
 use crate::store::system::{BuiltInFiles, files};
 
 const FORMAT: u32 = 1;
-/// For one pod. No limit of a namespace counts this memory, so it must be small.
+/// The size limit of one pod's history. It must be small, because this memory counts against no namespace's limit.
 const MAX_BYTES: usize = 64 << 10;
-/// No pod has this UID.
+/// The name of the temporary file for a write. It cannot clash with a pod's UID.
 const STAGED: &str = ".new";
 
-/// The histories of the node's pods, by their UIDs.
+/// The histories of the node's pods, by pod UID.
 pub struct Histories {
     directory: Option<PathBuf>,
     pods: Mutex<HashMap<String, Arc<History>>>,
@@ -34,19 +36,21 @@ pub struct Histories {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct History {
-    /// By name, the built-in volumes that kubelet also writes for other causes than a change of one object.
+    /// The file changes of each built-in volume that kubelet may rewrite for reasons other than a change of one object,
+    /// by volume name.
     pub volumes: BTreeMap<String, FileChanges>,
-    /// By the container's name.
+    /// The latest recorded run of each container, by container name.
     pub runs: BTreeMap<String, Run>,
-    /// The versions that the pod's condition names, each with the data that it stands for.
+    /// The object versions that the pod's condition reports, each with the data that it stands for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reported: Vec<(ObjectName, UsedData)>,
 }
 
-/// A digest of what a pod uses of one object, by route: the name of a volume of the driver, or empty for kubelet's routes.
+/// A digest of the data that a pod uses from one object, for each route. The key is the name of one of the driver's
+/// volumes, or empty for the routes that kubelet serves.
 pub type RouteDigests = BTreeMap<String, u128>;
 
-/// The data that a pod uses of one object.
+/// The data that a pod uses from one object.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct UsedData {
     pub digests: RouteDigests,
@@ -57,28 +61,28 @@ pub struct UsedData {
 /// When each file of a built-in volume last changed.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct FileChanges {
-    /// Any file may have changed until then.
+    /// The time from which changes are known. Any file may have changed before it.
     pub known_since: Timestamp,
-    /// With `digests` and `last_inode`, the last state that was seen.
+    /// When kubelet wrote the last state that the driver saw. `digests` and `last_inode` describe the same state.
     pub written: Timestamp,
     digests: Digests,
     last_inode: u64,
-    /// By path, the files that have come, changed or gone since `known_since`.
+    /// When each file was last added, changed or removed, by path. Only changes after `known_since` are listed.
     pub changed: BTreeMap<String, Timestamp>,
 }
 
 /// What one run of a container started with.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
-    /// The runtime's.
+    /// The container's ID in the container runtime.
     pub id: String,
-    /// Which object each variable came from, where the spec leaves that open.
+    /// Which object each variable came from, when the pod's spec alone does not determine that.
     pub variables: Option<Origins>,
-    /// The same for the files of each built-in volume.
+    /// Which object each file came from, for each built-in volume whose spec alone does not determine that.
     pub files: BTreeMap<String, Origins>,
-    /// For an init container or a run that has crashed, what it could read in each built-in volume.
+    /// The digests of the files that an init container or a crashed run could read, for each built-in volume.
     pub copies: BTreeMap<String, Digests>,
-    /// The same for each volume of the driver.
+    /// The key digests of what an init container or a crashed run could read, for each of the driver's volumes.
     #[serde(rename = "imprints")]
     pub key_digests: BTreeMap<String, KeyDigests>,
 }
@@ -90,14 +94,16 @@ struct Stored<T> {
 }
 
 impl Histories {
-    /// Reads what an earlier run left in `directory`. With none, or one that is not on tmpfs, nothing outlasts this run.
+    /// Loads the histories that an earlier run left in `directory`. If the directory is `None` or is not on tmpfs,
+    /// histories are kept only in memory.
     pub fn open(directory: Option<&Path>) -> Self {
         let is_on_tmpfs = |path: &&Path| statfs(*path).is_ok_and(|found| found.filesystem_type() == TMPFS_MAGIC);
         let usable = directory.filter(is_on_tmpfs);
         if let (Some(directory), None) = (directory, usable) {
             tracing::warn!(
                 ?directory,
-                "not a directory on tmpfs, so after a restart more containers may count as behind"
+                "--history-dir is not a directory on tmpfs, so more containers may count as behind after the driver \
+                 restarts"
             );
         }
         let mut pods = HashMap::new();
@@ -136,11 +142,11 @@ impl Histories {
             fs::rename(staged, directory.join(pod_uid))
         };
         if let Some(Err(error)) = self.directory.as_deref().map(write) {
-            tracing::warn!(%error, "cannot store a pod's history, so after a restart it may count as behind");
+            tracing::warn!(%error, "cannot store a pod's history, so it may count as behind after the driver restarts");
         }
     }
 
-    /// This blocks.
+    /// Deletes a pod's history. This blocks.
     pub fn remove(&self, pod_uid: &str) {
         self.pods.lock().remove(pod_uid);
         self.directory.iter().for_each(|directory| drop(fs::remove_file(directory.join(pod_uid))));
@@ -148,18 +154,18 @@ impl Histories {
 }
 
 impl History {
-    /// The record of this run of the container, if there is one.
+    /// The record of the container's run with this ID, if there is one.
     pub fn run(&self, container: &str, id: Option<&str>) -> Option<&Run> {
         self.runs.get(container).filter(|run| Some(run.id.as_str()) == id)
     }
 }
 
 impl FileChanges {
-    /// What is known once the volume has `files`.
+    /// Returns `earlier` updated with `files`, the volume's latest state.
     pub fn after(earlier: Option<&Self>, files: &BuiltInFiles) -> Self {
         let BuiltInFiles { written, digests, inodes } = files.clone();
         let last_inode = inodes.last();
-        // In a state that was missed, any file may have had another value.
+        // If the driver missed a state in between, any file may have had another value in it.
         let Some(earlier) = earlier.filter(|earlier| earlier.written == written || inodes.follows(earlier.last_inode))
         else {
             return Self { known_since: written, written, digests, last_inode, changed: [].into() };

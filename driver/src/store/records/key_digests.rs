@@ -1,10 +1,11 @@
-//! Keeps the key digests of each snapshot that a container may hold, so that any run of the driver can tell what it
-//! has.
+//! Stores the key digests of each snapshot that a container may hold, so that any run of the driver can tell which
+//! values the container has.
 //!
-//! They are `trusted.` extended attributes of a snapshot's directory, which are on tmpfs and hidden from containers.
-//! A `live` generation stays reachable for as long as it is in use, and so keeps its own. A replaced pooled snapshot
-//! can be reached only through a container's root, so its successor carries its key digests. All of a volume's
-//! snapshots in one pool are made from the same data, so one set for each pool is enough.
+//! The digests are `trusted.` extended attributes of a snapshot's directory, so they stay on tmpfs and are hidden from
+//! containers. A `live` generation stays reachable for as long as it is in use, so it carries its own digests. A
+//! replaced pooled snapshot is reachable only through a container's root, so the snapshot that replaces it carries its
+//! digests as a "predecessor". All of a volume's snapshots in one pool are made from the same data, so one set of
+//! digests for each pool is enough.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -24,42 +25,45 @@ use super::meta;
 use crate::store::system::{DATA, files};
 
 pub(super) const OWN: &str = "trusted.downward.csi.imprints";
-/// A device number follows.
+/// The prefix of the attributes that hold a predecessor's key digests. The device number of its pool follows.
 pub(super) const PREDECESSOR: &str = "trusted.downward.csi.predecessor.";
 pub(super) const LAST_READ: &str = "trusted.downward.csi.last-read";
-/// On a `live` generation: a [`UnchangedObjects`].
+/// The attribute of a `live` generation that holds its [`UnchangedObjects`].
 const UNCHANGED: &str = "trusted.downward.csi.steady";
-/// From the time on the link `..data`, whose clock is coarse, until every link of its generation is in place.
+/// The time allowed between the coarse timestamp of the link `..data` and the moment when all of its generation's links
+/// are in place.
 const LINKING: Duration = Duration::from_millis(20);
-/// The most that the kernel takes in one attribute.
+/// The kernel's size limit for one attribute.
 const MAX_BYTES: usize = 64 << 10;
-/// What an attribute takes besides its value: its name, and the kernel's header.
+/// The memory that an attribute uses besides its value, for its name and the kernel's header.
 const OVERHEAD: u64 = 128;
-/// A pool is forgotten once the kernel has freed it, so only very many lagging pods can bring a volume to this.
+/// The maximum number of predecessors that a snapshot records. A predecessor is dropped once the kernel has freed its
+/// pool, so a volume reaches this limit only if very many pods hold old pools.
 const MAX_PREDECESSORS: usize = 128;
 
-/// Where a snapshot is.
+/// Where a snapshot is stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
-    /// In the pool with this device number.
+    /// The snapshot is in the pool with this device number.
     Pool(u64),
-    /// In the directory of this name, in a `live` tmpfs.
+    /// The snapshot is the directory with this name in a `live` tmpfs.
     Generation(String),
 }
 
-/// What is written on a mounted volume about its snapshots.
+/// The records that a mounted volume carries about its current and earlier snapshots.
 #[derive(Clone, PartialEq)]
 pub struct Records {
-    /// Of the tmpfs that is mounted at the target.
+    /// The device number of the tmpfs that is mounted at the target.
     pub device: u64,
     pub newest: Place,
-    /// Of the newest snapshot. `None` if that is damaged.
+    /// The metadata of the newest snapshot, or `None` if it is damaged.
     pub meta: Option<Meta>,
-    /// `None` for a snapshot of a release that wrote none.
+    /// The key digests of each snapshot. The value is `None` if there are none, as when the release that wrote the
+    /// snapshot did not record them.
     pub snapshots: HashMap<Place, Option<KeyDigests>>,
-    /// Of the objects as they were when a question last made the driver read them.
+    /// The key digests of the objects, as the driver last read them to answer a `holders` question.
     pub last_read: Option<KeyDigests>,
-    /// For a `live` volume, since when its files have been as they are.
+    /// When the files last changed. Only a `live` volume has this.
     pub changes: Option<Changes>,
 }
 
@@ -68,18 +72,18 @@ pub struct Records {
 pub struct Changes {
     /// A time by which the newest generation was in place.
     pub newest: Timestamp,
-    /// The objects whose files that generation has left as they were, with the time of their last change.
+    /// The objects whose files the newest generation did not change, each with the time of its last change.
     pub earlier: Vec<(ObjectName, Timestamp)>,
 }
 
 impl Changes {
-    /// A time by which the files of this object were as they are now.
+    /// A time by which the last change to the files of `object` was in place.
     pub fn last_of(&self, object: &ObjectName) -> Timestamp {
         self.earlier.iter().find(|(own, _)| own == object).map_or(self.newest, |(_, time)| *time)
     }
 }
 
-/// [`Changes::earlier`], as it is stored. Without it, every object counts as changed by the generation.
+/// The stored form of [`Changes::earlier`]. If it is missing, the generation is assumed to have changed every object.
 #[derive(Serialize, Deserialize)]
 struct UnchangedObjects {
     format: u32,
@@ -95,7 +99,7 @@ impl Attributes {
         Self(vec![(OWN.to_owned(), encode(key_digests))])
     }
 
-    /// For the next generation of the `live` volume at `root`.
+    /// The attributes for the next generation of the `live` volume at `root`.
     pub fn of_generation(root: &Path, key_digests: &KeyDigests) -> Self {
         let previous = File::open(root.join(DATA)).ok();
         let before = previous.as_ref().and_then(|previous| decode::<KeyDigests>(previous, OWN)).zip(changes(root));
@@ -115,8 +119,8 @@ impl Attributes {
         attributes
     }
 
-    /// Adds the pooled snapshot in `directory` and its own predecessors, apart from the pools that
-    /// `is_freed` names by their device numbers.
+    /// Adds the pooled snapshot in `directory`, and that snapshot's own predecessors, as predecessors. Skips the
+    /// earlier pools for whose device number `is_freed` returns true.
     pub fn inherit(&mut self, directory: &File, is_freed: impl Fn(u64) -> bool) -> io::Result<()> {
         let device = directory.metadata()?.dev();
         let earlier = predecessors(directory).into_iter().filter(|(other, _)| *other != device && !is_freed(*other));
@@ -126,16 +130,16 @@ impl Attributes {
         Ok(())
     }
 
-    /// About what these cost the kernel, which rounds each allocation up.
+    /// Estimates the kernel memory that these attributes use. The kernel rounds each allocation up.
     ///
-    /// Even a first snapshot is charged for the usual two predecessors, the one that it replaces and one that a
-    /// container holds. A namespace at its limit could not otherwise rotate to a value of the same size.
+    /// Even a first snapshot is charged for the usual two predecessors: the snapshot being replaced, and one that a
+    /// container holds. Otherwise a namespace at its limit could not rotate to a value of the same size.
     pub fn cost(&self) -> u64 {
         let costs = || self.0.iter().map(|(_, value)| (value.len() as u64 + OVERHEAD).next_power_of_two());
         costs().sum::<u64>().max(3 * costs().next().unwrap_or(0))
     }
 
-    /// `key`, made different for each set of attributes.
+    /// Returns a digest of `key` and these attributes, so that different attributes give different keys.
     pub fn qualify(&self, key: &Digest) -> Digest {
         let mut digester = Digester::default();
         digester.digest(key);
@@ -145,7 +149,8 @@ impl Attributes {
         digester.finish()
     }
 
-    /// A volume works without them, and its holders are then unknown. So a failure is only logged.
+    /// Writes the attributes on `directory`. A failure is only logged, because the volume still works without them. Its
+    /// holders are then reported as unknown.
     pub fn write(&self, directory: &Path) {
         let write = |directory: File| {
             self.0.iter().try_for_each(|(name, value)| Ok(fsetxattr(&directory, name, value, XattrFlags::empty())?))
@@ -156,20 +161,21 @@ impl Attributes {
     }
 }
 
-/// The attributes that the snapshot in `directory` needs, given that objects with `key_digests` make the very same
-/// files. It needs some if an earlier release wrote it, or if a key has changed that another source hides.
+/// Returns new attributes for the snapshot in `directory` if its recorded digests do not match `key_digests`, even
+/// though its files are up to date. That happens if an earlier release wrote the snapshot, or if a key has changed that
+/// another source overrides.
 pub fn correction(directory: &Path, key_digests: &KeyDigests) -> Option<Attributes> {
     let recorded: Option<KeyDigests> = decode(&File::open(directory).ok()?, OWN);
     recorded.is_none_or(|recorded| !recorded.has_the_values_of(key_digests)).then(|| Attributes::of(key_digests))
 }
 
-/// `root` is a writable mount of the volume.
+/// Stores [`Records::last_read`]. `root` must be a writable mount of the volume.
 pub fn write_last_read(root: &Path, key_digests: &KeyDigests) {
     let data = root.join(DATA);
     Attributes(vec![(LAST_READ.to_owned(), encode(key_digests))]).write(if data.is_symlink() { &data } else { root });
 }
 
-/// The records of the volume that is mounted at `target`.
+/// Reads the records of the volume that is mounted at `target`.
 pub fn read(target: &Path) -> io::Result<Records> {
     // Everything is read through this one descriptor, because a swap can put another snapshot at the target's path.
     let opened = File::open(target)?;
@@ -199,7 +205,7 @@ pub fn read(target: &Path) -> io::Result<Records> {
 
 fn changes(root: &Path) -> Option<Changes> {
     let unchanged: Option<UnchangedObjects> = decode(&File::open(root.join(DATA)).ok()?, UNCHANGED);
-    // Read second, so that a generation which comes in between can only make the time later.
+    // Read the link second, so that a generation written in between can only make the time later.
     let link = fs::symlink_metadata(root.join(DATA)).ok()?;
     let newest = Timestamp::new(link.ctime(), link.ctime_nsec().try_into().ok()?).ok()? + LINKING;
     Some(Changes { newest, earlier: unchanged.filter(|it| it.format == 1).map(|it| it.objects).unwrap_or_default() })
@@ -212,8 +218,8 @@ pub fn generation(root: &Path) -> Option<String> {
 
 /// The device number of each predecessor, with the name of its attribute.
 fn predecessors(directory: &File) -> Vec<(u64, String)> {
-    // The kernel allocates as much as it is offered, so the size is asked for first. A shared directory may gain its
-    // count of users and its last read in between.
+    // Query the size first, because the kernel allocates a buffer as large as the one passed in. Leave room for two
+    // more names, since a shared directory may gain `users` and `last-read` between the two calls.
     let mut names = vec![0; flistxattr_query(directory).unwrap_or(0) + 2 * OVERHEAD as usize];
     let length = flistxattr(directory, &mut names[..]).unwrap_or(0);
     let names = names[..length].split(|byte| *byte == 0).filter_map(|name| str::from_utf8(name).ok());
@@ -231,7 +237,8 @@ fn decode<T: DeserializeOwned>(directory: &File, name: &str) -> Option<T> {
     serde_json::from_slice(&get(directory, name)?).ok()
 }
 
-/// Key digests that are too large for an attribute lose their `subPath` views first, and then everything.
+/// Encodes key digests as JSON. If the JSON is too large for an attribute, the `subPath` views are left out. If it is
+/// still too large, the result is empty.
 fn encode(key_digests: &KeyDigests) -> Vec<u8> {
     let fitting =
         |key_digests: &KeyDigests| serde_json::to_vec(key_digests).ok().filter(|json| json.len() <= MAX_BYTES);

@@ -1,7 +1,9 @@
-//! What one run of the driver leaves for the next about one volume, and what it has told its pod.
+//! Marks: small notes about one volume that survive a restart of the driver, such as which Events and signals its pod
+//! has received.
 //!
-//! A mark is an extended attribute of kubelet's directory for the volume, so it is one pod's even where the tmpfs is
-//! shared, and it goes with the pod. That directory is on disk, so a mark holds nothing that comes from a value.
+//! A mark is an extended attribute of kubelet's directory for the volume. It therefore belongs to one pod even when the
+//! tmpfs is shared, and is deleted with the pod. That directory is on disk, so a mark must hold nothing derived from an
+//! object's values.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -11,18 +13,18 @@ use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// There while the pod's last Event from the driver is a warning.
+/// Present while the driver's last Event for the volume is a warning.
 const WARNED: &str = "trusted.downward.csi.warned";
-/// There if the volume's first snapshot was given inodes of its own.
+/// Present if the volume's first snapshot has its own inodes instead of shared ones.
 const PRIVATE: &str = "trusted.downward.csi.private";
-/// The name of the `live` generation for which no container is owed a signal any more.
+/// Holds the name of the last `live` generation for which every signal has been sent.
 pub(super) const SIGNALLED: &str = "trusted.downward.csi.signalled";
-/// A [`Sent`].
+/// Holds a [`Sent`] as JSON.
 const SENT: &str = "trusted.downward.csi.sent";
-/// Most filesystems have no more room for all the attributes of a directory.
+/// The size limit of a mark. Most filesystems allow no more than this for all of a directory's attributes together.
 const MAX_BYTES: usize = 4096;
 
-/// The containers that have had their signal for a generation, or have started after it.
+/// The containers that were signalled for a generation, or that started after it was written.
 #[derive(Serialize, Deserialize)]
 struct Sent {
     format: u32,
@@ -43,18 +45,18 @@ pub fn is_private(target: &Target) -> bool {
     lgetxattr(directory(target), PRIVATE, &mut [0u8; 1]).is_ok()
 }
 
-/// The mark matters only to a later run, so a failure is only logged.
+/// Records whether the volume has its own inodes. Only a later run needs the mark, so a failure is only logged.
 pub fn set_private(target: &Target, is_private: bool) {
     let directory = directory(target);
     let set = match is_private {
         true => lsetxattr(directory, PRIVATE, b"1", XattrFlags::empty()),
-        // It can be left from before a reboot.
+        // The mark may be left over from before a reboot.
         false => {
             lremovexattr(directory, PRIVATE).or_else(|error| if error == Errno::NODATA { Ok(()) } else { Err(error) })
         }
     };
     if let Err(error) = set {
-        tracing::debug!(%error, "after a restart, the volume may share its inodes");
+        tracing::debug!(%error, "cannot record whether the volume shares inodes; a driver restart may change that");
     }
 }
 
@@ -64,10 +66,10 @@ pub fn signalled(target: &Target) -> Option<String> {
     String::from_utf8(name[..length].to_vec()).ok()
 }
 
-/// The mark matters only to a later run, so a failure is only logged.
+/// Records that every signal for `generation` has been sent. A failure is only logged.
 pub fn set_signalled(target: &Target, generation: &str) {
     if let Err(error) = lsetxattr(directory(target), SIGNALLED, generation.as_bytes(), XattrFlags::empty()) {
-        tracing::debug!(%error, "a restart may repeat a signal, or lose one");
+        tracing::debug!(%error, "cannot record the signalled generation; a driver restart may repeat or lose a signal");
     }
 }
 
@@ -80,7 +82,8 @@ pub fn sent(target: &Target, generation: &str) -> BTreeSet<String> {
         .unwrap_or_default()
 }
 
-/// Without the mark the containers count as `delivered`, so a failure is only logged.
+/// Records which containers need no further signal for `generation`. A failure is only logged, because without the mark
+/// those containers merely count as `delivered`.
 pub fn set_sent(target: &Target, generation: String, containers: BTreeSet<String>) {
     let json = serde_json::to_vec(&Sent { format: 1, generation, containers }).unwrap_or_default();
     if let Err(error) = lsetxattr(directory(target), SENT, &json, XattrFlags::empty()) {

@@ -1,7 +1,7 @@
-//! Keeps a snapshot's metadata, as `..meta/snapshot.json` or out of a container's sight.
+//! Stores a snapshot's metadata, either as the file `..meta/snapshot.json` or hidden from containers.
 //!
-//! The hidden form is the same JSON in extended attributes of the snapshot's directory. Only a process with
-//! `CAP_SYS_ADMIN` can list or read those of the `trusted.` kind, and it can do so through a read-only mount.
+//! The hidden form is the same JSON, in extended attributes of the snapshot's directory. Only a process with
+//! `CAP_SYS_ADMIN` can list or read `trusted.` attributes, and it can do so through a read-only mount.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,7 @@ use rustix::fs::{XattrFlags, getxattr, setxattr};
 
 use crate::store::system::{DATA, files};
 
-/// The most that the kernel takes in one attribute. Longer metadata goes on in the next.
+/// The kernel's size limit for one attribute. Longer metadata is split across several attributes.
 const PART: usize = 64 << 10;
 
 pub(super) fn attribute(part: usize) -> String {
@@ -23,7 +23,7 @@ pub fn hide(root: &Path, meta: &File) -> io::Result<()> {
     Ok(parts.try_for_each(|(part, bytes)| setxattr(root, attribute(part), bytes, XattrFlags::CREATE))?)
 }
 
-/// The metadata of the volume that is mounted at `target`, in either layout and either form.
+/// Reads the metadata of the volume mounted at `target`, from the file or the hidden form, in either layout.
 pub fn read(target: &Path) -> Option<Meta> {
     let data = target.join(DATA);
     let root = if data.is_symlink() { &data } else { target };

@@ -1,7 +1,7 @@
-//! What the release 4cf87fc wrote in extended attributes must still open, and still mean the same.
+//! Checks that the extended attributes written by release 4cf87fc can still be read, and still mean the same.
 //!
 //! The fixture is a dump from a running pod of that release. Never edit it. The pod's Secret `db` had `user: app`, and
-//! its `password` had just gone from `first` to `second`.
+//! its `password` had just changed from `first` to `second`.
 
 use downward_csi_model::policy::Policy;
 use downward_csi_model::render::{KeyDigests, Meta};
@@ -20,7 +20,7 @@ fn db() -> ObjectName {
     ObjectName { kind: Kind::Secret, name: "db".into() }
 }
 
-/// What this build records for a volume with these attributes.
+/// The key digests that this build records for a volume with these attributes.
 fn key_digests(attributes: &[(&str, &str)], password: &'static str) -> KeyDigests {
     let volumes = PodVolumes::new(&[json!({"name": "s", "secret": {"secretName": "db"}})], &[]);
     let spec = Spec::parse(attributes.iter().copied(), &Policy::default()).unwrap().with_volumes(&volumes).unwrap();

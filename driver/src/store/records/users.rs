@@ -1,7 +1,8 @@
-//! How many volumes use a directory of a pool, written on the directory for a later run of the driver.
+//! Stores on a pool's directory the number of volumes that use it, for a later run of the driver.
 //!
-//! That run empties a directory when its pod ends, and cannot otherwise know that another pod's container still reads
-//! it. The count goes up before a mount and down after an unmount, so a kill can only leave it too high.
+//! The later run empties a directory when a pod that uses it ends, and has no other way to know that another pod still
+//! reads it. The count is raised before a mount and lowered after an unmount, so killing the driver can only leave it
+//! too high.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 
 const USERS: &str = "trusted.downward.csi.users";
 
-/// A directory that has never been shared has no count, and one user.
+/// The number of volumes that use `directory`. A directory that was never shared has no stored count, and one user.
 pub fn count(directory: &Path) -> io::Result<u64> {
     let mut digits = [0; 20];
     match getxattr(directory, USERS, &mut digits) {

@@ -1,8 +1,10 @@
-//! Keeps a volume's variables in its pod's `emptyDir`, with a record of the versions that containers may still have.
+//! Writes a volume's variables file to its pod's `emptyDir`, with a record of the versions that containers may still
+//! have.
 //!
-//! No mount shows which version a container has, because kubelet copies the values before the container exists. Times
-//! do: a version can have reached a container only between its writing and its last read. The record is a `trusted.`
-//! attribute of the file, so the one rename replaces both, and any run of the driver can read it.
+//! No mount shows which version a container has, because kubelet copies the values before the container exists. The
+//! driver uses times instead: kubelet can have given a version to a container only between that version's write and its
+//! last read. The record is a `trusted.` extended attribute of the file, so one rename replaces both, and any run of
+//! the driver can read it.
 
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -21,37 +23,39 @@ use crate::store::system::{EmptyDir, Held, Staged};
 
 pub(super) const RECORD: &str = "trusted.downward.csi.variables";
 const MAX_RECORD_BYTES: usize = 32 << 10;
-/// The most that a volume's variables take of the node's memory.
+/// The maximum memory that a volume's variables file and its record use on the node.
 pub const VARIABLES_COST: u64 = (MAX_FILE_BYTES + MAX_RECORD_BYTES) as u64;
-/// The times of a file come from a clock that can be this far behind.
+/// How far the coarse clock that stamps files can lag behind the real time.
 const TICK: Duration = Duration::from_millis(20);
-/// Kubelet may have opened the old file just before the rename, and gets this long to read it.
+/// How long to wait for kubelet to read the old file, which it may have opened just before the rename.
 const LAST_READS: Duration = Duration::from_secs(1);
 
-/// A snapshot's variables, and where they go.
+/// A snapshot's variables file, and the `emptyDir` to write it to.
 pub struct Variables {
     /// The name of the `emptyDir`.
     pub volume: String,
     pub file: File,
 }
 
-/// One state of the file.
+/// One version of the variables file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct VariablesVersion {
-    /// `None` if this stands for versions that the record had no room for.
+    /// The digests of the keys that this version uses. `None` if this entry stands for older versions that no longer
+    /// fit in the record.
     #[serde(rename = "imprints")]
     pub key_digests: Option<KeyDigests>,
-    /// Nothing has read it before this.
+    /// When this version was written. Nothing can have read it earlier.
     pub written: Timestamp,
-    /// Nothing has read it after this. `None` for the version that is in place.
+    /// The latest time at which this version can have been read. `None` for the current version.
     pub last_read: Option<Timestamp>,
-    /// The objects whose variables it left as they were, each with the time at which those were written.
+    /// The objects whose variables this version did not change, each with the time at which those variables last
+    /// changed.
     #[serde(rename = "steady", default, skip_serializing_if = "Vec::is_empty")]
     pub unchanged: Vec<(ObjectName, Timestamp)>,
 }
 
 impl VariablesVersion {
-    /// The version that follows `previous`.
+    /// Creates the version that follows `previous`.
     fn after(previous: Option<&Self>, key_digests: KeyDigests) -> Self {
         let unchanged_since = |object: ObjectName| match previous {
             None => Some((object, Timestamp::UNIX_EPOCH)),
@@ -64,7 +68,7 @@ impl VariablesVersion {
         Self { key_digests: Some(key_digests), written: Timestamp::now(), last_read: None, unchanged }
     }
 
-    /// When the variables of this object were written as they are in this version.
+    /// When the variables from `object` last changed, as of this version.
     pub fn last_change_of(&self, object: &ObjectName) -> Timestamp {
         self.unchanged.iter().find(|(own, _)| own == object).map_or(self.written, |(_, time)| *time)
     }
@@ -72,26 +76,28 @@ impl VariablesVersion {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
-    /// Of the file's bytes. Reading the file to compare it would count as a read.
+    /// The digest of the file's content. The driver compares digests because reading the file would update its access
+    /// time.
     digest: u128,
-    /// The oldest first. The last is the file's own.
+    /// The versions, oldest first. The last is the version in the file.
     #[serde(rename = "editions")]
     pub versions: Vec<VariablesVersion>,
 }
 
-/// Variables that differ from those in place, and are ready to replace them.
+/// A staged variables file that differs from the current file and is ready to replace it.
 pub struct Change {
     staged: Staged,
     old: Option<Held>,
 }
 
-/// A change after which the last read of the old file has yet to be recorded.
+/// A committed change for which the old file's last read has not been recorded yet.
 pub struct PendingLastRead {
     change: Change,
     pub due: Instant,
 }
 
-/// `None` if the variables are in place already. `is_first` is whether no container can have started yet.
+/// Stages the new variables file. Returns `None` if the current file already has these variables. `is_first` is true
+/// for the volume's first snapshot, when no container can have started yet.
 pub fn prepare(
     target: &Target,
     wanted: &Variables,
@@ -106,7 +112,7 @@ pub fn prepare(
         let digest = wanted.file.content.digest().shortened();
         let key_digests = key_digests.of_variables();
         if let Some((old, record)) = old.as_ref().zip(record.as_mut()).filter(|(_, record)| record.digest == digest) {
-            // Another version of an object has given the very same values.
+            // The values are unchanged, but may come from another version of an object, so update only the record.
             record.versions.last_mut().into_iter().for_each(|own| own.key_digests = Some(key_digests.clone()));
             return record.write(old).map(|()| None);
         }
@@ -124,7 +130,7 @@ pub fn prepare(
     prepare().map_err(|cause| Error::EnvVolumeUnwritable(wanted.volume.clone(), cause))
 }
 
-/// The versions that a container of the pod may have, the oldest first.
+/// The versions of the variables file that a container of the pod may have, oldest first.
 pub fn variables_versions(target: &Target, volume: &str) -> Option<Vec<VariablesVersion>> {
     let file = EmptyDir::open(target, volume).ok()??.current().ok()??;
     Some(Record::read(&file)?.versions)
@@ -138,7 +144,8 @@ impl Change {
 }
 
 impl PendingLastRead {
-    /// Without this, the old version counts as read until it was replaced. That errs on the side of doubt.
+    /// Records when the old file was last read. Until then, the old version is conservatively assumed to have been read
+    /// right up to its replacement.
     pub fn record(self) -> io::Result<()> {
         let Change { staged, old } = &self.change;
         let Some((old, mut record)) = old.as_ref().zip(Record::read(&staged.file)) else { return Ok(()) };
@@ -172,8 +179,8 @@ impl Record {
         Ok(setxattr(file.path(), RECORD, &json, XattrFlags::empty())?)
     }
 
-    /// Drops the key digests of the oldest version that has some. Its time then counts among those of the forgotten
-    /// ones.
+    /// Drops the key digests of the oldest version that still has them, and merges that version's time span into the
+    /// one entry that stands for all forgotten versions.
     fn forget_oldest(&mut self) {
         if let [VariablesVersion { key_digests: None, written, .. }, _, ..] = self.versions[..] {
             self.versions.remove(0);

@@ -1,4 +1,5 @@
-//! Reads the files that kubelet keeps for a pod's built-in volumes. It writes nothing, and follows no link but `..data`.
+//! Reads the files that kubelet keeps for a pod's built-in volumes. This module writes nothing, and follows no symbolic
+//! link except `..data`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,33 +15,35 @@ use jiff::Timestamp;
 
 use super::files::DATA;
 
-/// From the time on the link `..data`, whose clock is coarse, until kubelet has put every link in place.
+/// The time allowed between the coarse timestamp of the link `..data` and the moment when kubelet has put every link in
+/// place.
 const LINKING: Duration = Duration::from_millis(20);
-/// No object has a larger value.
+/// The most bytes read from one file. No Secret or ConfigMap has a larger value.
 const MAX_FILE_BYTES: u64 = 2 << 20;
 
-/// Kubelet's directory of pods.
+/// The directory in which kubelet keeps a subdirectory for each pod.
 #[derive(Clone)]
 pub struct PodDirectories(PathBuf);
 
-/// One state of a built-in volume.
+/// One state of a built-in volume: the files that kubelet wrote in one update.
 #[derive(Clone)]
 pub struct BuiltInFiles {
-    /// A time by which kubelet had written it. Each state has another.
+    /// A time by which kubelet had written this state. It is different for each state.
     pub written: Timestamp,
     pub digests: Digests,
     pub inodes: Inodes,
 }
 
-/// Where one state stands among all that kubelet has written.
+/// The inode numbers of one state of a volume, which show whether the driver missed an earlier state.
 ///
-/// A projected volume is a tmpfs of its own. From Linux 5.9, that numbers its inodes in turn and uses no number twice.
-/// So a state that has come and gone leaves a gap, whether or not anyone was looking.
+/// Each projected volume is a separate tmpfs. From Linux 5.9, a tmpfs numbers its inodes sequentially and never reuses
+/// a number. So a state that was written and then replaced leaves a gap in the numbers, even if the driver never saw
+/// it.
 #[derive(Clone)]
 pub struct Inodes {
-    /// The state's directory, which is the first thing that kubelet makes for it.
+    /// The inode of the state's directory, which is the first thing that kubelet creates for a state.
     first: u64,
-    /// What is at the top of the volume. The links there are the last things that kubelet makes.
+    /// The inodes of the volume's top-level entries. The links there are the last things that kubelet creates.
     top: BTreeSet<u64>,
 }
 
@@ -50,12 +53,12 @@ impl Inodes {
         Ok(Self { top: top.collect::<io::Result<_>>()?, first: fs::metadata(data)?.ino() })
     }
 
-    /// The last number that went to this state itself.
+    /// The highest inode number that belongs to this state.
     pub fn last(&self) -> u64 {
         self.top.last().copied().unwrap_or(self.first)
     }
 
-    /// Whether it is certain that no other state came between this one and that which ended at `last`.
+    /// True when this state certainly came directly after the state whose highest inode number was `last`.
     pub fn follows(&self, last: u64) -> bool {
         last < self.first && (last + 1..self.first).all(|number| self.top.contains(&number))
     }
@@ -66,7 +69,7 @@ impl PodDirectories {
         Self(kubelet_dir.join("pods"))
     }
 
-    /// Kubelet deletes a pod's directory only after its containers have ended.
+    /// True while the pod's directory exists. Kubelet deletes it only after the pod's containers have ended.
     pub fn has(&self, pod_uid: &str) -> bool {
         self.0.join(pod_uid).try_exists().unwrap_or(true)
     }
@@ -76,20 +79,20 @@ impl PodDirectories {
         self.0.join(format!("{pod_uid}/volumes/kubernetes.io~empty-dir/{volume}"))
     }
 
-    /// When kubelet made the directory of a built-in volume. It writes a file named `ready` then, and at no other time.
+    /// When kubelet created the directory of a built-in volume. Kubelet writes a file named `ready` at that time only.
     pub fn made(&self, pod_uid: &str, volume: &str) -> Option<Timestamp> {
         let ready = self.0.join(format!("{pod_uid}/plugins/kubernetes.io~empty-dir/wrapped_{volume}/ready"));
         Timestamp::try_from(fs::symlink_metadata(ready).ok()?.modified().ok()?).ok()
     }
 
-    /// [`BuiltInFiles::written`], without reading the files.
+    /// Returns [`BuiltInFiles::written`] without reading the files.
     pub fn written(&self, pod_uid: &str, plugin: &str, volume: &str) -> Result<Timestamp, Doubt> {
-        // Not the time of the last change of the inode, which kubelet renews whenever it applies an `fsGroup`.
+        // Use the modification time, because kubelet updates the inode's change time whenever it applies an `fsGroup`.
         let time = fs::symlink_metadata(self.data(pod_uid, plugin, volume)).and_then(|link| link.modified());
         Ok(Timestamp::try_from(time.map_err(doubt)? + LINKING).unwrap_or(Timestamp::MAX))
     }
 
-    /// The volume's files, apart from those whose paths `is_wanted` turns down.
+    /// Reads the current state of a built-in volume, including only the files whose paths `is_wanted` accepts.
     pub fn files(
         &self,
         pod_uid: &str,
@@ -106,8 +109,9 @@ impl PodDirectories {
         read.map(|inodes| BuiltInFiles { written, digests, inodes }).map_err(doubt)
     }
 
-    /// The files in kubelet's bind for the `subPath` at this place in a container's `volumeMounts`. `path` is where
-    /// that lies in the volume. Kubelet binds before each start, and leaves the bind until the next.
+    /// The digests of the files in kubelet's bind mount for a `subPath`. `index` is the mount's position in the
+    /// container's `volumeMounts`, and `path` is its path in the volume. Kubelet makes the bind mount before each start
+    /// of the container, and leaves it in place until the next start.
     pub fn bound(
         &self,
         pod_uid: &str,

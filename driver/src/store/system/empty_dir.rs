@@ -1,7 +1,8 @@
-//! Replaces the file of variables in a pod's `emptyDir`.
+//! Replaces the variables file in a pod's `emptyDir`.
 //!
-//! The driver is root there, and the directory is the pod's: a debug container can plant anything in it. So every call
-//! goes through one descriptor of the directory and follows no link, and nothing that the driver finds is ever opened.
+//! The driver writes there as root, but the directory belongs to the pod, and a debug container can put anything in it.
+//! So every call goes through one descriptor of the directory and follows no symbolic link, and the driver never opens
+//! an existing file for reading or writing.
 
 use std::fs::{self, FileTimes, Permissions};
 use std::io::{self, Write};
@@ -21,23 +22,25 @@ use super::files::ignore_missing;
 const STAGED: &str = "..env.new";
 /// The access time of a file that nobody has read.
 const UNREAD: SystemTime = SystemTime::UNIX_EPOCH;
-/// Under `relatime` the kernel notes a read only while the file's access time is before its modification time. With
-/// that a century ahead, it notes every read.
+/// How far in the future to set the file's modification time. Under `relatime`, the kernel records a read only while
+/// the access time is before the modification time, so a time a century ahead makes it record every read.
 const AHEAD: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 pub struct EmptyDir(OwnedFd);
 
-/// A regular file that is held without being open, so that it outlasts its name.
+/// A descriptor of a regular file, which keeps the file reachable after its name is gone. The driver never reads
+/// through it.
 pub struct Held(fs::File);
 
-/// The next file of variables, whole but not yet in place. Dropping this deletes it.
+/// A new variables file that is completely written but not yet in place. Dropping it deletes the file.
 pub struct Staged {
     directory: EmptyDir,
     pub file: Held,
 }
 
 impl EmptyDir {
-    /// `None` until kubelet has mounted the tmpfs. Before that, the path is a directory on disk.
+    /// Opens the pod's `emptyDir` with this name. Returns `None` until kubelet has mounted its tmpfs, because before
+    /// that the path is a directory on disk.
     pub fn open(target: &Target, name: &str) -> io::Result<Option<Self>> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let opened = openat(CWD, target.empty_dirs(), flags, Mode::empty())
@@ -51,7 +54,8 @@ impl EmptyDir {
         Ok(is_own_tmpfs.then_some(Self(directory)))
     }
 
-    /// The file that kubelet would read now. `None` if there is none, or something else that a rename can replace.
+    /// The variables file that kubelet would read now. Returns `None` if it is missing, or is a non-regular file that a
+    /// rename can replace. Fails if it is a directory.
     pub fn current(&self) -> io::Result<Option<Held>> {
         let found = match openat(&self.0, ENV_FILE, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
             Err(rustix::io::Errno::NOENT) => return Ok(None),
@@ -90,23 +94,23 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        // A file that stays is deleted before the next is staged, and goes with the tmpfs.
+        // Ignore a failure. A leftover file is deleted before the next one is staged, or else with the tmpfs.
         drop(self.directory.unstage());
     }
 }
 
 impl Held {
-    /// For calls on its extended attributes, which take no descriptor of this kind.
+    /// A path to the file for the extended attribute calls, which do not accept an `O_PATH` descriptor.
     pub fn path(&self) -> PathBuf {
         format!("/proc/thread-self/fd/{}", self.0.as_raw_fd()).into()
     }
 
-    /// When it was last read through a writable mount, such as kubelet's, if it ever was.
+    /// When the file was last read through a writable mount, such as kubelet's. `None` if it never was.
     pub fn last_read(&self) -> io::Result<Option<SystemTime>> {
         Ok(Some(self.0.metadata()?.accessed()?).filter(|time| *time != UNREAD))
     }
 
-    /// A time by which it had been renamed into place.
+    /// A time by which the file had been renamed into place.
     pub fn in_place_by(&self) -> io::Result<SystemTime> {
         let found = self.0.metadata()?;
         Ok(SystemTime::UNIX_EPOCH + Duration::new(found.ctime().cast_unsigned(), found.ctime_nsec() as u32))

@@ -10,7 +10,7 @@ use downward_csi_model::render::{File, META_DIRECTORY, META_PATH, Meta, Tree};
 use downward_csi_model::source::{Content, Digest};
 use nix::fcntl::OFlag;
 
-/// In kubelet's layout, and in that of a `live` volume, the link to the directory that has the current files.
+/// The name of the link to the directory with the current files, in kubelet's built-in volumes and in `live` volumes.
 pub const DATA: &str = "..data";
 
 /// What the driver remembers of a snapshot that is mounted.
@@ -32,15 +32,15 @@ pub fn write(path: &Path, file: &File) -> io::Result<()> {
     out.set_permissions(Permissions::from_mode(file.mode))
 }
 
-/// Makes `root` and every directory of the snapshot below it.
+/// Creates `root` and every directory of the snapshot below it.
 pub fn create_directories(root: &Path, tree: &Tree, meta: Option<&File>) -> io::Result<()> {
     fs::create_dir(root)?;
     let directories = tree.directories.iter().map(String::as_str).chain(meta.map(|_| META_DIRECTORY));
     directories.into_iter().try_for_each(|directory| fs::create_dir(root.join(directory)))
 }
 
-/// A container can take a lease on a file that it owns, and a plain `open` would then wait up to 45 s for it. This
-/// fails with `WouldBlock` instead.
+/// Reads a file, or fails with `WouldBlock` if a container holds a lease on it. A container can take a lease on any
+/// file that it owns, and a plain `open` would then wait for up to 45 s.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     OpenOptions::new().read(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)?.read_to_end(&mut bytes)?;
@@ -55,7 +55,7 @@ pub fn read_mounted_snapshot(root: &Path, meta: Option<Meta>) -> Option<(Tree, M
             return Some((tree, whole));
         }
         (Err(error), _) if error.kind() == io::ErrorKind::WouldBlock => {
-            tracing::info!("a container has a lease on a file, so the mounted snapshot is not compared");
+            tracing::info!("a container has a lease on a file, so the driver cannot read the mounted snapshot back");
         }
         _ => tracing::warn!("the mounted snapshot is damaged"),
     }
@@ -82,12 +82,12 @@ fn read_tree(root: &Path) -> io::Result<Tree> {
     Ok(tree)
 }
 
-/// What one volume holds, whether or not it shares that with others.
+/// The space that one volume uses, including what it shares with other volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
-    /// The pages of its files.
+    /// The bytes of the pages of the volume's files.
     pub bytes: u64,
-    /// Its files, directories and links.
+    /// The number of the volume's files, directories and links.
     pub inodes: u64,
 }
 
@@ -101,13 +101,14 @@ pub fn usage(root: &Path) -> io::Result<Usage> {
     Ok(usage)
 }
 
-/// Follows no link, and passes over what is deleted meanwhile.
+/// Calls `visit` for every entry below `root`. Does not follow symbolic links, and skips entries that are deleted
+/// during the walk.
 pub fn walk(
     root: &Path,
     prefix: &str,
     visit: &mut impl FnMut(&str, &fs::Metadata) -> io::Result<()>,
 ) -> io::Result<()> {
-    // Listed first, so that the walk holds no mount busy for long.
+    // List the names first, so that no open directory keeps the mount busy for long.
     let names = names(&root.join(prefix))?;
     names.into_iter().try_for_each(|name| {
         let path = format!("{prefix}{name}");

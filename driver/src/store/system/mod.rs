@@ -1,4 +1,4 @@
-//! Mounts and files as the kernel has them, and kubelet's own directories.
+//! Low-level access to mounts, files and kubelet's own directories.
 
 pub(crate) mod built_in;
 mod empty_dir;

@@ -1,4 +1,4 @@
-//! The mount calls, each under the name of what it does here.
+//! Thin wrappers around the mount system calls.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,12 +12,13 @@ use rustix::io::Errno;
 const NONE: Option<&str> = None;
 const HARDENED: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
-/// The source is the driver's name, by which a later run finds its volumes in the mount table.
+/// Mounts a tmpfs at `path`. Its source is the driver's name, by which a later run finds its volumes in the mount
+/// table.
 pub fn tmpfs(path: &Path, options: &str) -> nix::Result<()> {
     mount(Some(DRIVER_NAME), path, Some("tmpfs"), HARDENED, Some(options))
 }
 
-/// Not recursive.
+/// Bind-mounts `source` at `path`, without the mounts below `source`.
 pub fn bind(source: &Path, path: &Path) -> nix::Result<()> {
     mount(Some(source), path, NONE, MsFlags::MS_BIND, NONE)
 }
@@ -30,7 +31,7 @@ pub fn make_writable(path: &Path) -> nix::Result<()> {
     mount(NONE, path, NONE, MsFlags::MS_BIND | MsFlags::MS_REMOUNT | HARDENED, NONE)
 }
 
-/// Recursive.
+/// Turns off propagation for the mount at `path` and every mount below it.
 pub fn make_private(path: &Path) -> nix::Result<()> {
     mount(NONE, path, NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
 }
@@ -43,7 +44,8 @@ pub fn detach(path: &Path) -> nix::Result<()> {
     umount2(path, MntFlags::UMOUNT_NOFOLLOW | MntFlags::MNT_DETACH)
 }
 
-/// The root of what is mounted at `path`, if anything is. Unlike `is_mounted` and an `open`, this walks the path once.
+/// Opens the root of the mount at `path`, or returns `None` if nothing is mounted there. Unlike `is_mounted` followed
+/// by `open`, this resolves the path only once.
 pub fn open_mounted(path: &Path) -> io::Result<Option<fs::File>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let root = match open(path, flags, Mode::empty()) {
@@ -53,7 +55,8 @@ pub fn open_mounted(path: &Path) -> io::Result<Option<fs::File>> {
     Ok((fstat(&root)?.st_dev != statat(&root, "..", AtFlags::empty())?.st_dev).then(|| root.into()))
 }
 
-/// Each tmpfs has a device number of its own, which spares a read of the mount table.
+/// True when a filesystem is mounted at `path`. Each tmpfs has its own device number, so this compares device numbers
+/// instead of reading the mount table.
 pub fn is_mounted(path: &Path) -> io::Result<bool> {
     match fs::symlink_metadata(path) {
         Ok(found) => Ok(found.dev() != fs::metadata(path.parent().unwrap_or(path))?.dev()),

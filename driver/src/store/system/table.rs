@@ -1,4 +1,4 @@
-//! The mount table, which the driver reads at its start, and when an old snapshot stays busy.
+//! The mount table. The driver reads it at startup, and when an old snapshot stays busy.
 
 use std::collections::HashMap;
 use std::fs;
@@ -18,7 +18,8 @@ impl Table {
         Self(mountinfo::parse(text).collect())
     }
 
-    /// Gives the path that the table uses for `kubelet_dir`. Mounts made below it must reach kubelet.
+    /// Checks that `kubelet_dir` is on a shared mount, so that the mounts made below it propagate to kubelet. Returns
+    /// the canonical path of `kubelet_dir`, as the table lists it.
     pub fn require_shared(&self, kubelet_dir: &Path) -> Result<PathBuf> {
         let shown = kubelet_dir.display();
         let real = kubelet_dir.canonicalize().map_err(|error| {
@@ -30,16 +31,17 @@ impl Table {
             return Ok(real);
         }
         Err(Error::Layout(format!(
-            "{shown} is not on a shared mount, so no pod would see its volume: give it mountPropagation: \
-             Bidirectional, and on the host run `mount --make-rshared /`"
+            "{shown} is not on a shared mount, so no pod would see its volume: mount it in the driver's container \
+             with mountPropagation: Bidirectional, and run `mount --make-rshared /` on the host"
         )))
     }
 
-    /// Each path that holds a tmpfs of this driver, and how many are stacked there.
+    /// Each path at which a tmpfs of this driver is mounted, with the number of mounts stacked there.
     pub fn volumes(&self) -> HashMap<&Path, usize> {
         let by_id: HashMap<_, _> = self.0.iter().map(|entry| (entry.id, entry)).collect();
         let stack = |top: &Mount| {
-            // A path can also be listed twice because it is seen through two peers. Only a mount on a mount counts.
+            // A path is also listed twice if it is visible through two peer mounts, so count only a mount on top of
+            // another.
             let beneath = |entry: &&Mount| {
                 by_id
                     .get(&entry.parent)
@@ -56,7 +58,7 @@ impl Table {
         Ok(self.0.iter().any(|entry| entry.path != real && entry.path.starts_with(&real)))
     }
 
-    /// The mounts that no other covers at the same path.
+    /// The mounts that are not covered by another mount at the same path.
     fn tops(&self) -> impl Iterator<Item = &Mount> {
         let covers = self.0.iter().filter(|entry| entry.id != entry.parent);
         let covered: std::collections::HashSet<_> = covers.map(|entry| (entry.parent, &entry.path)).collect();
