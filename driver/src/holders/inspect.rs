@@ -1,4 +1,4 @@
-//! Says, for `inspect` and the metric, whether each running container has its volume's newest snapshot.
+//! Reports whether each running container has its volume's newest snapshot, for `inspect` and the metric.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use super::own::{Baseline, Observation, Volume, reading};
 use crate::context::Context;
 use crate::volumes::{Registry, Report, VolumeReport};
 
-/// An operator needs `inspect` most on a node that is in trouble, so it never waits longer than this for the kernel or
-/// for the API server. The command itself gives up after 10 s.
+/// The longest that a report waits for the kernel or the API server. An operator needs `inspect` most when a node is in
+/// trouble, and the command itself gives up after 10 s.
 const JUDGE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
@@ -29,13 +29,13 @@ pub async fn report(context: &Context, registry: &Mutex<Registry>) -> Report {
     Report::of(reports.into_iter().chain(judged.unwrap_or_else(|_| volumes.iter().map(unjudged).collect())))
 }
 
-/// A report for each volume, in the same order.
+/// Returns a report for each volume, in the same order, with a verdict on each running container.
 pub async fn judged(context: &Context, volumes: &[Volume]) -> Vec<VolumeReport> {
     let mut reports: Vec<_> = volumes.iter().map(unjudged).collect();
     if reports.iter().all(|report| report.containers.is_empty()) {
         return reports;
     }
-    // A `never` volume has one snapshot, which is old once the API has something else.
+    // A `never` volume has only one snapshot, so compare it with the objects in the API instead.
     let everything = Question::default();
     let now = join_all(volumes.iter().map(async |volume| match volume.refresh() {
         Some(Refresh::Never) => reading::now(context, volume, &everything).await,

@@ -1,23 +1,25 @@
-//! The one rule that says whether a container is behind, whatever the route. No I/O.
+//! The rule that decides whether a container is behind, for every route by which a value can reach it. This module does
+//! no I/O.
 
 use downward_csi_model::protocol::{Doubt, Verdict};
 
-/// How a value reaches a container, and whether what it has there is the same as the baseline.
+/// How a value reaches a container. In each variant, `is_same` is true when the container's value matches the value
+/// that it is being compared with.
 #[derive(Clone, Copy, Debug)]
 pub enum Evidence {
-    /// It keeps what it got at its start.
+    /// The container keeps the value that it got when it started.
     Kept { is_same: bool },
-    /// It sees its files change. `has_changed` is whether they have done so since it started.
+    /// The container's files are updated while it runs. `has_changed` is true if they have changed since it started.
     Follows { is_same: bool, has_changed: bool },
-    /// It has no process, and will start on files that kubelet keeps up to date.
+    /// The container is not running, and will start with files that kubelet keeps up to date.
     Awaits { is_same: bool },
 }
 
-/// What shows that a container's program reads its files again.
+/// The evidence, if any, that a container's program reloads its files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reload {
     Nothing,
-    /// The pod's annotation says that it does so by itself.
+    /// The pod's annotation declares that the program reloads its files by itself.
     Declared,
     SignalDue,
     SignalSent,
@@ -29,7 +31,8 @@ impl Reload {
     }
 }
 
-/// Files that have changed and then changed back count as changed, since a program may have read them in between.
+/// Turns the evidence about a container into a verdict. Files that changed and then changed back count as changed,
+/// because a program may have read them in between.
 pub fn verdict(evidence: Result<Evidence, Doubt>, reload: Reload) -> Verdict {
     use Evidence::{Awaits, Follows, Kept};
     match evidence {

@@ -1,9 +1,10 @@
-//! Works out what each container has of each object, and whether that is what the API has now.
+//! Works out which value of each object each container has, and whether that is the value in the API now.
 //!
-//! `own` gathers the evidence for the driver's volumes, and `kubelets` for variables and built-in volumes. Both read it
-//! afresh from the node, so a restart of the driver loses none. `observer.rs` writes down the little that would be gone
-//! by the time of a question. `judge.rs` alone turns evidence into a verdict, for the commands (`query.rs`) and for
-//! `inspect`, the metric and the Events (`inspect.rs`).
+//! `own` gathers the evidence for the driver's own volumes, and `kubelets` gathers it for the environment variables and
+//! built-in volumes that kubelet serves. Both read the evidence from the node each time, so a restart of the driver
+//! loses none of it. `observer.rs` records the few facts that would be gone by the time someone asks. Only `judge.rs`
+//! turns evidence into a verdict, both for the commands (`query.rs`) and for `inspect`, the metric and the Events
+//! (`inspect.rs`).
 
 pub(crate) mod inspect;
 mod judge;

@@ -1,4 +1,4 @@
-//! Reads what the API has now of Secrets and ConfigMaps, for a question.
+//! Reads the current Secrets and ConfigMaps from the API server, to answer a `holders` question.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,10 +17,10 @@ use crate::kube::Failure;
 pub const READ_TIMEOUT: Duration = Duration::from_millis(2500);
 const READS_AT_ONCE: usize = 32;
 
-/// `None` if the object does not exist.
+/// The result of reading an object. `Ok(None)` means that the object does not exist.
 type Reading = Result<Option<Arc<Object>>, Doubt>;
 
-/// This is a read that begins now. It opens no watch.
+/// Reads an object with a request that starts no earlier than this call. Opens no watch.
 pub async fn read(context: &Context, namespace: &str, name: &ObjectName, identity: &Identity) -> Reading {
     let answer = context.cluster.cache.subscribe(namespace, name, identity, Fresh::Now).first_answer().await;
     let unreadable = |error: String| Doubt::Unreadable { what: name.to_string(), error };
@@ -34,7 +34,7 @@ pub async fn read(context: &Context, namespace: &str, name: &ObjectName, identit
     }
 }
 
-/// Objects as the node may read them, by namespace and name. Each is read once, however many pods use it.
+/// Objects read with the node's identity, by namespace and name. Each is read once, however many pods use it.
 pub struct NodeReadings(BTreeMap<(String, ObjectName), Reading>);
 
 impl NodeReadings {
@@ -47,7 +47,7 @@ impl NodeReadings {
         Self(stream::iter(wanted).map(read_one).buffer_unordered(READS_AT_ONCE).collect().await)
     }
 
-    /// Those of `names` that exist. Each must have been read.
+    /// Returns the objects in `names` that exist. Fails if any of them was not read successfully.
     pub fn get<'a>(&self, namespace: &str, names: impl IntoIterator<Item = &'a ObjectName>) -> Result<Objects, Doubt> {
         let mut objects = Objects::new();
         for name in names {

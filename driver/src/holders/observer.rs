@@ -1,4 +1,4 @@
-//! Writes down in each pod's history what a later question could no longer find out:
+//! Records in each pod's history the facts that the driver could no longer find out when a question arrives:
 //!
 //! - what an init container could read, since it may have left a copy;
 //! - what the last run of a crashed container could read;
@@ -26,22 +26,25 @@ use crate::kube::NodeIdentity;
 use crate::store::{FileChanges, History, Run};
 use crate::volumes::Registry;
 
-/// Kubelet writes a built-in volume with no word to anyone, at most about once a minute.
+/// How often to check every pod. Kubelet updates a built-in volume without any notification, at most about once a
+/// minute.
 const INTERVAL: Duration = Duration::from_secs(20);
-/// Lets the changes of pods that start together share one round.
-const GATHERING: Duration = Duration::from_millis(100);
-/// Kubelet also writes a pod's volumes just after each change of the pod, which the first check can be too early for.
+/// How long to wait after a pod changes, so that pods which start together are checked in one round.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+/// How long after a pod changes to check it a second time. Kubelet also writes a pod's volumes just after each change
+/// of the pod, and the first check can come too early to see that.
 const RECHECK_DELAY: Duration = Duration::from_secs(1);
 const PODS_AT_ONCE: usize = 4;
-/// How long after its creation a container is taken to have just what its objects have.
-const NEW: SignedDuration = SignedDuration::from_secs(30);
-/// A history that grows too large is dropped, so the last run of a container with a larger volume is judged by times.
+/// How long after its creation a container is assumed to have only the variables that its objects have now.
+const NEW_CONTAINER_AGE: SignedDuration = SignedDuration::from_secs(30);
+/// The most files in a volume whose digests are recorded for a container's last run. A history that grows too large is
+/// dropped, so a larger volume is judged by timestamps instead.
 const MAX_FILES_OF_LAST_RUN: usize = 100;
 
-/// The runs of one pod's containers that need no further check: each one's ID, and whether it had ended.
+/// The runs of one pod's containers that need no further check. Each is a container ID, and whether the run had ended.
 type Done = BTreeSet<(String, bool)>;
 
-/// What the last check of a pod has left for the next.
+/// The state that is carried from one check of a pod to the next.
 #[derive(Default)]
 struct Seen {
     version: String,
@@ -51,7 +54,7 @@ struct Seen {
 
 pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
     let mut changes = context.cluster.pods.changes();
-    // By UID.
+    // The key is the pod's UID.
     let mut seen = HashMap::<String, Seen>::new();
     let mut next_sweep = Instant::now();
     loop {
@@ -62,14 +65,14 @@ pub async fn run(context: Arc<Context>, registry: Arc<Mutex<Registry>>) {
         Box::pin(round(&context, &registry, &mut seen, is_sweep)).await;
         let next_check = seen.values().filter_map(|seen| seen.recheck_at).fold(next_sweep, Instant::min);
         tokio::select! {
-            _ = changes.changed() => sleep(GATHERING).await,
+            _ = changes.changed() => sleep(DEBOUNCE).await,
             () = sleep_until(next_check) => {}
         }
         changes.mark_unchanged();
     }
 }
 
-/// A sweep looks at every pod, and any other round only at those that have changed lately.
+/// Checks every pod if `is_sweep` is true, and otherwise only the pods that have changed recently.
 async fn round(context: &Context, registry: &Mutex<Registry>, seen: &mut HashMap<String, Seen>, is_sweep: bool) {
     let mut earlier = std::mem::take(seen);
     let (mut due, now) = (Vec::new(), Instant::now());
@@ -97,7 +100,7 @@ async fn round(context: &Context, registry: &Mutex<Registry>, seen: &mut HashMap
     forget(context, seen).await;
 }
 
-/// Drops what is kept of pods that have ended or gone.
+/// Drops the histories and other state of pods that have ended or been deleted.
 async fn forget(context: &Context, seen: &HashMap<String, Seen>) {
     let pods = &context.cluster.pods;
     let ended =
@@ -191,7 +194,8 @@ async fn note_changes(context: &Context, pod: &Arc<PodFacts>, history: &mut Hist
     history.volumes = context.threads.run(&pod.namespace, work).await;
 }
 
-/// Notes what the last run of a container between two runs could read, in each volume that has not changed since.
+/// Records what the last run of a restarting container could read, for each volume that has not changed since that run
+/// was created.
 async fn note_last_run(
     context: &Context,
     session: &Session,
@@ -221,7 +225,8 @@ async fn note_last_run(
     Ok(())
 }
 
-/// Notes what kubelet has given a run. An error means that a later check may find out more.
+/// Records the files and variables that kubelet gave to a run of a container. An error means that a later check may
+/// find out more.
 async fn note_start(
     context: &Context,
     session: &Session,
@@ -277,5 +282,5 @@ async fn note_start(
 }
 
 fn is_new(record: &Record) -> bool {
-    Timestamp::now().duration_since(record.created_at) < NEW
+    Timestamp::now().duration_since(record.created_at) < NEW_CONTAINER_AGE
 }

@@ -1,4 +1,4 @@
-//! Answers `downward-csi holders`. In doubt, no container is current.
+//! Answers the questions that `downward-csi holders` sends. When in doubt, it never reports a container as current.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -19,12 +19,13 @@ use crate::containers::Session;
 use crate::context::Context;
 use crate::volumes::Registry;
 
-/// For each part of the answer. They are made side by side, so that one that is stuck spoils no other.
+/// The timeout for each part of an answer. The parts run concurrently, so one that is stuck does not spoil the others.
 const DEADLINE: Duration = Duration::from_millis(4500);
-/// How long to look again at a volume that is changing, or at a container that has just started or exited.
+/// How long to keep rechecking a volume that is changing, or a container that has just started or exited.
 const SETTLING: Duration = Duration::from_millis(1500);
 const PAUSE: Duration = Duration::from_millis(200);
-/// How long the runtime may take to say when a run was created. A slow runtime must not cost the verdicts on volumes.
+/// The timeout for asking the container runtime when a run was created. It is short, so that a slow runtime does not
+/// cause the verdicts on volumes to be lost.
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Found = (Vec<Finding>, Vec<Seen>);
@@ -52,7 +53,7 @@ pub async fn answer(context: &Arc<Context>, registry: &Mutex<Registry>, question
     answer
 }
 
-/// Only the findings and the gap of an answer. `None` unless every part was done in time.
+/// Computes only the findings and the gap of an answer. Returns `None` unless every part finished in time.
 pub async fn findings(
     context: &Context,
     registry: &Mutex<Registry>,
@@ -68,7 +69,7 @@ pub async fn findings(
     Some(([own, of_kubelet].concat(), gap))
 }
 
-/// Only the successors of an answer.
+/// Computes only the successors of an answer: whether a replacement for each pod could start now.
 pub async fn successors(context: &Arc<Context>, registry: &Mutex<Registry>, question: &Question) -> Vec<Successor> {
     let (pods, volumes) = subjects(context, registry, question);
     timeout(DEADLINE, successors::check(context, question, &pods, &volumes, true)).await.unwrap_or_default()
@@ -95,7 +96,7 @@ async fn of_kubelet(
     (settled(|| kubelet_query.findings()).await, kubelet_query.versions())
 }
 
-/// Looks again for as long as that may well clear a doubt.
+/// Repeats `judge_once`, for up to `SETTLING`, while any verdict is unknown for a transient reason.
 async fn settled<F: Future<Output = Vec<Finding>>>(judge_once: impl Fn() -> F) -> Vec<Finding> {
     let end = Instant::now() + SETTLING;
     loop {
@@ -139,7 +140,7 @@ async fn judge_once(
     join_all(findings).await.concat()
 }
 
-/// One finding for each object of the volume.
+/// Returns the container's finding for each object of the volume.
 async fn of_container(
     session: Option<&Session>,
     volume: &Volume,
@@ -154,7 +155,8 @@ async fn of_container(
             (Ok(now), Ok(observation)) => observation.verdict(container, Baseline::Object(name, now)),
             (Err(doubt), _) | (_, Err(doubt)) => Verdict::Unknown(doubt.clone()),
         };
-        // A container that has just crashed or restarted has this doubt while its status says that it runs.
+        // A container that has just crashed or restarted can have this doubt while its status still says that it is
+        // running.
         let has_last_run = container.is_between_runs() || verdict == Verdict::Unknown(Doubt::StartedAsVariablesChanged);
         let mut last_run = LastRun::NotBehind;
         if let (true, Some(session), Some(id), Ok(now), Ok(observation)) =
@@ -179,7 +181,7 @@ async fn of_container(
     findings
 }
 
-/// When the run with this ID was created. `None` if the runtime does not say.
+/// When the run with this container ID was created. `None` if the runtime does not answer in time, or does not know.
 async fn creation_of(session: &Session, id: &str) -> Option<Timestamp> {
     Some(timeout(RUNTIME_TIMEOUT, session.record(id)).await.ok()?.ok()?.created_at)
 }

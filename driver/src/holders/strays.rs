@@ -1,4 +1,5 @@
-//! Finds the containers that still run although the API server has forgotten their pod, as after a deletion by force.
+//! Finds strays: containers that are still running although their pod is gone from the API server, as after a forced
+//! deletion.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -11,7 +12,8 @@ use crate::containers::Session;
 use crate::context::Context;
 use crate::volumes::Registry;
 
-/// Also says whether there may be more, of whose deletion the driver has yet to hear.
+/// Returns the strays that concern the question. The flag is true if there may be more, because the driver's watch has
+/// not yet seen every deletion that the client has seen.
 pub async fn find(
     context: &Context,
     registry: &Mutex<Registry>,
@@ -28,7 +30,7 @@ pub async fn find(
         Vec::from_iter(BTreeSet::from_iter(objects))
     };
     let was_in_list = |version: &str| version == question.listed_at || is_earlier(version, &question.listed_at);
-    // This comes first: a pod that goes in between is then counted twice, and never missed.
+    // Check this before the scan, so that a pod deleted in between is counted twice instead of being missed.
     let is_lagging = !pods.is_listed()
         || pods.all().iter().any(|pod| {
             let version = &pod.source.version;
@@ -40,14 +42,15 @@ pub async fn find(
     let departed = pods.departed();
     let mut running = BTreeMap::<&str, (BTreeSet<String>, &[String])>::new();
     for (name, found) in scan.iter().flat_map(|scan| scan.named()) {
-        // A static pod, which can use no object, has a hash in place of a UID.
+        // Skip static pods, which cannot use objects. They have a hash with no dashes in place of a UID.
         if name.pod_uid.contains('-') && pods.exists(&name.pod_uid) == Some(false)
             || departed.contains_key(&name.pod_uid)
         {
             running.entry(&name.pod_uid).or_insert(([].into(), &found.ids)).0.insert(name.container.clone());
         }
     }
-    // Processes that cannot be seen count as running until kubelet has deleted the pod's directory.
+    // If the driver cannot see a deleted pod's processes, assume that they run until kubelet deletes the pod's
+    // directory.
     for (uid, pod) in departed.iter().filter(|(_, pod)| scan.is_err() || pod.has_runtime_class) {
         running.entry(uid).or_insert_with(|| (pod.uses.containers.iter().map(|it| it.name.clone()).collect(), &[]));
     }

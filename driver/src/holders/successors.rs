@@ -1,4 +1,4 @@
-//! Finds out whether a new pod like an existing one would get its volumes and variables now.
+//! Checks whether a successor, which is a new pod like an existing one, could get its volumes and variables now.
 
 use std::sync::Arc;
 
@@ -13,10 +13,12 @@ use crate::cluster::PodFacts;
 use crate::context::Context;
 use crate::volumes::{Blocked, Inputs, Plan, Rendering, Start, Update};
 
-/// `None` if the driver cannot tell. Otherwise, what a new pod would wait for, if anything.
+/// The result of one check. `None` means that the driver cannot tell, `Some(None)` that a new pod could start, and
+/// `Some(Some(_))` describes what a new pod would wait for.
 type Checked = Option<Option<String>>;
 
-/// Leaves out the pods for which it cannot tell. `as_node` is whether it may read what kubelet would.
+/// Checks each pod in `question.successors`, and omits the pods for which the driver cannot tell. `as_node` is true if
+/// the driver may read objects as the node, which it needs to check what kubelet serves.
 pub async fn check(
     context: &Arc<Context>,
     question: &Question,
@@ -53,7 +55,7 @@ async fn of_kubelet(context: &Context, pod: &PodFacts) -> Checked {
     }))
 }
 
-/// Does all that a first publish does, short of writing the files.
+/// Checks one volume by doing everything that a first publish does, except writing the files.
 async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
     let plan = volume.status.plan.clone()?;
     let Plan { pod, target, spec, identity, .. } = &*plan;
@@ -68,7 +70,7 @@ async fn of_volume(context: &Arc<Context>, volume: &Volume) -> Checked {
             context.threads.run(&pod.namespace, render).await
         }
     };
-    // Only a write shows that the namespace has no room.
+    // Only a write can show that the namespace is out of memory, so use the existing volume's state for that.
     let for_memory =
         volume.status.blocked.as_ref().map(|(blocked, _)| blocked).filter(|it| it.cause.reason() == Reason::Limit);
     match blocked.as_ref().or(for_memory) {

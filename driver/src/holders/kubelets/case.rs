@@ -1,4 +1,4 @@
-//! What is known of one container when it is judged.
+//! The facts about one container from which its verdict is worked out.
 
 use downward_csi_model::pod::ContainerUses;
 use downward_csi_model::protocol::{Doubt, LastRun, Verdict};
@@ -7,19 +7,19 @@ use crate::cluster::PodFacts;
 use crate::containers::Record;
 use crate::store::{History, PodDirectories};
 
-/// What the runtime and the kernel show of a container.
+/// A container's state, according to the container runtime and the kernel.
 pub enum Run {
     Running(Record),
-    /// It is an init container that has done its work.
+    /// The container is an init container that has completed.
     Finished(Record),
-    /// It has no process. This is its last run, if it has had one.
+    /// The container has no process. The record describes its last run, if it has had one.
     Waiting(Option<Record>),
 }
 
-/// What a container has of one object by one mount or variable, and what its last run had.
+/// The verdicts on a container and on its last run, for one object through one mount or variable.
 pub type Judged = (Verdict, LastRun);
 
-/// All that is needed to judge one container, on a thread that may block.
+/// Everything needed to judge one container. Judging reads files, so it runs on a thread that may block.
 pub struct Case<'a> {
     pub pod: &'a PodFacts,
     pub container: &'a ContainerUses,
@@ -29,5 +29,5 @@ pub struct Case<'a> {
 }
 
 pub fn too_large() -> Doubt {
-    Doubt::Unreadable { what: "the container's objects".to_owned(), error: "together they are too large".to_owned() }
+    Doubt::Unreadable { what: "the container's objects".to_owned(), error: "their total size is too large".to_owned() }
 }

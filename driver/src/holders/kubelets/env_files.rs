@@ -1,6 +1,7 @@
 //! Reads the files that a container's `fileKeyRef`s name.
 //!
-//! The pod writes these files itself. So no link may lead out of its volume, and only a regular file is opened.
+//! The pod writes these files itself, so they are untrusted. No symbolic link may lead out of the volume, and only
+//! regular files are opened.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -13,11 +14,11 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 
 use crate::store::PodDirectories;
 
-/// For all files of one container together.
+/// The limit on the total size of one container's files.
 const MAX_BYTES: u64 = 4 << 20;
 
-/// What kubelet would find now for each of [`KubeletSources::env_file_keys`], by the position of its layer. This
-/// blocks.
+/// The value that kubelet would find now for each of [`KubeletSources::env_file_keys`], by the position of its layer.
+/// This blocks.
 pub fn read(directories: &PodDirectories, pod_uid: &str, sources: &KubeletSources) -> BTreeMap<usize, Lookup> {
     let (mut files, mut room) = (BTreeMap::new(), MAX_BYTES);
     let lookups = sources.env_file_keys().map(|(position, reference)| {
@@ -29,14 +30,15 @@ pub fn read(directories: &PodDirectories, pod_uid: &str, sources: &KubeletSource
     lookups.collect()
 }
 
-/// Resolves `path` as if `volume` were the root directory, as kubelet does. Takes the file's size off `room`.
+/// Reads the file at `path`, resolving it as if `volume` were the root directory, as kubelet does. Subtracts the file's
+/// size from `room`, and fails if the file is larger than `room`.
 fn read_within(volume: &Path, path: &str, room: &mut u64) -> io::Result<Vec<u8>> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let root = open(volume, flags | OFlags::DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
     let found = File::from(openat2(root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV)?);
     let metadata = found.metadata()?;
     *room = room.checked_sub(metadata.len()).filter(|_| metadata.is_file()).ok_or(io::ErrorKind::InvalidData)?;
-    // The pod can hold a lease on its file, for which a blocking open would wait.
+    // The pod can hold a lease on its file, which would make a blocking open wait.
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(open(format!("/proc/self/fd/{}", found.as_raw_fd()), flags, Mode::empty())?);
     let mut bytes = Vec::new();

@@ -1,4 +1,4 @@
-//! Compares the files that kubelet keeps for one mount of a built-in volume with those that it would write now.
+//! Judges one mount of a built-in volume, by comparing its files with those that kubelet would write now.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
@@ -14,25 +14,26 @@ use crate::containers::Record;
 use crate::holders::judge::{self, Evidence, Reload};
 use crate::store::{BuiltInFiles, FileChanges, PodDirectories};
 
-/// The files of a built-in volume that objects have a say in. This blocks.
+/// Reads the files of a built-in volume that can come from a Secret or ConfigMap. This blocks.
 pub fn read(directories: &PodDirectories, pod: &PodFacts, volume: &str) -> Result<BuiltInFiles, Doubt> {
     let built_in = &pod.uses.volumes[volume];
     let others = built_in.sources.other_names();
     directories.files(&pod.source.version.uid, built_in.plugin, volume, |path| !others.contains(path))
 }
 
-/// The paths of the files that have come, changed or gone since `start`. `None` if any may have.
+/// The paths of the files that were added, changed or removed since `start`. `None` if any file may have changed.
 pub fn changed_since(known: Option<&FileChanges>, files: &BuiltInFiles, start: Timestamp) -> Option<Vec<String>> {
     let changes = FileChanges::after(known, files);
     let later = changes.changed.into_iter().filter(|(_, time)| start <= *time).map(|(path, _)| path);
     (changes.known_since < start).then(|| later.collect())
 }
 
-/// Where in the volume the mount lies, if it keeps what kubelet bound at its start. `None` if it has the whole volume.
+/// The path in the volume of a `subPath` mount, which keeps what kubelet bound when the container started. `None` if
+/// the mount is of the whole volume.
 pub fn bound_path(mount: &BuiltInMount, record: Option<&Record>) -> Option<PathBuf> {
     let filled = |record: &Record| expand(&mount.sub_path, |name| record.variables.get(name).map(String::as_str));
     let text = match mount.is_expression {
-        // Before its first run, it may get any part.
+        // If the expression cannot be expanded, as before the first run, the mount may be of any part of the volume.
         true => record.and_then(filled).unwrap_or_else(|| "..data".to_owned()),
         false => mount.sub_path.clone(),
     };
@@ -40,7 +41,7 @@ pub fn bound_path(mount: &BuiltInMount, record: Option<&Record>) -> Option<PathB
     (path != Path::new("")).then(|| path.strip_prefix("..data").unwrap_or(&path).to_owned())
 }
 
-/// For each object of the volume. This blocks.
+/// Judges one mount of a container, for each object of the volume. This blocks.
 pub fn verdicts<'a>(
     case: &Case<'a>,
     mount: &BuiltInMount,
@@ -63,10 +64,10 @@ pub fn verdicts<'a>(
     let bound = |path: &Path| {
         directories.bound(&pod.source.version.uid, &mount.volume, &container.name, mount.index, &path.to_string_lossy())
     };
-    // The objects whose files have changed since this time. `None` if any may have.
+    // The objects whose files have changed since `time`. `None` if any of them may have.
     let changed = |files: BuiltInFiles, time| {
         let paths = changed_since(history.volumes.get(&mount.volume), &files, time)?;
-        // What a file had before it changed is not known, so it stands here with a digest that no value has.
+        // A changed file's earlier content is unknown, so give it a digest that matches no value.
         Some(differing(&files.digests.into_iter().chain(paths.into_iter().map(|path| (path, 0))).collect()))
     };
     let each = |old_in_last_run: BTreeSet<&ObjectName>, evidence: &dyn Fn(&ObjectName) -> Result<Evidence, Doubt>| {
@@ -84,8 +85,8 @@ pub fn verdicts<'a>(
     match (run, &path, noted.and_then(|run| run.copies.get(&mount.volume))) {
         (Run::Finished(_), _, Some(copy)) => kept(differing(copy)),
         (Run::Running(_) | Run::Finished(_), Some(path), _) => kept(differing(&bound(path)?)),
-        // After a failed refresh, kubelet deletes the volume and makes it again. The container keeps the deleted
-        // directory, which no update will reach.
+        // After a failed refresh, kubelet deletes the volume and recreates it. The container keeps the deleted
+        // directory, which receives no more updates.
         (Run::Running(record), ..) if was_made_after(record.created_at) => kept(sources.objects().collect()),
         (Run::Running(record) | Run::Finished(record), ..) => {
             let files = read(directories, pod, &mount.volume)?;
@@ -103,7 +104,7 @@ pub fn verdicts<'a>(
         (Run::Waiting(last), _, copy) => {
             let files = read(directories, pod, &mount.volume)?;
             let stale = differing(&files.digests);
-            // Kubelet leaves the bind of a `subPath` in place until the next start.
+            // Kubelet leaves the bind mount of a `subPath` in place until the container's next start.
             let prepared = path.as_deref().and_then(|path| bound(path).ok()).map(|had| differing(&had));
             let old_in_last_run = match (last, prepared.clone().or_else(|| copy.map(differing))) {
                 (None, _) => BTreeSet::new(),

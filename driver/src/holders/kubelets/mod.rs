@@ -1,6 +1,8 @@
-//! The evidence for what kubelet gives a container: its variables (`variables.rs`) and built-in volumes (`files.rs`).
+//! Gathers the evidence for what kubelet itself gives a container: its environment variables (`variables.rs`) and its
+//! built-in volumes (`files.rs`).
 //!
-//! The objects are read as the node, which may read whatever its pods name. Nothing in a pod is changed.
+//! The driver reads the objects with the node's identity, which may read any object that the node's pods refer to.
+//! Nothing in a pod is changed.
 
 mod case;
 mod env_files;
@@ -23,31 +25,33 @@ use crate::containers::{Name, ScanResult, Session};
 use crate::context::Context;
 use crate::kube::NodeIdentity;
 
-/// Finding the runtime serves every namespace, so it takes its turns under a name that none can have.
-const TURN: &str = "/runtime";
+/// The queue in which to wait for a thread to find the container runtime. That work serves every namespace, so the name
+/// is one that no namespace can have.
+const RUNTIME_QUEUE: &str = "/runtime";
 
-/// `None` if the driver finds no runtime that it can ask.
+/// Opens a session with the container runtime. Returns `None` if the driver finds no runtime that it supports.
 pub async fn session(context: &Context) -> Option<Session> {
     if has_other_runtime(context) {
         return None;
     }
     let runtime = context.runtime.clone();
-    context.threads.run(TURN, move || runtime.session()).await
+    context.threads.run(RUNTIME_QUEUE, move || runtime.session()).await
 }
 
-/// Why the driver cannot judge these routes, if it cannot.
+/// Why the driver cannot judge what kubelet gives to containers, or `None` if it can.
 pub fn gap(context: &Context, session: Option<&Session>) -> Option<Gap> {
     let by_identity = (context.cluster.node_identity == NodeIdentity::Off).then_some(Gap::NoNodeIdentity);
     let by_runtime = || if has_other_runtime(context) { Gap::OtherRuntime } else { Gap::NoRuntime };
     by_identity.or_else(|| session.is_none().then(by_runtime))
 }
 
-/// A node that runs Docker has a socket of containerd too, so only the pods' statuses show which runtime kubelet uses.
+/// True when a pod's status names an unsupported container runtime. The sockets on the node do not show which runtime
+/// kubelet uses, because a node that runs Docker also has a containerd socket.
 fn has_other_runtime(context: &Context) -> bool {
     context.cluster.pods.all().iter().any(|pod| pod.uses.has_other_runtime)
 }
 
-/// One question, with the objects that it needs.
+/// One question about what kubelet serves, with the objects that were read to answer it.
 pub struct KubeletQuery<'a> {
     context: &'a Context,
     session: &'a Session,
@@ -120,7 +124,8 @@ fn uses_of<'a>(pod: &'a PodFacts, container: &'a ContainerUses) -> impl Iterator
     container.variables.variable_routes().map(|(_, object, route)| (object, route)).chain(by_files)
 }
 
-/// `scan` is needed only for a container that the pod's status shows as waiting.
+/// Finds the state of a container's current or last run. `scan` is needed only if the pod's status shows the container
+/// as waiting.
 pub async fn run_of(
     session: &Session,
     scan: Option<&ScanResult>,

@@ -1,4 +1,5 @@
-//! Judges the variables in the runtime's record of a container against those that kubelet would give it now.
+//! Judges a container's environment, by comparing the runtime's record of it with the variables that kubelet would set
+//! now.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,8 @@ use crate::containers::Record;
 use crate::holders::judge::{self, Evidence, Reload};
 use crate::store::PodDirectories;
 
-/// This blocks.
+/// Collects what is known about the container's environment. This blocks, because it reads the files that `fileKeyRef`s
+/// name.
 fn environment<'a>(
     directories: &PodDirectories,
     pod: &'a PodFacts,
@@ -29,14 +31,15 @@ fn environment<'a>(
     }
 }
 
-/// Whether a later question can be answered more exactly if the driver notes where each variable came from.
+/// True when recording which object each variable came from would let the driver answer later questions more exactly.
 pub fn needs_origins(container: &ContainerUses, record: &Record) -> bool {
     let is_exact = record.from_kubelet.is_some() && !container.has_devices;
     container.variables.is_ambiguous() || (container.variables.has_open_names() && !is_exact)
 }
 
-/// Where each variable came from, if the container has just what the objects have. `is_new` is whether it has only just
-/// started, so that a variable which nothing explains is taken for the runtime's or a device's. This blocks.
+/// Works out which object each variable came from. Returns `None` unless the container's values match the current
+/// objects. `is_new` is true if the container has only just started, and a variable that no object explains is then
+/// assumed to come from the runtime or a device. This blocks.
 pub fn origins(
     directories: &PodDirectories,
     pod: &PodFacts,
@@ -51,13 +54,14 @@ pub fn origins(
     comparison.differences().into_values().all(is_harmless).then(|| comparison.origins())
 }
 
-/// By the position of each layer that names an object. This blocks.
+/// Judges each layer of the container's environment that names an object, and returns the verdicts by the layer's
+/// position. This blocks.
 pub fn verdicts(case: &Case, objects: &Objects) -> Result<BTreeMap<usize, Judged>, Doubt> {
     let Case { pod, container, run, history, directories } = *case;
     let layers = container.variables.variable_routes().map(|(layer, ..)| layer);
     let record = match run {
         Run::Running(record) | Run::Finished(record) | Run::Waiting(Some(record)) => record,
-        // It has nothing, and will not start until a person acts.
+        // The container has no values, and will not start until someone intervenes.
         Run::Waiting(None) if container.stage == (Stage::Waiting { is_stuck: true }) => {
             return Ok(layers.map(|layer| (layer, (Verdict::Current, LastRun::NotBehind))).collect());
         }
@@ -69,7 +73,7 @@ pub fn verdicts(case: &Case, objects: &Objects) -> Result<BTreeMap<usize, Judged
     let differences = comparison.differences();
     let judged = |layer| {
         let (evidence, last_run) = match (differences.get(&layer), run) {
-            // If its last run had the newest values, kubelet's cache has them for the next one too.
+            // If the last run had the newest values, kubelet's cache has them for the next run too.
             (None, _) => (Ok(Evidence::Kept { is_same: true }), LastRun::NotBehind),
             (Some(Difference::Certain), Run::Waiting(_)) => (Err(Doubt::Starting), LastRun::Old),
             (Some(_), Run::Waiting(_)) => (Err(Doubt::Starting), LastRun::Unknown),

@@ -1,4 +1,4 @@
-//! The evidence from a container's mounts of one volume. No I/O.
+//! Gathers the evidence from a container's mounts of one volume. This module does no I/O.
 
 use downward_csi_model::pod::{ContainerUses, Stage};
 use downward_csi_model::protocol::Doubt;
@@ -14,10 +14,10 @@ use super::volume::{Marks, Volume};
 use crate::holders::judge::Evidence;
 use crate::store::Records;
 
-/// From the rendering of a pooled snapshot until it is in place.
+/// The time allowed between rendering a pooled snapshot and having it mounted.
 pub const SWAP: SignedDuration = SignedDuration::from_secs(2);
 
-/// One for each mount.
+/// Returns the evidence for each of the container's mounts of the volume.
 pub fn evidence(
     observation: &Observation,
     container: &ContainerUses,
@@ -39,7 +39,7 @@ pub fn evidence(
         })
     };
     let next_start = holding::newest(volume, records, &container.name);
-    // Such a volume has only ever had one snapshot, so no process needs to be found.
+    // A `never` volume has only ever had one snapshot, so there is no need to find the container's processes.
     if volume.refresh() == Some(Refresh::Never) {
         return next_start.iter().map(of_part).collect();
     }
@@ -66,7 +66,8 @@ pub fn evidence(
     }
 }
 
-/// `None` if the part's snapshot has no key digests to tell by.
+/// Compares the files of `part` with `baseline`. Returns `None` if the part's snapshot lacks the key digests to
+/// compare.
 pub fn is_same(records: &Records, part: &Part, baseline: Baseline) -> Option<bool> {
     let key_digests = |place| records.snapshots.get(place)?.as_ref();
     match (baseline, key_digests(&part.place)) {
@@ -84,15 +85,16 @@ pub fn is_same(records: &Records, part: &Part, baseline: Baseline) -> Option<boo
     }
 }
 
-/// Whether an earlier snapshot, or version of the variables, is as good as the newest, because it `has_the_same` of
-/// each object.
+/// True when an earlier snapshot, or an earlier version of the variables, is equivalent to the newest. That requires
+/// `has_the_same` to be true for every object.
 pub fn is_like_newest(
     records: &Records,
     earlier: Option<&KeyDigests>,
     newest: Option<&KeyDigests>,
     has_the_same: impl Fn(&KeyDigests, &KeyDigests, &ObjectName) -> Option<bool>,
 ) -> bool {
-    // Key digests cover only objects, so they cannot clear a snapshot that has other sources too.
+    // Key digests cover only Secrets and ConfigMaps, so they prove nothing about a snapshot that also has other
+    // sources.
     let has_only_objects = |meta: &Meta| meta.sources.iter().all(|source| Kind::parse(&source.kind).is_some());
     let both = earlier.zip(newest).filter(|_| records.meta.as_ref().is_some_and(has_only_objects));
     both.is_some_and(|(earlier, newest)| {
@@ -100,7 +102,7 @@ pub fn is_like_newest(
     })
 }
 
-/// A time by which the files that the baseline covers were as they are now, in a `live` volume.
+/// A time by which the last change to the files that `baseline` covers was in place, in a `live` volume.
 pub fn last_change(records: &Records, baseline: Baseline) -> Timestamp {
     let Some(changes) = &records.changes else { return Timestamp::MAX };
     match (baseline, records.snapshots.get(&records.newest)) {
@@ -112,18 +114,19 @@ pub fn last_change(records: &Records, baseline: Baseline) -> Timestamp {
     }
 }
 
-/// Whether a container whose status says that it started at `start` can have seen only the files that are there now.
+/// True when a container that started at `start`, according to its status, can have seen only the current files.
 fn was_in_place(records: &Records, marks: &Marks, baseline: Baseline, start: Timestamp) -> bool {
     let Some(meta) = &records.meta else { return false };
     let (in_place_by, seems_first) = match records.changes {
         Some(_) => (last_change(records, baseline), marks.is_settled && marks.sent.is_empty()),
         None => (meta.taken_at + SWAP, records.snapshots.len() == 1),
     };
-    // A pod's first container often starts in the very second of its first snapshot.
+    // A pod's first container often starts in the same second as its first snapshot is taken.
     in_place_by <= start || (seems_first && meta.taken_at < start + SECOND)
 }
 
-/// The key digests of all that an init container can have read, if the volume still has that.
+/// The key digests of everything that an init container can have read, if the volume has not changed since the
+/// container started.
 pub fn read_by_init_container<'a>(
     volume: &Volume,
     records: &'a Records,
@@ -132,7 +135,7 @@ pub fn read_by_init_container<'a>(
 ) -> Option<&'a KeyDigests> {
     let start = match container.stage {
         Stage::Finished { from, .. } => from,
-        // It keeps the snapshot that it started on.
+        // Under `onRestart`, a running container keeps the snapshot that it started with.
         Stage::Running { since } if volume.refresh() == Some(Refresh::OnRestart) => since?,
         Stage::Running { .. } | Stage::Waiting { .. } => return None,
     };

@@ -1,4 +1,5 @@
-//! Finds, in a process scan, which parts of which snapshots of a volume one container has mounted. No I/O.
+//! Uses a process scan to find which parts of which snapshots of a volume a container has mounted. This module does no
+//! I/O.
 
 use std::path::{Path, PathBuf};
 
@@ -8,22 +9,23 @@ use crate::containers::ProcessScan;
 use crate::mountinfo::Mount;
 use crate::store::{Place, Records};
 
-/// What one mount shows.
+/// The part of a snapshot that one mount shows.
 pub struct Part {
     pub place: Place,
-    /// Within the snapshot. It is empty for the whole.
+    /// The path within the snapshot. It is empty if the whole snapshot is mounted.
     pub path: String,
     pub is_newest: bool,
-    /// Whether it is the whole of a `live` volume, and so changes while the container runs.
+    /// True when the mount is of a whole `live` volume, whose files change while the container runs.
     pub follows: bool,
 }
 
 pub enum Holding {
     /// The container has a process, with these mounts.
     Running(Vec<Part>),
-    /// It has none, and will get the newest snapshot. But if it is being made just now, it has `prepared` instead.
+    /// The container has no process, and will get the newest snapshot when it starts. If it is being created right now,
+    /// it gets the mounts in `prepared` instead.
     Stopped { prepared: Vec<Part> },
-    /// The pod's status says that it runs, or it has a process, but its mounts are not to be found.
+    /// The container has a process, or may be running according to its pod, but the driver cannot find its mounts.
     Unseen,
 }
 
@@ -42,7 +44,7 @@ pub fn find(scan: &ProcessScan, volume: &Volume, records: &Records, container: &
     let snapshots = Snapshots { scan, volume, records };
 
     if instances.is_empty() {
-        // The status lags, so under a runtime whose processes are not the node's it proves nothing.
+        // The pod's status can lag, so "not running" proves nothing if the runtime hides its processes from the node.
         let may_be_hidden = volume.pod.has_runtime_class && !scan.has_pod(&name.pod_uid);
         if status.is_running || may_be_hidden {
             return Holding::Unseen;
@@ -82,7 +84,7 @@ impl Snapshots<'_> {
         let (directory, path) = split(mount);
         if matches!(self.records.newest, Place::Generation(_)) && mount.device == self.records.device {
             let name = directory.file_name().map(|name| name.to_string_lossy().into_owned());
-            // A mount of a whole `live` volume is of the top of its tmpfs, and follows each change.
+            // A mount of a whole `live` volume has the top of the tmpfs as its root, and so sees every change.
             let follows = name.is_none();
             let place = name.map_or_else(|| self.records.newest.clone(), Place::Generation);
             return Part { is_newest: place == self.records.newest, place, path, follows };
@@ -92,8 +94,8 @@ impl Snapshots<'_> {
         Part { place: Place::Pool(mount.device), path, is_newest, follows: false }
     }
 
-    /// Whether a mount that is not at a path of the pod's spec can be of this volume. Volumes share pools, so it may
-    /// yet be another's.
+    /// True when a mount at a path that is not in the pod's spec could belong to this volume. It could still belong to
+    /// another volume, because volumes share pools.
     fn may_include(&self, mount: &Mount) -> bool {
         let part = self.part(mount);
         let is_of_another = !part.is_newest && self.scan.is_at_a_target(mount.device, &split(mount).0);
@@ -101,7 +103,8 @@ impl Snapshots<'_> {
     }
 }
 
-/// Each snapshot is a directory at the top of a tmpfs. Gives that directory, and the path of the mount's root in it.
+/// Splits a mount's root into the snapshot's directory, which is at the top of its tmpfs, and the path within that
+/// directory.
 fn split(mount: &Mount) -> (PathBuf, String) {
     let directory: PathBuf = mount.root.components().take(2).collect();
     let path = mount.root.strip_prefix(&directory).unwrap_or(Path::new(""));

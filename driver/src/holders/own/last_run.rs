@@ -1,4 +1,5 @@
-//! Works out what a container had of one volume in its last run, from the time at which that run was created. No I/O.
+//! Works out which values of a volume a container had in its last run, from the time at which that run was created.
+//! This module does no I/O.
 
 use downward_csi_model::pod::ContainerUses;
 use downward_csi_model::protocol::LastRun;
@@ -13,7 +14,7 @@ use crate::holders::judge::Reload;
 use crate::store::Records;
 
 impl Observation {
-    /// Compares the run that was created at `created_at` with `now`, which has the object's present data.
+    /// Compares the run that was created at `created_at` with `now`, the key digests of the object's current data.
     pub fn last_run(
         &self,
         container: &ContainerUses,
@@ -26,7 +27,7 @@ impl Observation {
         of_files.max(judged(self.had_the_same_variables(container, created_at, name, now)))
     }
 
-    /// `None` if the driver cannot tell.
+    /// Whether the last run had the object's current values in its files. `None` if the driver cannot tell.
     fn had_the_same_files(
         &self,
         container: &ContainerUses,
@@ -56,17 +57,17 @@ impl Observation {
             if follows {
                 return Some(false);
             }
-            // Kubelet leaves the bind of a `subPath` in place until the next start.
+            // Kubelet leaves the bind mount of a `subPath` in place until the container's next start.
             if let Some(bound) = prepared.iter().find(|bound| !mount.path.is_empty() && bound.path == mount.path) {
                 return is_same(records, bound, baseline);
             }
-            // The run had an earlier snapshot, and no record says which.
+            // The run had an earlier snapshot, but no record says which, so compare all of them.
             all(records.snapshots.values().map(|had| had.as_ref()?.shows_the_same(now, name, &mount.path)))
         };
         all(mounts.iter().map(had_the_same))
     }
 
-    /// `None` if the driver cannot tell.
+    /// Whether the last run had the object's current values in its variables. `None` if the driver cannot tell.
     fn had_the_same_variables(
         &self,
         container: &ContainerUses,
@@ -76,7 +77,7 @@ impl Observation {
     ) -> Option<bool> {
         let Some(reader) = self.volume.reader(&container.name) else { return Some(true) };
         let read_at = container.last_read_at(created_at, container.reloads && !reader.is_pinned);
-        // The record forgets a version of the file that nothing has read.
+        // The record drops any version of the file that was never read.
         let version = self
             .variables_versions
             .iter()
@@ -91,7 +92,7 @@ pub fn read_by_run(records: &Records, created_at: Timestamp) -> Option<&KeyDiges
     records.snapshots.get(&records.newest)?.as_ref().filter(|_| was_newest_at(records, Baseline::Newest, created_at))
 }
 
-/// True when the files that the baseline covers were already as they are now at this time.
+/// True when the files that `baseline` covers have not changed since `time`.
 fn was_newest_at(records: &Records, baseline: Baseline, time: Timestamp) -> bool {
     match records.changes {
         Some(_) => last_change(records, baseline) <= time,
@@ -99,7 +100,7 @@ fn was_newest_at(records: &Records, baseline: Baseline, time: Timestamp) -> bool
     }
 }
 
-/// False if any answer is false. Otherwise `None` if any answer is missing.
+/// Combines answers: false if any is false, otherwise `None` if any is missing, and otherwise true.
 fn all(answers: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let answers: Vec<_> = answers.collect();
     if answers.contains(&Some(false)) { Some(false) } else { (!answers.contains(&None)).then_some(true) }

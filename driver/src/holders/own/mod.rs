@@ -1,9 +1,9 @@
-//! The evidence for the driver's own volumes.
+//! Gathers the evidence for the driver's own volumes.
 //!
-//! It joins the kernel's mount tables (`holding.rs`) with the key digests that are written on the snapshots
-//! (`volume.rs`), and with the objects themselves if they have changed since (`reading.rs`). No mount shows a
-//! container's variables, so those go by times (`variables.rs`). So does the last run of a container that has crashed
-//! (`last_run.rs`).
+//! The kernel's mount tables show which snapshot each container has (`holding.rs`). The key digests stored on that
+//! snapshot (`volume.rs`) are compared with the objects, which are read again if they have changed (`reading.rs`). No
+//! mount shows a container's variables, so those are judged by timestamps (`variables.rs`). The last run of a crashed
+//! container is judged by timestamps too (`last_run.rs`).
 
 mod files;
 mod holding;

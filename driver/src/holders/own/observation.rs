@@ -14,13 +14,13 @@ use crate::containers::ScanResult;
 use crate::context::Context;
 use crate::store::{History, Records, VariablesVersion};
 
-/// A pod's status rounds its times down to this.
+/// The precision of the times in a pod's status, which are rounded down.
 pub const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
 /// What a container is compared with.
 #[derive(Clone, Copy)]
 pub enum Baseline<'a> {
-    /// One object, as the volume would take it now.
+    /// The key digests of one object's current value, limited to the keys that the volume uses.
     Object(&'a ObjectName, &'a KeyDigests),
     /// The volume's newest snapshot, with all of its sources.
     Newest,
@@ -36,18 +36,18 @@ pub struct Observation {
 }
 
 impl Observation {
-    /// One for each volume, in the same order.
+    /// Observes each volume, and returns the results in the same order.
     pub async fn of_each(context: &Context, volumes: &[Volume]) -> Vec<Result<Self, Doubt>> {
         if volumes.is_empty() {
             return Vec::new();
         }
-        // A container that has no process in the process scan may start on any snapshot that is the newest from then
-        // on. So the process scan counts only if the newest is the same before and after it.
+        // A container with no process in the scan may start on any snapshot that is the newest from then on. So the
+        // scan is valid only if the newest snapshot is the same before and after it.
         let before = join_all(volumes.iter().map(|volume| volume.records(context))).await;
         let scan = context.scanner.fresh(&context.threads).await;
         let finish = async |(volume, before): (&Volume, Option<Records>)| {
             let before = before.ok_or(Doubt::NotMounted)?;
-            // After the process scan, so that these have every version that one of its processes can have.
+            // Read the versions after the scan, so that they include every version that a scanned process can have.
             let variables_versions = volume.variables_versions(context).await;
             let marks = volume.marks(context, &before).await;
             let is_unchanged = |after: &Records| after.newest == before.newest && after.meta == before.meta;
@@ -61,12 +61,13 @@ impl Observation {
         join_all(volumes.iter().zip(before).map(finish)).await
     }
 
-    /// Whether the container's present run may have begun by this time.
+    /// True when the container's current run may have started at or before `time`.
     pub(super) fn is_since_start(&self, container: &ContainerUses, time: Timestamp) -> bool {
         let name = self.volume.name_of(&container.name);
         let instances = || self.scan.iter().flat_map(|scan| scan.instances(&name, container.id.as_deref()));
         let by_processes = instances().map(|instance| instance.began_after).min();
-        // A process's start is reckoned back from now, so it seems later than it was once the clock has been set forward.
+        // A process's start time is computed backwards from now, so it appears too late if the clock has been set
+        // forward. Check the time in the pod's status too.
         let is_described = instances().all(|instance| container.id.as_ref().is_some_and(|id| instance.has_id(id)));
         let by_status = match container.stage {
             Stage::Running { since } if is_described => since,

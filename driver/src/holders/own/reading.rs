@@ -1,4 +1,5 @@
-//! Finds what a volume would take from its objects as they are now, reading them as that volume may.
+//! Computes the key digests that a volume would have for the current versions of its objects. Each object is read with
+//! the same identity that the volume uses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,10 +16,10 @@ use crate::context::Context;
 use crate::holders::objects::{self, READ_TIMEOUT};
 use crate::store::Records;
 
-/// For each object, the key digests of its current version, or why there are none.
+/// The key digests of each object's current version, or the reason why they are unknown.
 pub type Now = BTreeMap<ObjectName, Result<Arc<KeyDigests>, Doubt>>;
 
-/// Of those objects of the volume that the question is about.
+/// Returns the current key digests of each of the volume's objects that the question is about.
 pub async fn now(context: &Context, volume: &Volume, question: &Question) -> Now {
     let records = volume.records(context).await;
     let newest = records.as_ref().and_then(|records| records.snapshots.get(&records.newest)?.as_ref());
@@ -35,7 +36,7 @@ pub async fn now(context: &Context, volume: &Volume, question: &Question) -> Now
         let seen = question.versions.iter().find(|seen| seen.object == name && seen.namespace == volume.pod.namespace);
         let now = match seen.and_then(|seen| known.iter().find(|known| known.is_of(&name, seen.version.as_ref()))) {
             Some(known) => return (name, Ok(known.clone()), false),
-            // This read is later than the asker's, so it gives that version or a newer one.
+            // This read starts after the client's, so it returns the version that the client saw, or a newer one.
             None => read(context, volume, &name).await.map(Arc::new),
         };
         (name, now, true)
@@ -48,13 +49,14 @@ pub async fn now(context: &Context, volume: &Volume, question: &Question) -> Now
     found.into_iter().map(|(name, now, _)| (name, now)).collect()
 }
 
-/// For a volume whose snapshot has no key digests to name them.
+/// Lists a volume's objects from its status and spec, for when its snapshot has no key digests that name them.
 async fn objects_of(context: &Context, volume: &Volume) -> BTreeSet<ObjectName> {
     let in_spec = spec(context, volume).await;
     volume.status.objects().chain(in_spec.iter().flat_map(|spec| spec.all_objects().cloned())).collect()
 }
 
-/// The volume's spec with its built-in sources looked up, if kubelet has published the volume to this run.
+/// The volume's spec, with its built-in sources resolved. `None` until kubelet has published the volume to this run of
+/// the driver.
 async fn spec(context: &Context, volume: &Volume) -> Option<Arc<Spec>> {
     let spec = volume.status.plan.as_ref()?.spec.clone();
     if !spec.has_built_in_sources() {
@@ -79,14 +81,15 @@ async fn read(context: &Context, volume: &Volume, name: &ObjectName) -> Result<K
         .await)
 }
 
-/// Spares the next question a read, and lets a restarted driver answer it before kubelet has sent a token.
+/// Stores the digests that were just read on the volume. The next question then needs no read, and a restarted driver
+/// can answer it before kubelet has sent a token.
 async fn remember(context: &Context, volume: &Volume, records: &Records, read: Vec<KeyDigests>) {
     let mut read = read.into_iter();
     let Some(mut all) = read.next() else { return };
     read.chain(records.last_read.clone()).for_each(|other| all.fill_from(other));
     let (storage, target) = (context.storage.clone(), volume.target.clone());
     let set = context.threads.run(&volume.pod.namespace, move || storage.set_last_read(&target, &all));
-    drop(set.await.inspect_err(|error| tracing::debug!(%error, "the next question reads the object again")));
+    drop(set.await.inspect_err(|error| tracing::debug!(%error, "cannot store the key digests that were read")));
 }
 
 /// The version of the object that a snapshot was made from, if the object existed.

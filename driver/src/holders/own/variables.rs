@@ -1,4 +1,4 @@
-//! The evidence from the versions of a volume's variables that one container may have. No I/O.
+//! Works out which versions of a volume's variables file a container may have. This module does no I/O.
 
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use crate::cluster::Reader;
 use crate::holders::judge::Evidence;
 use crate::store::VariablesVersion;
 
-/// The longest time from kubelet's read of the variables to the container's first process. Two calls of the runtime lie
-/// between them, and kubelet gives up on each after two minutes.
+/// The longest possible time from kubelet's read of the variables to the container's first process. Kubelet calls the
+/// runtime twice in between, and each call times out after two minutes.
 const LONGEST_START: Duration = Duration::from_secs(300);
 
-/// `None` if the container takes no variables from the volume.
+/// The evidence about the container's variables. `None` if the container takes no variables from the volume.
 pub fn evidence(
     observation: &Observation,
     container: &ContainerUses,
@@ -42,8 +42,8 @@ pub fn evidence(
     })
 }
 
-/// For a container that mounts the file, and reads it when it likes. The record forgets a version that kubelet has not
-/// read, so only the time of the last one counts.
+/// The evidence for a container that mounts the variables file, and so can read it at any time. The record drops
+/// versions that kubelet has not read, so only the time of the last version can be used.
 fn of_file(
     observation: &Observation,
     container: &ContainerUses,
@@ -73,7 +73,8 @@ fn of_file(
     })
 }
 
-/// Compares each version that the container may have, or will get if it has no process.
+/// The evidence for a container whose variables are set when it starts. Compares each version that the container may
+/// have, or that it will get if it has no process.
 fn of_pinned(
     observation: &Observation,
     container: &ContainerUses,
@@ -93,25 +94,27 @@ fn of_pinned(
         (Some([first, rest @ ..]), _) if rest.iter().all(|other| other == first) => {
             Ok(Evidence::Kept { is_same: *first })
         }
-        // It will not run again, so only a new pod can end the doubt.
+        // The init container will not run again, so only a new pod can remove the doubt.
         _ if matches!(container.stage, Stage::Finished { .. }) => Ok(Evidence::Kept { is_same: false }),
         (_, Err(error)) => Err(error.into()),
         (_, Ok(_)) => Err(Doubt::StartedAsVariablesChanged),
     }
 }
 
-/// The earliest and the latest time at which kubelet can have read the variables for the container's present run.
+/// The earliest and latest times at which kubelet can have read the variables for the container's current run.
 fn time_of_reading(observation: &Observation, reader: &Reader) -> (Option<Timestamp>, Timestamp) {
     let (name, scan) = (observation.volume.name_of(&reader.container), observation.scan.as_ref().as_ref().ok());
     let instances = scan.into_iter().flat_map(|scan| scan.instances(&name, reader.status.id.as_deref()));
     let starts: Vec<_> = instances.map(|instance| instance.existed_by).collect();
     let latest = starts.iter().map(|start| start.unwrap_or(Timestamp::MAX)).max().unwrap_or(Timestamp::MAX);
 
-    // A container with no process may yet be one that the process scan cannot see, and so may be of any age.
+    // A container with no process in the scan may still be running out of the driver's sight, and may then be of any
+    // age.
     let may_be_hidden = reader.status.is_running || scan.is_none() || observation.volume.pod.has_runtime_class;
     let by_processes = starts.into_iter().min().unwrap_or((!may_be_hidden).then(Timestamp::now));
-    // A process's start is reckoned back from now, so it seems later than it was once the clock has been set forward.
+    // A process's start time is computed backwards from now, so it appears too late if the clock has been set forward.
+    // Check the time in the pod's status too.
     let first_start = by_processes.into_iter().chain(reader.status.started_at).min();
-    // Kubelet reads the variables for a run only after the run before it has ended.
+    // Kubelet reads the variables for a run only after the previous run has ended.
     (first_start.map(|start| start - LONGEST_START).max(reader.status.finished_at), latest)
 }

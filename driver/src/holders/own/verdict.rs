@@ -9,7 +9,7 @@ use crate::cluster::signal_requests;
 use crate::holders::judge::{self, Reload};
 
 impl Observation {
-    /// What the container has by its files and by its variables, whichever is worse.
+    /// The worse of the verdicts on the container's files and on its variables.
     pub fn verdict(&self, container: &ContainerUses, baseline: Baseline) -> Verdict {
         let of_files = files::evidence(self, container, baseline).into_iter();
         let of_files = of_files.map(|evidence| judge::verdict(evidence, self.reload(container)));
@@ -25,7 +25,8 @@ impl Observation {
         match container.reloads {
             true => Reload::Declared,
             false if wants_signal && self.marks.sent.contains(&container.name) => Reload::SignalSent,
-            // The one container that gets none is one whose annotation came after the pod's signals for these files.
+            // A signal is due, unless the container was annotated only after the pod's signals for these files were
+            // sent.
             false if wants_signal && !(self.marks.is_settled && has_changed()) => Reload::SignalDue,
             false => Reload::Nothing,
         }

@@ -1,4 +1,4 @@
-//! One volume as a question finds it, and what is written on its snapshots.
+//! One volume's state at the time of a question, with access to the records on its snapshots.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub struct Volume {
 }
 
 impl Volume {
-    /// The node's volumes whose pods the driver knows, in the order of their targets.
+    /// Lists the node's volumes whose pods the driver knows, sorted by target.
     pub fn all(context: &Context, registry: &Mutex<Registry>) -> Vec<Self> {
         let statuses = registry.lock().statuses();
         let with_pod = |(target, status): (Target, Status)| {
@@ -64,7 +64,8 @@ impl Volume {
         self.pod.readers(self.target.volume()).find(|reader| reader.container == container)
     }
 
-    /// Of the volume's variables. There are none if no container reads them, or if their record is lost.
+    /// The versions of the volume's variables file. The list is empty if no container reads the file, or if its record
+    /// is lost.
     pub async fn variables_versions(&self, context: &Context) -> Vec<VariablesVersion> {
         let Some(reader) = self.pod.readers(self.target.volume()).next() else { return Vec::new() };
         let (storage, target, empty_dir) = (context.storage.clone(), self.target.clone(), reader.empty_dir.clone());
@@ -75,18 +76,22 @@ impl Volume {
             .unwrap_or_default()
     }
 
-    /// `None` if the volume is not mounted, or cannot be read.
+    /// Reads the records of the volume's snapshots. Returns `None` if the volume is not mounted or cannot be read.
     pub async fn records(&self, context: &Context) -> Option<Records> {
         let (storage, target) = (context.storage.clone(), self.target.clone());
         let records = context.threads.run(&self.pod.namespace, move || storage.records(&target)).await;
-        records.inspect_err(|error| tracing::debug!(%error, "a volume's holders are unknown")).ok().flatten()
+        records
+            .inspect_err(|error| tracing::debug!(%error, "cannot read a volume's records, so its holders are unknown"))
+            .ok()
+            .flatten()
     }
 
-    /// The pod's marks for the newest generation of a `live` volume.
+    /// Reads which signals the pod has received for the newest generation of a `live` volume.
     pub async fn marks(&self, context: &Context, records: &Records) -> Marks {
         let Place::Generation(newest) = records.newest.clone() else { return Marks::default() };
         let (storage, target) = (context.storage.clone(), self.target.clone());
-        // The driver sets these in the other order, so a signal that is sent meanwhile shows in one of them.
+        // The driver writes these marks in the opposite order, so a signal that is sent meanwhile shows in at least
+        // one.
         let read = move || Marks {
             is_settled: storage.signalled(&target).is_none_or(|generation| generation == newest),
             sent: storage.sent(&target, &newest),
@@ -97,8 +102,9 @@ impl Volume {
 
 #[derive(Default)]
 pub struct Marks {
-    /// Whether no signal is owed: the pod's volume was mounted with this generation, or all have been sent.
+    /// True when no signal is pending: the volume was first mounted with this generation, or every signal has been
+    /// sent.
     pub is_settled: bool,
-    /// The containers that have had their signal.
+    /// The containers that were signalled for this generation, or that started after it was written.
     pub sent: BTreeSet<String>,
 }
