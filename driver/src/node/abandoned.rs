@@ -1,5 +1,5 @@
-//! Counts the old snapshots that containers kept from an earlier run of the driver. No target leads to those any more, so
-//! only the containers' own mounts show them.
+//! Charges namespaces for the old snapshots that containers still hold from an earlier run of the driver. Those
+//! snapshots are no longer mounted at any target, so they can be found only in the containers' own mount tables.
 
 use std::sync::Arc;
 

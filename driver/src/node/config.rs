@@ -6,7 +6,7 @@ use downward_csi_model::policy::Policy;
 
 use crate::store;
 
-/// What the administrator has chosen for one node's driver.
+/// The administrator's settings for one node's driver.
 pub struct Config {
     /// The name of the Node that the driver runs on.
     pub node_name: String,
@@ -14,10 +14,10 @@ pub struct Config {
     pub policy: Policy,
     /// Where and how volumes are mounted.
     pub store: store::Config,
-    /// A directory on tmpfs that outlasts the driver, for what it has seen of each pod.
+    /// A directory on tmpfs that survives restarts of the driver, in which it stores each pod's history.
     pub history_dir: Option<PathBuf>,
-    /// The path on the node of the container runtime's socket. With none, the usual ones are tried.
+    /// The path of the container runtime's socket on the node. If it is `None`, the driver tries the usual paths.
     pub runtime_socket: Option<PathBuf>,
-    /// Whether to keep the condition `downward.csi/Current` on the pods that ask for it.
+    /// Whether to maintain the condition `downward.csi/Current` on the pods that ask for it.
     pub conditions: bool,
 }

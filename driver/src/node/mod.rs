@@ -1,4 +1,4 @@
-//! The driver as a whole: how it starts, what it takes over from its last run, and the calls that it answers.
+//! The top level of the driver: how it starts, what it takes over from its previous run, and the calls that it answers.
 
 mod abandoned;
 mod config;

@@ -1,5 +1,6 @@
-//! Takes back, as soon as the node's pods are listed, each inherited volume that needs no token from kubelet,
-//! or that kubelet will never publish again.
+//! Resumes volumes from an earlier run of the driver as soon as the node's pods are listed, without waiting for kubelet
+//! to republish them. This applies to each volume that needs no token from kubelet, or that kubelet will never publish
+//! again.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,7 +44,7 @@ async fn resume(context: &Arc<Context>, registry: &Arc<Mutex<Registry>>, target:
     }
 }
 
-/// Whether the volume can refresh only with a token of its pod.
+/// True when the volume needs its pod's token in order to refresh.
 fn needs_token(spec: &Spec, pod_uid: &str, context: &Context) -> bool {
     let built_in_needs_token = || {
         let in_pod = context.cluster.pods.get(pod_uid).and_then(|pod| spec.with_volumes(&pod.volumes).ok());
@@ -62,7 +63,7 @@ fn as_kubelet_would(InlineVolume { pod, mut attributes, fs_group, .. }: InlineVo
         ("serviceAccount.name", pod.service_account),
         ("ephemeral", "true".to_owned()),
     ];
-    // Kubelet's own values win over any that the pod has set under its prefix, a token above all.
+    // Drop any attribute that the pod has set under kubelet's prefix. Above all, a pod must not supply its own token.
     attributes.retain(|key, _| !key.starts_with(KUBELET_PREFIX));
     attributes.extend(from_kubelet.map(|(key, value)| (format!("{KUBELET_PREFIX}{key}"), value)));
     let mount_group = &fs_group.map(|group| group.to_string()).unwrap_or_default();

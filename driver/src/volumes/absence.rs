@@ -1,5 +1,5 @@
-//! Puts off the loss of an optional object. `kubectl replace --force` deletes an object and then creates it, and a program
-//! must not find its file missing in between.
+//! Delays the removal of an optional object's files when the object disappears. `kubectl replace --force` deletes an
+//! object and then recreates it, and a program must not find its file missing in between.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,12 +12,13 @@ use super::inputs::Objects;
 
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Since when each object of the mounted snapshot has been absent.
+/// When each missing object of the mounted snapshot was first found to be missing.
 #[derive(Default)]
 pub struct Absences(BTreeMap<ObjectName, Instant>);
 
 impl Absences {
-    /// Until when the volume waits for the objects that `mounted` has and `now` lacks, if it still does.
+    /// The time until which to wait for the objects that are in `mounted` but not in `now`. `None` if no object is
+    /// missing, or if the wait is over.
     pub fn awaited_until(&mut self, mounted: Option<&Meta>, now: &Objects) -> Option<Instant> {
         let had = mounted.into_iter().flat_map(|meta| &meta.sources);
         let had =

@@ -1,4 +1,4 @@
-//! Why a volume cannot take a snapshot, in words that say what to do.
+//! The reasons why a volume cannot take a snapshot, with messages that tell the user what to do.
 
 use downward_csi_model::call::PodIdentity;
 use downward_csi_model::limits::Exceeded;
@@ -10,37 +10,38 @@ use super::error::Error;
 use crate::kube::Failure;
 use crate::store;
 
-/// What blocks a volume, in enough detail to decide when it tries again.
+/// What blocks a volume, in enough detail to decide when it retries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     Missing,
-    /// Something is missing while the chain of owners is broken, so the top of the chain may be what is missing.
+    /// A value is missing while the chain of owners is incomplete, so the missing value may be the top owner's.
     TopMissing,
     TopForbidden,
     Unmatched,
     Invalid,
     ObjectForbidden,
     ObjectUnread,
-    /// No pod of the account on this node has a token that the API server accepts.
+    /// No pod of the service account on this node has a token that the API server accepts.
     TokenRefused,
     /// The object does not fit in the cache.
     ObjectTooLarge,
     PodUnread,
     NodeUnread,
     OwnersUnread,
-    /// A request that no watch repeats has failed: for the UID of a namespace, or for the resource of the top owner.
+    /// A one-off request has failed, and no watch will repeat it. It was for a namespace's UID, or for the top owner's
+    /// API resource.
     FactUnread,
-    /// The list of the pod's namespace or of its top owner has failed.
+    /// Listing the pod's namespace or its top owner has failed.
     FactUnwatched,
-    /// A limit per volume, which only a change of the sources can mend.
+    /// The volume exceeds a per-volume limit, which only a change of its sources can fix.
     VolumeLimit,
-    /// The namespace's or the node's limit.
+    /// The volume would exceed the memory limit of its namespace or of the node.
     Memory,
-    /// A container's own mount keeps the old snapshot from being unmounted.
+    /// A mount that a container made inside the volume prevents the old snapshot from being unmounted.
     MountInside,
-    /// Kubelet sets up the `envVolume` at the same time as it publishes this volume, and has not finished.
+    /// Kubelet has not finished setting up the `envVolume`, which it does in parallel with publishing this volume.
     EnvVolumeAwaited,
-    /// The `envVolume` is full, or has something in the file's way.
+    /// The `envVolume` is full, or something else is in the place of the variables file.
     EnvVolumeUnwritable,
     Mount,
 }
@@ -86,7 +87,8 @@ impl Blocked {
         Self::new(cause, format!("cannot read {what}: {failure}; {fix}"))
     }
 
-    /// Kubelet keeps a token until most of its life has passed, even one that the API server no longer accepts.
+    /// The API server rejects the pod's token. Kubelet keeps sending a token until most of its lifetime has passed,
+    /// even if the API server no longer accepts it.
     pub fn token_refused(pod: &PodIdentity, is_expired: bool) -> Self {
         let account = &pod.service_account;
         let cause = match is_expired {
@@ -95,17 +97,19 @@ impl Blocked {
             }
             false => format!(
                 "service account {account:?} has probably been deleted, or deleted and created again: once it exists, \
-                 replace one of its pods on this node, whose new token then serves the others"
+                 replace one of its pods on this node, and the driver will use the new pod's token for the others too"
             ),
         };
-        Self::new(Cause::TokenRefused, format!("the API server does not accept the pod's token (401), as {cause}"))
+        Self::new(Cause::TokenRefused, format!("the API server does not accept the pod's token (401), because {cause}"))
     }
 
-    /// The built-in sources name objects, and the driver has neither its node's identity nor a token of the pod.
+    /// The volume's built-in sources name objects, but the driver has neither the node's identity nor the pod's token
+    /// to read them with.
     pub fn no_token_for_built_in() -> Self {
         let message = "kubelet sent no token for the pod, and the driver needs one to read the objects of a built-in \
-                       volume (from): ask the administrator to set the chart's nodeIdentity, or else name the driver \
-                       downward.csi, which has tokens unless the chart's podTokens is false";
+                       volume (from): ask the administrator to set the chart's nodeIdentity, or name the driver \
+                       downward.csi in the volume. Kubelet sends tokens to that driver unless the chart's podTokens is \
+                       false";
         Self::new(Cause::Invalid, message)
     }
 
@@ -113,11 +117,11 @@ impl Blocked {
         Self::new(Cause::Memory, format!("the pod's volumes together would be {exceeded}"))
     }
 
-    /// An older kubelet would start the containers with each variable empty.
+    /// The node's kubelet is too old for `env`, and would start the containers with every variable empty.
     pub fn kubelet_too_old(minor: u32) -> Self {
         let message = format!(
-            "env needs Kubernetes 1.35 or later, and this node's kubelet is 1.{minor}: upgrade it, or write the \
-             variables to a file with the attribute files, and have a shell source that"
+            "env needs Kubernetes 1.35 or later, and this node's kubelet is 1.{minor}: upgrade kubelet, or use the \
+             attribute files to write the variables to a file, and have a shell source that file"
         );
         Self::new(Cause::Invalid, message)
     }
@@ -130,7 +134,7 @@ impl Blocked {
         Self::new(Cause::ObjectUnread, message)
     }
 
-    /// `objects` is not empty.
+    /// The pod's service account may not read `objects`, which must not be empty.
     pub fn forbidden(pod: &PodIdentity, objects: &[ObjectName]) -> Self {
         let PodIdentity { namespace, service_account: account, .. } = pod;
         let commands = [Kind::Secret, Kind::ConfigMap].into_iter().filter_map(|kind| {
@@ -163,7 +167,7 @@ impl Blocked {
         Self::new(cause, problem)
     }
 
-    /// The answer to a first publish that this ends.
+    /// The error with which a first publish fails for this cause.
     pub fn refusal(self) -> Error {
         match self.cause.reason() {
             Reason::Missing | Reason::Forbidden | Reason::Unmatched | Reason::Api => Error::Unavailable(self.message),

@@ -14,17 +14,18 @@ use super::error::Error;
 pub type Reply = oneshot::Sender<Result<(), Error>>;
 
 pub enum Message {
-    /// A publish that kubelet waits for, until this deadline.
+    /// A publish whose answer kubelet is waiting for, with the deadline for that answer.
     Publish(Box<Request>, Reply, Instant),
-    /// A publish of a mounted volume, which has been answered already.
+    /// A repeated publish of a mounted volume. Kubelet is not waiting for an answer.
     Republished(Box<Request>),
     Unpublish(Reply),
     Stop(Reply),
 }
 
-/// A publish whose attributes are not parsed yet. That can take long, and most publishes are repeats that need not.
+/// A publish whose attributes have not been parsed yet. Parsing can be slow, and most publishes are repeats that do not
+/// need it.
 pub struct Request {
-    /// `None` if the call does not name the pod of its target.
+    /// The pod that the call names. `None` if the call names no pod, or not the pod that the target belongs to.
     pub pod: Option<PodIdentity>,
     pub token: Option<Token>,
     context: HashMap<String, String>,
@@ -70,7 +71,8 @@ impl Callers {
         }
     }
 
-    /// Takes out the first publish that reaches its deadline, or whose caller goes away. Dropping this loses none.
+    /// Waits until a publish reaches its deadline or its caller goes away, and removes and returns it. This is
+    /// cancel-safe.
     pub async fn first_to_leave(&mut self) -> Option<Reply> {
         if self.is_empty() {
             return None;

@@ -1,22 +1,22 @@
-//! Why a call from kubelet fails.
+//! The errors with which the driver answers kubelet's calls.
 
 use downward_csi_model::syntax::Refusal;
 
 use crate::store;
 
-/// The answer to a call that failed. Each variant has a gRPC code of its own.
+/// Why a call from kubelet failed. Each variant maps to a different gRPC code.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The request is wrong, and no retry will help.
+    /// The request is invalid, and retrying will not help.
     #[error(transparent)]
     Refused(#[from] Refusal),
-    /// The request does not fit the pod, the node or the data as they are.
+    /// The request conflicts with the current state of the pod, the node or the data.
     #[error("{0}")]
     Precondition(String),
-    /// The volume would pass a limit.
+    /// The volume would exceed a limit.
     #[error("{0}")]
     Limit(String),
-    /// The volume cannot be made yet.
+    /// The volume cannot be created yet.
     #[error("{0}")]
     Unavailable(String),
     /// The call names a volume that is not mounted.

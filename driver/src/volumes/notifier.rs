@@ -1,4 +1,4 @@
-//! Tells a pod, by Events and in the log, why its volume is blocked and when it has recovered.
+//! Reports why a volume is blocked and when it has recovered, in Events on its pod and in the log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,20 +16,21 @@ use crate::cluster::Event;
 use crate::context::Context;
 use crate::kube::Failure;
 
-/// A cause that passes within this time, such as the gap between two writes of a matched set, is not worth an Event.
+/// How long a block must last before it is reported. A shorter block, such as the gap between the writes of two matched
+/// objects, is not worth an Event.
 const GRACE: Duration = Duration::from_secs(2);
-/// The API server deletes an Event after an hour.
+/// How often to repeat a warning that still applies. The API server deletes an Event after an hour.
 const REPEAT: Duration = Duration::from_secs(30 * 60);
 const INTERVAL: Duration = Duration::from_secs(30);
 const BURST: u32 = 9;
 
-/// What one volume has to tell its pod. It has a task only once there is something to tell.
+/// Posts the Events of one volume. It starts a task only when there is something to report.
 pub struct Notifier {
     addressee: Arc<Addressee>,
-    /// Why the last attempt failed, and since when attempts have.
+    /// Why the last attempt at a snapshot failed, and since when attempts have been failing.
     blocked: Option<(Blocked, Instant)>,
     task: Option<(watch::Sender<Notice>, AbortOnDropHandle<()>)>,
-    /// The task that posts the latest announcement of each reason.
+    /// For each Event reason, the task that posts the latest one-off Event with that reason.
     announcements: Vec<(&'static str, AbortOnDropHandle<()>)>,
 }
 
@@ -45,7 +46,8 @@ enum Notice {
         blocked: Blocked,
         mounted: bool,
     },
-    /// `owed` says that the pod's last Event is a warning from an earlier run of the driver.
+    /// The volume is not blocked. `owed` is true if its last Event is a warning from an earlier run of the driver, so
+    /// that a recovery Event is still needed.
     Clear {
         owed: bool,
     },
@@ -77,20 +79,21 @@ impl Notifier {
         }
     }
 
-    /// `warned_earlier` is whether an earlier run of the driver left a warning as its last word.
+    /// Reports that the volume is no longer blocked. `warned_earlier` is true if the last Event from an earlier run of
+    /// the driver was a warning.
     pub fn clear(&mut self, warned_earlier: bool) {
         if self.blocked.take().is_some() || warned_earlier {
             self.send(Notice::Clear { owed: warned_earlier });
         }
     }
 
-    /// Ends a block with no word to the pod, which is going away.
+    /// Clears the block without posting an Event, because the pod is going away.
     pub fn forget(&mut self) {
         self.blocked = None;
         self.task = None;
     }
 
-    /// Posts one Event that no other follows up. `news` comes after the volume's name.
+    /// Posts a one-off Event, which no recovery Event follows. The message is the volume's name followed by `news`.
     pub fn announce(&mut self, warning: bool, reason: &'static str, news: &str) {
         tracing::warn!(reason, news, "announced");
         let Addressee { context, pod, target } = &*self.addressee;
@@ -111,11 +114,14 @@ impl Notifier {
 }
 
 impl Addressee {
-    /// Lets a later run of the driver know whether it owes the pod word of a recovery.
+    /// Records whether the last Event is a warning, so that a later run of the driver knows whether to post a recovery
+    /// Event.
     async fn remember(&self, warned: bool) {
         let (storage, target) = (self.context.storage.clone(), self.target.clone());
         let marked = self.context.threads.run(&self.pod.namespace, move || storage.set_warned(&target, warned)).await;
-        drop(marked.inspect_err(|error| tracing::debug!(%error, "a restart may cost the pod an Event")));
+        drop(
+            marked.inspect_err(|error| tracing::debug!(%error, "cannot record the last Event; a restart may lose one")),
+        );
     }
 }
 
@@ -134,7 +140,7 @@ impl Task {
                 _ = changes.changed() => continue,
                 () = self.until_due(&wanted) => {}
             }
-            // A request is never dropped half way: a warning that got through must be followed by its recovery.
+            // Never cancel a request in flight: if a warning reaches the API server, a recovery Event must follow it.
             let mut backoff = Backoff::default();
             while Box::pin(self.post(&wanted)).await.is_err() {
                 tokio::select! {
@@ -145,7 +151,7 @@ impl Task {
         }
     }
 
-    /// Logs `wanted` once it has outlasted its grace, and then waits until it may be posted as an Event.
+    /// Logs `wanted` once its grace period has passed, and then waits until it may be posted as an Event.
     async fn until_due(&mut self, wanted: &Notice) {
         match wanted {
             Notice::Blocked { blocked, mounted } if self.logged.as_ref() != Some(wanted) => {
@@ -178,7 +184,8 @@ impl Task {
         };
         let warning = matches!(wanted, Notice::Blocked { .. });
         let message = format!("volume {:?} {news}", self.addressee.context.authors_name(&self.addressee.target));
-        // The mark comes before a warning and goes after a recovery, so a kill in between costs no Event.
+        // Set the mark before a warning and clear it after a recovery, so that no Event is lost if the driver is
+        // killed.
         if warning {
             self.addressee.remember(true).await;
         }

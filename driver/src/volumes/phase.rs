@@ -1,4 +1,4 @@
-//! The phases of a volume, and the one rule for when it tries again.
+//! The phases of a volume, and the rule that decides when a volume retries.
 //!
 //! ```text
 //!           first publish           first snapshot
@@ -24,47 +24,50 @@ use super::output::Output;
 use crate::backoff::{self, Backoff, Pace};
 
 pub enum Phase {
-    /// Nothing is mounted and no call waits, so the worker ends.
+    /// Nothing is mounted and no call is waiting, so the worker exits.
     Vacant,
-    /// A first publish waits for a whole snapshot. A pod is held up, so the pace is urgent, and a cause that waiting
-    /// cannot mend refuses the publish.
+    /// A first publish is waiting for a complete snapshot. A pod is held up, so retries use the urgent pace, and a
+    /// cause that waiting cannot fix makes the publish fail.
     Waiting { inputs: Box<Inputs>, output: Box<Output>, callers: Callers },
-    /// The wait has run out, and only kubelet's next call tries again. The worker stays until then, so that the pod's
-    /// Event is not posted a second time.
+    /// The publish has timed out, and nothing is retried until kubelet calls again. The worker stays alive until then,
+    /// so that the pod's Event is not posted twice.
     Lingering { until: Instant, refresh: Refresh },
-    /// Mounted, and taking a snapshot at each change. The pace is relaxed, and no cause ends the volume.
+    /// The volume is mounted, and takes a snapshot at each change. Retries use the relaxed pace, and no failure
+    /// unmounts the volume.
     Following { inputs: Box<Inputs>, output: Box<Output> },
-    /// Mounted, and taking no more snapshots: the volume is `never`, its pod is gone, or its pod is terminating and
-    /// has no token left. Only work on the mounted files is tried again.
+    /// The volume is mounted, and takes no more snapshots: it is a `never` volume, its pod is gone, or its pod is
+    /// terminating and has no valid token. Only work on the mounted files is retried.
     Frozen { output: Box<Output> },
-    /// Mounted, but the driver has no attributes for it. Only a republish, which brings them, tries again.
+    /// The volume is mounted, but the driver does not have its attributes. Nothing happens until a republish brings
+    /// them.
     Unclaimed { meta: Option<Arc<Meta>> },
 }
 
-/// How an attempt at a snapshot, or at work on the mounted files, has ended.
+/// The result of an attempt to take a snapshot, or to finish work on the mounted files.
 #[derive(Clone, Copy, Debug)]
 pub enum Outcome {
-    /// The files are those of the newest sources.
+    /// The files match the newest version of every source.
     UpToDate,
-    /// The same, but the chain of owners ended in a way that may pass.
+    /// The files are up to date, but the chain of owners is incomplete for a reason that may be temporary.
     OwnersInDoubt,
-    /// Work on an earlier snapshot lasts until this time.
+    /// Work on an earlier snapshot will not finish before this time.
     Deferred(Instant),
     Blocked(Cause),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
-    /// A watch reports the change that mends this, so the volume needs no timer.
+    /// A watch will report the change that fixes the cause, so the volume needs no timer.
     OnChange,
-    /// The cache repeats the read, once for all the volumes of the account, and no slower than `Phase::pace`.
+    /// The cache retries the read, once for all volumes of the service account, at least as often as `Phase::pace`
+    /// requires.
     ByCache,
     After(Duration),
     /// The first publish fails now, and kubelet decides when to call again.
     Refuse,
 }
 
-/// Decides when a volume tries again. `waiting` is whether its phase is `Waiting`.
+/// Decides when a volume retries. `waiting` is true if its phase is `Waiting`.
 pub fn retry(outcome: Outcome, waiting: bool, backoff: &mut Backoff) -> Retry {
     let poll = pace(waiting).interval();
     let cause = match outcome {
@@ -87,10 +90,11 @@ pub fn retry(outcome: Outcome, waiting: bool, backoff: &mut Backoff) -> Retry {
         | Cause::NodeUnread
         | Cause::FactUnwatched => Retry::OnChange,
         Cause::ObjectForbidden | Cause::ObjectUnread | Cause::TokenRefused | Cause::ObjectTooLarge => Retry::ByCache,
-        // No watch reports on owners, or on a pod that the watch of the node's pods does not show.
+        // No watch covers owners, or a pod that is missing from the watch on the node's pods, so poll.
         Cause::TopMissing | Cause::TopForbidden | Cause::PodUnread => Retry::After(poll.mul_f64(backoff::jitter())),
         Cause::OwnersUnread | Cause::FactUnread => Retry::After(poll.min(backoff::OUTAGE).mul_f64(backoff::jitter())),
-        // Nothing tells a volume that memory has been freed, that kubelet has mounted a tmpfs, or that a call would now succeed.
+        // Nothing reports that memory was freed, that kubelet mounted a tmpfs, or that a system call would now succeed,
+        // so poll.
         Cause::Memory | Cause::EnvVolumeAwaited => Retry::After(backoff.next(backoff::URGENT_POLL)),
         Cause::Mount | Cause::MountInside | Cause::EnvVolumeUnwritable => Retry::After(backoff.next(backoff::OUTAGE)),
     }
@@ -116,7 +120,7 @@ impl Phase {
         }
     }
 
-    /// Leaves `Vacant` in its place.
+    /// Returns the phase, and leaves `Vacant` in its place.
     pub fn take(&mut self) -> Self {
         std::mem::replace(self, Self::Vacant)
     }
@@ -135,7 +139,8 @@ impl Phase {
         }
     }
 
-    /// Ends the phase. The caller must answer the calls, and close the output.
+    /// Ends the phase, and returns its waiting calls and its output. The caller must answer the calls and close the
+    /// output.
     pub fn end(&mut self) -> (Callers, Option<Box<Output>>) {
         match self.take() {
             Self::Waiting { output, callers, .. } => (callers, Some(output)),

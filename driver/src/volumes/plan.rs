@@ -1,4 +1,4 @@
-//! What a publish asked for.
+//! The parsed request of a publish: which volume to mount, for which pod, and where.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub struct Plan {
     pub pod: PodIdentity,
     pub spec: Arc<Spec>,
     pub fs_group: Option<u32>,
-    /// The pod's own. Even a `never` volume keeps it, for reading the objects when someone asks who holds them.
+    /// The pod's identity. Even a `never` volume keeps it, to read the objects when someone asks who holds them.
     pub identity: Identity,
 }
 

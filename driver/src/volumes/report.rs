@@ -1,4 +1,4 @@
-//! The state of each volume, for `inspect` and the metrics. It holds no value and no digest.
+//! The state of each volume, for `inspect` and the metrics. A report contains no values and no digests.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::blocked::Blocked;
 use super::plan::Plan;
 use crate::cluster::PodFacts;
 
-/// What a worker shows of itself.
+/// The state that a volume's worker publishes for the rest of the driver.
 #[derive(Clone)]
 pub struct Status {
     pub state: State,
@@ -23,11 +23,11 @@ pub struct Status {
     pub refresh: Option<Refresh>,
     pub plan: Option<Arc<Plan>>,
     pub meta: Option<Arc<Meta>>,
-    /// No container can have started on an earlier one.
+    /// True when the mounted snapshot is the volume's first, so no container can have started with an earlier one.
     pub is_first_snapshot: bool,
-    /// The immutable objects that the volume keeps, whatever becomes of them.
+    /// The immutable objects that the volume keeps, even if they are deleted or recreated.
     pub kept: Vec<ObjectName>,
-    /// The cause, and since when there has been one.
+    /// Why the volume is blocked, and since when it has been blocked for any cause.
     pub blocked: Option<(Blocked, Instant)>,
 }
 
@@ -49,7 +49,7 @@ impl Default for Status {
 /// What `inspect -o json` prints.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
-    /// Every volume that is mounted or waits.
+    /// Every volume that is mounted or is waiting to be mounted.
     pub volumes: Vec<VolumeReport>,
 }
 
@@ -57,43 +57,44 @@ pub struct Report {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeReport {
-    /// With `pod`, `None` if neither kubelet nor the API server has named the pod since the driver started.
+    /// The pod's namespace. This and `pod` are `None` if neither kubelet nor the API server has named the pod since the
+    /// driver started.
     pub namespace: Option<String>,
     /// The pod's name.
     pub pod: Option<String>,
-    /// From the target's path, and so always known.
+    /// The pod's UID. It comes from the target's path, so it is always known.
     pub pod_uid: String,
     /// The name that the pod's author gave the volume.
     pub volume: String,
-    /// `None` if neither a publish nor the mounted snapshot has given the mode.
+    /// The refresh mode. `None` if neither a publish nor the mounted snapshot has given it.
     pub refresh: Option<Refresh>,
     /// Whether the volume is mounted.
     pub state: State,
     /// When the newest snapshot was rendered.
     pub taken_at: Option<Timestamp>,
-    /// The time since `taken_at`.
+    /// The seconds since `taken_at`.
     pub age_seconds: Option<i64>,
-    /// What the newest snapshot was made from.
+    /// The version of each source that the newest snapshot was made from.
     pub sources: Vec<SourceVersion>,
-    /// Why the volume waits or cannot refresh.
+    /// Why the volume is waiting or cannot refresh.
     pub blocked: Option<BlockedReport>,
     /// The running containers that mount the volume, or take variables from it.
     pub containers: Vec<ContainerReport>,
 }
 
-/// How far a volume has come.
+/// Whether a volume is mounted, and whether this run of the driver manages it yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
-    /// It has a snapshot.
+    /// The volume is mounted, and has a snapshot.
     Mounted,
-    /// It has had no snapshot yet, so its pod cannot start.
+    /// The volume has no snapshot yet, so its pod cannot start.
     Waiting,
-    /// An earlier run of the driver mounted it, and kubelet has not published it to this run.
+    /// An earlier run of the driver mounted the volume, and kubelet has not yet published it to this run.
     AwaitingRepublish,
 }
 
-/// Why a volume takes no snapshot.
+/// Why a volume cannot take a snapshot.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BlockedReport {
     /// The kind of cause.
@@ -110,9 +111,9 @@ pub struct BlockedReport {
 pub struct ContainerReport {
     /// The container's name in the pod.
     pub name: String,
-    /// From the pod's status, to the second.
+    /// When the container started, to the second, according to the pod's status.
     pub started_at: Timestamp,
-    /// Whether it sees the newest snapshot.
+    /// Whether the container has the newest snapshot.
     pub snapshot: Freshness,
 }
 
@@ -120,13 +121,13 @@ pub struct ContainerReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Freshness {
-    /// It has.
+    /// The container has the newest snapshot.
     Current,
-    /// Its files have changed while it ran, and nothing shows that its program has read them.
+    /// The container's files changed while it was running, and nothing shows that its program has read them again.
     Delivered,
     /// The driver cannot tell.
     Unsure,
-    /// It has an earlier one, or its `never` volume has a value that the API no longer has.
+    /// The container has an earlier snapshot, or its `never` volume has a value that is no longer in the API.
     Old,
 }
 
@@ -161,7 +162,7 @@ impl Status {
         in_meta.chain(self.plan.iter().flat_map(|plan| plan.spec.all_objects().cloned()))
     }
 
-    /// Each container is `unsure` here. `holders::inspect` judges them.
+    /// Builds the volume's report, with every container marked `unsure`. `holders::inspect` fills in the verdicts.
     pub fn describe(self, target: &Target, facts: Option<Arc<PodFacts>>) -> VolumeReport {
         let mut containers = Vec::<ContainerReport>::new();
         let mounts = facts.iter().flat_map(|facts| facts.mounts(target.volume())).map(|it| (&it.container, &it.status));
@@ -173,7 +174,7 @@ impl Status {
             }
         }
         let Self { state, pod, refresh, meta, blocked, .. } = self;
-        // Kubelet never republishes for a pod that is terminating, so its volume awaits nothing.
+        // Kubelet never republishes the volumes of a terminating pod, so do not report such a volume as awaiting that.
         let is_ending = state == State::AwaitingRepublish && facts.as_ref().is_some_and(|facts| facts.deleting);
         let volume = facts.as_ref().map_or(target.volume(), |it| it.volumes.authors_name(target.volume())).to_owned();
         let from_api = facts.map(|facts| (facts.namespace.clone(), facts.source.name.clone()));

@@ -1,7 +1,8 @@
-//! Signals the containers that ask for it when their `live` volume has changed. Each such volume has a task here.
+//! Sends a signal to the containers that ask for one when their `live` volume changes. Each such volume has one task.
 //!
-//! The task follows the volume's tmpfs rather than its worker, since any member of a shared one may write it. A mark
-//! names the last generation for which every signal was sent, so a driver that is killed in between sends them again.
+//! The task follows the volume's tmpfs instead of its worker, because any volume that shares the tmpfs may write to it.
+//! A mark records the last generation for which every signal was sent. If the driver is killed before it writes the
+//! mark, the next run sends the signals again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,24 +21,28 @@ use crate::containers::{Addressee, Delivery, Name};
 use crate::context::Context;
 use crate::store::Generations;
 
-/// How long a signal may fail before the pod is told. The status of a container that has exited lags by less.
+/// How long a signal must keep failing before the pod gets an Event. This is longer than a pod's status takes to show
+/// that a container has exited.
 const FAILURE_WARNING_DELAY: Duration = Duration::from_secs(20);
-const NO_PROCESS: &str = "the driver finds no main process of it on the node, as under a runtime of virtual machines";
+const NO_PROCESS: &str = "the driver cannot find the container's main process on the node, as happens for example \
+                          when the pod runs in a virtual machine";
 
 struct Signals {
     context: Arc<Context>,
     pod: PodIdentity,
     target: Target,
-    /// There from when the pod is told that a signal fails, until all have got through.
+    /// The task that posts the `SignalFailed` Event. It is kept until every signal has been delivered, so that the
+    /// Event is posted once.
     failure_event: Option<AbortOnDropHandle<()>>,
 }
 
-/// A generation for which signals are owed.
+/// A generation for which some signals have not been sent yet.
 struct Change {
     generation: String,
-    /// A time by which its files were in place, on the clock that the kernel's processes are compared with.
+    /// A time by which the generation's files were in place, on the monotonic clock that process start times are
+    /// compared with.
     noticed: std::time::Instant,
-    /// The containers that are owed nothing more for it.
+    /// The containers that need no further signal for this generation.
     done: BTreeSet<String>,
     failing_since: Option<Instant>,
     backoff: Backoff,
@@ -45,7 +50,7 @@ struct Change {
 
 enum Attempt {
     Done,
-    /// The container has a process, but does not count as started yet. Its pod's status will say when it does.
+    /// The container may have a process, but has not been reported as started. Its pod's status will show when it has.
     NotStarted,
     Failed(String),
 }
@@ -66,19 +71,19 @@ impl Signals {
         let (storage, target) = (self.context.storage.clone(), self.target.clone());
         let mark = self.context.threads.run(&self.pod.namespace, move || storage.signalled(&target)).await;
         let mut seen = mark.or_else(|| generations.visible.borrow().clone());
-        let mut owed = None;
+        let mut pending = None;
         loop {
             if let Some(visible) = generations.visible.borrow_and_update().clone()
                 && seen.replace(visible.clone()).as_ref() != Some(&visible)
             {
-                owed = Some(Change::new(visible));
+                pending = Some(Change::new(visible));
             }
             let mut retry_at = None;
             if let Some(pod) = self.context.cluster.pods.get(&self.pod.uid) {
                 let requests = signal_requests::of(&pod, self.target.volume());
-                // With no request the change stays owed, so that an annotation that comes later has its effect.
+                // With no request, keep the change pending, so that an annotation added later still takes effect.
                 if !requests.is_empty() {
-                    retry_at = Box::pin(self.settle(&mut owed, &pod, &requests, generations.device)).await;
+                    retry_at = Box::pin(self.settle(&mut pending, &pod, &requests, generations.device)).await;
                 }
             }
             tokio::select! {
@@ -89,15 +94,15 @@ impl Signals {
         }
     }
 
-    /// Sends what can be sent of the signals that are owed. Gives the time to try those again that failed.
+    /// Sends the pending signals that can be sent now. Returns the time at which to retry, if any failed.
     async fn settle(
         &mut self,
-        owed: &mut Option<Change>,
+        pending: &mut Option<Change>,
         pod: &PodFacts,
         requests: &[Request],
         device: u64,
     ) -> Option<Instant> {
-        let change = owed.as_mut()?;
+        let change = pending.as_mut()?;
         let open: Vec<_> = requests.iter().filter(|request| !change.done.contains(&request.container)).collect();
         let attempts = join_all(open.iter().map(|request| self.attempt(request, device, change.noticed))).await;
         let (mut failure, done_before) = (None, change.done.len());
@@ -125,7 +130,7 @@ impl Signals {
         }
         change.failing_since = None;
         if requests.iter().all(|request| change.done.contains(&request.container)) {
-            let generation = owed.take()?.generation;
+            let generation = pending.take()?.generation;
             self.failure_event = None;
             let (storage, target) = (self.context.storage.clone(), self.target.clone());
             self.context.threads.run(&self.pod.namespace, move || storage.set_signalled(&target, &generation)).await;

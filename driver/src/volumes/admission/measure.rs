@@ -1,4 +1,4 @@
-//! Works out how much memory the volumes that a pod lacks would take, by reading their objects one at a time.
+//! Works out how much memory a pod's unmounted volumes would need, by reading their objects one at a time.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
@@ -13,7 +13,8 @@ use crate::context::Context;
 use crate::reservations::Needs;
 use crate::store::memory::cost;
 
-/// What cannot be read counts as nothing: its volume is about to say why it waits.
+/// Estimates the memory that each of the pod's unmounted volumes needs. An object that cannot be read counts as zero,
+/// because its volume will soon be blocked and report why.
 pub async fn needs(
     context: &Arc<Context>,
     pod: &Arc<PodFacts>,
@@ -24,8 +25,8 @@ pub async fn needs(
     let volumes = unmounted(context, pod, target).await;
     let mut needs: Needs = volumes.iter().map(|(name, _)| (name.clone(), 0)).collect();
     let mut add = |volume: &str, bytes| needs.get_mut(volume).into_iter().for_each(|total| *total += bytes);
-    // The cache lets go of what only `never` volumes use, so the largest of those is all that it needs room for.
-    let mut passing = 0;
+    // The cache drops objects that only `never` volumes use, so it needs room for only the largest of them.
+    let mut largest_transient = 0;
     for name in BTreeSet::from_iter(volumes.iter().flat_map(|(_, spec)| spec.all_objects())) {
         let users = || volumes.iter().filter(|(_, spec)| spec.all_objects().any(|used| used == name));
         let reader = match users().any(|(_, spec)| spec.built_in_objects().contains(name)) {
@@ -42,9 +43,9 @@ pub async fn needs(
         match users().find(|(_, spec)| spec.refresh != Refresh::Never) {
             _ if is_held => {}
             Some((volume, _)) => add(volume, cached.cost()),
-            None => passing = cached.cost().max(passing),
+            None => largest_transient = cached.cost().max(largest_transient),
         }
-        // A volume that may share is taken to do so with whichever has the object already.
+        // If the node already holds the object, assume that a volume which can share its files will do so.
         let mut in_pools = HashSet::new();
         for (volume, spec) in users().filter(|(_, spec)| !(is_held && spec.is_shared())) {
             let is_pooled = spec.is_shared() && spec.refresh != Refresh::Live;
@@ -53,11 +54,11 @@ pub async fn needs(
             add(volume, new.map(|value| cost::of_file(value.bytes().len())).sum());
         }
     }
-    add(target.volume(), passing);
+    add(target.volume(), largest_transient);
     Ok(needs)
 }
 
-/// The valid volumes of the pod that kubelet will ask for, and that are not mounted yet.
+/// The pod's valid volumes that kubelet will publish and that are not mounted yet.
 pub async fn unmounted(context: &Arc<Context>, pod: &Arc<PodFacts>, target: &Target) -> Vec<(String, Spec)> {
     let inline = context.cluster.pods.inline_volumes(&pod.identity()).await.unwrap_or_default();
     let (own_context, own_pod, target) = (context.clone(), pod.clone(), target.clone());

@@ -1,10 +1,12 @@
-//! Lets a pod's volumes be mounted only if there is room for all of them.
+//! Allows a pod's volumes to be mounted only if there is enough memory for all of them.
 //!
-//! Kubelet publishes each volume by itself, and never gives one back while its pod waits. Pods that arrive together
-//! could so each hold a few, and none could start. The first volume of a pod therefore reserves room for them all.
+//! Kubelet publishes each volume separately, and never unpublishes one while its pod is waiting to start. Pods that
+//! arrive together could therefore each hold some of their volumes, with none able to start. To prevent that, a pod's
+//! first volume reserves room for all of them.
 //!
-//! Far from a limit, a generous estimate is enough, and costs no request. Otherwise the namespace's pods go one at a
-//! time, and each is measured by reading its objects. After a reboot, the pods that ran before it go first.
+//! Far from a limit, a generous estimate is enough and needs no API request. Near a limit, the namespace's pods are
+//! admitted one at a time, and each is measured by reading its objects. After a reboot, the pods that were running
+//! before it are admitted first.
 
 mod measure;
 
@@ -20,17 +22,18 @@ use crate::cluster::{Identity, PodFacts};
 use crate::context::Context;
 use crate::reservations::{Reservations, Step};
 
-/// Reservations expire without a notification, so poll for them.
+/// How often a waiting pod checks for room. Reservations expire without a notification, so it must poll.
 const POLL: Duration = Duration::from_millis(500);
 
-/// One volume's attempt at a first snapshot. If it is dropped, the room stays reserved for kubelet's next call.
+/// Permission for one volume to attempt its first snapshot. If the ticket is dropped without `release`, the room stays
+/// reserved for kubelet's next call.
 pub struct Ticket {
     context: Arc<Context>,
     target: Target,
 }
 
 impl Ticket {
-    /// The volume has its room now, or cannot use it for the time being.
+    /// Releases the volume's reservation, because the volume is now mounted or cannot use the room yet.
     pub fn release(self) {
         self.context.reservations.table.lock().release(&self.target);
     }
@@ -43,7 +46,7 @@ impl Drop for Ticket {
     }
 }
 
-/// The turn of a namespace to measure one pod.
+/// A guard that is held while one pod of a namespace is measured. Only one is measured at a time.
 struct Measuring<'a>(&'a Reservations, &'a str);
 
 impl Drop for Measuring<'_> {
@@ -53,7 +56,8 @@ impl Drop for Measuring<'_> {
     }
 }
 
-/// Waits until the pod has room, or is known to have none. `identity` is the pod's own.
+/// Waits until there is room for the pod's volumes, or fails once it is clear that there is none. `identity` is the
+/// pod's identity.
 pub async fn admit(
     context: &Arc<Context>,
     pod: &Arc<PodFacts>,

@@ -1,5 +1,6 @@
-//! One volume's chain of owners. No watch reports on owners, so the chain is read when the pod's references change,
-//! and again for as long as it is in doubt.
+//! Tracks one volume's chain of owners. Owners are not watched, so the chain is read when the pod's owner references
+//! change. It is read again for as long as it is in doubt, which means that the last read failed or was incomplete for
+//! a reason that may be temporary.
 
 use std::sync::Arc;
 
@@ -16,20 +17,22 @@ use crate::volumes::blocked::{Blocked, Cause};
 pub struct ChainInput {
     /// The chain that the volume's files are made from.
     known: Option<Arc<Chain>>,
-    /// Whether the last reading failed, or ended in a way that may pass.
+    /// True when the last read failed, or was incomplete for a reason that may be temporary.
     in_doubt: bool,
-    /// When the driver had first seen the references that were last read, unless another reading is due.
+    /// The `references_seen` of the pod at the last read, which identifies its owner references. `None` if another read
+    /// is due.
     read_for: Option<Instant>,
-    /// When the last reading ended. The next takes any answer since then, so the pods of one owner share them.
+    /// When the last read ended. The next read accepts any answer received since then, so that pods with the same owner
+    /// share requests.
     last_read: Option<Instant>,
-    /// Until this time a chain in doubt blocks the volume, because the mounted files may be from a complete one.
+    /// Until this time, a chain in doubt blocks the volume, because the mounted files may come from a complete chain.
     protect_until: Option<Instant>,
-    /// There while the chain is in doubt.
+    /// Announces the pods for which a complete chain has been read. Present only while this chain is in doubt.
     completions: Option<broadcast::Receiver<String>>,
 }
 
 impl ChainInput {
-    /// For a volume that an earlier run mounted, with the chain that its files show, if they show one.
+    /// Creates the input for a volume that an earlier run mounted. `mounted` is the chain that its files show, if any.
     pub fn taken_back(mounted: Option<Chain>) -> Self {
         Self { known: mounted.map(Arc::new), protect_until: Some(Instant::now() + POLL), ..Self::default() }
     }
@@ -38,15 +41,15 @@ impl ChainInput {
         self.in_doubt
     }
 
-    /// Makes `current` read again, unless the chain is known to be complete.
+    /// Makes the next call of `current` read the chain again, unless the chain is known to be complete.
     pub fn read_again(&mut self) {
         if self.in_doubt || self.known.as_ref().is_none_or(|chain| chain.broken.is_some()) {
             self.read_for = None;
         }
     }
 
-    /// Waits until another volume of the pod has read to its end the chain that this volume is in doubt of, so that
-    /// the pod's volumes agree. Returns `None` at once if there is no doubt.
+    /// Waits until another volume of the same pod has read the complete chain, so that the pod's volumes agree. Returns
+    /// `None` at once if this volume's chain is not in doubt.
     pub async fn completed_elsewhere(&mut self, pod_uid: &str) -> Option<()> {
         let completions = self.completions.as_mut()?;
         while completions.recv().await.is_ok_and(|uid| uid != pod_uid) {}

@@ -1,4 +1,4 @@
-//! One volume's facts about its namespace, its cluster and its top owner.
+//! Reads and follows the facts that one volume needs about its namespace, its cluster and its top owner.
 
 use downward_csi_model::policy::Policy;
 use downward_csi_model::render::{OtherFacts, SourceVersion};
@@ -12,7 +12,7 @@ use crate::cluster::{CLUSTER_NAMESPACE, Cluster, PodFacts};
 use crate::kube::Failure;
 use crate::volumes::blocked::{Blocked, Cause};
 
-/// The built-in owners that have no `spec.replicas`. The chart does not let the driver watch them.
+/// The built-in kinds of owner that have no `spec.replicas`. The chart does not allow the driver to watch them.
 const WITHOUT_REPLICAS: [(&str, &str); 3] = [("apps/v1", "DaemonSet"), ("batch/v1", "CronJob"), ("batch/v1", "Job")];
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct FactInputs {
 
 struct Following {
     follower: Follower,
-    /// The reading that the volume last gathered, or woke for.
+    /// The last reading that the volume gathered, or that woke it.
     last: Reading,
 }
 
@@ -35,12 +35,12 @@ impl Following {
         Self { follower, last: Reading::Pending }
     }
 
-    /// Waits until the volume would get another reading than its last. Dropping this loses no change.
+    /// Waits until the reading differs from the last one. This is cancel-safe: dropping the future loses no change.
     async fn changed(&mut self, pace: Pace) {
         while !self.follower.reading(pace).differs_from(&self.last) {
             self.follower.changed().await;
         }
-        // A gather can end before it takes the reading, and the same change must not wake the volume again.
+        // Take the reading now: a gather can end before it does so, and the same change must not wake the volume again.
         self.take(pace);
     }
 
@@ -51,7 +51,8 @@ impl Following {
 }
 
 impl FactInputs {
-    /// Reads what never changes, and starts to follow the rest. `since` is as for `Followed::follow`.
+    /// Reads the facts that never change, and starts following the others. `since` has the same meaning as in
+    /// `Followed::follow`.
     pub async fn prepare(
         &mut self,
         cluster: &Cluster,
@@ -81,7 +82,8 @@ impl FactInputs {
         Ok(())
     }
 
-    /// Waits until a followed fact has changed since the volume last had word of it.
+    /// Waits until a followed fact differs from the value that the volume last saw. Returns `None` at once if no fact
+    /// is followed.
     pub async fn changed(&mut self, pace: Pace) -> Option<()> {
         let top = self.top.as_mut().and_then(|(_, following)| following.as_mut());
         let labels = self.namespace_labels.as_mut();
@@ -92,7 +94,7 @@ impl FactInputs {
         }
     }
 
-    /// The newest of each fact, without waiting. `None` while a read is under way.
+    /// Returns the newest value of each fact, without waiting. Returns `None` while a read is in progress.
     pub fn take(&mut self, policy: &Policy, namespace: &str, pace: Pace) -> Option<Result<OtherFacts, Blocked>> {
         let labels = self.namespace_labels.as_mut().map(|following| following.take(pace));
         let top = self.top.as_mut().and_then(|(owner, following)| Some((&*owner, following.as_mut()?.take(pace))));
@@ -110,7 +112,8 @@ impl FactInputs {
             Some(Reading::Absent) | None => {}
         }
         if let Some(mut version) = own_namespace {
-            // The pod can read `snapshot.json`, which must not show a UID that the administrator has not listed.
+            // The pod can read `snapshot.json`, so that file must not show a UID that the administrator has not
+            // allowed.
             match policy.facts.allows(&Fact::NamespaceUid) {
                 true => drop(facts.values.insert(Fact::NamespaceUid, version.uid.clone())),
                 false => version.uid.clear(),
@@ -128,7 +131,7 @@ impl FactInputs {
             Some((_, Reading::Failed(failure))) => return Some(Err(unread("the pod's top owner", &failure))),
             Some((owner, Reading::Present(observed))) if observed.version.uid == owner.uid => {
                 facts.values.extend(observed.facts.clone());
-                // A custom kind called Secret must not be taken for one of the volume's objects.
+                // An owner of a custom kind called Secret must not be mistaken for one of the volume's objects.
                 if Kind::parse(&owner.kind).is_none() {
                     facts.sources.push(SourceVersion::new(&owner.kind, &owner.name, &observed.version));
                 }
@@ -139,7 +142,8 @@ impl FactInputs {
     }
 }
 
-/// A watch reports the end of this failure.
+/// The block for a followed fact that cannot be read. It needs no retry timer, because the watch reports when it
+/// recovers.
 fn unread(what: &str, failure: &Failure) -> Blocked {
     Blocked::unread(Cause::FactUnwatched, what, failure)
 }

@@ -1,5 +1,5 @@
-//! The immutable objects that a volume keeps. As with kubelet, deleting one and creating it anew changes no pod that
-//! runs. The volume stops reading such an object, so it needs no watch.
+//! Tracks the immutable objects that a volume keeps. As with kubelet's own volumes, deleting and recreating such an
+//! object does not affect a running pod. The volume stops reading the object, so it needs no watch.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,14 +14,14 @@ use crate::volumes::blocked::{Blocked, Cause};
 #[derive(Default)]
 pub struct Kept {
     pub objects: BTreeMap<ObjectName, Arc<Cached>>,
-    /// The UIDs of those that an earlier run of the driver kept.
+    /// The UIDs of the objects that an earlier run of the driver kept for this volume.
     inherited: BTreeMap<ObjectName, String>,
-    /// One of those that has gone since. Its data went with that run.
+    /// An inherited object that has since been deleted or replaced. Only the earlier run had its data.
     lost: Option<ObjectName>,
 }
 
 impl Kept {
-    /// For a volume that an earlier run mounted.
+    /// Restores the list of kept objects from the metadata of a volume that an earlier run mounted.
     pub fn inherited(meta: Option<&Meta>) -> Self {
         let kept = meta.into_iter().flat_map(|meta| &meta.sources).filter(|source| source.kept);
         let named = kept.filter_map(|it| {
@@ -35,8 +35,9 @@ impl Kept {
         self.objects.keys().chain(only_inherited).cloned().collect()
     }
 
-    /// Looks at what a read has given. `true` means that the object need not be read again. `share` gives the node's one
-    /// copy of it.
+    /// Examines the result of a read, and keeps the object if it is an immutable object of a built-in volume. Returns
+    /// true if the object need not be read again. `share` returns the single copy of the object that the node's volumes
+    /// share.
     pub fn take(
         &mut self,
         spec: &Spec,
@@ -53,7 +54,7 @@ impl Kept {
             self.lost = Some(name.clone());
             return true;
         }
-        // `matchAnnotation` must go on seeing the annotations, which can still change.
+        // `matchAnnotation` needs the annotations, which can change even on an immutable object.
         let is_kubelets = spec.has_from() && spec.match_annotation.is_none() && spec.built_in_objects().contains(name);
         let Some(cached) = cached.filter(|cached| is_kubelets && cached.object.is_immutable) else { return false };
         self.objects.insert(name.clone(), share(cached.clone()));
@@ -63,14 +64,14 @@ impl Kept {
     /// Why the volume can take no more snapshots, if a kept object is lost.
     pub fn loss(&self) -> Option<Blocked> {
         let message = format!(
-            "it has the immutable {}, which was deleted or replaced, and a driver that has restarted cannot make those \
-             files again: replace the pod",
+            "the volume uses the immutable {}, which was deleted or replaced. The driver has restarted and no longer \
+             has that data, so it cannot write a new snapshot: replace the pod",
             self.lost.as_ref()?
         );
         Some(Blocked::new(Cause::Missing, message))
     }
 
-    /// Whether the volume has nothing but kept objects, and so would never change anyway.
+    /// True when the volume's only sources are objects that an earlier run kept, so its files can never change.
     pub fn is_everything(&self, spec: &Spec) -> bool {
         let needs_facts = spec.needs_pod() || spec.needs_node() || spec.fact_needs() != FactNeeds::default();
         !needs_facts && spec.all_objects().all(|name| self.inherited.contains_key(name))

@@ -1,4 +1,4 @@
-//! Follows every source of one volume, and gathers them whenever one changes.
+//! Follows every source of one volume, and gathers their current versions whenever one of them changes.
 
 mod chain;
 mod facts;
@@ -28,11 +28,11 @@ use crate::cluster::{
 use crate::context::Context;
 use crate::kube::Failure;
 
-/// About what a volume costs the driver's process for each object that it reads. The cache counts the object itself,
-/// once for all volumes.
+/// The approximate memory that the driver uses for each object that a volume reads. The object itself is counted by the
+/// cache, once for all volumes.
 pub const SUBSCRIPTION_OVERHEAD: u64 = 1 << 10;
 
-/// Kubelet reads a `fileKeyRef` by default from this minor version on.
+/// The first minor version of Kubernetes in which kubelet supports `fileKeyRef` by default.
 const FIRST_WITH_ENV_FILES: u32 = 35;
 
 /// One version of each source.
@@ -40,7 +40,7 @@ const FIRST_WITH_ENV_FILES: u32 = 35;
 pub struct Gathered {
     /// The volume's spec, with its built-in sources looked up in the pod.
     pub spec: Arc<Spec>,
-    /// Stands for the principals that read the objects.
+    /// A digest of the principals that read the objects.
     pub readers: Digest,
     pub pod: Arc<PodFacts>,
     pub node: Option<Arc<NodeFacts>>,
@@ -48,15 +48,15 @@ pub struct Gathered {
     pub is_chain_in_doubt: bool,
     pub facts: OtherFacts,
     pub objects: Objects,
-    /// Those of them that the volume keeps, because they are immutable.
+    /// The objects that the volume keeps because they are immutable.
     pub kept: Vec<ObjectName>,
-    /// When the driver first had word of the change.
+    /// When the driver first learned of the change.
     pub noticed: Instant,
-    /// From `Context::in_order`.
+    /// The sequence number from `Context::in_order`, which orders snapshots by when their sources were read.
     pub order: u64,
 }
 
-/// Those of a volume's objects that exist.
+/// A volume's objects, without those that do not exist.
 pub type Objects = BTreeMap<ObjectName, Arc<Cached>>;
 
 pub enum Update {
@@ -64,47 +64,49 @@ pub enum Update {
     Blocked(Blocked),
     /// The pod has been deleted, or has finished.
     PodGone,
-    /// No source of the mounted files will ever change.
+    /// No source of the mounted files can ever change again.
     Final,
 }
 
-/// How a volume's inputs begin.
+/// Why a volume's inputs are being created.
 pub enum Start {
     FirstPublish,
-    /// As a first publish, but nothing will be written, so the pod needs no room.
+    /// A dry run of a first publish. Nothing will be written, so no memory is reserved for the pod.
     Trial,
     /// An earlier run mounted the volume.
     TakenBack(ChainInput, Kept),
 }
 
-/// It sets no timer: `phase::retry` decides when to call `gather_again`.
+/// The sources of one volume. This sets no retry timer: `phase::retry` decides when to call `gather_again`.
 pub struct Inputs {
     context: Arc<Context>,
     pod: PodIdentity,
     target: Target,
-    /// It knows its built-in sources only once there are `readers`.
+    /// The volume's spec. Its built-in sources are resolved only once `readers` is set.
     spec: Arc<Spec>,
     identity: Identity,
-    /// `None` until the pod is known to exist, and the volume has subscribed to its sources.
+    /// The value of `Gathered::readers`. `None` until the pod is known to exist and the volume has subscribed to its
+    /// sources.
     readers: Option<Digest>,
-    /// For the built-in sources and their subscriptions, which the attributes do not show.
+    /// The memory charge for the built-in sources and their subscriptions, which cannot be worked out from the
+    /// attributes.
     charge: Charge,
     is_first_publish: bool,
     needs_admission: bool,
-    /// From the pod's admission until this volume's first attempt is over.
+    /// Held from the pod's admission until this volume's first attempt at a snapshot is over.
     ticket: Option<Ticket>,
     kept: Kept,
     pod_watch: PodWatch,
     node_watch: Option<watch::Receiver<NodeState>>,
     objects: Vec<Subscription>,
-    /// The pod and the Node as they were last gathered, which their changes are compared with.
+    /// The pod and the Node as they were last gathered, for detecting relevant changes.
     last_pod: Option<Arc<PodFacts>>,
     last_node: Option<Arc<NodeFacts>>,
     /// When the newest change among the objects was noticed. `None` until all of them have been read once.
     last_noticed: Option<Instant>,
     chain: ChainInput,
     facts: FactInputs,
-    /// Whether a volume of the pod that is not mounted yet has a `${top:...}` reference. `None` until that matters.
+    /// Whether any unmounted volume of the pod has a `${top:...}` reference. `None` until the answer is first needed.
     pod_needs_top: Option<bool>,
     /// Whether to gather without waiting for a change.
     is_due: bool,
@@ -149,17 +151,18 @@ impl Inputs {
         }
     }
 
-    /// Call this when the identity has a new token.
+    /// Tells the subscriptions that the identity has a new token.
     pub fn token_renewed(&self) {
         self.objects.iter().for_each(Subscription::token_renewed);
     }
 
-    /// Call this when the volume waits for something other than room.
+    /// Releases the volume's memory reservation. Call this when the volume is blocked by something other than memory.
     pub fn release_room(&mut self) {
         self.ticket.take().into_iter().for_each(Ticket::release);
     }
 
-    /// Call this when the first snapshot is mounted.
+    /// Releases the reservation, and stops following the immutable objects. Call this when the first snapshot is
+    /// mounted.
     pub fn published(&mut self) {
         self.release_room();
         self.objects.retain(|subscription| !self.kept.objects.contains_key(subscription.object()));
@@ -175,9 +178,9 @@ impl Inputs {
         self.chain.read_again();
     }
 
-    /// Waits for the next state of the sources. Dropping this loses no change.
+    /// Waits for the next state of the sources. This is cancel-safe: dropping the future loses no change.
     pub async fn next(&mut self, pace: Pace) -> Update {
-        // A `never` volume that is made from its first reads does not come back here, and so opens no watch.
+        // Start watching only after the first reads. A `never` volume that mounts from those reads never opens a watch.
         if self.last_noticed.is_some() {
             self.objects.iter().for_each(Subscription::follow);
         }
@@ -186,7 +189,7 @@ impl Inputs {
             while !self.is_due {
                 self.is_due = self.changed(pace).await;
             }
-            // Boxed, so that an idle volume does not carry room for requests.
+            // Boxed, so that an idle volume's future does not reserve memory for requests.
             let update = Box::pin(self.gather(pace)).await;
             self.is_due = false;
             if let Some(update) = update {
@@ -195,7 +198,7 @@ impl Inputs {
         }
     }
 
-    /// Waits for a change of any source, and says whether the volume depends on what has changed.
+    /// Waits until any source changes. Returns true if the volume depends on what changed.
     async fn changed(&mut self, pace: Pace) -> bool {
         let Self { target, spec, pod_watch, node_watch, objects, last_pod, last_node, chain, facts, .. } = self;
         let node_changed = async {
@@ -222,7 +225,7 @@ impl Inputs {
         }
     }
 
-    /// `None` while a first read is under way.
+    /// Collects the current version of every source. Returns `None` while the first read of a source is in progress.
     async fn gather(&mut self, pace: Pace) -> Option<Update> {
         let pod = self.pod_watch.current().await;
         self.last_pod = pod.as_ref().ok().cloned();
@@ -249,7 +252,7 @@ impl Inputs {
             Ok(chain) => self.follow_facts(&pod, chain.as_deref(), pace).await.map(|()| chain),
             unread => unread,
         };
-        // Nothing below waits, so these are the newest of each.
+        // Nothing below awaits, so these are the newest versions of all the sources at one moment.
         let context = self.context.clone();
         let ((node, objects, facts), order) = context
             .in_order(|| (self.node(pace), self.objects(pace), self.facts.take(&context.policy, &pod.namespace, pace)));
@@ -259,7 +262,8 @@ impl Inputs {
             return Some(if self.kept.is_everything(&self.spec) { Update::Final } else { Update::Blocked(loss) });
         }
         let is_chain_in_doubt = self.chain.is_in_doubt();
-        // The chain comes first, because it and the UIDs of namespaces are read again only if they are the cause.
+        // Report the chain's error first, because the chain and the UIDs of namespaces are read again only if they are
+        // the reported cause.
         let gathered = chain.and_then(|chain| {
             let spec = self.spec.clone();
             Ok(Gathered {
@@ -279,7 +283,7 @@ impl Inputs {
         Some(gathered.map_or_else(Update::Blocked, Update::Ready))
     }
 
-    /// Starts to follow the facts that the volume needs, once its chain of owners is fit for a snapshot.
+    /// Starts following the facts that the volume needs, once its chain of owners is good enough for a snapshot.
     async fn follow_facts(&mut self, pod: &Arc<PodFacts>, chain: Option<&Chain>, pace: Pace) -> Result<(), Blocked> {
         // A pod that waits for its top owner in one volume must not start with `null` for that owner in another.
         if let Some(broken) = chain.and_then(|chain| chain.broken.as_ref()).filter(|broken| broken.forbidden)
@@ -297,7 +301,8 @@ impl Inputs {
         self.facts.prepare(&self.context.cluster, self.spec.fact_needs(), pod, chain, since).await
     }
 
-    /// Looks up the built-in sources, and starts to read all that the volume needs. Gives `Gathered::readers`.
+    /// Resolves the built-in sources, and subscribes to the objects and the Node that the volume needs. Returns
+    /// `Gathered::readers`.
     fn subscribe(&mut self, pod: &PodFacts) -> Result<Digest, Blocked> {
         let cluster = &self.context.cluster;
         let spec = match self.spec.has_built_in_sources() {
@@ -319,7 +324,8 @@ impl Inputs {
 
         let fresh = if self.is_first_publish { Fresh::Since(pod.first_seen) } else { Fresh::ThisRun };
         let mut readers = Digester::default();
-        // An object that is also named directly is in the first set only, so the node's rights never stand in for it.
+        // An object that is also named directly is only in the first set, so it is never read with the node's
+        // permissions.
         for (names, identity) in [(spec.objects(), &self.identity), (spec.built_in_objects(), &for_built_in)] {
             let subscribe = |name| cluster.cache.subscribe(&self.pod.namespace, name, identity, fresh);
             self.objects.extend(names.iter().map(subscribe));
@@ -336,9 +342,9 @@ impl Inputs {
         let Some(watch) = &mut self.node_watch else { return Ok(None) };
         let NodeState { node, is_current } = watch.borrow_and_update().clone();
         let node = match node {
-            // A mounted volume catches up later. A pod that is about to start would keep the old labels.
+            // A mounted volume can catch up later, but a pod that is about to start would keep the stale labels.
             Ok(_) if !is_current && pace == Pace::Urgent => {
-                Err(Failure::Unavailable("its watch has broken".to_owned()))
+                Err(Failure::Unavailable("the driver's watch on the Node has failed".to_owned()))
             }
             other => other,
         };
@@ -351,10 +357,11 @@ impl Inputs {
         }
     }
 
-    /// The objects that exist, and when the newest change among them was noticed.
+    /// Returns the objects that exist, and when the newest change among them was noticed. Returns `None` until every
+    /// object has been read.
     fn objects(&mut self, pace: Pace) -> Option<(Result<Objects, Blocked>, Instant)> {
-        // Taking a reading marks it as seen. One that is left unseen would end the next wait for a change at once, so
-        // all are taken even if the first is not there yet.
+        // Taking a reading marks it as seen, and an unseen reading would end the next wait for a change at once. So
+        // take all the readings, even if the first is not ready yet.
         let readings: Vec<_> = self.objects.iter_mut().map(Subscription::reading).collect();
         let readings: Vec<_> = readings.into_iter().collect::<Option<_>>()?;
         let newest = readings.iter().map(|reading| reading.noticed).max();
@@ -362,7 +369,7 @@ impl Inputs {
         let noticed = newest.filter(|_| is_news).unwrap_or_else(Instant::now);
 
         let (mut objects, mut forbidden, mut blocked) = (Objects::new(), Vec::new(), None);
-        // A volume keeps nothing before it is mounted: its pod may be waiting for the object to be replaced.
+        // Do not keep immutable objects before the volume is mounted: its pod may be waiting for one to be replaced.
         let is_mounted = pace == Pace::Relaxed;
         self.kept.objects.retain(|_, _| is_mounted);
         for (subscription, reading) in std::mem::take(&mut self.objects).into_iter().zip(readings) {
@@ -383,7 +390,8 @@ impl Inputs {
                 Answer::Failed(Failure::Unauthorized) => {
                     blocked = Some(Blocked::token_refused(&self.pod, self.identity.is_expired()));
                 }
-                // An account's refusal is `Forbidden`, so this one is the node's, and no Role of the pod would help.
+                // A service account's 403 is `Answer::Forbidden`, so this 403 is for the node, and no Role for the pod
+                // would help.
                 Answer::Failed(Failure::Forbidden) => blocked = Some(Blocked::node_forbidden(name)),
                 Answer::Failed(failure) => {
                     blocked = blocked.or_else(|| Some(Blocked::unread(Cause::ObjectUnread, name, &failure)))
@@ -404,12 +412,12 @@ fn without_pod(problem: PodProblem) -> Update {
         PodProblem::Gone => Update::PodGone,
         PodProblem::Mismatch => Update::Blocked(Blocked::new(
             Cause::Invalid,
-            "the pod with this UID has another name, namespace, service account or node: check that the CSIDriver has \
-             podInfoOnMount, and the driver's --node-name",
+            "the pod with this UID has a different name, namespace, service account or node than the driver expects: \
+             check that the CSIDriver has podInfoOnMount, and that the driver's --node-name is correct",
         )),
         PodProblem::Unreadable => Update::Blocked(Blocked::new(
             Cause::Invalid,
-            "the pod has a field of a form that the driver cannot read: ask the administrator to upgrade the driver",
+            "the pod has a field in a format that the driver cannot read: ask the administrator to upgrade the driver",
         )),
         PodProblem::Api(failure) => Update::Blocked(Blocked::unread(Cause::PodUnread, "the pod", &failure)),
     }
