@@ -1,7 +1,8 @@
-//! Drives the real cache, volumes and store through random steps, and checks the guarantees after each.
+//! Drives the real cache, volumes and store through random steps, and checks the guarantees after each step.
 //!
-//! The clock is paused and the API server is in memory; the mounts are real, so this needs root. `MODEL_SEEDS` is the
-//! number of seeds, and `MODEL_FIRST_SEED` the first. A seed fixes the steps, but not the order of the driver's tasks.
+//! The clock is paused and the API server is in memory. The mounts are real, so this test needs root. `MODEL_SEEDS` is
+//! the number of seeds to run, and `MODEL_FIRST_SEED` is the first seed. A seed determines the steps, but not the order
+//! in which the driver's tasks run.
 
 #[path = "../support/api.rs"]
 #[expect(dead_code, reason = "the unit tests use the rest")]
@@ -37,9 +38,9 @@ use self::support::{KUBELET_DIR, setting};
 const STEPS: usize = 50;
 const MAX_PODS: usize = 5;
 const ACCOUNTS: [(&str, &str); 3] = [("red", "web"), ("red", "job"), ("blue", "web")];
-/// Longer than any poll or back-off.
+/// How long the driver gets to settle. This is longer than any poll interval or back-off.
 const SETTLE: Duration = Duration::from_secs(90);
-/// The namespace's limit for one seed in four. It has room for two or three of the model's volumes.
+/// The namespace memory limit that one seed in four uses. It has room for two or three of the model's volumes.
 const TIGHT: u64 = 200 << 10;
 
 #[derive(Clone, Copy, Debug)]
@@ -58,10 +59,10 @@ enum Step {
     BreakWatches,
     StallWatches,
     ToggleOutage,
-    /// Puts etcd back to an earlier version.
+    /// Restores etcd to an earlier version.
     Restore,
     ChangeOwnerFault,
-    /// One namespace floods the queue for reads, and the API server is slow for it.
+    /// One namespace floods the read queue, and the API server answers its requests slowly.
     SlowNamespace,
     RestartDriver,
     Settle,
@@ -93,15 +94,16 @@ type Publishing = JoinHandle<Result<(), Error>>;
 struct Model {
     world: Arc<Mutex<World>>,
     pods: Vec<Pod>,
-    /// The publishes under way, each with whether its volume was mounted when it began.
+    /// The publishes in progress, each with whether its volume was already mounted when it began.
     calls: Vec<(Publishing, bool)>,
-    /// Apart from the generator that the driver draws on, so that the steps depend on the seed alone.
+    /// The generator of the steps. It is separate from the driver's generator, so that the steps depend only on the
+    /// seed.
     random: fastrand::Rng,
     is_tight: bool,
-    /// Of the last pod. One new pod in three is like it.
+    /// The shape of the last pod created. One new pod in three has the same shape.
     shape: u64,
     identity: NodeIdentity,
-    /// The version at which every object exists, and so the earliest that can be restored.
+    /// The first version at which every object exists, and so the earliest version that can be restored.
     first_version: u64,
     run: usize,
     done: Vec<Step>,
@@ -131,9 +133,9 @@ impl Model {
         }
     }
 
-    /// One life of the driver. Says whether the steps are over.
+    /// Runs the driver from one start until it is killed or the steps run out. Returns true if no steps are left.
     async fn run_driver(&mut self) -> bool {
-        // That time was of the last run's clock.
+        // The time of the restore was on the previous run's clock.
         self.world.lock().restored_at = None;
         let swap = self.random.bool().then_some(SwapMethod::Tuck);
         let limits = if self.is_tight { Limits { namespace_bytes: TIGHT, ..Limits::DEFAULT } } else { Limits::DEFAULT };
@@ -232,7 +234,8 @@ impl Model {
             .push((tokio::spawn(publish(volumes.clone(), pod.target.clone(), pod.context())), pod.view.is_some()));
     }
 
-    /// Guarantee 9: a pod of `blue` starts promptly while `red` has far more reads to wait for than there are places.
+    /// Checks guarantee 9: a pod in the namespace `blue` starts promptly while `red` has far more reads queued than can
+    /// run at once.
     async fn crowd_out(&mut self, volumes: &Arc<Volumes>) {
         self.settle(volumes).await;
         let (_, flood) = self.start_stranger(volumes, "red", (0..64).map(|n| format!("s{n}? ")).collect());
@@ -246,7 +249,7 @@ impl Model {
         self.remove(volumes, neighbour).await;
     }
 
-    /// Publishes for a pod whose files the model does not follow.
+    /// Starts a publish for a pod whose files the model does not check.
     fn start_stranger(&mut self, volumes: &Arc<Volumes>, namespace: &str, secrets: String) -> (Publishing, Pod) {
         let mut world = self.world.lock();
         let account = (namespace.to_owned(), "stranger".to_owned());
@@ -259,7 +262,7 @@ impl Model {
     }
 
     async fn unpublish(&mut self, volumes: &Arc<Volumes>) {
-        // Kubelet does not unpublish a volume ahead of a publish that it sent earlier.
+        // Kubelet's unpublish never overtakes a publish that it sent earlier.
         sleep(Duration::from_millis(1)).await;
         let pod = self.pods.swap_remove(self.random.usize(..self.pods.len()));
         self.remove(volumes, pod).await;
@@ -274,7 +277,7 @@ impl Model {
         world.delete(&Key::new("pods", "", &pod.uid));
     }
 
-    /// Ends every fault that passes by itself, republishes as kubelet does, and waits.
+    /// Ends every transient fault, republishes the volumes as kubelet does, and waits for the driver to settle.
     async fn settle(&mut self, volumes: &Arc<Volumes>) {
         self.world.lock().down = false;
         self.world.lock().owner_fault = None;
@@ -289,8 +292,8 @@ impl Model {
         let reports = volumes.report().volumes;
         let namespaces: Vec<_> = self.pods.iter().map(|pod| pod.account.0.clone()).collect();
         for pod in &mut self.pods {
-            // A volume at the limit must say so, or have been refused. With no container left, one that is alone in
-            // its namespace must not be there at all.
+            // A volume that is blocked by the memory limit must report that, or must have been refused. Once no
+            // container is left, a volume that is alone in its namespace must not be blocked by the limit at all.
             let report = reports.iter().find(|report| report.pod_uid == pod.uid);
             let says_so =
                 report.is_none_or(|report| report.blocked.as_ref().is_some_and(|it| it.reason == Reason::Limit));
@@ -326,8 +329,8 @@ impl Model {
         self.check_new_live_volumes(&had);
     }
 
-    /// A new `live` volume joins one that is like it, unless that still had an optional object which has gone. `had` is
-    /// what each pod had at the last check.
+    /// Checks that each new `live` volume shares the tmpfs of an equivalent volume, unless that volume still had an
+    /// optional object that has been deleted. `had` lists the objects that each pod had at the last check.
     fn check_new_live_volumes(&self, had: &[Option<Vec<Key>>]) {
         let pods = || self.pods.iter().zip(had);
         for (new, _) in pods().filter(|(_, had)| had.is_none()) {
@@ -342,7 +345,8 @@ impl Model {
         }
     }
 
-    /// Each of the two namespaces may overdraw by a pool, and so hold twice its limit at most.
+    /// Checks the memory in use. Each of the two namespaces may exceed its limit by one pool, and so holds at most
+    /// twice its limit.
     fn check_memory(&self, volumes: &Volumes) {
         let held = volumes.budget().held(Holder::Cache) + volumes.budget().held(Holder::Tmpfs);
         assert!(!self.is_tight || held <= 4 * TIGHT, "isolated: {held} bytes are held");

@@ -17,10 +17,10 @@ use crate::support::{self, Container};
 pub const OBJECTS: [(&str, &str); 3] = [("secrets", "one"), ("secrets", "two"), ("configmaps", "one")];
 pub const MARKER: &str = "MARKER";
 
-/// What a container would get.
+/// The values that a container would read from the volume if it started now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
-    /// The value of each source, the zone among them.
+    /// The value of each source, including the node's zone.
     pub values: BTreeMap<Key, Option<String>>,
     pub inodes: BTreeMap<Key, (u64, u64)>,
     /// The name at the top of the chain of owners, if the volume has one and it is complete.
@@ -38,25 +38,25 @@ pub struct Pod {
     matched: bool,
     zone: bool,
     chain: bool,
-    /// Whether the objects come through the pod's projected volume, and are not named directly.
+    /// True when the objects come through the pod's projected volume instead of being named directly.
     built_in: bool,
-    /// Whether the node reads them, so that the pod's Role plays no part.
+    /// True when the objects are read with the node's identity, so that the pod's Role does not matter.
     as_node: bool,
     pub token: String,
-    /// For each source, the earliest place in its history that the volume may still show.
+    /// For each source, the index of the earliest write in its history that the volume may still show.
     floors: BTreeMap<Key, usize>,
     pub view: Option<View>,
     /// The run of the driver in which `view` was made.
     pub view_run: usize,
     /// The run in which the volume was first mounted.
     first_run: Option<usize>,
-    /// A required object that the driver has had time to find gone, and the length of its history then.
+    /// A required object whose deletion the driver has had time to notice, with the length of its history at that time.
     gone: Option<(Key, usize)>,
     containers: Vec<(Container, View)>,
 }
 
 impl Pod {
-    /// Pods with the same `shape` have the same volume, as replicas do.
+    /// Creates a pod. Pods with the same `shape` have the same volume, as replicas do.
     pub fn create(world: &mut World, account: Account, identity: NodeIdentity, shape: u64) -> Self {
         let random = &mut fastrand::Rng::with_seed(shape);
         let uid = format!("pod-{}", world.serial());
@@ -98,7 +98,8 @@ impl Pod {
         pod
     }
 
-    /// The pod's `volumes`. The projected one puts each key where a direct name would.
+    /// The pod's `volumes`. The projected volume puts each key at the path that it would have if its object were named
+    /// directly.
     fn volumes(&self) -> Value {
         let project = |(key, optional): (&Key, &bool)| {
             let items = ["a", "b"].map(|file| json!({"key": file, "path": path_of(key, file)}));
@@ -119,7 +120,7 @@ impl Pod {
         world.tokens.insert(self.token.clone(), self.account.clone());
     }
 
-    /// What kubelet sends.
+    /// The volume context that kubelet sends with a publish.
     pub fn context(&self) -> HashMap<String, String> {
         let names = |resource: &str| {
             let named = self.objects.iter().filter(|(key, _)| key.resource == resource && !self.built_in);
@@ -148,9 +149,10 @@ impl Pod {
         context.into_iter().filter(|(_, value)| !value.is_empty()).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
-    /// Guarantee 1: whatever a container binds is whole.
+    /// Reads the volume as a container would, and checks guarantee 1: whatever a container binds is a complete
+    /// snapshot.
     fn read(&self, container: &Container) -> Option<View> {
-        // A volume with `from` may be empty, so only the device tells whether one is mounted.
+        // A volume with `from` may be empty, so only the device number shows whether it is mounted.
         let device = |path: &Path| path.metadata().expect("examine a directory").dev();
         if device(&container.path("")) == device(Path::new(support::KUBELET_DIR)) {
             return None;
@@ -189,7 +191,7 @@ impl Pod {
         self.containers.clear();
     }
 
-    /// What must hold at every instant.
+    /// Checks the guarantees that must hold at every instant.
     pub fn check(&mut self, world: &World, run: usize) {
         let uid = self.uid.clone();
         for (container, first) in self.containers.iter().filter(|_| self.refresh != Refresh::Live) {
@@ -246,7 +248,8 @@ impl Pod {
         Some(self.objects.keys().filter(|key| values[key].is_some()).cloned().collect())
     }
 
-    /// Equal for the mounted `live` volumes that must be one tmpfs, with that tmpfs's device.
+    /// For a mounted `live` volume, a key that is equal for volumes that must share a tmpfs, and the device number of
+    /// the volume's tmpfs.
     pub fn live_group(&self, identity: NodeIdentity) -> Option<(String, u64)> {
         let run = self.first_run.filter(|_| self.refresh == Refresh::Live && self.built_in && !self.chain)?;
         let account = (identity != NodeIdentity::On).then_some(&self.account);
@@ -258,7 +261,7 @@ impl Pod {
         !self.matched || writes.iter().all(|write| !write.set.is_empty() && write.set == writes[0].set)
     }
 
-    /// What must hold once the driver has had time: a volume that nothing blocks is up to date.
+    /// Checks that, once the driver has had time to settle, a volume that nothing blocks is up to date.
     pub fn check_settled(&mut self, world: &World, is_at_limit: bool) {
         if world.roles[&self.account] == Role::Revoked && !self.as_node {
             return;

@@ -1,4 +1,4 @@
-//! Swaps that fail, stall or are cut short.
+//! Tests of swaps that fail, stall or are interrupted.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -10,7 +10,8 @@ use nix::unistd::{Pid, gettid};
 use super::support::{Container, KUBELET_DIR, enter_host, mount_points, target};
 use super::*;
 
-/// Runs `work` while this thread's calls of `call` fail as `when` says. Also says whether any did.
+/// Runs `work` while strace makes this thread's system calls named `call` fail. `when` selects the calls, in strace's
+/// syntax. Also returns whether any call failed.
 fn failing<T>(call: &str, when: &str, work: impl FnOnce() -> T) -> (T, bool) {
     let mut strace = Command::new("strace")
         .args(["-p", &gettid().to_string(), "-e", &format!("trace={call}")])
@@ -28,7 +29,8 @@ fn failing<T>(call: &str, when: &str, work: impl FnOnce() -> T) -> (T, bool) {
     (result, injected)
 }
 
-/// Fails each call of a refresh in turn, once and then from there on.
+/// Fails each system call of a refresh in turn: first only that call, and then that call and every later one of its
+/// kind.
 fn an_error_at_each_step_does_no_harm(swap: SwapMethod) {
     enter_host();
     let driver = Driver::open(Some(swap), Limits::DEFAULT);

@@ -1,4 +1,5 @@
-//! The store against the real kernel, with no kubelet. These tests need root, and each has its own mount namespace.
+//! Tests the store against the real kernel, with no kubelet. These tests need root, and each has its own mount
+//! namespace.
 
 mod faults;
 mod memory;
@@ -26,7 +27,7 @@ struct Driver {
 }
 
 impl Driver {
-    /// `None` is the fastest way to swap that the kernel has.
+    /// Opens a store. If `swap` is `None`, it uses the fastest method that the kernel supports.
     fn open(swap: Option<SwapMethod>, limits: Limits) -> Self {
         let budget = Budget::new(limits);
         let (store, _) = Store::open(&support::config(swap), budget.clone(), &Metrics::default()).expect("open");
@@ -41,7 +42,7 @@ impl Driver {
 struct Volume(Box<dyn Files>);
 
 impl Volume {
-    /// Installs a snapshot that has a directory, or a `live` tmpfs, of its own.
+    /// Installs a snapshot that shares neither its directory nor its `live` tmpfs with another volume.
     fn put(&mut self, snapshot: Snapshot, pool: Digest) -> Result<Outcome, Error> {
         let placement = Placement {
             fingerprint: snapshot.tree.fingerprint(),
@@ -66,7 +67,7 @@ impl Volume {
     }
 }
 
-/// Two files, `a` and `d/b`, that both hold `value`.
+/// A snapshot with two files, `a` and `d/b`, that both hold `value`.
 fn snapshot(value: &str) -> Snapshot {
     let file = File { content: Content::new(value.to_owned()), mode: 0o644, uid: 0, gid: 0 };
     let files = [("a".to_owned(), file.clone()), ("d/b".to_owned(), file)].into();
@@ -97,7 +98,7 @@ fn until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// The value of the snapshot at `root`, which must be whole.
+/// Reads the value of the snapshot at `root`, and checks that the snapshot is complete.
 #[track_caller]
 fn value(root: &Path) -> String {
     let read = |path| fs::read_to_string(root.join(path)).unwrap_or_else(|error| panic!("{path}: {error}"));

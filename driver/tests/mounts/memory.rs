@@ -1,4 +1,4 @@
-//! What is shared, and when it is freed.
+//! Tests of which memory volumes share, and when it is freed.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
@@ -16,7 +16,7 @@ fn cost_of_one(refresh: Refresh) -> u64 {
     rotate(&mut volume, "first");
     let bytes = driver.budget.held(Holder::Tmpfs);
     volume.remove().expect("remove the volume");
-    // The pages of the value and of the metadata, and less than as much again for the inodes and the tmpfs.
+    // Expect the pages of the value and the metadata, plus a little for the inodes and the tmpfs.
     let pages = if refresh == Refresh::Live { 3 } else { 2 } * 4096;
     assert!((pages + 4096..pages + 20_000).contains(&bytes), "{bytes}");
     bytes
@@ -124,7 +124,8 @@ fn a_full_namespace_overdraws_only_while_no_restart_could_make_room() {
     drop(container);
     until("the restart has made room", || b.put(snapshot("b2"), pool("b2")).is_ok());
     settle(&mut b);
-    // A change within one pool moves to another, since nothing could free the old snapshot where it is.
+    // At the limit, a change that keeps its pool key moves to a new pool, because the old snapshot could not otherwise
+    // be freed.
     until("the old pool is freed", || b.put(snapshot("b3"), pool("b2")).is_ok());
     settle(&mut b);
     assert_eq!(targets.each_ref().map(|target| value(target.path())), ["a2", "b3"]);

@@ -1,4 +1,4 @@
-//! What a container sees at its start, and while it runs.
+//! Tests of what a container sees when it starts, and while it runs.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,8 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use super::support::{self, Container, KUBELET_DIR, enter_host, mount_points, propagate, target};
 use super::*;
 
-/// What runc does: a new mount namespace that follows the host's, and a recursive bind of the target there.
+/// Mounts the volume as runc does: in a new mount namespace that receives the host's mounts, with a recursive bind of
+/// the target. Returns the value that the container reads.
 fn start_container(target: &Target) -> String {
     let start = || {
         unshare(CloneFlags::CLONE_NEWNS).expect("unshare");
@@ -32,7 +33,7 @@ fn every_start_is_whole(swap: SwapMethod) {
     let (mounted, first_mount) = mpsc::channel();
     let seen = thread::scope(|scope| {
         scope.spawn(|| {
-            // As in its container, the driver has a mount namespace of its own.
+            // Give the driver its own mount namespace, as it has in its container.
             unshare(CloneFlags::CLONE_NEWNS).expect("unshare");
             let mut volume = Driver::open(Some(swap), Limits::DEFAULT).volume(&target, Refresh::OnRestart);
             rotate(&mut volume, "0");

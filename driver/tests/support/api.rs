@@ -1,6 +1,7 @@
-//! An API server in memory, with the faults of a real one. It remembers every version and who was given it.
+//! An in-memory API server that can inject the faults of a real one. It remembers every version of each object, and who
+//! was given that version.
 //!
-//! The model test and the library's unit tests share it.
+//! The model test and the library's unit tests both use this server.
 
 mod server;
 
@@ -16,14 +17,15 @@ use tokio::time::Instant;
 
 pub use self::server::{Server, controller};
 
-/// The server is down for a restore, so no client gets from one request to its next without noticing.
+/// How long the server is down for a restore of etcd. This ensures that every client notices the restore between two
+/// requests.
 const RESTORE_TIME: Duration = Duration::from_secs(1);
 
 pub const NODE: &str = "node";
 pub const DRIVER_TOKEN: &str = "driver";
 pub const SET: &str = "example.com/set";
 
-/// An object's place in the API. A pod has its UID as its name, and no namespace.
+/// Identifies an object in the API. A pod's key has its UID as the name, and no namespace.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key {
     pub resource: String,
@@ -47,7 +49,7 @@ pub enum Role {
     Revoked,
 }
 
-/// What the API server says of owners while it is starting, or while the driver lacks a rule.
+/// How the API server fails a request for an owner, while it is starting or while the driver lacks an RBAC rule.
 #[derive(Clone, Copy, Debug)]
 pub enum OwnerFault {
     Forbidden,
@@ -58,11 +60,11 @@ pub enum OwnerFault {
 #[derive(Clone, Debug)]
 pub struct Write {
     pub version: u64,
-    /// `None` after a deletion.
+    /// The object's value, or `None` after a deletion.
     pub value: Option<String>,
     pub set: String,
     pub object: Value,
-    /// A restore of etcd has made the server forget this.
+    /// True when a restore of etcd has undone this write.
     undone: bool,
 }
 
@@ -73,7 +75,7 @@ impl Write {
 }
 
 struct Watch {
-    /// An empty name matches any.
+    /// The watched object. An empty name matches every object.
     key: Key,
     after: u64,
     sender: mpsc::UnboundedSender<Bytes>,
@@ -83,24 +85,24 @@ struct Watch {
 #[derive(Default)]
 pub struct World {
     pub version: u64,
-    /// Each object's states, in the order in which it had them. A restore adds an old state again.
+    /// Each object's states, oldest first. A restore appends an old state again.
     pub history: BTreeMap<Key, Vec<Write>>,
     pub roles: HashMap<Account, Role>,
     pub tokens: HashMap<String, Account>,
     /// The versions that a `get` has returned to each account.
     pub given: HashSet<(Account, Key, u64)>,
     pub down: bool,
-    /// The namespace whose requests take long.
+    /// The namespace whose requests are answered slowly.
     pub slow: Option<&'static str>,
-    /// A request whose URI holds this text gets 429, with these seconds in `Retry-After`.
+    /// A request whose URI contains this text gets a 429, with this number of seconds in `Retry-After`.
     pub throttled: Option<(&'static str, u64)>,
     pub owner_fault: Option<OwnerFault>,
-    /// Whether the driver lacks the rules to act as its node.
+    /// True when the driver lacks the RBAC rules to act as its node.
     pub refuses_node: bool,
     pub events: Vec<String>,
     /// The time and the URI of each request that has arrived.
     pub requests: Vec<(Instant, String)>,
-    /// When the last restore of etcd is over.
+    /// When the last restore of etcd ends.
     pub restored_at: Option<Instant>,
     /// A watch from before this version is answered with 410.
     compacted: u64,
@@ -144,7 +146,7 @@ impl World {
         self.create_pod_with(uid, account, |_| {});
     }
 
-    /// `edit` adds what a pod cannot be given later.
+    /// Creates a pod. `edit` sets the fields that cannot be changed after a pod's creation.
     pub fn create_pod_with(&mut self, uid: &str, (namespace, account): &Account, edit: impl FnOnce(&mut Value)) {
         let spec = json!({"nodeName": NODE, "serviceAccountName": account});
         let mut pod = json!({"metadata": {"uid": uid, "namespace": namespace}, "spec": spec});
@@ -190,12 +192,12 @@ impl World {
         self.history.entry(key.clone()).or_default().push(write);
     }
 
-    /// A number that no restore takes back.
+    /// The total number of writes. Unlike the version, it never decreases at a restore.
     pub fn serial(&self) -> usize {
         self.history.values().map(Vec::len).sum()
     }
 
-    /// Puts back etcd as it was at `version`, and so reuses the versions after that. The pods stay as they are.
+    /// Restores etcd to `version`, so that later version numbers are used again. Pods are not affected.
     pub fn restore(&mut self, version: u64) {
         for (key, writes) in &mut self.history {
             let then = if key.resource == "pods" { writes.last() } else { Write::as_of(writes, version) };
@@ -211,7 +213,7 @@ impl World {
         self.watches.clear();
     }
 
-    /// Ends every watch. With `expire`, none can go on from where it was.
+    /// Ends every watch. With `expire`, no watch can resume from where it stopped.
     pub fn break_watches(&mut self, expire: bool) {
         self.watches.clear();
         if expire {
@@ -232,7 +234,7 @@ impl World {
         self.watches.iter_mut().for_each(|watch| watch.stalled = true);
     }
 
-    /// Has the stalled watches deliver the write that gave `key` this value.
+    /// Makes the stalled watches deliver the write that gave `key` this value.
     pub fn deliver_late(&self, key: &Key, value: &str) {
         let write = self.history[key].iter().find(|write| write.value.as_deref() == Some(value)).expect("a write");
         for watch in self.watches.iter().filter(|watch| watch.stalled && selects(&watch.key, key)) {

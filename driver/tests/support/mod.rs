@@ -1,4 +1,4 @@
-//! A node without a kubelet, in a mount namespace of the calling thread's own.
+//! A node without a kubelet, in a mount namespace that belongs to the calling thread.
 
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -13,7 +13,7 @@ use rustix::mount::{OpenTreeFlags, open_tree};
 pub const KUBELET_DIR: &str = "/run/kubelet";
 const NONE: Option<&str> = None;
 
-/// Gives this thread, and those that it starts, an empty `/run` with a shared kubelet directory.
+/// Gives this thread, and the threads that it starts, an empty `/run` with a kubelet directory on a shared mount.
 pub fn enter_host() {
     unshare(CloneFlags::CLONE_NEWNS).expect("these tests need root: run `make mounts`");
     propagate("/", MsFlags::MS_REC | MsFlags::MS_PRIVATE);
@@ -31,14 +31,14 @@ pub fn config(swap: Option<SwapMethod>) -> Config {
     Config { kubelet_dir: KUBELET_DIR.into(), work_dir: "/run/work".into(), swap, selinux_context: None }
 }
 
-/// A target whose parent exists, as kubelet has it before a publish.
+/// Creates a target's parent directory, as kubelet does before a publish, and returns the target.
 pub fn target(pod_uid: &str) -> Target {
     let parent = format!("{KUBELET_DIR}/pods/{pod_uid}/volumes/kubernetes.io~csi/v");
     fs::create_dir_all(&parent).expect("make the target's parent");
     Target::parse(Path::new(KUBELET_DIR), &format!("{parent}/mount")).expect("a target")
 }
 
-/// This thread's mount points at or below `path`, in order. A stack shows once for each of its mounts.
+/// This thread's mount points at or below `path`, in order. A path with stacked mounts appears once for each mount.
 pub fn mount_points(path: impl AsRef<Path>) -> Vec<PathBuf> {
     let table = fs::read_to_string("/proc/thread-self/mountinfo").expect("read the mount table");
     let points = table.lines().filter_map(|line| line.split(' ').nth(4)).map(PathBuf::from);
@@ -47,7 +47,7 @@ pub fn mount_points(path: impl AsRef<Path>) -> Vec<PathBuf> {
     points
 }
 
-/// A running container's bind of a volume.
+/// A running container's bind mount of a volume.
 pub struct Container(OwnedFd);
 
 impl Container {

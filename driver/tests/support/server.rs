@@ -1,4 +1,4 @@
-//! How the API server in memory answers requests.
+//! How the in-memory API server answers requests.
 
 use std::io;
 use std::sync::Arc;
@@ -93,7 +93,7 @@ impl World {
         Ok(())
     }
 
-    /// The Node authoriser's rule.
+    /// True when a volume of one of the node's pods names the object, which is when the Node authoriser allows a read.
     fn is_named_by_a_volume(&self, key: &Key) -> bool {
         let kind = if key.resource == "secrets" { "secret" } else { "configMap" };
         let names = |source: &Value| source[kind]["secretName"] == key.name || source[kind]["name"] == key.name;
@@ -104,7 +104,8 @@ impl World {
             .any(|volume| names(&volume) || list(&volume["projected"]["sources"]).iter().any(names))
     }
 
-    /// Every namespace has the ReplicaSet `rs`, whose controller is the Deployment `web`. Their UIDs are their names.
+    /// Answers a request for an owner. Every namespace has the ReplicaSet `rs`, whose controller is the Deployment
+    /// `web`. The UID of each is its name.
     fn owner(&self, path: &[&str]) -> Response<Body> {
         let resource = |name, kind| json!({"name": name, "kind": kind, "namespaced": true});
         match (path, self.owner_fault) {
@@ -129,7 +130,7 @@ impl World {
         reply(200, &json!({"metadata": {"resourceVersion": version.to_string()}, "items": items}))
     }
 
-    /// A watch from a version that is yet to come is accepted, and is silent until then.
+    /// Opens a watch. A watch from a future version is accepted, and reports nothing until that version is reached.
     fn watch(&mut self, key: Key, after: u64, timeout: Duration) -> Response<Body> {
         if after < self.compacted {
             return reply(200, &json!({"type": "ERROR", "object": {"code": 410}}));
@@ -145,7 +146,7 @@ impl World {
     }
 }
 
-/// A reference to a controller of the group `apps`.
+/// An owner reference to a controller in the API group `apps`.
 pub fn controller(kind: &str, name: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true})
 }
@@ -155,7 +156,8 @@ fn reply(code: u16, body: &Value) -> Response<Body> {
     Response::builder().status(code).body(body).expect("a response")
 }
 
-/// Mostly short, and now and then long enough for several steps to overtake.
+/// Waits for a random time. It is usually short, but sometimes long enough for several test steps to overtake the
+/// request.
 async fn delay() {
     let most = if fastrand::u8(..8) == 0 { 400 } else { 10 };
     sleep(Duration::from_millis(fastrand::u64(..most))).await;
