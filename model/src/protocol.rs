@@ -147,7 +147,7 @@ pub enum Verdict {
 pub enum Doubt {
     #[error("the volume is not mounted yet")]
     NotMounted,
-    #[error("the volume is changing just now")]
+    #[error("the volume is being updated")]
     Changing,
     #[error(
         "the driver finds no process of the container that has the volume: it has just started or exited, has changed \
@@ -155,21 +155,21 @@ pub enum Doubt {
     )]
     Unseen,
     #[error(
-        "the container has a snapshot of which the driver has no record, as after an upgrade of the driver: replace \
-         the pod"
+        "the driver has no record of the container's snapshot, which can happen after an upgrade of the driver: \
+         replace the pod"
     )]
     Unrecorded,
-    #[error("the container has no process, and gets the old value if it is starting just now")]
+    #[error("the container has no process, and will get the old value if it is starting just now")]
     Prepared,
-    #[error("the container has started, or is starting, just as its variables changed: restart it to be sure")]
+    #[error("the container's variables changed at about the same time as it started: restart it to be sure")]
     StartedAsVariablesChanged,
     #[error("the container has yet to start, and kubelet may give it an old value from its cache")]
     Starting,
     #[error("the pod's status does not show the container's latest run yet")]
     StatusLags,
     #[error(
-        "the container has a variable that may come from a key which the object has lost, or else from the runtime or \
-         a device: replace the pod"
+        "the container has a variable that may come from a key that was removed from the object, or from the runtime \
+         or a device: replace the pod"
     )]
     UnexplainedVariable,
     #[error(
@@ -182,8 +182,8 @@ pub enum Doubt {
     #[error("the driver cannot read {what}: {error}")]
     Unreadable { what: String, error: String },
     #[error(
-        "the driver has no token of the pod to read the object with: after a restart of the driver, kubelet sends one \
-         within two minutes, unless the pod is terminating"
+        "the driver has no token of the pod, and needs one to read the object: after a restart of the driver, kubelet \
+         sends one within two minutes, unless the pod is terminating"
     )]
     NoToken,
     #[error("the pod's service account may no longer read {0}")]

@@ -82,7 +82,11 @@ impl Publish {
         }
         let pod = causes.take("", PodIdentity::parse(call.context));
         if let Some(pod) = pod.as_ref().filter(|pod| pod.uid != target.pod_uid()) {
-            causes.add(format!("the pod's UID is {}, but the target path is of pod {}", pod.uid, target.pod_uid()));
+            causes.add(format!(
+                "the pod's UID is {}, but the target path belongs to pod {}",
+                pod.uid,
+                target.pod_uid()
+            ));
         }
         let token = causes.take("", token(call)).flatten();
         let group = Some(call.mount_group).filter(|group| !group.is_empty());

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::expected::{Expected, Given, Lookup, Origins};
+use super::expected::{Assignment, Expected, Lookup, Origins};
 use super::kubelet_sources::{KubeletSources, Layer, Objects};
 use super::service_links::ServiceLinks;
 use crate::source::Content;
@@ -143,11 +143,11 @@ impl<'a> Comparison<'a> {
         origins
     }
 
-    fn layer(&self, given: &Given) -> &Layer {
+    fn layer(&self, given: &Assignment) -> &Layer {
         &self.expected.sources.layers[given.layer]
     }
 
-    fn has_value_of(&self, given: &Given) -> bool {
+    fn has_value_of(&self, given: &Assignment) -> bool {
         let had = self.environment.get(&given.name);
         given.value.as_ref().zip(had).is_some_and(|(value, had)| value.bytes() == had.as_bytes())
     }
@@ -159,7 +159,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// Compares a variable that the spec sets now.
-    fn compare(&self, given: &Given) -> Option<Difference> {
+    fn compare(&self, given: &Assignment) -> Option<Difference> {
         if self.has_value_of(given) {
             return None;
         }
@@ -217,7 +217,7 @@ impl<'a> Comparison<'a> {
     fn blame_any_origin(
         &self,
         name: &str,
-        now: Option<&Given>,
+        now: Option<&Assignment>,
         end: usize,
         difference: Difference,
         causes: &mut Causes,

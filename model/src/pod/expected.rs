@@ -31,13 +31,13 @@ pub enum Lookup {
 pub struct Expected<'a> {
     pub(super) sources: &'a KubeletSources,
     /// Every value in the order in which kubelet sets it, including those that a later layer replaces.
-    pub(super) given: Vec<Given>,
+    pub(super) given: Vec<Assignment>,
     /// For each name, the index in `given` of its final value.
     pub(super) last: BTreeMap<String, usize>,
 }
 
 /// The value that one layer gives to one name.
-pub(super) struct Given {
+pub(super) struct Assignment {
     pub name: String,
     pub layer: usize,
     /// The value, or `None` if the driver cannot determine it.
@@ -70,13 +70,15 @@ impl KubeletSources {
             Some(if self.is_variables { as_the_runtime_has_it(value) } else { value.clone() })
         };
         let mut expected = Expected { sources: self, given: Vec::new(), last: BTreeMap::new() };
-        let mut room = MAX_BYTES;
+        let mut bytes_left = MAX_BYTES;
         for (position, layer) in self.layers.iter().enumerate() {
-            let given = |name: &str, value| Given { name: name.to_owned(), layer: position, value, inputs: [].into() };
+            let given =
+                |name: &str, value| Assignment { name: name.to_owned(), layer: position, value, inputs: [].into() };
             match layer {
                 Layer::Keys { object, prefix, .. } => {
                     for key in objects.get(object).into_iter().flat_map(|object| object.data.keys()) {
-                        room = room.checked_sub(size_of::<Given>() + 2 * (prefix.len() + key.len()))?;
+                        bytes_left =
+                            bytes_left.checked_sub(size_of::<Assignment>() + 2 * (prefix.len() + key.len()))?;
                         if let Some(value) = value_of(object, key) {
                             expected.push(given(&format!("{prefix}{key}"), Some(value)));
                         }
@@ -100,8 +102,8 @@ impl KubeletSources {
                         let Lookup::Value(value) = found else { return None };
                         Some(String::from_utf8_lossy(value.bytes()).into_owned())
                     })?;
-                    room = room.checked_sub(value.len())?;
-                    expected.push(Given { inputs, ..given(name, is_known.then(|| Content::new(value))) });
+                    bytes_left = bytes_left.checked_sub(value.len())?;
+                    expected.push(Assignment { inputs, ..given(name, is_known.then(|| Content::new(value))) });
                 }
                 Layer::File { name, .. } | Layer::Other { name } => {
                     let value = match own_value(position, name) {
@@ -110,7 +112,7 @@ impl KubeletSources {
                         Lookup::Unknown => None,
                     };
                     let earlier = layer.is_optional_file().then(|| (name.clone(), expected.last.get(name).copied()));
-                    expected.push(Given { inputs: earlier.into_iter().collect(), ..given(name, value) });
+                    expected.push(Assignment { inputs: earlier.into_iter().collect(), ..given(name, value) });
                 }
             }
         }
@@ -119,18 +121,18 @@ impl KubeletSources {
 }
 
 impl Expected<'_> {
-    fn push(&mut self, given: Given) {
+    fn push(&mut self, given: Assignment) {
         self.last.insert(given.name.clone(), self.given.len());
         self.given.push(given);
     }
 
-    pub(super) fn final_value(&self, name: &str) -> Option<&Given> {
+    pub(super) fn final_value(&self, name: &str) -> Option<&Assignment> {
         self.last.get(name).map(|index| &self.given[*index])
     }
 
     /// Returns the final values of the names that `is_seen` accepts, and every earlier value that may be an input to
     /// them.
-    pub(super) fn used_values(&self, is_seen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Given> {
+    pub(super) fn used_values(&self, is_seen: impl Fn(&str) -> bool) -> impl Iterator<Item = &Assignment> {
         let mut used = BTreeSet::from_iter(self.last.iter().filter(|(name, _)| is_seen(name)).map(|(_, index)| *index));
         // An input always comes before the value that it goes into.
         for (index, given) in self.given.iter().enumerate().rev() {

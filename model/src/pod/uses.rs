@@ -26,7 +26,7 @@ pub struct Uses {
     pub has_other_runtime: bool,
     /// The variable sources of the finished containers that `containers` omits. A replacement pod would need them
     /// again.
-    spent: Vec<KubeletSources>,
+    finished_variables: Vec<KubeletSources>,
 }
 
 /// A `secret`, `configMap` or `projected` volume.
@@ -108,7 +108,7 @@ impl Uses {
         let reloading = reload::Reloading::new(pod.metadata.annotation(reload::RELOADS));
         let statuses = pod.statuses();
 
-        let (mut containers, mut spent) = (Vec::new(), Vec::new());
+        let (mut containers, mut finished_variables) = (Vec::new(), Vec::new());
         for (container, role) in pod.containers() {
             let status = statuses.get(container.name.as_str()).copied();
             let stage = pod.stage(container, role, status);
@@ -116,7 +116,8 @@ impl Uses {
             let is_finished = matches!(stage, Some(Stage::Finished { .. }));
             let reloads = if is_finished { reloading.names(&container.name) } else { reloading.has(&container.name) };
             let Some(stage) = stage.filter(|_| !(is_finished && reloads)) else {
-                spent.extend((role != parser::Role::Ephemeral).then(|| KubeletSources::of_variables(pod, container)));
+                finished_variables
+                    .extend((role != parser::Role::Ephemeral).then(|| KubeletSources::of_variables(pod, container)));
                 continue;
             };
             let mounts = container.volume_mounts.iter().enumerate();
@@ -142,7 +143,7 @@ impl Uses {
         containers.shrink_to_fit();
         let running = statuses.values().filter(|status| status.state.running.is_some());
         let has_other_runtime = running.filter_map(|it| it.runtime()).any(|name| !KNOWN_RUNTIMES.contains(&name));
-        Self { containers, volumes, hostname: pod.hostname().to_owned(), has_other_runtime, spent }
+        Self { containers, volumes, hostname: pod.hostname().to_owned(), has_other_runtime, finished_variables }
     }
 
     /// Returns the container called `name`, unless it has finished and cannot have left a copy of a value.
@@ -153,7 +154,7 @@ impl Uses {
     /// Returns the sources of every environment and built-in volume that kubelet must build for the pod to start.
     pub fn kubelet_sources(&self) -> impl Iterator<Item = &KubeletSources> {
         let variables = self.containers.iter().map(|container| &container.variables);
-        variables.chain(&self.spent).chain(self.volumes.values().map(|volume| &volume.sources))
+        variables.chain(&self.finished_variables).chain(self.volumes.values().map(|volume| &volume.sources))
     }
 
     /// Returns the Secrets and ConfigMaps that [`Uses::kubelet_sources`] name.

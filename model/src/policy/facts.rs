@@ -46,7 +46,7 @@ impl FactPolicy {
             Subject::Fact(fact) => self.facts.push(fact),
             Subject::Otel => {}
             Subject::Label(_) => return Err("a node's labels go in topology.extraLabels (--extra-labels)".to_owned()),
-            _ => return Err("this reference needs no listing".to_owned()),
+            _ => return Err("this reference is always allowed, so remove it from the list".to_owned()),
         }
         Ok(())
     }

@@ -44,7 +44,8 @@ impl Default for FilterBudget {
 
 impl FilterBudget {
     fn spend(&self, bytes: usize) -> Result<(), FilterFault<'static>> {
-        let fault = "takes the volume's filters over the 256 MiB that they may read: use fewer, or a smaller value";
+        let fault =
+            "makes the volume's filters read more than their limit of 256 MiB: use fewer filters, or a smaller value";
         self.0.set(self.0.get().checked_sub(bytes).ok_or(FilterFault::Unfit(fault))?);
         Ok(())
     }
@@ -92,7 +93,7 @@ fn field_filter(pointer: &str) -> Result<Filter, String> {
         ));
     }
     if pointer.matches('/').count() > MAX_POINTER_PARTS {
-        return Err(format!("the pointer of field has more than {MAX_POINTER_PARTS} parts"));
+        return Err(format!("the JSON Pointer of |field has more than {MAX_POINTER_PARTS} parts"));
     }
     Ok(Filter::Field(pointer.to_owned()))
 }

@@ -80,7 +80,9 @@ fn filters_and_encoding<'a>(steps: impl Iterator<Item = &'a str>) -> Result<(Box
             return Err(format!("{} follows an encoding: one encoding comes last, after the filters", quote(step)));
         }
         match Filter::parse(step) {
-            Some(_) if filters.len() == MAX_FILTERS => return Err(format!("it has more than {MAX_FILTERS} filters")),
+            Some(_) if filters.len() == MAX_FILTERS => {
+                return Err(format!("the reference has more than {MAX_FILTERS} filters"));
+            }
             Some(filter) => filters.push(filter?),
             None => {
                 let explain = |cause| {

@@ -137,7 +137,7 @@ fn unknown_name(scheme: &str, name: &str) -> String {
     match (scheme, &*name.to_ascii_lowercase(), &*known.join(", ")) {
         ("pod", "ip" | "ips" | "podip" | "podips", _) => NO_POD_IP.to_owned(),
         ("namespace", "name", _) => "the name of the pod's namespace is ${pod:namespace}".to_owned(),
-        (_, _, "") => format!("it has no fields: write ${{{scheme}}}"),
+        (_, _, "") => format!("this reference has no fields: write ${{{scheme}}}"),
         (_, _, known) => format!("{} is not one of {known}", quote(name)),
     }
 }

@@ -46,7 +46,7 @@ pub fn render(
         Resolver::new(spec, *sources, details, sources.node.unwrap_or(&no_node), sources.chain.unwrap_or(&no_chain));
 
     let mut templates = Templates::new(spec, &resolver, limits);
-    let present = resolver.present(|entry, kept| templates.as_content(entry, kept))?;
+    let present = resolver.present(|entry, stored| templates.as_content(entry, stored))?;
     // Add single files first, so that an object's key which one of them replaces never counts against the limits.
     let (directories, files): (Vec<&Entry>, Vec<_>) =
         present.iter().map(|entry| &**entry).partition(|entry| entry.source.is_directory());

@@ -24,7 +24,9 @@ impl EnvFile {
             self.0.extend([name.as_bytes(), b"='", value, b"'\n"].concat());
         }
         if self.0.len() > MAX_FILE_BYTES {
-            return refuse(&format!("takes env over kubelet's limit of {MAX_FILE_BYTES} bytes: put some in files"));
+            return refuse(&format!(
+                "takes env over kubelet's limit of {MAX_FILE_BYTES} bytes: put some of the values in files"
+            ));
         }
         Ok(())
     }

@@ -270,9 +270,9 @@ fn uses_of(spec: &Spec, entry: &Entry, path: &str, visit: Visit) {
         }
         // To answer a question, the driver reads only the object in question, and not the template's text. So
         // everything that `uses` lists counts as used.
-        Source::Template(kept) => {
-            uses_of_reference(spec, kept.source(), path, visit);
-            for item in &kept.uses {
+        Source::Template(stored) => {
+            uses_of_reference(spec, stored.source(), path, visit);
+            for item in &stored.uses {
                 match item {
                     Use::Object(name, key) => visit(path, name, key.as_deref(), &[]),
                     Use::Volume(name, Some(file)) => uses_of_file(spec, name, file, &[], path, visit),

@@ -9,7 +9,7 @@ use super::sources::{Details, Problem, Sources};
 use super::{downward, otel};
 use crate::reference::{Field, Filter, FilterBudget, FilterFault, PodValue, Reference, Subject, Whose};
 use crate::source::{self, Chain, Content, Fact, Node, ObjectName, Owner};
-use crate::spec::{Entry, KeptTemplate, Source, Spec};
+use crate::spec::{Entry, Source, Spec, StoredTemplate};
 use crate::syntax::quote;
 
 /// The maximum number of items that one message lists, to keep Events readable. It equals the default limit on objects
@@ -78,7 +78,7 @@ impl fmt::Display for Absent<'_> {
             Self::PodLabel(key) => write!(f, "the label {} does not exist on the pod", quote(key)),
             Self::PodAnnotation(key) => write!(f, "the annotation {} does not exist on the pod", quote(key)),
             Self::Label(key) => write!(f, "the label {key:?} does not exist on the node"),
-            Self::Fact(Fact::ClusterName) => write!(f, "the cluster's name, the chart's clusterName, does not exist"),
+            Self::Fact(Fact::ClusterName) => write!(f, "the cluster's name (the chart's clusterName) does not exist"),
             Self::Fact(Fact::TopReplicas) => write!(f, "the spec.replicas of the pod's top controller does not exist"),
             Self::Fact(fact) if fact.is_of_node() => write!(f, "${{{fact}}} does not exist on the node"),
             Self::Fact(fact) => write!(f, "${{{fact}}} does not exist"),
@@ -228,7 +228,7 @@ impl<'a> Resolver<'a> {
             Ok(bytes) => Ok(Ok(Value::Filtered(bytes.into_owned()))),
             Err(FilterFault::NoField(pointer)) => Ok(Err(Absent::Field(name, pointer))),
             Err(FilterFault::Unfit(fault)) => {
-                let name = if is_secret { "a value that it names".to_owned() } else { name.to_string() };
+                let name = if is_secret { "a value that the entry refers to".to_owned() } else { name.to_string() };
                 Err(Problem::Invalid(format!("{}: {name} {fault}", entry.place())))
             }
         }
@@ -284,7 +284,7 @@ impl<'a> Resolver<'a> {
     /// `as_content` converts a `template` entry into the equivalent `content` entry.
     pub fn present(
         &self,
-        mut as_content: impl FnMut(&Entry, &KeptTemplate) -> Result<Option<Entry>, Problem>,
+        mut as_content: impl FnMut(&Entry, &StoredTemplate) -> Result<Option<Entry>, Problem>,
     ) -> Result<Vec<Cow<'a, Entry>>, Problem> {
         let spec = self.spec;
         let mut present = Vec::with_capacity(spec.entries().len());
@@ -293,7 +293,7 @@ impl<'a> Resolver<'a> {
             let absent = self.absent(entry)?;
             match &entry.source {
                 _ if !absent.is_empty() => missing.extend(absent.into_iter().filter(|_| !entry.optional)),
-                Source::Template(kept) => present.extend(as_content(entry, kept)?.map(Cow::Owned)),
+                Source::Template(stored) => present.extend(as_content(entry, stored)?.map(Cow::Owned)),
                 _ => present.push(Cow::Borrowed(entry)),
             }
         }

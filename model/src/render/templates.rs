@@ -4,7 +4,7 @@ use super::resolve::{Resolver, Value};
 use super::snapshot::Warning;
 use super::sources::Problem;
 use crate::limits::{Limit, Limits};
-use crate::spec::{Entry, KeptTemplate, MAX_REFERENCES, ReadTemplate, Source, Spec};
+use crate::spec::{Entry, MAX_REFERENCES, ReadTemplate, Source, Spec, StoredTemplate};
 
 /// Parses the templates of one snapshot, and enforces the limits that they share.
 pub struct Templates<'a> {
@@ -26,16 +26,16 @@ impl<'a> Templates<'a> {
 
     /// Converts a `template` entry into a `content` entry. Returns `None` if the entry is optional and its text refers
     /// to a value that is absent.
-    pub fn as_content(&mut self, entry: &Entry, kept: &KeptTemplate) -> Result<Option<Entry>, Problem> {
-        let source = kept.source();
+    pub fn as_content(&mut self, entry: &Entry, stored: &StoredTemplate) -> Result<Option<Entry>, Problem> {
+        let source = stored.source();
         let default = Value::Text(source.default.as_deref().unwrap_or_default());
         let text = self.resolver.value(&source.subject).unwrap_or(default);
         self.bytes += text.bytes().len() as u64;
         self.limits.check(Limit::VolumeBytes, self.bytes)?;
 
         let place = entry.place();
-        let may_be_secret = self.spec.may_be_secret(kept);
-        let read = kept.read(text.bytes(), may_be_secret, &mut self.references_left);
+        let may_be_secret = self.spec.may_be_secret(stored);
+        let read = stored.read(text.bytes(), may_be_secret, &mut self.references_left);
         let ReadTemplate { content, lines, warning } =
             read.map_err(|cause| Problem::Invalid(format!("{place}: {cause}")))?;
         for (reference, line) in content.references().zip(lines) {
@@ -45,7 +45,8 @@ impl<'a> Templates<'a> {
             }
             let absent = if may_be_secret { "what it names does not exist".to_owned() } else { absent.to_string() };
             return Err(Problem::Missing(format!(
-                "{place}: line {line} of its template: {absent}: create that, or give the reference a :-default"
+                "{place}: line {line} of its template: {absent}: create the missing value, or give the reference a \
+                 :-default"
             )));
         }
         if let Some(warning) = warning.filter(|_| self.warning.is_none()) {

@@ -221,9 +221,9 @@ fn of_source(source: &Source) -> Vec<Dependency> {
         Source::Content(text) | Source::Variable(text) => of_text(text).collect(),
         // The template's text can change at any time, so the volume depends on everything that the text is allowed to
         // refer to.
-        Source::Template(kept) => {
+        Source::Template(stored) => {
             let labels = [Dependency::EveryNodeLabel, Dependency::EveryNamedNodeLabel];
-            of_text(&kept.text).chain(kept.uses.iter().flat_map(of_use)).chain(labels).collect()
+            of_text(&stored.text).chain(stored.uses.iter().flat_map(of_use)).chain(labels).collect()
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use super::kept_template::KeptTemplate;
+use super::stored_template::StoredTemplate;
 use super::template::Template;
 use crate::source::ObjectName;
 
@@ -60,7 +60,7 @@ pub enum Source {
     /// A file of text and references.
     Content(Template),
     /// A file whose template is stored in a value, such as a key of a ConfigMap.
-    Template(Box<KeptTemplate>),
+    Template(Box<StoredTemplate>),
     /// An environment variable with this value. It produces no file in the volume.
     Variable(Template),
     /// One of the files under `owners/`.
@@ -80,7 +80,7 @@ impl Source {
     pub fn typed_text(&self) -> Option<&Template> {
         match self {
             Self::Content(text) | Self::Variable(text) => Some(text),
-            Self::Template(kept) => Some(&kept.text),
+            Self::Template(stored) => Some(&stored.text),
             Self::Directory
             | Self::Object(_)
             | Self::OtherLabels

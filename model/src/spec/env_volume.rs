@@ -65,7 +65,7 @@ impl EmptyDirs {
                 "is mounted by no container, so kubelet will not set it up: add a volumeMount with readOnly: true"
             }
             Some(EmptyDir { writers, .. }) if writers.len() > 1 => {
-                "is that of another volume too: give each an emptyDir of its own"
+                "is also the envVolume of another volume: give each volume its own emptyDir"
             }
             Some(_) => return Ok(()),
         };

@@ -98,7 +98,7 @@ impl Use {
             UseScheme::Top if rest.is_empty() => Err("\"top\" names nothing: write owners, or top:replicas".to_owned()),
             UseScheme::Facts(_) | UseScheme::Top => match reference::subject(reference::scheme(scheme)?, rest)? {
                 Subject::Fact(fact) => policy.check(&fact).map(|()| Self::Fact(fact)),
-                _ => Err(format!("{} is a part of owners: write that instead", quote(item))),
+                _ => Err(format!("{} is a part of owners: write owners instead", quote(item))),
             },
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::built_in::{BuiltInVolume, PodVolumes};
 use super::dependency::{Dependencies, FactNeeds};
 use super::entry::{Access, Entry, Labels, Origin, Source};
-use super::kept_template::{KeptTemplate, MAX_REFERENCES};
+use super::stored_template::{MAX_REFERENCES, StoredTemplate};
 use crate::reference::Subject;
 use crate::source::{Digest, Digester, Hashing, Kind, ObjectName};
 use crate::syntax::{Causes, Refusal};
@@ -118,7 +118,7 @@ impl Spec {
             let mut names: Vec<_> = entry.source.typed_text().iter().flat_map(|text| text.volume_names()).collect();
             match &entry.source {
                 Source::Volume { name, .. } => names.push(name),
-                Source::Template(kept) => names.extend(kept.used_volumes()),
+                Source::Template(stored) => names.extend(stored.used_volumes()),
                 _ => {}
             }
             names.into_iter().map(|name| (name, entry.origin))
@@ -259,8 +259,8 @@ impl Spec {
     }
 
     /// True if a template's text may come from a Secret. In that case, no message may quote any part of the text.
-    pub(crate) fn may_be_secret(&self, kept: &KeptTemplate) -> bool {
-        match &kept.source().subject {
+    pub(crate) fn may_be_secret(&self, stored: &StoredTemplate) -> bool {
+        match &stored.source().subject {
             Subject::Key(object, _) => object.kind == Kind::Secret,
             Subject::VolumeFile(name, _) => self.built_in(name).is_none_or(|volume| !volume.has_only_config_maps()),
             _ => true,
@@ -270,17 +270,17 @@ impl Spec {
     /// Parses each `template` entry whose text is known, and returns the problems found. `value` returns the text
     /// stored under an object's key.
     pub fn check_templates<'a>(&self, value: impl Fn(&ObjectName, &str) -> Option<&'a str>) -> Vec<TemplateFault> {
-        let mut room = MAX_REFERENCES;
+        let mut references_left = MAX_REFERENCES;
         let check = |entry: &Entry| {
-            let Source::Template(kept) = &entry.source else { return None };
-            let text = match &kept.source().subject {
+            let Source::Template(stored) = &entry.source else { return None };
+            let text = match &stored.source().subject {
                 Subject::Key(object, key) => value(object, key),
                 Subject::VolumeFile(name, path) => {
                     self.built_in(name)?.keys_at(path).find_map(|(o, key)| value(o, key))
                 }
                 _ => None,
             };
-            Some(match kept.read(text?.as_bytes(), self.may_be_secret(kept), &mut room) {
+            Some(match stored.read(text?.as_bytes(), self.may_be_secret(stored), &mut references_left) {
                 Ok(read) => TemplateFault::Unexpanded(format!("{}: {}", entry.place(), read.warning?)),
                 Err(cause) => TemplateFault::Refused(format!("{}: {cause}", entry.place())),
             })
@@ -292,7 +292,7 @@ impl Spec {
 fn held_by(entries: &[Entry]) -> u64 {
     let source = |source: &Source| match source {
         Source::Content(template) | Source::Variable(template) => template.held_bytes(),
-        Source::Template(kept) => kept.held_bytes(),
+        Source::Template(stored) => stored.held_bytes(),
         Source::Object(object) => object.name.len(),
         Source::LabelsJson(Labels { keys, .. }) => keys.iter().map(|key| size_of::<String>() + key.len()).sum(),
         _ => 0,

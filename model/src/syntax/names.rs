@@ -77,7 +77,7 @@ pub fn object(kind: Kind, name: &str) -> Result<ObjectName, String> {
         return Ok(ObjectName { kind, name: name.to_owned() });
     }
     let fix = if name.contains('/') {
-        "give only the name of one in the pod's own namespace"
+        "give only its name, because it must be in the pod's own namespace"
     } else {
         "use at most 253 lower-case letters, digits, '-' and '.'"
     };

@@ -36,7 +36,7 @@ fn clean_within(path: &str, is_barred: fn(char) -> bool, max_bytes: usize, max_d
     } else if parts.contains(&"..") {
         "has a \"..\" part: stay inside the volume".to_owned()
     } else if cleaned.starts_with("..") {
-        "starts with \"..\", which is kept for the driver: rename it".to_owned()
+        "starts with \"..\", which is reserved for the driver: rename it".to_owned()
     } else if path.contains(is_barred) {
         "holds a control character: remove it".to_owned()
     } else if parts.iter().any(|part| part.len() > MAX_PART_BYTES) {

@@ -168,7 +168,8 @@ impl TreeBuilder {
                 return if self.open.len() > MAX_DEPTH { Err(too_deep()) } else { Ok(()) };
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let OpenNode { anchor, line, children } = self.open.pop().ok_or("an end without a start")?;
+                let OpenNode { anchor, line, children } =
+                    self.open.pop().ok_or("a list or map ends, but was never started")?;
                 let size = 1 + children.iter().map(|child| child.size).sum::<u64>();
                 let lines = 1 + children.iter().map(|child| child.lines).sum::<u64>();
                 let depth = 1 + children.iter().map(|child| child.depth).max().unwrap_or(0);

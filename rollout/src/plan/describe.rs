@@ -44,9 +44,11 @@ impl Planner<'_> {
             (_, Some(refusal)) => (State::Stuck, refusal.message.clone()),
             (Stage::Failed, _) => {
                 let failure = rollout.failure.as_ref().map_or("", |failure| &failure.message);
-                (State::Stuck, format!("{failure}. The workload was unhealthy before, so that halts nothing"))
+                (State::Stuck, format!("{failure}. The workload was already unhealthy, so this failure halts nothing"))
             }
-            (Stage::Reverting { .. }, _) => (State::Reverting, "the pods that have the reverted value stay".to_owned()),
+            (Stage::Reverting { .. }, _) => {
+                (State::Reverting, "the change was reverted, so the old pods are kept".to_owned())
+            }
             (Stage::Trial, _) if self.is_confirmation_overdue(rollout) => (
                 State::Stuck,
                 "kubelet has not reported on the trial pod since the trial ended: check its node".to_owned(),
@@ -106,7 +108,7 @@ impl Planner<'_> {
 
     pub(super) fn undone(&self, change: &Change) -> String {
         format!(
-            "the change was undone: something, such as an operator or a GitOps tool, has taken {} back from its \
+            "the change was undone: something, such as an operator or a GitOps tool, has removed {} from its \
              template. It is not rolled again for {}: restart it through that tool, or delete its pods",
             self.settings.actor.annotation(),
             versions(change)

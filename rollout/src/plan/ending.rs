@@ -78,7 +78,8 @@ impl Planner<'_> {
                 let is_left = |pod: &Pod| !rollout.before.cutoff.is_new(pod) && !self.has_newest(pod, change);
                 let message = match outcome == Outcome::Done && workload.is_some_and(|it| it.live().any(is_left)) {
                     true => format!(
-                        "its new pods are ready, with {what}. The others are no longer reported as behind, and stay"
+                        "its new pods are ready, with {what}. Its other pods are no longer reported as behind, so \
+                         they are kept"
                     ),
                     false => format!("its pods are ready, with {what}"),
                 };

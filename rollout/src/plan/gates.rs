@@ -108,7 +108,7 @@ impl<'a> Planner<'a> {
                 let name = candidate.target.name;
                 traffic.add(name, candidate.wanted.objects(), &format!("{name} goes first"));
             }
-            let reason = format!("its Secrets must first have had no change for {} s", self.settings.quiet().as_secs());
+            let reason = format!("its Secrets must first stay unchanged for {} s", self.settings.quiet().as_secs());
             return Err(self.waiting(candidate, &reason));
         }
         self.check_turn(candidate, &start, traffic)
@@ -164,7 +164,7 @@ impl<'a> Planner<'a> {
         if let Some(refusal) = candidate.rollout.as_ref().and_then(|rollout| rollout.refusal.as_ref())
             && !self.clock.has_reached(refusal.retry_at)
         {
-            return Err(self.waiting(candidate, "it is tried again shortly"));
+            return Err(self.waiting(candidate, "it will be retried shortly"));
         }
         let last_ended = self.last_ended(candidate).filter(|_| candidate.open().is_none());
         let last_activity = candidate.open().map(|rollout| rollout.started).or(last_ended.map(|ended| ended.ended));
@@ -242,8 +242,8 @@ impl<'a> Planner<'a> {
                 self.plan.waits_for_copies.insert(object.clone());
                 let object = object.short();
                 return Some(format!(
-                    "a {object} in another namespace has changed at the same time, and has not passed its trial. This \
-                     one is tried when that has passed, or at {end:.0}"
+                    "a {object} in another namespace has changed at the same time, and has not passed its trial. The \
+                     trial here starts when that trial has passed, or at {end:.0}"
                 ));
             }
         }

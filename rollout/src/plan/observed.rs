@@ -162,7 +162,8 @@ impl Workload {
         match (self.live().find(|pod| !pod.is_ready()), &self.spec) {
             (Some(pod), _) => pod.trouble(),
             (None, Some(spec)) if spec.cannot_create_pods => {
-                "Kubernetes cannot create a pod, as when a quota is used up: see `kubectl describe`".to_owned()
+                "Kubernetes cannot create a pod, for example because a quota is used up: see `kubectl describe`"
+                    .to_owned()
             }
             (None, _) => match self.pods.iter().find(|pod| pod.deleted_by.is_some()) {
                 Some(pod) if pod.is_node_down => pod.trouble(),

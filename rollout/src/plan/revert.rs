@@ -49,7 +49,7 @@ impl Planner<'_> {
         rollout.change.extend(reverted_to.iter().cloned());
         rollout.enter(Stage::Reverting { request }, self.clock.now);
         (rollout.annotated, rollout.proof, rollout.has_recovered) = (None, None, false);
-        let message = format!("its earlier pods are current again, and stay, with {}", versions(&reverted_to));
+        let message = format!("its earlier pods are current again and are kept, with {}", versions(&reverted_to));
         self.post(name, Reason::RolloutReverted, message);
         Continue(())
     }

@@ -26,6 +26,6 @@ fn a_secret_that_is_opted_out_during_a_trial_is_not_said_to_have_reached_every_p
         cluster.run(LONG);
         let (_, message) = cluster.told(Reason::RolloutFinished)[0];
         assert_eq!(message.starts_with("its pods are ready"), cluster.is_current(cluster.app("a")), "{message}");
-        assert_eq!(message.ends_with("and stay"), is_opted_out, "{message}");
+        assert_eq!(message.ends_with("so they are kept"), is_opted_out, "{message}");
     }
 }

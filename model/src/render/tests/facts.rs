@@ -94,7 +94,7 @@ fn the_list_takes_facts_and_patterns_and_allows_no_more() {
         ("node:*", "providerID"),
         ("namespaceLabel:team*", "not a label key"),
         ("label:example.com/rack", "topology.extraLabels"),
-        ("secret:db/key", "needs no listing"),
+        ("secret:db/key", "is always allowed"),
     ] {
         let message = FactPolicy::new(&[item.to_owned()]).unwrap_err().to_string();
         assert!(message.contains(item) && message.contains(words), "{message}");

@@ -6,7 +6,7 @@ use super::access;
 use crate::policy::Policy;
 use crate::source::Kind;
 use crate::spec::entry::{Access, Entry, Origin, Source};
-use crate::spec::kept_template::KeptTemplate;
+use crate::spec::stored_template::StoredTemplate;
 use crate::spec::template::Template;
 use crate::spec::uses::Use;
 use crate::spec::volume::Refresh;
@@ -62,7 +62,7 @@ pub fn parse(text: &str, inherited: Inherited, policy: &Policy, causes: &mut Cau
         let mut faults = Causes::default();
         let entry = entry(item, origin, inherited, policy, &mut faults);
         if inherited.refresh == Refresh::Live && entry.as_ref().is_some_and(|entry| entry.source == Source::Directory) {
-            faults.add("a directory cannot be kept under refresh: live: remove it, or use onRestart or never");
+            faults.add("a directory entry is not supported with refresh: live: remove it, or use onRestart or never");
         }
         entries.extend(causes.take(&place, faults.finish(entry)));
     }
@@ -97,7 +97,7 @@ fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, cau
         sources.push(template.map(Source::Content));
     }
     if given.contains_key("template") {
-        let parse = |text| KeptTemplate::parse(text, uses.unwrap_or_default(), policy);
+        let parse = |text| StoredTemplate::parse(text, uses.unwrap_or_default(), policy);
         let template = text("template").and_then(|text| causes.take("template", parse(text)));
         sources.push(template.map(|template| Source::Template(Box::new(template))));
     } else if uses.is_some() {
@@ -117,7 +117,9 @@ fn entry(item: &Yaml, origin: Origin, inherited: Inherited, policy: &Policy, cau
     if directory {
         sources.push(Some(Source::Directory));
         for field in ["mode", "uid", "gid"].into_iter().filter(|field| given.contains_key(field)) {
-            causes.add(format!("a directory takes no {field}, as it is always 0755 and root's: remove it"));
+            causes.add(format!(
+                "a directory takes no {field}, because it always has mode 0755 and belongs to root: remove the field"
+            ));
         }
     }
     if sources.len() != 1 {

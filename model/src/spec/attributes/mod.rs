@@ -113,7 +113,9 @@ fn parse(mut pairs: Vec<(&str, &str)>, policy: &Policy) -> Result<Spec, Refusal>
         (true, Some(name)) => causes.at("envVolume", names::volume(values::trim(name))),
         (false, None) => None,
         (true, None) => causes.at("env", Err(NO_ENV_VOLUME.to_owned())),
-        (false, Some(_)) => causes.at("envVolume", Err("there are no variables: add env, or remove this".to_owned())),
+        (false, Some(_)) => {
+            causes.at("envVolume", Err("there are no variables: add env, or remove envVolume".to_owned()))
+        }
     };
     let env_volume = env_volume.map(|name| EnvVolume { name, access });
     let settings = Settings { has_from, has_meta, is_shared, insists_on_sharing: shared == Some(true), env_volume };
@@ -189,7 +191,8 @@ impl EntryBuilder {
             return;
         }
         if none {
-            self.causes.add("topology: \"none\" cannot stand beside other items: remove it or them");
+            self.causes
+                .add("topology: \"none\" cannot stand beside other items: remove either \"none\" or the other items");
         }
 
         let labels = Labels { has_all: all, keys: keys.keys().cloned().collect() };

@@ -38,9 +38,10 @@ pub fn parse(text: &str, access: Access, policy: &Policy, causes: &mut Causes) -
     for (name, value) in pairs {
         let mut faults = Causes::default();
         if !is_name(name) {
-            faults.add(format!("this is no name for a variable: use up to {MAX_NAME_BYTES} letters, digits and _-."));
+            faults
+                .add(format!("this is not a valid variable name: use up to {MAX_NAME_BYTES} letters, digits and _-."));
         } else if !seen.insert(name) {
-            faults.add("it is given twice: keep one");
+            faults.add("the variable is given twice: keep one");
         }
         let text = values::scalar(value).map_err(|cause| faults.add(cause)).ok();
         let template = text.and_then(|text| faults.take("", Template::parse(text, policy)));
@@ -62,9 +63,10 @@ fn is_name(name: &str) -> bool {
 /// Returns an error if this part of a variable would block every snapshot, whatever the sources contain.
 fn fault_in_part(part: &Part) -> Option<String> {
     match part {
-        Part::Text(text) => why_unsupported(text.as_bytes()).map(|what| format!("its text {what}: remove that")),
+        Part::Text(text) => why_unsupported(text.as_bytes()).map(|what| format!("its text {what}: correct the text")),
         Part::Reference(reference) => (reference.encoding == Some(Encoding::Shell)).then(|| {
-            "no shell reads a variable, and |shell adds quotes that kubelet cannot read: remove it".to_owned()
+            "a variable is not parsed by a shell, and |shell adds quotes that kubelet cannot read: remove |shell"
+                .to_owned()
         }),
     }
 }

@@ -122,7 +122,10 @@ impl PodVolumes {
                 }
             }
         }
-        Err(format!("from leads in a circle from the volume {}: end it at a {KINDS} volume", quote(name)))
+        Err(format!(
+            "the from attributes form a cycle, starting at the volume {}: make the last one name a {KINDS} volume",
+            quote(name)
+        ))
     }
 }
 

@@ -82,7 +82,7 @@ fn a_source_that_would_not_give_kubelets_files_is_refused_by_name() {
         (json!({"secret": {"secretName": "../db"}}), "not the name of a Secret"),
         (json!({"secret": {"secretName": "db", "defaultMode": 644}}), "at most 0777"),
         (item(json!({"key": "a", "path": "a", "user": 1})), "'user'"),
-        (item(json!({"key": "a", "path": "./..data"})), "kept for the driver"),
+        (item(json!({"key": "a", "path": "./..data"})), "reserved for the driver"),
         (item(json!({"key": "a", "path": "a/../../b"})), "stay inside"),
         (downward("fieldRef", json!({"fieldPath": "spec.nodeName"})), "\"spec.nodeName\""),
         (downward("resourceFieldRef", resource("other", "limits.cpu")), "no container \"other\""),
@@ -91,7 +91,7 @@ fn a_source_that_would_not_give_kubelets_files_is_refused_by_name() {
         assert_cause(&source.to_string(), in_pod(&[("from", "src")], source.clone()), words);
         in_pod(&[("secrets", "db")], source).expect("a volume that nothing names does no harm");
     }
-    for (name, words) in [("gone", "has no volume \"gone\""), ("loop", "circle"), ("plain", "that has from")] {
+    for (name, words) in [("gone", "has no volume \"gone\""), ("loop", "form a cycle"), ("plain", "that has from")] {
         assert_cause(name, in_pod(&[("from", name)], db()), words);
     }
 }

@@ -78,7 +78,7 @@ fn each_bad_call_is_refused_without_its_token() {
         (|r| r.set("pod.namespace", "a/../kube-system"), "pod.namespace"),
         (|r| r.set("pod.name", "a?b"), "pod.name"),
         (|r| r.set("serviceAccount.name", ""), "serviceAccount.name"),
-        (|r| r.set("pod.uid", "u-2"), "the target path is of pod u-1"),
+        (|r| r.set("pod.uid", "u-2"), "the target path belongs to pod u-1"),
         (|r| drop(r.secrets.insert("hunter2".into(), "hunter2".into())), "nodePublishSecretRef is not supported"),
         (|r| drop(r.secrets.insert(key(TOKENS), TOKEN.into())), "neither is used"),
         (|r| r.set(TOKENS, r#"{"":"hunter2"}"#), "not a set of tokens"),

@@ -15,11 +15,11 @@ use crate::syntax::{Refusal, is_label_key, quote, values};
 /// The maximum number of references in all the templates of one volume. A parsed reference uses many times more memory
 /// than its text.
 pub const MAX_REFERENCES: usize = 10_000;
-const UNNAMED: &str = "what it names is not in the entry's uses, or is a label or a fact that is not allowed: add it, or \
-                       take the reference out of the template";
+const REDACTED_CAUSE: &str = "what it names is not in the entry's uses, or is a label or a fact that is not allowed: \
+    add it, or take the reference out of the template";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct KeptTemplate {
+pub struct StoredTemplate {
     /// The one reference whose value is the template's text.
     pub text: Template,
     pub uses: BTreeSet<Use>,
@@ -47,7 +47,7 @@ enum Piece<'a> {
     Text,
 }
 
-impl KeptTemplate {
+impl StoredTemplate {
     /// Parses a `template` entry. `typed` is the value of its `template` field.
     pub fn parse(typed: &str, uses: BTreeSet<Use>, policy: &Policy) -> Result<Self, Refusal> {
         let text = Template::parse(values::trim(typed), policy)?;
@@ -57,7 +57,7 @@ impl KeptTemplate {
             }
             _ => Err(Refusal::one(
                 "give one reference to the value that holds the text, such as ${configMap:app/app.yml}, with no \
-                 filter or encoding; text of its own goes in content",
+                 filter or encoding; for inline text, use content instead",
             )),
         }
     }
@@ -82,20 +82,20 @@ impl KeptTemplate {
             + self.facts.held_bytes()
     }
 
-    /// Parses the template's text. `room` is the number of references that the volume may still have, and is reduced by
-    /// the number found.
-    pub fn read(&self, text: &[u8], may_be_secret: bool, room: &mut usize) -> Result<ReadTemplate, String> {
+    /// Parses the template's text. `references_left` is the number of references that the volume may still have, and is
+    /// reduced by the number found.
+    pub fn read(&self, text: &[u8], may_be_secret: bool, references_left: &mut usize) -> Result<ReadTemplate, String> {
         // UTF-16 without a byte order mark can be valid UTF-8. Only its NUL bytes reveal it.
         let text = str::from_utf8(text).ok().filter(|text| !text.contains('\0'));
-        let text = text.ok_or("its template is not text in UTF-8: save it as that")?;
+        let text = text.ok_or("its template is not text in UTF-8: convert it to UTF-8")?;
         let (mut parts, mut lines, mut warning) = (Vec::new(), Vec::new(), None);
         let mut pieces = text.split("${");
         let mut literal = pieces.next().unwrap_or_default().to_owned();
         let mut line = 1 + literal.matches('\n').count();
         let mut is_escaped = literal.ends_with('$');
-        let reached: BTreeSet<_> = self.uses.iter().flat_map(Use::schemes).collect();
+        let allowed_schemes: BTreeSet<_> = self.uses.iter().flat_map(Use::schemes).collect();
         for piece in pieces {
-            match self.classify(piece, &reached) {
+            match self.classify(piece, &allowed_schemes) {
                 Piece::Reference(..) if is_escaped => literal.extend(["{", piece]),
                 Piece::Text => literal.extend(["${", piece]),
                 Piece::Unexpanded(body, cause) => {
@@ -106,9 +106,9 @@ impl KeptTemplate {
                 }
                 Piece::Reference(reference, rest) => {
                     let reference = self.allow(reference).map_err(|cause| {
-                        format!("line {line} of its template: {}", if may_be_secret { UNNAMED } else { &cause })
+                        format!("line {line} of its template: {}", if may_be_secret { REDACTED_CAUSE } else { &cause })
                     })?;
-                    *room = room.checked_sub(1).ok_or_else(|| {
+                    *references_left = references_left.checked_sub(1).ok_or_else(|| {
                         format!("the volume's templates have more than {MAX_REFERENCES} references: split the volume")
                     })?;
                     parts.push(Part::Text(std::mem::replace(&mut literal, rest.to_owned())));
@@ -123,9 +123,9 @@ impl KeptTemplate {
         Ok(ReadTemplate { content: Template::of(parts), lines, warning })
     }
 
-    /// Decides whether the text after a `${` is a reference. `reached` holds the schemes for which `uses` allows at
-    /// least one reference.
-    fn classify<'a>(&self, piece: &'a str, reached: &BTreeSet<&str>) -> Piece<'a> {
+    /// Decides whether the text after a `${` is a reference. `allowed_schemes` holds the schemes for which `uses`
+    /// allows at least one reference.
+    fn classify<'a>(&self, piece: &'a str, allowed_schemes: &BTreeSet<&str>) -> Piece<'a> {
         let Some((body, rest)) = piece.split_once('}') else { return Piece::Text };
         // Ignore a scheme with no lower-case letter. For example, Spring's `${LABEL:main}` is an environment variable
         // with a default.
@@ -143,7 +143,7 @@ impl KeptTemplate {
             }
             Ok(Reference { subject: Subject::Label(name), .. }) if !is_label_key(&name) => Piece::Text,
             Ok(reference) => Piece::Reference(reference, rest),
-            Err(cause) if reached.contains(scheme) => Piece::Unexpanded(body, cause),
+            Err(cause) if allowed_schemes.contains(scheme) => Piece::Unexpanded(body, cause),
             Err(_) => Piece::Text,
         }
     }
