@@ -1,4 +1,4 @@
-//! Facts about the node, the namespace, the cluster and the owner.
+//! Tests facts about the node, the namespace, the cluster and the owner.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ fn text(world: &World, content: &str) -> String {
     String::from_utf8(world.expand(content).unwrap()).unwrap()
 }
 
-/// A reference of each row of the table that needs listing.
+/// Returns one reference for each form that must be listed in `facts.allow`.
 fn listed_references() -> Vec<String> {
     let listed = FORMS.iter().filter(|form| form.allowed == Allowed::IfListed);
     listed.map(|form| form.to_string().replace("KEY", "corp.io/key").replace("NAME", "pods")).collect()
@@ -94,7 +94,7 @@ fn the_list_takes_facts_and_patterns_and_allows_no_more() {
         ("node:*", "providerID"),
         ("namespaceLabel:team*", "not a label key"),
         ("label:example.com/rack", "topology.extraLabels"),
-        ("secret:db/key", "needs no listing"),
+        ("secret:db/key", "is always allowed"),
     ] {
         let message = FactPolicy::new(&[item.to_owned()]).unwrap_err().to_string();
         assert!(message.contains(item) && message.contains(words), "{message}");

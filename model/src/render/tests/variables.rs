@@ -1,4 +1,4 @@
-//! The `env` attribute, and the file that it gives.
+//! Tests the `env` attribute and the file of variables that it produces.
 
 use super::world::{MARKER, World, as_kubelet_reads};
 use crate::render::snapshot::Rendered;
@@ -70,8 +70,8 @@ fn bad_variables_are_refused_with_the_fix() {
         (env("- A: b"), "not one map"),
         (env("{A: ${label:zone}}"), "put the value in quotes"),
         (env("A: b\nA: c"), "given twice"),
-        (env("A=B: c"), "no name for a variable"),
-        (env("'#A': c"), "no name for a variable"),
+        (env("A=B: c"), "not a valid variable name"),
+        (env("'#A': c"), "not a valid variable name"),
         (env("A:"), "there is no value"),
         (env("A: [b]"), "not text"),
         (env("A: it's"), "single quote"),
