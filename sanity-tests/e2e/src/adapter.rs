@@ -1,8 +1,9 @@
-//! Stands between csi-sanity and a rig's driver, and supplies what kubelet and a Controller would.
+//! A CSI server between csi-sanity and a rig's driver. It supplies what kubelet and a Controller service would.
 //!
-//! For a volume that it created, it adds a pod's context and token, sets `readonly`, and moves the target into
-//! kubelet's directory. csi-sanity's own path is a link to that, so "should remove target path" checks the driver's work.
-//! Every Identity and Node call reaches the driver, and the answer is the driver's.
+//! When csi-sanity publishes a volume that the adapter created, the adapter adds a pod's context and token, sets
+//! `readonly`, and moves the target into kubelet's directory. csi-sanity's own path is a symlink to that target, so the
+//! spec "should remove target path" checks the driver's work. The adapter forwards every Identity and Node call to the
+//! driver, and returns the driver's response.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -29,7 +30,7 @@ pub struct Adapter {
     driver: Channel,
     pod: RigPod,
     attributes: &'static [(&'static str, &'static str)],
-    /// Where csi-sanity believes that it publishes.
+    /// The target path that csi-sanity sends in its requests.
     target: PathBuf,
     volumes: Mutex<HashMap<String, Volume>>,
     /// The files at the target after each publish that succeeded.
@@ -81,7 +82,7 @@ impl Controller for Adapter {
     async fn create_volume(&self, request: Request<CreateVolumeRequest>) -> Answer<CreateVolumeResponse> {
         let volume_id = request.into_inner().name;
         let volume = self.pod.volume(&format!("v{}", fastrand::u32(..)), self.attributes);
-        // The link leads nowhere until the driver makes the real target, and again once the driver removes it.
+        // The link dangles until the driver creates the real target, and again after the driver removes it.
         std::os::unix::fs::symlink(volume.path(""), &self.target)?;
         self.volumes.lock().insert(volume_id.clone(), volume);
         Ok(Response::new(CreateVolumeResponse { volume: Some(create_volume_response::Volume { volume_id }) }))

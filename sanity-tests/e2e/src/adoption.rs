@@ -1,4 +1,4 @@
-//! Asking for adoption, and seeing what the policy makes of a pod.
+//! Helpers that turn adoption on, and that read how the admission policy has changed a pod.
 
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ pub fn secret(name: &str) -> Value {
     json!({"secret": {"secretName": name}})
 }
 
-/// The names in the pod's annotation for Velero, sorted.
+/// The sorted names of the volumes that the pod's annotation excludes from Velero's backups.
 pub fn excluded_from_backups(pod: &Value) -> Vec<String> {
     let listed = pod["metadata"]["annotations"][EXCLUDES].as_str().into_iter().flat_map(|names| names.split(','));
     let mut names: Vec<_> = listed.map(str::to_owned).collect();
@@ -20,12 +20,12 @@ pub fn excluded_from_backups(pod: &Value) -> Vec<String> {
     names
 }
 
-/// Gives the namespace the label. The policy acts on it a moment later.
+/// Sets the namespace's label `downward.csi/adopt`. The policy acts on the label a moment later.
 pub fn label_namespace(ns: &Namespace, value: &str) {
     api::patch(&format!("/api/v1/namespaces/{}", ns.name), &json!({"metadata": {"labels": {LABEL: value}}}));
 }
 
-/// The pod as the API server would store it.
+/// Creates the pod as a dry run, and returns it as the API server would store it.
 #[track_caller]
 pub fn admit(ns: &Namespace, pod: &PodSpec) -> Value {
     api::create(&ns.path("v1", "pods?dryRun=All"), &pod.0)

@@ -1,4 +1,5 @@
-//! The API server as its administrator, by URL path and in JSON. kubectl costs far more CPU per call.
+//! Requests to the API server as the cluster's administrator, by URL path and in JSON. Running kubectl would cost far
+//! more CPU for each call.
 
 use std::sync::LazyLock;
 
@@ -9,7 +10,7 @@ use crate::{block_on, node, patience};
 
 static CLIENT: LazyLock<kube::Client> = LazyLock::new(|| client(|_| {}));
 
-/// The client that the functions here use.
+/// The administrator's client, which the functions in this module use.
 pub fn administrator() -> kube::Client {
     CLIENT.clone()
 }
@@ -102,7 +103,7 @@ pub fn delete(path: &str) {
     must("DELETE", path, &Value::Null);
 }
 
-/// Creates the object, or replaces it whole.
+/// Creates the object, or replaces the existing object.
 #[track_caller]
 pub fn put(collection: &str, object: &Value) -> Value {
     let path = format!("{collection}/{}", text(&object["metadata"]["name"]));
@@ -113,28 +114,29 @@ pub fn put(collection: &str, object: &Value) -> Value {
     }
 }
 
-/// The events (`type`, `object`) of one object from now on. The watch is open when this returns.
+/// Watches one object, and yields its events (`type`, `object`) from now on. The watch is open when this returns.
 pub fn watch(collection: &str, name: &str) -> impl Iterator<Item = Value> + Send + use<> {
     let selected = format!("{collection}?fieldSelector=metadata.name%3D{name}");
     let version = text(&get(&selected)["metadata"]["resourceVersion"]);
     open_watch(&format!("{selected}&watch=1&resourceVersion={version}")).expect("open a watch")
 }
 
-/// The events of the watch with this URL path and query, until the API server ends it.
+/// Opens a watch at this URL path and query, and yields its events until the API server ends it.
 pub fn open_watch(path: &str) -> kube::Result<impl Iterator<Item = Value> + Send + use<>> {
     let request = http::Request::get(path).body(Vec::new()).expect("a valid request");
     let mut lines = Box::pin(block_on(CLIENT.request_stream(request))?.lines());
     Ok(std::iter::from_fn(move || serde_json::from_str(&block_on(lines.next())?.ok()?).ok()))
 }
 
-/// A token of the account, good for an hour, and bound to `pod` (its name and UID) if there is one.
+/// Requests a token for the service account that is valid for an hour. If `pod` (a name and a UID) is given, the token
+/// is bound to that pod.
 pub fn token(namespace: &str, account: &str, pod: Option<(&str, &str)>) -> String {
     let bound = pod.map(|(name, uid)| json!({"apiVersion": "v1", "kind": "Pod", "name": name, "uid": uid}));
     let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token");
     text(&create(&path, &json!({"spec": {"expirationSeconds": 3600, "boundObjectRef": bound}}))["status"]["token"])
 }
 
-/// Whether the API server still takes the token.
+/// True if the API server still accepts the token.
 pub fn accepts(token: &str) -> bool {
     let request = http::Request::get("/api").header("authorization", format!("Bearer {token}")).body(Vec::new().into());
     block_on(anonymous().send(request.expect("a valid request"))).expect("an answer").status() != 401
@@ -150,7 +152,7 @@ pub fn can(namespace: &str, account: &str, action: &Value) -> bool {
     create("/apis/authorization.k8s.io/v1/subjectaccessreviews", &json!({"spec": spec}))["status"]["allowed"] == true
 }
 
-/// A JSON string's content.
+/// The text of a JSON string. Panics on any other type of value.
 #[track_caller]
 pub fn text(value: &Value) -> String {
     match value {

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use crate::node;
 
-/// One request, which for a watch may still be open.
+/// One request in the audit log. A watch request may still be open.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub user: String,
     pub verb: String,
-    /// With the subresource, as in `serviceaccounts/token`.
+    /// The resource and its subresource, as in `serviceaccounts/token`.
     pub resource: String,
     pub name: String,
     pub uri: String,
@@ -20,7 +20,7 @@ pub struct Request {
     pub open: bool,
 }
 
-/// A place in the log.
+/// A position in the audit log.
 #[derive(Clone, Copy, Debug)]
 pub struct Mark(u64);
 
@@ -29,7 +29,7 @@ impl Mark {
         Self(node::state().join("log/audit").metadata().expect("find the audit log").len())
     }
 
-    /// The requests logged since the mark whose record holds `needle`, in order.
+    /// The requests that were logged after this position and whose record contains `needle`, in order.
     pub fn since(self, needle: &str) -> Vec<Request> {
         let mut file = std::fs::File::open(node::state().join("log/audit")).expect("open the audit log");
         file.seek(SeekFrom::Start(self.0)).expect("seek in the audit log");

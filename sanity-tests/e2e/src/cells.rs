@@ -1,6 +1,7 @@
-//! One pod with six volumes, one for each refresh mode and kind, so that one test covers them all.
+//! Six volumes in one pod, so that one test covers every refresh mode with both a Secret and a ConfigMap.
 //!
-//! The objects are those of [`Namespace::put_both`](crate::Namespace::put_both).
+//! Each combination of mode and kind is a *cell*. [`Namespace::put_both`](crate::Namespace::put_both) writes the
+//! objects that the volumes name.
 
 use serde_json::Value;
 
@@ -9,6 +10,7 @@ use crate::{eventually_eq, in_parallel};
 
 pub const MODES: [&str; 3] = ["onRestart", "live", "never"];
 
+/// One combination of a refresh mode and a kind of object.
 #[derive(Clone, Copy, Debug)]
 pub struct Cell {
     pub mode: &'static str,
@@ -24,7 +26,7 @@ pub const CELLS: [Cell; 6] = [
     Cell { mode: "never", kind: CONFIG_MAP },
 ];
 
-/// What to expect of each cell, given what to expect in each mode.
+/// Expands an expected value for each refresh mode into one for each of [`CELLS`].
 pub fn by_mode<T: Copy>(on_restart: T, live: T, never: T) -> [T; 6] {
     [on_restart, on_restart, live, live, never, never]
 }
@@ -88,13 +90,13 @@ impl Container {
 }
 
 impl Pod {
-    /// The cells' targets.
+    /// The six volumes at their target paths on the node.
     pub fn targets(&self) -> Cells {
         Cells::new(|cell| self.target(&cell.name()))
     }
 
-    /// Waits until the installed driver gives this reason for `cells` of the pod's volumes. After that, a check that
-    /// they have not changed means something.
+    /// Waits until the installed driver reports that `cells` of the pod's volumes are blocked for this reason. The
+    /// driver has then seen the change, so a test can check that the volumes have kept their files.
     #[track_caller]
     pub fn wait_until_blocked(&self, cells: usize, reason: &str) {
         eventually_eq(&format!("volumes of {} are blocked as {reason}", self.name), cells, || {
@@ -123,7 +125,7 @@ impl RigPod {
 }
 
 impl RigCells {
-    /// From a volume for each of [`CELLS`], in order.
+    /// Takes one volume for each of [`CELLS`], in that order.
     pub fn new(volumes: [Volume; 6]) -> Self {
         let targets = Cells(std::array::from_fn(|index| (CELLS[index], volumes[index].dir(""))));
         Self { volumes, targets }
@@ -139,7 +141,7 @@ impl RigCells {
         self.volumes.iter().for_each(|volume| rig.unpublish(volume));
     }
 
-    /// What a container that starts now has.
+    /// The six volumes as a container would see them if it started now.
     pub fn container(&self, rig: &Rig) -> Cells {
         Cells(std::array::from_fn(|index| (CELLS[index], rig.container(&self.volumes[index]))))
     }

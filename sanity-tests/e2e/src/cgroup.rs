@@ -1,4 +1,4 @@
-//! The kernel's own count of the memory that one process has made it hold, under cgroup v1 or v2.
+//! Measures the memory that the kernel holds on behalf of one process, under cgroup v1 or v2.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub struct MemoryCgroup {
 }
 
 impl MemoryCgroup {
-    /// Moves the process into a new cgroup. What it allocated before stays charged to the old one.
+    /// Moves the process into a new cgroup. Memory that it allocated earlier stays charged to its old cgroup.
     pub fn around(pid: u32) -> Self {
         let is_v2 = Path::new(ROOT).join("cgroup.controllers").exists();
         let (top, controller) =
@@ -50,7 +50,7 @@ impl MemoryCgroup {
 
 impl Drop for MemoryCgroup {
     fn drop(&mut self) {
-        // The process may have exited. Taking the cluster down removes a cgroup that stays.
+        // The process may have exited. If the cgroup cannot be removed now, `cluster down` removes it.
         let _ = fs::write(self.origin.join("cgroup.procs"), self.pid.to_string());
         let _ = fs::remove_dir(&self.directory);
     }

@@ -1,4 +1,4 @@
-//! The commands that users run on their own machine, such as `holders`.
+//! Runs the commands that users run on their own machine, such as `holders`.
 
 use std::process::Command;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{Namespace, Rig, api};
 
-/// A command that has ended.
+/// The exit status and the output of a finished command.
 #[derive(Debug)]
 pub struct Ran {
     pub code: i32,
@@ -28,7 +28,7 @@ impl Ran {
         self
     }
 
-    /// Checks that standard output or standard error has these words.
+    /// Asserts that standard output or standard error contains `words`.
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
         assert!(self.out.contains(words) || self.err.contains(words), "no {words:?} in:\n{}{}", self.out, self.err);
@@ -45,7 +45,7 @@ impl Ran {
         }
     }
 
-    /// These fields of each such row, with spaces between them. The lines are sorted.
+    /// One line for each row under `holders`, made of these fields with spaces between them. The lines are sorted.
     #[track_caller]
     pub fn columns(&self, fields: &[&str]) -> Vec<String> {
         let line = |row: &Value| {
@@ -59,7 +59,7 @@ impl Ran {
 }
 
 impl Namespace {
-    /// Runs `downward-csi` with these words and this namespace, as the cluster's administrator.
+    /// Runs `downward-csi` in this namespace, as the cluster's administrator. `line` is split at spaces into arguments.
     pub fn cli(&self, line: &str) -> Ran {
         Ran::of(Command::new(Rig::binary()).args(line.split(' ')).args(["-n", &self.name]))
     }

@@ -1,4 +1,4 @@
-//! The driver that the chart installed. A function that takes no node or pod is about the one on `node-1`.
+//! The driver that the chart installed. A function that takes no node or pod refers to the driver on `node-1`.
 
 use std::time::{Duration, Instant};
 
@@ -31,7 +31,8 @@ pub fn pod() -> Pod {
     pod_on(NODE_1)
 }
 
-/// The driver's pods on this node that are not being deleted, the oldest first. A second one stands by.
+/// The driver's pods on this node that are not being deleted, the oldest first. If there are two, the newer pod is on
+/// standby.
 pub fn pods_on(node: Node) -> Vec<Pod> {
     let mut staying = pods(node);
     staying.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
@@ -44,7 +45,7 @@ pub fn pod_on(node: Node) -> Pod {
     eventually("the driver has a pod", || pods_on(node).into_iter().next())
 }
 
-/// The controller's pod, which is there with `rollouts.enabled`.
+/// The controller's pod, once there is one. The chart must have `rollouts.enabled`.
 pub fn controller() -> Pod {
     eventually("the controller has a pod", || controllers().into_iter().next())
 }
@@ -111,7 +112,8 @@ pub fn inspect(of: &Pod) -> Vec<Value> {
     volumes.into_iter().filter(|volume| volume["namespace"] == of.namespace && volume["pod"] == of.name).collect()
 }
 
-/// The question of who among `pods` holds an old value of an object of their namespace, as it is now.
+/// Builds the query that asks a driver which of `pods` use an outdated version of an object in their namespace. The
+/// query names the object's current version.
 pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
     let (namespace, object) = (&pods[0].namespace, json!({"kind": kind.name, "name": name}));
     let found = api::find(&format!("/api/v1/namespaces/{namespace}/{}/{name}", kind.resource));
@@ -122,20 +124,21 @@ pub fn holders_query(pods: &[&Pod], kind: Kind, name: &str) -> String {
     json!({"namespace": namespace, "objects": [object], "pods": uids, "versions": versions}).to_string()
 }
 
-/// After this long, a driver answers with what it has.
+/// The time after which a driver answers a query with the findings that it has so far.
 pub const QUERY_DEADLINE: Duration = Duration::from_millis(4500);
 
-/// The cause of `unknown` when the driver's read of the object has run out of time.
+/// The explanation of the state `unknown` when the driver's read of the object has timed out.
 pub const API_WAS_SLOW: &str = "the API server has not answered the driver";
-/// The doubts that another question may not meet.
+/// The causes of `unknown` that are temporary, so that a retry may get a definite answer.
 const PASSING_DOUBTS: [&str; 3] = ["apiSlow", "changing", "unseen"];
 
-/// The answer of the driver on `node-1` to such a query.
+/// Sends a query from [`holders_query`] to the driver on `node-1`, and returns the answer.
 pub fn ask(query: &str) -> Value {
     ask_through(|| pod().exec_in("driver", &["downward-csi", "inspect", "--query", query]).expect("run inspect"))
 }
 
-/// The first answer that `request` brings in which the driver has not run out of time, as it can on a crowded machine.
+/// Calls `request` until the driver's answer shows no timeout or other temporary failure. Those can happen on a busy
+/// machine.
 pub fn ask_through(request: impl Fn() -> String) -> Value {
     eventually("the driver answers in time", || {
         let start = Instant::now();
@@ -146,7 +149,8 @@ pub fn ask_through(request: impl Fn() -> String) -> Value {
     })
 }
 
-/// What the driver says of its own volumes in the pod and this Secret, as `CONTAINER VOLUME STATE` and in order.
+/// Asks the driver for the state of a Secret in the pod's CSI volumes. Returns sorted lines of the form `CONTAINER
+/// VOLUME STATE`.
 pub fn holders(of: &Pod, secret: &str) -> Vec<String> {
     let answer = ask(&holders_query(&[of], SECRET, secret));
     let row = |finding: &Value| {
@@ -158,12 +162,12 @@ pub fn holders(of: &Pod, secret: &str) -> Vec<String> {
     rows
 }
 
-/// Whether the installed driver reads as its node.
+/// True if the driver was installed with `nodeIdentity: true`.
 pub fn has_node_identity() -> bool {
     daemon_set()["spec"]["template"]["spec"]["containers"][0]["args"].to_string().contains("--node-identity=true")
 }
 
-/// Installs the chart with `nodeIdentity` and no other value, by way of `transition` if it must.
+/// Installs the chart with only `nodeIdentity` set. Goes through `transition` if the chart refuses a direct change.
 pub fn install_as(node_identity: bool) {
     let install = |value: &str| node::try_cluster(&["install", "--set", &format!("nodeIdentity={value}")]);
     if let Err(refusal) = install(&node_identity.to_string()) {
@@ -172,7 +176,7 @@ pub fn install_as(node_identity: bool) {
     }
 }
 
-/// Changes one value of the chart, and keeps the others. Dropping the result sets `usual`.
+/// Changes one value of the chart, and keeps the others. Dropping the result sets the value back to `usual`.
 pub fn with_value(name: &'static str, value: &str, usual: &'static str) -> Outage {
     let set =
         move |value: &str| drop(node::cluster(&["install", "--reuse-values", "--set", &format!("{name}={value}")]));
@@ -194,7 +198,7 @@ pub fn hold() -> Outage {
         let patch = json!({"spec": {"template": {"spec": {"nodeSelector": {"example.com/no-such-node": value}}}}});
         api::patch(&format!("/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/{name}"), &patch);
     };
-    // Stopped first, so that it cannot act on the SIGTERM that its pod's deletion brings.
+    // Stop the driver first, so that it cannot act on the SIGTERM that follows its pod's deletion.
     let (pod, pid) = (pod(), container().pid);
     node::signal(pid, Signal::SIGSTOP);
     select(Some("true"));
@@ -202,7 +206,8 @@ pub fn hold() -> Outage {
         select(None);
         wait_until_ready();
     });
-    // If the controllers are slow, the liveness probe kills it first, and its pod then goes at once.
+    // If Kubernetes' controllers are slow, the liveness probe kills the driver first, and its pod is then deleted at
+    // once.
     eventually("the driver's pod is being deleted", || {
         api::find(&pod.path()).is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null())
     });

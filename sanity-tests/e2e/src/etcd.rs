@@ -1,4 +1,4 @@
-//! A backup of the test cluster's etcd, and its restore.
+//! Backs up and restores the test cluster's etcd.
 
 use crate::{Files, node};
 

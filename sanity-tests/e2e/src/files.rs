@@ -1,4 +1,4 @@
-//! A directory as some process sees it, and mount tables.
+//! Reads a directory as some process sees it, and parses mount tables.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -20,7 +20,7 @@ impl Files {
         Self { root: root.into(), keep_open: None }
     }
 
-    /// The directory behind a descriptor, whatever is later mounted at its path.
+    /// The directory that a descriptor refers to, even if something else is later mounted at its path.
     pub fn from_fd(fd: OwnedFd) -> Self {
         Self { root: format!("/proc/self/fd/{}/.", fd.as_raw_fd()).into(), keep_open: Some(Arc::new(fd)) }
     }
@@ -67,7 +67,7 @@ impl Files {
         names
     }
 
-    /// Every file and its text, through links, leaving out names that start with `..`.
+    /// The path and text of every file below this directory. Follows symlinks, and skips names that start with `..`.
     #[track_caller]
     pub fn tree(&self) -> BTreeMap<String, String> {
         let mut tree = BTreeMap::new();

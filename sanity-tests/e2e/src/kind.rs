@@ -1,17 +1,18 @@
-//! Secrets and ConfigMaps, as one table, so that a test of one is a test of both.
+//! Describes Secrets and ConfigMaps in the same terms, so that one test can cover both.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+/// The names that one kind of object, Secret or ConfigMap, has in different places.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Kind {
-    /// As in an object's `kind`.
+    /// The value of an object's field `kind`.
     pub name: &'static str,
-    /// As in a URL or a Role.
+    /// The name of the resource in a URL or a Role.
     pub resource: &'static str,
     /// The volume attribute, which is also the directory in the volume.
     pub attribute: &'static str,
-    /// As in `${secret:NAME/KEY}`.
+    /// The prefix of a reference, such as `secret` in `${secret:NAME/KEY}`.
     pub reference: &'static str,
 }
 
@@ -21,7 +22,8 @@ pub const CONFIG_MAP: Kind =
 pub const KINDS: [Kind; 2] = [SECRET, CONFIG_MAP];
 
 impl Kind {
-    /// An object with this data. A ConfigMap holds text in `data` and the rest in `binaryData`, as kubectl has it.
+    /// An object with this data. A ConfigMap holds text in `data` and the rest in `binaryData`, as kubectl would store
+    /// them.
     pub fn object(self, name: &str, data: &[(&str, impl AsRef<[u8]>)]) -> Value {
         let mut object = json!({"apiVersion": "v1", "kind": self.name, "metadata": {"name": name}});
         for (key, value) in data {
@@ -34,7 +36,7 @@ impl Kind {
         object
     }
 
-    /// Where a key lies in a volume.
+    /// The path of a key's file in a volume.
     pub fn path(self, name: &str, key: &str) -> String {
         format!("{}/{name}/{key}", self.attribute)
     }

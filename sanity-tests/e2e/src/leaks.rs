@@ -1,4 +1,4 @@
-//! Looks for values and tokens where they must not be.
+//! Searches logs, other text and files for leaked Secret values and tokens.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::node;
 /// How every service account token starts: `{"alg":"RS256"` in base64.
 const ANY_TOKEN: &str = "eyJhbGciOiJSUzI1NiI";
 
-/// Random values to put in objects, and each form in which one could escape.
+/// Random values to put in objects, together with each encoding and digest in which a value could leak.
 pub struct Markers(Vec<String>);
 
 impl Default for Markers {
@@ -26,7 +26,7 @@ impl Markers {
         let as_numbers = |bytes: &[u8]| format!("{:?}", &bytes[..8]).trim_matches(['[', ']']).to_owned();
         let hex: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
         self.0.extend([value.clone(), BASE64_STANDARD.encode(&value), as_numbers(value.as_bytes())]);
-        // The form in which the driver's records have a digest.
+        // The driver's records store a digest in this form.
         self.0.push(u128::from_be_bytes(digest[..16].try_into().expect("16 bytes")).to_string());
         self.0.extend([hex, BASE64_STANDARD.encode(&digest[..9]), as_numbers(&digest)]);
         value
@@ -44,13 +44,13 @@ impl Markers {
         assert_eq!(self.find(text), None, "a leak in {place}");
     }
 
-    /// Searches the files below `directory`, apart from those of other filesystems. It plants one, which the search
-    /// must find.
+    /// Asserts that no file below `directory`, on the same filesystem, contains a marker. To prove that the search
+    /// works, it first plants a file that must be found.
     #[track_caller]
     pub fn assert_not_on_disk(&self, directory: &Path) {
         let planted = tempfile::NamedTempFile::new_in(directory).expect("plant a file");
         std::fs::write(&planted, format!("\0{}\0", self.0.last().expect("a marker"))).expect("plant a value");
-        // Files come and go meanwhile, so the exit status shows nothing.
+        // Files are created and deleted during the search, so its exit status means nothing.
         let script = r#"find "$0" -xdev -type f -exec grep -lsF -e "$1" {} + || true"#;
         let found = node::run(&["sh", "-c", script, &directory.to_string_lossy(), &self.0.join("\n")]);
         assert_eq!(found.trim_end(), planted.path().to_string_lossy(), "a leak on disk, or a search that has failed");

@@ -1,9 +1,9 @@
-//! Containers that write down each signal that they get.
+//! Containers that record each signal that they receive.
 
 use crate::{Container, Pod, PodSpec, eventually};
 
-/// Appends to `/signals` the name of each signal and the value of the Secret `db` in the volume `v` at that moment.
-/// `$0` names the process.
+/// A script that appends a line to `/signals` for each signal: the name of the process (`$0`), the signal, and the
+/// value of the Secret `db` in the volume `v` at that moment.
 const LISTEN: &str = r#"for signal in HUP USR1 USR2; do
   trap "echo $0 $signal \$(cat /v/secrets/db/key) >>/signals" $signal
 done
@@ -12,7 +12,7 @@ touch /signals /listens-$0
 while :; do sleep 2147483647 & wait; kill $!; done"#;
 
 impl PodSpec {
-    /// Has the last container's main process write down its signals, under the name `main`.
+    /// Makes the last container's main process record its signals, under the name `main`.
     pub fn listening(self) -> Self {
         // Kubernetes reads `$$` as `$` in a command.
         self.with_container(serde_json::json!({"command": ["sh", "-c", LISTEN.replace('$', "$$"), "main"]}))
@@ -26,14 +26,15 @@ impl Pod {
         eventually(&format!("{name} listens"), || self.running(name).filter(|found| found.exists("listens-main")))
     }
 
-    /// Runs a second listener, named `exec`, in the container, as `kubectl exec` does. Ends when the container does.
+    /// Runs a second listener, named `exec`, in the container, as `kubectl exec` does. Blocks until the container
+    /// exits.
     pub fn exec_listener(&self, container: &str) {
         drop(self.exec_in(container, &["sh", "-c", LISTEN, "exec"]));
     }
 }
 
 impl Container {
-    /// What its listeners have written down, as `PROCESS SIGNAL VALUE`.
+    /// The signals that the container's listeners have recorded, as `PROCESS SIGNAL VALUE`.
     pub fn signals(&self) -> Vec<String> {
         self.text("signals").lines().map(str::to_owned).collect()
     }

@@ -24,13 +24,14 @@ impl Metrics {
             .sum()
     }
 
-    /// The same for a whole number.
+    /// Like [`sum`](Self::sum), for a metric whose value is a whole number.
     #[track_caller]
     pub fn count(&self, name: &str, labels: &[(&str, &str)]) -> u64 {
         self.sum(name, labels) as u64
     }
 
-    /// Asserts that nothing that a volume can do to the chart's critical alerts has happened.
+    /// Asserts that neither cause of the critical alert `DownwardCSIVolumesFailing` is present: no volume is blocked by
+    /// a mount error, and the driver can reach the API server.
     #[track_caller]
     pub fn assert_no_critical_alert(&self) {
         assert_eq!(self.count("blocked_volumes", &[("reason", "mount")]), 0, "volumes are blocked as mount");

@@ -1,4 +1,4 @@
-//! A namespace of one test's own, with its objects, accounts and Roles.
+//! A namespace that belongs to one test, with its objects, service accounts and Roles.
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ impl Namespace {
         namespace
     }
 
-    /// One that an earlier run has made.
+    /// Refers to a namespace that an earlier test run has created.
     pub fn existing(name: &str) -> Self {
         Self { name: name.to_owned(), created: Mark::now() }
     }
@@ -40,7 +40,7 @@ impl Namespace {
         api::create(&self.collection(object), object)
     }
 
-    /// Creates or replaces such an object.
+    /// Creates or replaces an object of any kind whose plural only adds an `s`.
     #[track_caller]
     pub fn put_object(&self, object: &Value) -> Value {
         api::put(&self.collection(object), object)
@@ -61,13 +61,13 @@ impl Namespace {
         api::delete(&self.path("v1", &format!("{}/{name}", kind.resource)));
     }
 
-    /// Writes a Secret and a ConfigMap with this name, whose one key is `key`. Gives the later resourceVersion.
+    /// Writes a Secret and a ConfigMap with this name, whose one key is `key`. Returns the later resourceVersion.
     pub fn put_both(&self, name: &str, value: &str) -> u64 {
         let [_, last] = KINDS.map(|kind| self.put(kind, name, &[("key", value)]));
         api::text(&last["metadata"]["resourceVersion"]).parse().expect("a number, as etcd makes them")
     }
 
-    /// The same, with the annotation `example.com/set`.
+    /// Like [`put_both`](Self::put_both), and sets the annotation `example.com/set` on both objects.
     pub fn put_both_in_set(&self, name: &str, value: &str, set: &str) {
         for mut object in KINDS.map(|kind| kind.object(name, &[("key", value)])) {
             object["metadata"]["annotations"] = json!({"example.com/set": set});
@@ -102,7 +102,7 @@ impl Namespace {
         self.allow_verbs(account, kind, names, &["get", "list", "watch"]);
     }
 
-    /// Sets the account's one Role for the kind, and waits until the authoriser follows.
+    /// Creates or replaces the account's Role for the kind, and waits until the API server enforces the new rules.
     pub fn allow_verbs(&self, account: &str, kind: Kind, names: &[&str], verbs: &[&str]) {
         let metadata = json!({"name": format!("{account}-{}", kind.resource)});
         let rule = json!({"apiGroups": [""], "resources": [kind.resource], "resourceNames": names, "verbs": verbs});
@@ -118,7 +118,7 @@ impl Namespace {
         });
     }
 
-    /// Deletes that Role, and waits until the account can no longer get `name`.
+    /// Deletes the account's Role for the kind, and waits until the account can no longer get `name`.
     pub fn revoke(&self, account: &str, kind: Kind, name: &str) {
         api::delete(&self.path(RBAC, &format!("roles/{account}-{}", kind.resource)));
         eventually("the Role no longer applies", || !self.can(account, "get", kind, name));
@@ -154,19 +154,19 @@ impl Namespace {
         self.created.since(&format!("\"username\":\"system:serviceaccount:{}:", self.name))
     }
 
-    /// Those of them that opened a watch on the kind.
+    /// The requests by this namespace's accounts that opened a watch on the kind.
     pub fn watches(&self, kind: Kind) -> Vec<Request> {
         let is_watch = |r: &Request| r.verb == "watch" && r.resource == kind.resource && r.code == 200;
         self.requests().into_iter().filter(is_watch).collect()
     }
 
-    /// How many of those are open.
+    /// The number of watches on the kind that this namespace's accounts have open.
     pub fn open_watches(&self, kind: Kind) -> usize {
         self.watches(kind).iter().filter(|watch| watch.open).count()
     }
 }
 
-/// Removes only what runs. Deleting the namespace would cost the API server hundreds of requests.
+/// Deletes only the workloads and pods. Deleting the namespace would cost the API server hundreds of requests.
 impl Drop for Namespace {
     fn drop(&mut self) {
         if std::thread::panicking()

@@ -31,7 +31,7 @@ pub fn label(key: &str, value: Option<&str>) {
     crate::NODE_1.label(key, value);
 }
 
-/// Runs a command on `input`. Gives its standard output, or all of its output if it fails.
+/// Runs a command with `input` as its standard input. Returns its standard output, or all of its output if it fails.
 pub fn try_run(command: &[&str], input: &str) -> Result<String, String> {
     let mut child = Command::new(command[0])
         .args(&command[1..])
@@ -66,7 +66,7 @@ pub fn signal(pid: u32, signal: Signal) {
     }
 }
 
-/// Whether the process still has its mounts, as a zombie does not.
+/// True if the process exists and is not a zombie. A zombie has no root directory in `/proc`.
 pub fn is_running(pid: u32) -> bool {
     std::fs::read_link(format!("/proc/{pid}/root")).is_ok()
 }
@@ -78,7 +78,7 @@ pub fn heap(pid: u32) -> u64 {
     kib.and_then(|text| text.trim().parse::<u64>().ok()).expect("a size") << 10
 }
 
-/// Keeps something down until it is dropped.
+/// A guard for a disruption, such as a stopped service or a changed setting. Dropping the guard undoes it.
 #[must_use = "dropping this ends the outage"]
 pub struct Outage(Option<Box<dyn FnOnce() + Send>>);
 
@@ -90,7 +90,7 @@ impl Outage {
 
 impl Drop for Outage {
     fn drop(&mut self) {
-        // On a thread of its own, since a second panic on this one would abort every test.
+        // Clean up on another thread. If this thread is already panicking, a second panic here would abort every test.
         let ended = self.0.take().is_none_or(|end| std::thread::spawn(end).join().is_ok());
         assert!(ended || std::thread::panicking(), "the outage did not end");
     }
@@ -108,7 +108,7 @@ pub fn cluster(arguments: &[&str]) -> String {
     try_cluster(arguments).unwrap_or_else(|output| panic!("cluster {arguments:?} failed: {output}"))
 }
 
-/// The same, where it may fail.
+/// Runs `sanity-tests/cluster` with these arguments, and returns all of its output as the error if it fails.
 pub fn try_cluster(arguments: &[&str]) -> Result<String, String> {
     try_run(&[&[concat!(env!("CARGO_MANIFEST_DIR"), "/../cluster")], arguments].concat(), "")
 }
@@ -120,13 +120,13 @@ pub fn examples_image() -> &'static str {
     "localhost/examples:1"
 }
 
-/// Kills `apiserver`, `kubelet` or node-2's `kubelet-2`. Dropping the result starts it and waits for it.
+/// Kills `apiserver`, `kubelet` or node-2's `kubelet-2`. Dropping the result starts the service, and waits for it.
 pub fn hold(service: &'static str) -> Outage {
     cluster(&["stop", service]);
     Outage::until_dropped(move || drop(cluster(&["start", service])))
 }
 
-/// Restarts the API server with these further flags. Dropping the result restarts it without them.
+/// Restarts the API server with these additional flags. Dropping the result restarts it without them.
 pub fn with_api_server_flags(flags: &[&str]) -> Outage {
     let set = |flags: String| {
         std::fs::write(state().join("apiserver.flags"), flags).expect("write the flags");

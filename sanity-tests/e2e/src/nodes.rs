@@ -31,7 +31,7 @@ impl Node {
         }
     }
 
-    /// Where the harness finds what the node has at this absolute path.
+    /// Translates an absolute path on this node into a path that the harness can open.
     pub fn path(self, path: impl AsRef<Path>) -> PathBuf {
         match self {
             NODE_1 => path.as_ref().into(),
@@ -39,12 +39,12 @@ impl Node {
         }
     }
 
-    /// The node's mounts at or below a path of its own.
+    /// The mounts at or below a path on this node.
     pub fn mounts(self, under: impl AsRef<Path>) -> Vec<Mount> {
         mounts(self.pid(), under)
     }
 
-    /// Runs a command on the node. Gives its standard output, or all of its output if it fails.
+    /// Runs a command on the node. Returns its standard output, or all of its output if it fails.
     pub fn try_run(self, command: &[&str]) -> Result<String, String> {
         match self {
             NODE_1 => node::try_run(command, ""),

@@ -1,4 +1,4 @@
-//! A pod that exists, and its containers.
+//! A pod that has been created, and its containers.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,13 +16,13 @@ pub struct Pod {
     pub name: String,
     pub uid: String,
     first_container: String,
-    /// `None` if the scheduler had yet to place the pod, or if it is on a rig.
+    /// The pod's node. `None` if the pod had not been scheduled yet, or if it is on a rig.
     bound_to: Option<Node>,
-    /// By the name of each adopted volume, that of the driver's volume which stands for it.
+    /// Maps the name of each adopted volume to the name of the CSI volume that replaces it.
     adopted: BTreeMap<String, String>,
 }
 
-/// One run of a container. It derefs to its root directory, as it sees it.
+/// One run of a container. It derefs to the root directory that the container sees.
 #[derive(Clone, Debug)]
 pub struct Container {
     pub id: String,
@@ -38,7 +38,7 @@ impl std::ops::Deref for Container {
 }
 
 impl Container {
-    /// The environment that its first process started with.
+    /// The environment that the container's first process started with.
     pub fn variables(&self) -> BTreeMap<String, String> {
         // Until the runtime has run the container's program, the process is the runtime's own.
         eventually("the container's program runs", || {
@@ -85,7 +85,8 @@ impl Pod {
 
     /// The named container if it runs now. This asks the runtime, and so works while the API server is down.
     pub fn running(&self, name: &str) -> Option<Container> {
-        // Kubelet keeps a directory per container of a pod, and is the quicker way to learn that there is none.
+        // Kubelet keeps a directory for each container of a pod. Checking it is the quickest way to find that the
+        // container was never created.
         self.directory().join("containers").join(name).metadata().ok()?;
         let prefix = format!("{}_{}_{name}-", self.name, self.namespace);
         let tasks = self.node().path(TASKS);
@@ -113,7 +114,7 @@ impl Pod {
         self.directory().join("containers").exists()
     }
 
-    /// Kills the first container, and gives its next run.
+    /// Kills the first container, and returns its next run.
     #[track_caller]
     pub fn restart(&self) -> Container {
         self.restart_container(&self.first_container)
@@ -167,7 +168,7 @@ impl Pod {
         Path::new(node::KUBELET_DIR).join("pods").join(&self.uid)
     }
 
-    /// The volume on the node, which is what a container would get if it started now.
+    /// The volume's target directory on the node. A container that started now would get these files.
     pub fn target(&self, volume: &str) -> Files {
         let volume = self.adopted.get(volume).map_or(volume, String::as_str);
         Files::new(self.directory().join(format!("volumes/kubernetes.io~csi/{volume}/mount")))
@@ -193,7 +194,7 @@ impl Pod {
         self.events().into_iter().filter(|event| event["source"]["component"] == "downward.csi").collect()
     }
 
-    /// Waits for an Event with this reason whose message has all of `words`, and gives the message.
+    /// Waits for an Event with this reason whose message has all of `words`, and returns the message.
     #[track_caller]
     pub fn wait_for_event(&self, reason: &str, words: &[&str]) -> String {
         eventually(&format!("{}/{} has a {reason} Event with {words:?}", self.namespace, self.name), || {
@@ -204,7 +205,7 @@ impl Pod {
         })
     }
 
-    /// Asks for the pod's deletion, and does not wait.
+    /// Deletes the pod, and does not wait for it to go.
     pub fn delete(&self) {
         api::delete(&self.path());
     }

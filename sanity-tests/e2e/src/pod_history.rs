@@ -1,4 +1,5 @@
-//! What happens to the pods of a namespace. A watch records it by UID, so even a short loss of a pod is counted.
+//! Records what happens to the pods of a namespace. A watch follows each pod by UID, so even a brief failure is
+//! counted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -50,7 +51,7 @@ struct Record {
     version: u64,
     /// The error with which the API server refused to continue the watch.
     error: Option<Value>,
-    /// By UID, the pods that have been healthy since the start, as they were at the start.
+    /// The pods that have stayed healthy since the start, by UID. Each value is the pod as it was at the start.
     healthy: BTreeMap<String, Value>,
     /// The UIDs of the pods whose deletion has begun.
     deleted: BTreeSet<String>,

@@ -78,15 +78,15 @@ impl PodSpec {
         self
     }
 
-    /// Has the last container run a script, and then idle if that succeeds.
+    /// Makes the last container run a script, and then idle if the script succeeds.
     pub fn script(self, script: &str) -> Self {
         let script = format!("set -e; trap exit TERM\n{script}\nsleep 2147483647 & wait");
         // Kubernetes reads `$$` as `$` in a command.
         self.with_container(json!({"command": ["sh", "-c", script.replace('$', "$$")]}))
     }
 
-    /// Renames the built-in volume of this name to `downward-source-N`, and gives the name to a volume of the driver
-    /// that has it as its `from`, with these attributes besides.
+    /// Serves a built-in volume through the driver. Renames the built-in volume `name` to `downward-source-N`, and adds
+    /// a CSI volume called `name` whose `from` refers to it. The CSI volume also gets `attributes`.
     pub fn behind_from(mut self, name: &str, attributes: &[(&str, &str)]) -> Self {
         let volumes = self.0["spec"]["volumes"].as_array_mut().expect("an array");
         let source = format!("downward-source-{}", volumes.iter().filter(|volume| volume["csi"].is_object()).count());
@@ -161,7 +161,7 @@ fn push(array: &mut Value, item: Value) {
     array.as_array_mut().expect("an array").push(item);
 }
 
-/// Merges objects key by key. Anything else replaces what was there.
+/// Merges `patch` into `target`. Objects are merged key by key, and any other value replaces the old value.
 pub fn merge(target: &mut Value, patch: Value) {
     match patch {
         Value::Object(fields) if target.is_object() => fields.into_iter().for_each(|(k, v)| merge(&mut target[k], v)),

@@ -1,4 +1,5 @@
-//! Sits on loopback between a rig's driver and the real API server, to delay watches, expire them or cut the line.
+//! A proxy on loopback between a rig's driver and the real API server. It can delay watch events, expire watches and
+//! close connections.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -25,7 +26,7 @@ type Chunks = BoxStream<'static, Result<Frame<Bytes>, Error>>;
 #[derive(Clone, Copy)]
 struct Faults {
     cut: bool,
-    /// Later watch events wait.
+    /// Watch events with a later resourceVersion than this are held back.
     deliver_up_to: u64,
     /// A watch that has not reached this version gets 410.
     oldest: u64,
@@ -37,7 +38,7 @@ pub struct Relay {
 }
 
 impl Relay {
-    /// A serving rig whose driver reaches the API server through a new relay.
+    /// Starts a relay, and a rig whose driver reaches the API server through it.
     pub fn with_rig(flags: &[&str]) -> (Self, Rig) {
         let (rig, upstream, tls) = (Rig::new(flags), api::anonymous(), acceptor());
         let (faults, seen) = watch::channel(Faults { cut: false, deliver_up_to: u64::MAX, oldest: 0 });
@@ -53,7 +54,7 @@ impl Relay {
         (Self { faults, accepting }, rig)
     }
 
-    /// While cut, every connection is closed.
+    /// While `cut` is true, the relay closes every connection.
     pub fn cut(&self, cut: bool) {
         self.faults.send_modify(|faults| faults.cut = cut);
     }
@@ -63,7 +64,7 @@ impl Relay {
         self.faults.send_modify(|faults| faults.deliver_up_to = version);
     }
 
-    /// Answers 410 to those watches that have not reached this resourceVersion, as after a compaction.
+    /// Ends each watch that has not reached this resourceVersion with the status 410, as a compaction of etcd would.
     pub fn compact(&self, version: u64) {
         self.faults.send_modify(|faults| faults.oldest = version);
     }

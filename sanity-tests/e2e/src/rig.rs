@@ -1,8 +1,8 @@
-//! A driver of one test's own, to which the test plays kubelet.
+//! A *rig*: a driver process that belongs to one test. The test makes the calls that kubelet would make.
 //!
-//! The rig's "host" is a private mount namespace with one shared mount, its kubelet directory. The real binary runs in
-//! a namespace below that, as it would in a container, against the real API server and with the chart's ClusterRole.
-//! It reads as its node if the installed driver does.
+//! The rig's "host" is a private mount namespace whose only shared mount is the rig's kubelet directory. The real
+//! binary runs in a child of that namespace, as it would in a container. It uses the real API server, with the chart's
+//! ClusterRole, and has `nodeIdentity` if the installed driver does.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -23,16 +23,19 @@ use crate::{api, block_on, driver, eventually, eventually_eq, mounts, node};
 
 const BINDINGS: &str = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings";
 
-/// The copies of the real node's mounts go first, or they would keep other tests' snapshots alive.
+/// The script that sets up the host's mount namespace. It first unmounts the namespace's copies of the real node's
+/// mounts, which would keep other tests' snapshots in memory.
 const HOST: &str = r#"umount -l /var/lib /run && mount --bind "$0" "$0" && mount --make-shared "$0" && echo up && cat"#;
 
+/// A driver process that belongs to one test, with its own Node and kubelet directory.
 pub struct Rig {
     /// The name of the rig's Node, and of its driver's service account in `default`.
     pub node: String,
     pub kubelet_dir: PathBuf,
     pub work_dir: PathBuf,
-    /// The flags and the environment of the next start.
+    /// The flags for the driver's next start.
     pub flags: Vec<String>,
+    /// Additional environment variables for the driver's next start.
     pub env: Vec<(String, String)>,
     host: Child,
     driver: Mutex<Option<Child>>,
@@ -46,7 +49,8 @@ pub fn connect(socket: &Path) -> Channel {
     block_on(async { endpoint.connect_lazy() })
 }
 
-/// `beneath`, or `auto` on a kernel from before Linux 6.5, which cannot do that.
+/// The value for `--swap`: `beneath` on Linux 6.5 or later, and `auto` on older kernels, which cannot mount beneath a
+/// mount.
 pub fn newest_swap() -> &'static str {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease").expect("read the kernel's version");
     let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
@@ -96,7 +100,7 @@ impl Rig {
         let as_node = driver::has_node_identity();
         let token = register(&node, &installed["serviceAccountName"], as_node);
         let env = Vec::from_iter(as_node.then(|| ("DOWNWARD_CSI_NODE_IDENTITY".to_owned(), "true".to_owned())));
-        // Directly in /tmp, because a socket's path is at most 107 bytes.
+        // The directory is directly in /tmp, because a socket's path can have at most 107 bytes.
         let directory = tempfile::Builder::new().prefix("rig").tempdir_in("/tmp").expect("make a directory");
         let [kubelet_dir, work_dir] = ["kubelet", "work"].map(|name| directory.path().join(name));
         for path in [&work_dir, &kubelet_dir.join("pods"), &kubelet_dir.join("plugins_registry")] {
@@ -139,7 +143,8 @@ impl Rig {
         self.kubelet_dir.join("plugins/downward.csi/csi.sock")
     }
 
-    /// The binary in a new mount namespace, with the rig's settings in its environment and no arguments yet.
+    /// A command that runs the binary in a new mount namespace. It has the rig's settings in its environment, and no
+    /// arguments yet.
     pub fn command(&self) -> Command {
         self.command_of(&Self::binary())
     }
@@ -165,7 +170,7 @@ impl Rig {
         self.serve_from(&Self::binary());
     }
 
-    /// The same with another build of the driver, for this one run.
+    /// Starts another build of the driver for this one run, and waits until it serves.
     #[track_caller]
     pub fn serve_from(&self, binary: &Path) {
         let log = File::options().create(true).append(true).open(self.file("log")).expect("open the log");
@@ -240,13 +245,13 @@ impl Rig {
         api::patch(&format!("/api/v1/nodes/{}", self.node), &json!({"metadata": {"labels": {key: value}}}));
     }
 
-    /// A pod of the namespace's usual account.
+    /// Creates a pod on the rig's Node, with the service account [`ACCOUNT`].
     pub fn pod(&self, namespace: &Namespace, name: &str) -> RigPod {
         self.pod_from(namespace, PodSpec::new(name).account(ACCOUNT))
     }
 
     pub fn pod_from(&self, namespace: &Namespace, spec: PodSpec) -> RigPod {
-        // With no grace, a deletion does not wait for a kubelet.
+        // With no grace period, a deletion does not wait for a kubelet.
         let spec = spec.with_spec(
             json!({"nodeName": self.node, "tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 0}),
         );
@@ -319,7 +324,8 @@ impl Rig {
         std::thread::scope(|scope| scope.spawn(enter).join()).unwrap_or_else(|why| std::panic::resume_unwind(why))
     }
 
-    /// Binds the volume as a runtime does when it starts a container. The bind lasts as long as the result.
+    /// Bind-mounts the volume, as a runtime does when it starts a container. The mount lasts until the result is
+    /// dropped.
     pub fn container(&self, volume: &Volume) -> Files {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let bind = self.on_host(|| open_tree(rustix::fs::CWD, &volume.request.target_path, flags));
@@ -327,8 +333,8 @@ impl Rig {
     }
 }
 
-/// Makes a Node that no kubelet serves, and an account with the installed driver's rights. Gives the account's token,
-/// which with `as_node` may act as that Node.
+/// Creates a Node that has no kubelet, and a service account with the installed driver's permissions. Returns the
+/// account's token. With `as_node`, the token is bound to the Node, so that it may impersonate that Node.
 fn register(name: &str, installed: &Value, as_node: bool) -> String {
     let is_installed = |subject: &Value| subject["name"] == *installed && subject["namespace"] == driver::NAMESPACE;
     let labels = json!({

@@ -13,8 +13,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Writes `config` to a file, with a free port for each `{port}`, and runs the command that `command` makes of
-    /// that file's path and the port. Returns once the port is open.
+    /// Writes `config` to a file, replacing each `{port}` with a free port, and starts the server. `command` builds the
+    /// command line from the file's path and the port. Returns once the port is open.
     pub fn start(config: &str, command: impl FnOnce(&str, u16) -> Vec<String>) -> Self {
         let port = TcpListener::bind("0.0.0.0:0").and_then(|free| free.local_addr()).expect("find a port").port();
         let directory = tempfile::tempdir().expect("make a directory");

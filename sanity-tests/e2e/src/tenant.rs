@@ -1,4 +1,4 @@
-//! A namespace whose changes roll out by themselves, with one Secret and that Secret's Rotation.
+//! A namespace with automatic rollouts turned on, with one Secret and that Secret's Rotation.
 
 use serde_json::{Value, json};
 
@@ -7,8 +7,8 @@ use crate::{Failure, Namespace, PodSpec, SECRET, api, eventually, eventually_eq,
 
 /// A namespace with the label `downward.csi/on-change: roll`, and a Secret whose `key` is `v1` at first.
 ///
-/// The controller takes Secrets of one name in several namespaces for copies, which hold up each other's trials. So each
-/// tenant's Secret has a name of its own.
+/// The controller treats Secrets with the same name in different namespaces as copies, and makes their trials wait for
+/// each other. To keep tests independent, each tenant's Secret has a unique name.
 pub struct Tenant {
     ns: Namespace,
     pub secret: String,

@@ -1,4 +1,4 @@
-//! Puts TLS in front of a plain server on this node.
+//! A TLS proxy in front of a plain-text server on this node.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! Someone who runs the commands with no more permission than they ask for.
+//! A user who runs the commands with only the permissions that the commands ask for.
 
 use std::process::Command;
 
@@ -56,7 +56,8 @@ impl<'a> User<'a> {
         Ran::of(command.args(["-c", &script]).env("BINARY", Rig::binary()).env("KUBECONFIG", self.kubeconfig.path()))
     }
 
-    /// Waits until the command names a missing permission with these words, and runs the commands that it advises.
+    /// Runs the command until it reports a missing permission with these words, and then runs the `kubectl` commands
+    /// that it suggests.
     pub fn follow_advice(&self, line: &str, words: &str) {
         let refusal = eventually(&format!("the command asks for {words:?}"), || match self.run(line) {
             ran if ran.err.contains(words) => Ok(ran.exits(2).err),

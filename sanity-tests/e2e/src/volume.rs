@@ -1,4 +1,4 @@
-//! What kubelet would know of a pod and its volumes, for a [`Rig`](crate::Rig).
+//! The pods and volumes of a [`Rig`](crate::Rig), with the data that kubelet would send for them.
 
 use std::path::PathBuf;
 
@@ -37,7 +37,7 @@ impl RigPod {
         self.host_root.dir(&format!("{}/pods/{}/{path}", self.kubelet_dir.display(), self.uid))
     }
 
-    /// The same as `volume`, with the attributes that the pod's spec gives it.
+    /// Like [`volume`](Self::volume), with the attributes that this volume has in the pod's spec.
     pub fn own_volume(&self, name: &str) -> Volume {
         let pod = self.object();
         let volumes = pod["spec"]["volumes"].as_array().expect("volumes");
@@ -46,7 +46,8 @@ impl RigPod {
         self.volume(name, &Vec::from_iter(attributes.map(|(key, value)| (&**key, value.as_str().expect("a string")))))
     }
 
-    /// A volume as kubelet has it just before the first publish: the target's parent exists.
+    /// Prepares a volume as kubelet does before the first publish: creates the target's parent directory, and builds
+    /// the request.
     pub fn volume(&self, name: &str, attributes: &[(&str, &str)]) -> Volume {
         let parent = self.kubelet_dir.join(format!("pods/{}/volumes/kubernetes.io~csi/{name}", self.uid));
         std::fs::create_dir_all(&parent).expect("make the target's parent");

@@ -1,4 +1,4 @@
-//! Waiting, with a deadline.
+//! Polling with a deadline, and helpers for running tests and their steps concurrently.
 
 use std::fmt::Debug;
 use std::sync::LazyLock;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-/// How long any wait may take: `PATIENCE` seconds, or three minutes, which outlasts kubelet's longest back-off.
+/// The default timeout of a wait: `PATIENCE` seconds, or three minutes, which is more than kubelet's longest back-off.
 pub fn patience() -> Duration {
     let seconds = std::env::var("PATIENCE").map_or(180, |text| text.parse().expect("PATIENCE is a number of seconds"));
     Duration::from_secs(seconds)
@@ -18,12 +18,12 @@ pub fn is_soak() -> bool {
     std::env::var("SOAK").is_ok_and(|value| value == "1")
 }
 
-/// `full` under `SOAK=1`, and otherwise `quick`.
+/// Returns `full` under `SOAK=1`, and otherwise `quick`.
 pub fn count(quick: usize, full: usize) -> usize {
     if is_soak() { full } else { quick }
 }
 
-/// What a condition may return.
+/// The result of a polled condition: a `bool`, an `Option` or a `Result`.
 pub trait Outcome {
     type Value;
     fn settle(self) -> Result<Self::Value, String>;
@@ -50,7 +50,7 @@ impl<T, E: std::fmt::Display> Outcome for Result<T, E> {
     }
 }
 
-/// Polls until `condition` gives `true`, `Some` or `Ok`.
+/// Polls until `condition` returns `true`, `Some` or `Ok`.
 #[track_caller]
 pub fn eventually<O: Outcome>(what: &str, condition: impl FnMut() -> O) -> O::Value {
     within(patience(), what, condition)
@@ -64,13 +64,13 @@ pub fn within<O: Outcome>(deadline: Duration, what: &str, mut condition: impl Fn
         match condition().settle() {
             Ok(value) => return value,
             Err(last) if start.elapsed() > deadline => panic!("gave up waiting until {what}: {last}"),
-            // Quick at first, and cheap in a long wait.
+            // Poll often at first, and less often in a long wait.
             Err(_) => thread::sleep((start.elapsed() / 4).clamp(Duration::from_millis(2), Duration::from_millis(400))),
         }
     }
 }
 
-/// Polls until `actual` gives `expected`.
+/// Polls until `actual` returns `expected`.
 #[track_caller]
 pub fn eventually_eq<A: PartialEq<E> + Debug, E: Debug>(what: &str, expected: E, mut actual: impl FnMut() -> A) {
     eventually(what, || match actual() {
@@ -89,7 +89,7 @@ pub fn in_parallel<T: Send, R: Send>(items: impl IntoIterator<Item = T>, work: i
 
 /// Calls `step` again and again on another thread, for as long as `work` runs.
 pub fn meanwhile<T>(mut step: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
-    // The sender goes even if `work` panics.
+    // The sender is dropped even if `work` panics, which stops the other thread.
     let (working, ended) = std::sync::mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
@@ -110,7 +110,7 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
     RUNTIME.block_on(future)
 }
 
-/// Waits for the program's other tests that call this, and keeps them waiting until the result is dropped.
+/// Takes a lock that makes the tests which call this function run one at a time. Dropping the result releases it.
 pub fn alone() -> parking_lot::MutexGuard<'static, ()> {
     static CLUSTER: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     CLUSTER.lock()
@@ -118,12 +118,14 @@ pub fn alone() -> parking_lot::MutexGuard<'static, ()> {
 
 static SHARED: RwLock<()> = RwLock::new(());
 
-/// In a program that uses them, every test starts with this or with [`whole_cluster`]. Those that hold this run side by side.
+/// Lets a test run at the same time as others, but not during a test that holds [`whole_cluster`]. In a test binary
+/// that uses either function, every test must start with one of the two.
 pub fn shared_cluster() -> RwLockReadGuard<'static, ()> {
     SHARED.read()
 }
 
-/// For a test that stops or changes the driver: no other test runs until the result is dropped.
+/// Gives a test the cluster to itself until the result is dropped, so that it can stop or change the driver. It
+/// excludes the tests that hold [`shared_cluster`].
 pub fn whole_cluster() -> RwLockWriteGuard<'static, ()> {
     SHARED.write()
 }

@@ -1,4 +1,4 @@
-//! A mutating admission webhook on loopback, which stands for a sidecar injector.
+//! A mutating admission webhook on loopback, which imitates a sidecar injector.
 
 use std::sync::Arc;
 
@@ -32,7 +32,8 @@ impl Webhook {
         Self::register(namespace, "Never", Arc::new(move |_| patch.clone()))
     }
 
-    /// The same with a patch that depends on the pod. It is called again if something later changes the pod.
+    /// Registers a webhook that computes its patch from the pod. The API server calls it again if a later step of
+    /// admission changes the pod.
     pub fn reinvoked(namespace: &Namespace, patch: fn(&Value) -> Value) -> Self {
         Self::register(namespace, "IfNeeded", Arc::new(patch))
     }

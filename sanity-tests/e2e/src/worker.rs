@@ -26,8 +26,8 @@ pub enum Failure {
 /// A shell command that succeeds unless the value is bad.
 const IS_GOOD: &str = r#"[ "${key#bad}" = "$key" ]"#;
 
-/// Each run of a probe starts a process, so the probes are rare. Kubelet runs a readiness probe at a container's start
-/// whatever its period. The long timeout keeps a busy machine from failing a healthy pod.
+/// An exec probe. Each run starts a process, so the tests use long periods. Kubelet runs a readiness probe at a
+/// container's start regardless of its period. The long timeout keeps a busy machine from failing a healthy pod.
 fn probe(script: &str, period: u64) -> Value {
     json!({"exec": {"command": ["sh", "-c", script]}, "periodSeconds": period, "timeoutSeconds": 10})
 }
