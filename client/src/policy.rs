@@ -12,13 +12,13 @@ pub struct PolicyArgs {
     /// Facts that pods may read besides the defaults, such as node:providerID or namespaceLabel:example.com/*
     #[arg(long, env = "DOWNWARD_CSI_ALLOW_FACTS", value_delimiter = ',', value_name = "FACTS")]
     allow_facts: Vec<String>,
-    /// The limit on the bytes of a volume's attributes
+    /// The maximum size of a volume's attributes, in bytes
     #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
     max_attribute_bytes: u64,
-    /// The limit on a volume's Secrets and ConfigMaps
+    /// The maximum number of Secrets and ConfigMaps in a volume
     #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
     max_objects: u64,
-    /// The limit on a volume's files
+    /// The maximum number of files in a volume
     #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
     max_files: u64,
 }

@@ -26,23 +26,25 @@ pub struct Args {
     // The namespace is where the controller keeps the Lease of its leader election.
     #[command(flatten)]
     place: Place,
-    /// How many namespaces may have a rollout at a time
+    /// How many namespaces may have a rollout in progress at the same time
     #[arg(long, value_name = "N", default_value = "5")]
     parallel: NonZeroUsize,
     /// How long each workload's first new pod must stay ready before its other pods are replaced
     #[arg(long, default_value = args::DEFAULT_TRIAL, value_parser = args::timeout)]
     trial: Duration,
-    /// How long a new pod may take from its start until it is ready, unless its Deployment has a deadline of its own
+    /// How long a new pod may take to become ready after it starts, unless its Deployment sets its own deadline
     #[arg(long, default_value = "10m", value_parser = args::timeout)]
     timeout: Duration,
-    /// This controller's name in the leader election, which no other may have [default: a random one]
+    /// This controller's unique name in the leader election [default: a random name]
     #[arg(long, env = "DOWNWARD_CSI_IDENTITY")]
     identity: Option<String>,
     /// The port of /healthz, /readyz and /metrics
     #[arg(long, default_value_t = 9808)]
     http_port: u16,
+    /// The least severe level to log
     #[arg(long, default_value = "info", ignore_case = true)]
     log_level: Level,
+    /// The log format
     #[arg(long, default_value = "text", ignore_case = true)]
     log_format: Format,
 }
@@ -87,7 +89,9 @@ async fn healthz(State(monitor): Shared) -> (StatusCode, &'static str) {
 async fn readyz(State(monitor): Shared) -> (StatusCode, &'static str) {
     match monitor.is_ready() {
         true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the controller has not read the cluster: its log says why\n"),
+        false => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the controller has not read the cluster's state: its log says why\n")
+        }
     }
 }
 
@@ -95,7 +99,7 @@ fn encode(monitor: &Monitor) -> Option<String> {
     let Summary { waiting, rolling, stuck, halted } = monitor.summary();
     let mut registry = Registry::with_prefix("downward_csi");
     for (name, help, count) in [
-        ("rollouts_waiting", "Workloads that need a rollout which has not begun", waiting),
+        ("rollouts_waiting", "Workloads whose rollout has not started yet", waiting),
         ("rollouts_running", "Rollouts that are under way", rolling),
         ("rollouts_stuck", "Workloads that are held up by something other than the new value", stuck),
     ] {
@@ -105,7 +109,11 @@ fn encode(monitor: &Monitor) -> Option<String> {
     for (workload, cause) in halted {
         failed.get_or_create(&[("workload", workload), ("cause", word(cause))]).set(1);
     }
-    registry.register("rollout_halted", "1 for each rollout that has failed, and halts its Secrets", failed);
+    registry.register(
+        "rollout_halted",
+        "1 for each failed rollout that halts the rotation of a Secret or ConfigMap",
+        failed,
+    );
     let events = Family::<[(&str, String); 1], Counter>::default();
     for (reason, count) in monitor.events() {
         events.get_or_create(&[("reason", format!("{reason:?}"))]).inc_by(count);

@@ -11,12 +11,13 @@ use crate::paths::Paths;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Output,
-    /// Only the volumes with a container that is, or may be, on an old snapshot
+    /// List only the volumes with a container that is, or may be, on an old snapshot
     #[arg(long)]
     stale: bool,
-    /// Print the driver's answer to this question of `downward-csi holders`. Both are JSON
+    /// Send this JSON query to the driver and print its JSON response. `downward-csi holders` uses this flag
     #[arg(long, value_name = "JSON", conflicts_with_all = ["output", "stale"])]
     query: Option<String>,
     #[command(flatten)]
@@ -37,7 +38,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let body = block_on(local::admin(&args.paths, "/inspect", None))?;
     let mut report: Report =
-        serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
+        serde_json::from_slice(&body).context("the running driver and this binary are different versions")?;
     if args.stale {
         // A volume that cannot refresh may hold an old snapshot while its containers all count as current, so the list
         // below leaves it out. Warn of that, because `--stale` is what people run before they revoke an old value.

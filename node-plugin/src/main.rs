@@ -33,7 +33,8 @@ enum Command {
     /// Run the driver
     #[cfg(target_os = "linux")]
     Serve(serve::Args),
-    /// Run the controller, which rolls the workloads that have the label downward.csi/on-change=roll
+    /// Run the controller, which rolls out changed Secrets and ConfigMaps where the label downward.csi/on-change=roll
+    /// is set
     #[cfg(target_os = "linux")]
     Controller(controller::Args),
     /// Validate the volumes in manifests, or print the Roles that they need
@@ -42,17 +43,17 @@ enum Command {
     Convert(convert::Args),
     /// List the containers that use Secrets or ConfigMaps, and which of them still have an old value
     Holders(holders::Args),
-    /// Roll the workloads that have an old value, one at a time, and wait until no container has it
+    /// Roll the workloads that have an old value, one at a time, and wait until no container has the old value
     Restart(restart::Args),
-    /// Show how far each change has rolled out by itself, and why each workload waits
+    /// Show the progress of automatic rollouts, and why each workload is waiting
     Status(status::Args),
-    /// Start no further workload for a Secret or ConfigMap, until it is resumed
+    /// Stop starting automatic rollouts for a Secret or ConfigMap, until you resume it
     Suspend(steer::Args),
-    /// Go on after a suspend, or try the failed workload again after a halt
+    /// Continue a suspended rotation, or retry the failed workload of a halted rotation
     Resume(steer::ResumeArgs),
-    /// List the pods' volumes that are on the driver, and why each built-in one is not
+    /// List the pods' volumes that the driver serves, and why it does not serve the other built-in volumes
     Volumes(volumes::Args),
-    /// Exit with 0 if no pod in the cluster needs the driver, and otherwise list those that do
+    /// Exit with 0 if no pod in the cluster needs the driver, and otherwise list the pods that do
     Unused(unused::Args),
     /// List this node's volumes, and the containers that run on an old snapshot
     #[cfg(target_os = "linux")]
@@ -60,8 +61,9 @@ enum Command {
     /// Exit with 0 if the driver answers on its socket
     #[cfg(target_os = "linux")]
     Probe(probe::Args),
-    /// Print the script that completes this command in a shell
+    /// Print a shell completion script
     Completions {
+        /// The shell to print the script for
         #[arg(ignore_case = true)]
         shell: Shell,
     },

@@ -10,7 +10,7 @@ pub struct Paths {
     /// Kubelet's root directory, at the same path as on the host
     #[arg(long, env = "DOWNWARD_CSI_KUBELET_DIR", default_value = "/var/lib/kubelet", value_parser = absolute)]
     pub kubelet_dir: PathBuf,
-    /// A writable directory of the driver's own, for its private mounts and its admin socket
+    /// A writable directory that only this driver uses, for its private mounts and its admin socket
     #[arg(long, env = "DOWNWARD_CSI_WORK_DIR", default_value = "/run/downward-csi", value_parser = absolute)]
     pub work_dir: PathBuf,
 }

@@ -7,7 +7,7 @@ use crate::paths::Paths;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also require that kubelet has registered the driver, and that it has reached the API server
+    /// Also require that kubelet has registered the driver, and that the driver has reached the API server
     #[arg(long)]
     ready: bool,
     #[command(flatten)]

@@ -43,12 +43,14 @@ impl<'a> Annotated<'a> {
         let (_, first) = of(pod.metadata).next()?;
         let place = format!("{}, annotations {ENV_ANNOTATION_PREFIX}*", pod.object.place(first));
         if pod.spec.get("containers").is_none() {
-            findings
-                .warning(place, "they are not a pod's, and so do nothing: move them to the pod template's metadata");
+            findings.warning(
+                place,
+                "these annotations are not on a pod, and so do nothing: move them to the pod template's metadata",
+            );
             return None;
         }
         if let Some(reason) = pod.never_adopted() {
-            findings.error(place, format!("the pod cannot have them, since {reason}: remove them"));
+            findings.error(place, format!("the pod cannot use these annotations, since {reason}: remove them"));
             return None;
         }
         let mut values = BTreeMap::new();
@@ -73,8 +75,8 @@ impl<'a> Annotated<'a> {
 fn value<'a>(key: &str, node: &'a Yaml) -> Result<&'a str, &'static str> {
     match &node.value {
         _ if !is_label_key(key) => Err(
-            "has a key that Kubernetes refuses: end it with up to 63 of a-z, A-Z, 0-9 and _-., with none of the last \
-                 three at either end",
+            "has a key that Kubernetes refuses: after the slash, use at most 63 letters, digits, '_', '-' and '.', and \
+             start and end with a letter or digit",
         ),
         _ if node.is_null() => Err("has no value: give it one, or remove it"),
         Value::Scalar { text, plain } if !(*plain && scalars::is_typed(text)) => Ok(text),

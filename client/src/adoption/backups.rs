@@ -48,8 +48,8 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
 
 pub fn advice(lacking: &[&str]) -> String {
     format!(
-        "a Velero backup of all volumes would copy Secrets: list {:?} in the pod's annotation {EXCLUDES}, or have the \
-         chart's nodeIdentity do that (--node-identity)",
+        "a Velero backup of all volumes would copy Secrets: list {:?} in the pod's annotation {EXCLUDES}, or install \
+         the chart with nodeIdentity, which adds the annotation, and pass --node-identity here",
         lacking.join(",")
     )
 }

@@ -74,7 +74,8 @@ pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> V
     for (_, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
         let adoption = decision.and_then(|refresh| {
             last_number = last_number.and_then(|last| last.checked_add(1));
-            let number = last_number.ok_or(format!("a {ADOPTED_PREFIX}N has too high a number: rename it"))?;
+            let number =
+                last_number.ok_or(format!("a volume named {ADOPTED_PREFIX}N has too high a number: rename it"))?;
             Ok(Adoption { source: text(volume, "name").to_owned(), name: format!("{ADOPTED_PREFIX}{number}"), refresh })
         });
         match adoption {
@@ -173,7 +174,7 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
     let controller = owners.iter().find(|owner| owner.get("controller").is_some_and(is_true));
     let controller = controller.map(|owner| (text(owner, "apiVersion"), text(owner, "kind")));
-    let ask = |cause: &str| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
+    let ask = |cause: &str| Some(format!("{cause}: to adopt its volumes anyway, give the pod the label {LABEL}"));
 
     if let Some(reason) = pod.never_adopted() {
         Some(reason.to_owned())
@@ -186,7 +187,7 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     } else if pod.is_pod && controller.is_none() {
         ask("the pod has no controller")
     } else if let Some((_, kind)) = controller.filter(|controller| pod.is_pod && !CONTROLLERS.contains(controller)) {
-        ask(&format!("the operator of the pod's {kind} may compare it with what it asked for"))
+        ask(&format!("the operator of the pod's {kind} may compare it with the spec that the operator asked for"))
     } else {
         None
     }

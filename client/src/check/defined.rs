@@ -70,7 +70,7 @@ impl<'a> DefinedObjects<'a> {
             if let Some(renamed) = others.find(|other| is_renamed(&wanted.name, &other.name, workload.object.name)) {
                 let message = format!(
                     "the input has no {wanted}, but it has {renamed}. kustomize does not rename inside attributes: \
-                     name the object in a built-in volume, and take that with from"
+                     name the object in a built-in volume, and refer to that volume with the attribute from"
                 );
                 findings.warning(&volume.place, message);
             }

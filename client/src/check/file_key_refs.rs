@@ -19,7 +19,9 @@ pub fn warn_about(workload: &Workload, specs: &[Spec], findings: &mut Findings) 
         let fault = match by_empty_dir.get(volume) {
             // A container may write the file itself, and a volume that has an error has been reported.
             None if is_writable(volume) || !empty_dirs.writers(volume).is_empty() => continue,
-            None => format!("reads from {volume:?}, which nothing writes to: make that the envVolume of a volume"),
+            None => format!(
+                "reads from {volume:?}, which nothing writes to: name it in the attribute envVolume of a volume of the driver"
+            ),
             Some(_) if path.trim_start_matches("./") != ENV_FILE => {
                 format!("reads the file {path:?}, which the driver does not write: set path to {ENV_FILE}")
             }

@@ -32,16 +32,17 @@ pub struct Args {
     /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print the least Roles and RoleBindings that the pods need, for `kubectl apply -f -`
+    /// Print the minimal Roles and RoleBindings that the pods need, for `kubectl apply -f -`
     #[arg(long)]
     rbac: bool,
-    /// The namespace of objects that name none
+    /// The namespace of objects that do not specify one
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The cluster has the chart's nodeIdentity, so objects that only a built-in volume names need no Role
+    /// Assume that the chart is installed with nodeIdentity, so objects that are used only through a built-in volume
+    /// need no Role
     #[arg(long)]
     node_identity: bool,
-    /// The service account of pod specs that name none, such as those in an operator's custom resource
+    /// The service account of pod specs that do not specify one, such as those in an operator's custom resource
     #[arg(long, value_name = "NAME", value_parser = account_name)]
     service_account: Option<String>,
     #[command(flatten)]

@@ -41,7 +41,7 @@ fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
         RELOADER_AUTO if value.eq_ignore_ascii_case("false") => match metadata.subject {
             Subject::Pod | Subject::Workload | Subject::Custom => return None,
             Subject::SecretOrConfigMap | Subject::Namespace => equivalent(format!("the label {ON_CHANGE}=none")),
-            Subject::Other => "opts nothing out here: move it to the pod template's metadata".to_owned(),
+            Subject::Other => "has no effect here: move it to the pod template's metadata".to_owned(),
         },
         RELOADER_AUTO if is_true(value) => equivalent(roll),
         RELOADER_AUTO => format!("is neither \"true\" nor \"false\": to opt out, use the label {ON_CHANGE}=none"),
@@ -78,7 +78,7 @@ fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
         "deployment.reloader.stakater.com/pause-period" => {
             let time = if min_interval(value).is_ok() { value } else { "TIME" };
             format!(
-                "has a near equivalent: the annotation {MIN_INTERVAL}: {time:?}, the least time between two rollouts"
+                "has a near equivalent: the annotation {MIN_INTERVAL}: {time:?}, the minimum time between two rollouts"
             )
         }
         "deployment.reloader.stakater.com/paused-at" => {

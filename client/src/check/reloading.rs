@@ -21,7 +21,10 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
         match (fault(key, value.text().unwrap_or_default(), &names), key.strip_prefix(SIGNAL_PREFIX)) {
             _ if names.is_empty() => findings.warning(
                 place,
-                format!("the annotation {key:?} is not a pod's, and so does nothing: move it to the pod template's metadata"),
+                format!(
+                    "the annotation {key:?} is not on a pod, and so does nothing: move it to the pod \
+                     template's metadata"
+                ),
             ),
             _ if value.text().is_none() => {
                 findings.error(place, format!("the annotation {key:?} is not a string: put it in quotes"));
@@ -32,8 +35,8 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
             (None, Some(container)) if !mounts_live_volume(pod, container) => findings.warning(
                 place,
                 format!(
-                    "the annotation {key:?} has no effect unless the container mounts a live volume with no subPath: give it \
-                     one, or see that its namespace has the label {LABEL}=live"
+                    "the annotation {key:?} has no effect unless the container mounts a live volume with no subPath: \
+                     add such a volume, or make sure that the namespace has the label {LABEL}=live"
                 ),
             ),
             (None, _) => {}

@@ -14,7 +14,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     for key in KEYS {
         let (home, other) = if key == ON_CHANGE { (LABELS, ANNOTATIONS) } else { (ANNOTATIONS, LABELS) };
         if let Some(value) = metadata.get(other, key) {
-            let warning = format!("{key} does nothing among the {other}: move it to the {home}");
+            let warning = format!("{key} does nothing in the {other}: move it to the {home}");
             findings.warning(metadata.object.place(value), warning);
         }
         let Some(value) = metadata.get(home, key) else { continue };

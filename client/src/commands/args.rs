@@ -24,13 +24,13 @@ const NOT_ASKED: u8 = 2;
 // As with kubectl, the last of a repeated flag wins, so that a shell alias can carry a namespace.
 #[command(args_override_self = true)]
 pub struct Place {
-    /// The namespace [default: that of the kubeconfig's context]
+    /// The namespace to use [default: the namespace of the kubeconfig's context]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The kubeconfig's context [default: its current one]
+    /// The kubeconfig context to use [default: the current context]
     #[arg(long)]
     context: Option<String>,
-    /// The kubeconfig [default: KUBECONFIG, or ~/.kube/config]
+    /// The kubeconfig file to use [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
 }
@@ -45,7 +45,7 @@ pub struct Common {
     driver_namespace: String,
     #[command(flatten)]
     pub allow: Allow,
-    /// The form of the result
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     pub output: Format,
 }

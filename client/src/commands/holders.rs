@@ -7,11 +7,22 @@ use super::args::{self, Common, Retry};
 use crate::rotations::{self, Gate, Signal};
 use crate::survey::{Scope, Survey, Verdict, Wait, output};
 
+const AFTER_HELP: &str = "\
+Container states:
+  current    has the newest value
+  delivered  has the new files, but its program may not have read them
+  old        has an earlier value
+  unknown    its node's driver cannot be reached, or cannot tell
+  untracked  uses the object in a way that no driver can check
+
+Exit status:
+  0  every container is current, or is allowed by an --allow flag
+  1  a container is old, delivered or unknown; with --wait, also as soon as a rotation is halted
+  2  the command could not run, for example because of a bad argument or a missing permission
+  3  a container is untracked, and status 1 does not apply";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit status: 1 if a container is old, delivered or unknown, else 3 if one is untracked, else 0. \
-    With --wait, it is also 1 as soon as an object's rotation is halted. It is 2 if the question could not be asked."
-)]
+#[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// Secrets or ConfigMaps, such as secret/db or cm/settings [default: all that the pods use]
     #[arg(value_name = "KIND/NAME")]
@@ -21,10 +32,11 @@ pub struct Args {
     all_namespaces: bool,
     #[command(flatten)]
     common: Common,
-    /// Ask again until no container is old, delivered or unknown, and no trial is under way
+    /// Wait until no container is old, delivered or unknown, and no workload is still trying the new value on its first
+    /// pod
     #[arg(short, long)]
     wait: bool,
-    /// How long to wait
+    /// How long --wait may take
     #[arg(long, requires = "wait", default_value = args::DEFAULT_TIMEOUT, value_parser = args::timeout)]
     timeout: Duration,
 }

@@ -13,7 +13,8 @@ use crate::survey::{Scope, Verdict, output};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The exit status is 1 if a rollout fails or an object is halted, and otherwise that of holders."
+    after_help = "The exit status is 1 if a rollout fails or an object's rotation is halted. Otherwise it is the same as \
+                  for `downward-csi holders`."
 )]
 pub struct Args {
     /// Secrets or ConfigMaps, such as secret/db or cm/settings
@@ -21,20 +22,21 @@ pub struct Args {
     objects: Vec<String>,
     #[command(flatten)]
     common: Common,
-    /// How many workloads to roll at a time; a bad value can cost each of them a pod
+    /// How many workloads to roll at a time. A bad value can take down one pod in each of them
     #[arg(long, value_name = "N", default_value = "1")]
     parallel: NonZeroUsize,
     /// How long each workload's first new pod must stay ready before its other pods are replaced
     #[arg(long, default_value = args::DEFAULT_TRIAL, value_parser = args::timeout)]
     trial: Duration,
-    /// Say what would be rolled, and change nothing
+    /// Print what would be rolled, and change nothing
     #[arg(long, num_args = 0..=1, require_equals = true, ignore_case = true)]
     #[arg(value_name = "HOW", default_value = "none", default_missing_value = "client")]
     dry_run: DryRun,
-    /// How long to wait for each rollout besides its trial, and then for the containers that are still behind
+    /// How long to wait for each rollout, not counting its --trial, and afterwards for containers that still have an
+    /// old value
     #[arg(long, default_value = args::DEFAULT_TIMEOUT, value_parser = args::timeout)]
     timeout: Duration,
-    /// The command always waits. It takes the flag so that a line written for `holders` works here too.
+    /// Has no effect, because `restart` always waits. It is accepted so that the flags of `holders` work here too.
     #[arg(short, long, hide = true)]
     wait: bool,
 }

@@ -22,7 +22,9 @@ const TICK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 1 if a rotation is halted, else 0. It is 2 if the question could not be asked.")]
+#[command(
+    after_help = "The exit status is 1 if a rotation is halted, 2 if the command could not run, and otherwise 0."
+)]
 pub struct Args {
     /// Secrets or ConfigMaps, such as secret/db or cm/settings [default: all that have a rotation]
     #[arg(value_name = "KIND/NAME")]
@@ -35,7 +37,7 @@ pub struct Args {
     /// Keep showing the progress until interrupted
     #[arg(short, long)]
     watch: bool,
-    /// The form of the result
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
 }
@@ -97,7 +99,10 @@ impl Query<'_> {
     fn text(&self, summaries: &[Summary], now: Option<Timestamp>) -> String {
         let mut text = if summaries.is_empty() { String::new() } else { output::text(summaries, self.style(now)) };
         for object in self.without_rotation(summaries) {
-            text += &format!("{} has no rotation: no pod that rolls by itself is behind on it.\n", object.short());
+            text += &format!(
+                "{} has no rotation: no pod with automatic rollouts has an old value of it.\n",
+                object.short()
+            );
         }
         match self.rotations.namespace {
             _ if !text.is_empty() => text,

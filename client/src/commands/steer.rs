@@ -18,7 +18,7 @@ pub struct Args {
     object: Vec<String>,
     #[command(flatten)]
     place: Place,
-    /// The form of the result
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
 }
@@ -27,7 +27,7 @@ pub struct Args {
 pub struct ResumeArgs {
     #[command(flatten)]
     common: Args,
-    /// Go on without this workload, such as deployment/api, until the next change; can be repeated
+    /// Continue without this workload, such as deployment/api, until the next change; can be repeated
     #[arg(long, value_name = "WORKLOAD", value_delimiter = ',')]
     skip: Vec<String>,
 }
@@ -70,7 +70,7 @@ pub fn resume(ResumeArgs { common: args, skip }: &ResumeArgs) -> ExitCode {
 impl Args {
     async fn target(&self) -> anyhow::Result<Target> {
         let Ok([object]) = <[_; 1]>::try_from(args::rotated_objects(&self.object)?) else {
-            bail!("name one Secret or ConfigMap, and run the command again for each other")
+            bail!("name one Secret or ConfigMap: to change several, run the command once for each")
         };
         let (api, namespace) = self.place.connect(false, Retry::Yes).await?;
         let target = Target { api, namespace: namespace.context("the command needs a namespace")?, object };

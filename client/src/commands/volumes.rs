@@ -29,7 +29,7 @@ pub struct Args {
     all_namespaces: bool,
     #[command(flatten)]
     place: Place,
-    /// The form of the result
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
 }
@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> ExitCode {
         let rows = rows(&api, namespace.as_deref()).await?;
         print(&match args.output {
             Format::Json => serde_json::to_string_pretty(&serde_json::json!({"version": 1, "volumes": rows}))? + "\n",
-            Format::Table if rows.is_empty() => "No pod has a built-in volume, or one of the driver.\n".to_owned(),
+            Format::Table if rows.is_empty() => "No pod has a built-in volume or a volume of the driver.\n".to_owned(),
             Format::Table => table(&rows, args.all_namespaces),
         })?;
         Ok(0)
@@ -103,7 +103,7 @@ async fn mode_of(api: &Api, name: &str) -> anyhow::Result<Result<Refresh, String
     let request = collection("api/v1", None, "namespaces").get_metadata(name, &GetParams::default());
     let found: Partial<Labelled> = match api.send(request, &Permission::new("get", "namespaces", name)).await {
         Err(error) if error.is::<Permission>() => {
-            return Ok(Err(format!("the pod has no label {LABEL}, and you may not read its namespace's")));
+            return Ok(Err(format!("the pod has no label {LABEL}, and you may not read its namespace's labels")));
         }
         Ok(None) => bail!("there is no namespace {name:?}: check -n"),
         Ok(Some(found)) => found,

@@ -34,19 +34,21 @@ pub struct Args {
     /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Stands for the namespace's label: live, onRestart, never or none. A pod's own label and annotations win
+    /// The refresh mode of converted volumes: live, onRestart or never, or none to leave them unconverted. It takes the
+    /// place of the namespace's label, so a pod's own label and annotations override it
     #[arg(long, value_name = "MODE", default_value = "live")]
     refresh: Choice,
-    /// Add the Roles and RoleBindings that the pods need where the chart's nodeIdentity is false
+    /// Add the Roles and RoleBindings that the pods need if the chart is installed without nodeIdentity
     #[arg(long)]
     rbac: bool,
-    /// The cluster has the chart's nodeIdentity, so name the driver node.downward.csi, as the policies do
+    /// Assume that the chart is installed with nodeIdentity, and use the driver name node.downward.csi as the chart's
+    /// admission policies do
     #[arg(long)]
     node_identity: bool,
-    /// The namespace of objects that name none, for their Roles
+    /// The namespace of objects that do not specify one, used for their Roles
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The service account of pod specs that name none, for their Roles
+    /// The service account of pod specs that do not specify one, used for their Roles
     #[arg(long, value_name = "NAME", value_parser = account_name, requires = "rbac")]
     service_account: Option<String>,
     #[command(flatten, next_help_heading = "For --rbac, which checks the driver's volumes as `check` does")]

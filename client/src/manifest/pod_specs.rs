@@ -83,7 +83,7 @@ pub fn find<'a>(
             true
         });
         if !object.has_kind && found.len() > before {
-            findings.error(id.place(root), "there is no kind: give convert whole Kubernetes objects");
+            findings.error(id.place(root), "there is no kind: pass complete Kubernetes objects to convert");
         }
     }
     found

@@ -52,8 +52,8 @@ impl Roles {
         let needed: Vec<_> = self.needed(spec).into_iter().map(ToString::to_string).collect();
         let with_node = match spec.objects().len() {
             direct if direct == needed.len() => "",
-            0 => "; none with the chart's nodeIdentity (--node-identity)",
-            _ => "; a smaller one with the chart's nodeIdentity (--node-identity)",
+            0 => "; none is needed with the chart's nodeIdentity (--node-identity)",
+            _ => "; a smaller Role is enough with the chart's nodeIdentity (--node-identity)",
         };
         Some(if needed.is_empty() {
             "needs no Role".to_owned()
@@ -70,8 +70,8 @@ impl Roles {
             findings.warning(
                 object.place(workload.spec),
                 "the service account is \"default\", so every pod of the namespace that names no account gets this \
-                 Role too: set serviceAccountName to an account of its own, or give check --service-account if an \
-                 operator chooses it",
+                 Role too: set serviceAccountName to a dedicated account, or pass --service-account if an \
+                 operator chooses the account",
             );
         }
         let name = format!("downward-csi-{}-{}", object.kind.to_lowercase(), object.name.trim_end_matches('-'));

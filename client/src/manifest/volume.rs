@@ -50,7 +50,7 @@ pub fn check<'a>(
     }
     for (key, _) in node.pairs().iter().filter(|(_, value)| !value.is_null()) {
         if !["name", "csi"].iter().any(|known| known.eq_ignore_ascii_case(key)) {
-            faults.push(format!("{key:?} cannot stand beside csi: indent it under csi, or remove it"));
+            faults.push(format!("{key:?} is not allowed beside csi: indent it under csi, or remove it"));
         }
     }
 
@@ -77,7 +77,7 @@ pub fn check<'a>(
 
     let pairs = attributes.map(|attributes| strings(attributes, &mut faults)).unwrap_or_default();
     for (key, _) in pairs.iter().filter(|(key, _)| key.starts_with(KUBELET_PREFIX)) {
-        findings.warning(&place, format!("{key:?} is kubelet's to set, and is not an attribute: remove it"));
+        findings.warning(&place, format!("{key:?} is set by kubelet, and is not an attribute: remove it"));
     }
     let in_pod = |spec: Spec| {
         if spec.has_built_in_sources() { spec.with_volumes(sources) } else { Ok(spec) }
@@ -123,7 +123,7 @@ pub fn is_true(node: &Yaml) -> bool {
 /// The attributes that have text, with a fault for each that Kubernetes would not take as a string.
 fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, &'a str)> {
     if !matches!(attributes.value, Value::Map(_)) {
-        faults.push("volumeAttributes is not a map: write one \"name: value\" a line".to_owned());
+        faults.push("volumeAttributes is not a map: write one \"name: value\" on each line".to_owned());
     }
     let mut pairs = Vec::new();
     for (key, node) in attributes.pairs() {

@@ -110,7 +110,7 @@ fn check_identity(object: &Object, findings: &mut Findings) {
         id.field(metadata, "namespace", findings);
     }
     let fault = match object.built_in {
-        _ if !object.has_kind => "there is no kind: give check whole Kubernetes objects".to_owned(),
+        _ if !object.has_kind => "there is no kind: pass complete Kubernetes objects to check".to_owned(),
         Some((name, _)) if name != id.kind => format!("Kubernetes has no such kind: write {name:?}"),
         _ if id.name.is_empty() => "there is no metadata.name: add one".to_owned(),
         None if !object.is_custom => "Kubernetes has no such kind of workload: correct kind or apiVersion".to_owned(),

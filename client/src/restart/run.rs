@@ -28,10 +28,10 @@ pub enum DryRun {
     /// Roll the workloads
     #[value(alias = "false")]
     None,
-    /// Send no change
+    /// Send no change to the API server
     #[value(alias = "true")]
     Client,
-    /// Have the API server check each change, and store none
+    /// Have the API server validate each change without storing it
     Server,
 }
 

@@ -99,8 +99,8 @@ fn headline(summary: &Summary, style: Style) -> String {
 fn body(summary: &Summary, style: Style) -> String {
     let mut text = String::new();
     if !summary.observed {
-        text +=
-            "  The controller has not acted on the last suspend or resume yet. If this lasts, check that it runs.\n";
+        text += "  The controller has not acted on the last suspend or resume yet. If this persists, check that \
+             the controller is running.\n";
     }
     text +=
         &table(["WORKLOAD", "STATE", "PODS", "TRIAL", "REASON"], summary.workloads.iter().map(|it| cells(it, style)));

@@ -14,8 +14,8 @@ use super::summary::Summary;
 
 const FIELD_MANAGER: &str = "downward-csi";
 const RESOURCE: &str = "rotations.downward.csi";
-const NOT_INSTALLED: &str = "this cluster has no Rotation resource, so nothing rolls out by itself: install the chart \
-                             with rollouts.enabled=true, or use `downward-csi holders` and `downward-csi restart`";
+const NOT_INSTALLED: &str = "this cluster has no Rotation resource, so there are no automatic rollouts: install the \
+                             chart with rollouts.enabled=true, or use `downward-csi holders` and `downward-csi restart`";
 
 /// The Rotations of one namespace, or of all.
 #[derive(Clone, Copy)]

@@ -25,7 +25,7 @@ const NODES_AT_ONCE: usize = 64;
 const SELECTOR: &str = "app.kubernetes.io/name=downward-csi";
 const CONTAINER: &str = "driver";
 const PORT: &str = "query";
-const OTHER_VERSION: &str = "it is of another version than this command: use the same release of both";
+const OTHER_VERSION: &str = "its version differs from this command's: use the same release of both";
 
 /// By the name of a node, its driver's answer or why there is none.
 pub type Answers = BTreeMap<String, Result<Answer, String>>;

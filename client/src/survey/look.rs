@@ -105,7 +105,7 @@ impl Scope {
         }
         if let Some((_, object)) = survey.unsteady.first().filter(|_| self.is_narrow()) {
             bail!(
-                "{} changed during each of {ATTEMPTS} attempts: ask again once it is steady",
+                "{} changed during each of {ATTEMPTS} attempts: try again when it has stopped changing",
                 ObjectName::short(object)
             );
         }
@@ -113,7 +113,8 @@ impl Scope {
             let key = row.object.clone().map(|object| (row.namespace.clone(), object));
             if let Some((_, object)) = key.filter(|key| survey.unsteady.contains(key)) {
                 row.state = State::Unknown;
-                row.cause = Some(format!("{} keeps changing: ask again once it is steady", ObjectName::short(&object)));
+                row.cause =
+                    Some(format!("{} keeps changing: try again when it has stopped", ObjectName::short(&object)));
             }
         }
         Ok(survey)

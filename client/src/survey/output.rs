@@ -114,7 +114,7 @@ pub fn notes(scope: &Scope, survey: &Survey, allow: Allow) -> String {
     lines.extend(about(
         "node",
         &survey.unswept,
-        "the driver cannot be asked, so a pod that was deleted by force may run there unseen",
+        "the driver cannot be asked, so a pod that was deleted by force may still be running there",
     ));
     let has = |state| survey.rows.iter().any(|row| row.state == state && !row.is_catching_up);
     if has(State::Delivered) && !allow.delivered {
@@ -122,7 +122,7 @@ pub fn notes(scope: &Scope, survey: &Survey, allow: Allow) -> String {
     }
     if has(State::Untracked) && !allow.untracked {
         lines.push(
-            "An untracked container may have the old value. If you know that it has not, pass --allow-untracked."
+            "An untracked container may have the old value. If you know that it does not, pass --allow-untracked."
                 .into(),
         );
     }

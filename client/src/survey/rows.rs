@@ -14,8 +14,10 @@ use super::versions::Versions;
 use super::workload::workload_of;
 
 const LEFT_A_COPY: &str = "an init container has run on an earlier value, and may have left a copy";
-const FILES_DUE: &str = "the container reloads, and its new files have yet to arrive. Kubelet can take a minute or two";
-const SIGNAL_DUE: &str = "the container's signal has yet to be sent: see `kubectl describe pod` if this lasts";
+const FILES_DUE: &str =
+    "the container reloads, and its new files have not arrived yet. Kubelet can take a minute or two";
+const SIGNAL_DUE: &str =
+    "the container's reload signal has not been sent yet: see `kubectl describe pod` if this persists";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -142,9 +144,10 @@ impl<'a> Evidence<'a> {
         row.last_run_is_old = of_use.clone().any(|finding| finding.last_run == LastRun::Old);
         let finding = of_use.max_by_key(|finding| &finding.verdict).ok_or_else(|| match used.object {
             Some(_) => format!(
-                "the driver on {node} does not list the use: the pod is starting or stopping, or the driver is overloaded"
+                "the driver on {node} does not list the use of this object: the pod is starting or stopping, or the \
+                 driver is overloaded"
             ),
-            None => "this command cannot read the volume's attributes: use the driver's version of it".to_owned(),
+            None => "this command cannot read the volume's attributes: use the same release as the driver".to_owned(),
         })?;
         row.blocked = finding.blocked;
         let (state, cause) = match &finding.verdict {
@@ -216,10 +219,11 @@ impl Row {
 /// The doubts that the user is willing to take.
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Allow {
-    /// Count a container whose files have changed as done, although nothing shows that it has read them
+    /// Count a container as up to date once its files are, even if nothing shows that its program has read them
     #[arg(long = "allow-delivered")]
     pub delivered: bool,
-    /// Exit with 0 rather than 3 if the only doubt is about uses that no driver can judge
+    /// Exit with 0 rather than 3 if the only remaining containers are untracked, which means that no driver can check
+    /// them
     #[arg(long = "allow-untracked")]
     pub untracked: bool,
 }

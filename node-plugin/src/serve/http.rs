@@ -63,7 +63,10 @@ pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Res
         .route("/healthz", get("standing by\n"))
         .route("/readyz", get(readyz))
         .route("/metrics", get(async || typed(METRICS_TYPE, Some("# EOF\n".to_owned()))))
-        .fallback((StatusCode::SERVICE_UNAVAILABLE, "this driver stands by: ask the node's older one\n"))
+        .fallback((
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this driver is on standby: ask the older driver pod on this node\n",
+        ))
         .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)))
         .with_state(Arc::new(standby));
     let (tcp, (_socket, unix)) = (listen_on(port)?, Socket::bind(paths.admin_socket())?);

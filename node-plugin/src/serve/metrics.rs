@@ -67,17 +67,17 @@ impl Exporter {
         registry.register("calls", "CSI calls", self.calls.clone());
         registry.register("call_duration_seconds", "Time to answer a CSI call", self.call_duration.clone());
         registry.register("api_requests", "Requests to the API server", own.api_requests);
-        registry.register("cached_objects", "Secrets and ConfigMaps that volumes follow", own.cached_objects);
+        registry.register("cached_objects", "Secrets and ConfigMaps that are cached for volumes", own.cached_objects);
         registry.register("watches", "Open watches of Secrets and ConfigMaps", own.watches);
         registry.register(
             "shared_saved_bytes",
-            "Memory that sharing saves in the current pools",
+            "Memory that is saved by sharing identical data between volumes",
             own.shared_saved_bytes,
         );
         registry.register("snapshots", "Snapshots installed", own.snapshots);
         registry.register(
             "refresh_duration_seconds",
-            "Time from word of a change to its snapshot",
+            "Time from the notification of a change until its snapshot is installed",
             own.refresh_duration,
         );
     }
@@ -93,11 +93,11 @@ impl Exporter {
                 volumes.iter().filter(|volume| volume.state == State::Mounted && volume.refresh == Some(mode)).count();
             (mode.to_string(), count as u64)
         });
-        registry.register("volumes", "Mounted volumes that the driver has in hand", labelled("refresh", by_mode));
+        registry.register("volumes", "Mounted volumes that the driver manages", labelled("refresh", by_mode));
         let awaiting = volumes.iter().filter(|volume| volume.state == State::AwaitingRepublish).count() as u64;
         registry.register(
             "volumes_awaiting_republish",
-            "Volumes that kubelet has not handed back since a restart",
+            "Volumes that are waiting for kubelet to publish them again after a restart of the driver",
             single(awaiting),
         );
 
@@ -107,9 +107,17 @@ impl Exporter {
                 blocked().filter(|cause| cause.reason == reason).count() as u64,
             )
         });
-        registry.register("blocked_volumes", "Volumes that wait or cannot refresh", labelled("reason", by_reason));
+        registry.register(
+            "blocked_volumes",
+            "Volumes that are waiting to be mounted, or cannot refresh",
+            labelled("reason", by_reason),
+        );
         let oldest = blocked().map(|cause| cause.seconds).max().unwrap_or(0);
-        registry.register("oldest_blocked_seconds", "The longest that a volume has now been blocked", single(oldest));
+        registry.register(
+            "oldest_blocked_seconds",
+            "The longest time for which any currently blocked volume has been blocked",
+            single(oldest),
+        );
 
         registry.register(
             "containers_on_old_snapshot",
@@ -118,7 +126,7 @@ impl Exporter {
         );
         registry.register(
             "containers_unsure",
-            "Running containers of which the driver cannot tell whether they have an older snapshot",
+            "Running containers whose snapshot the driver could not identify",
             single(self.volumes.containers_unsure() as u64),
         );
 
@@ -129,11 +137,19 @@ impl Exporter {
             "Memory in the driver's cache, and in the kernel for tmpfs not yet freed",
             labelled("holder", held),
         );
-        registry.register("held_bytes_limit", "The node's limit on that memory", single(self.node_limit));
+        registry.register(
+            "held_bytes_limit",
+            "The node's limit on the memory for the cache and for tmpfs",
+            single(self.node_limit),
+        );
         let api_up = self.volumes.is_api_up().into();
-        registry.register("api_up", "1 if the API server answers the driver's own account", single(api_up));
+        registry.register(
+            "api_up",
+            "1 if the API server answers requests from the driver's own service account",
+            single(api_up),
+        );
         let registered = (*self.registered.borrow()).into();
-        registry.register("registered", "1 if kubelet has accepted the driver", single(registered));
+        registry.register("registered", "1 if kubelet has registered the driver", single(registered));
     }
 }
 

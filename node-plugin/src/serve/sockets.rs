@@ -76,7 +76,7 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
 impl Drop for PluginDirectory {
     fn drop(&mut self) {
         if let Err(error) = fs::remove_dir(&self.path) {
-            tracing::debug!(%error, "the plugin directory stays");
+            tracing::debug!(%error, "cannot remove the plugin directory");
         }
     }
 }

@@ -33,8 +33,8 @@ fn it_lists_kubelets_files_and_says_whether_they_need_a_role() {
   0755  0:20  conf/a
   0440  0:20  cpu
 "#;
-    let needed =
-        "  needs a Role for Secret \"tls\", ConfigMap \"app\"; none with the chart's nodeIdentity (--node-identity)\n";
+    let needed = "  needs a Role for Secret \"tls\", ConfigMap \"app\"; none is needed \
+         with the chart's nodeIdentity (--node-identity)\n";
     assert_eq!(clean(&[], &input), format!("{files}{needed}"));
     assert_eq!(clean(&["--node-identity"], &input), format!("{files}  needs no Role\n"));
 

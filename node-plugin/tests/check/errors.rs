@@ -46,7 +46,7 @@ fn each_fault_is_an_error_that_names_its_cause() {
         ("volumes:", "Volumes:", "move them to spec.volumes"),
         ("kind: Pod", "kind: Deployment", "move them to spec.template.spec.volumes"),
         ("      csi:", "      secret:", "name it in volumes[].csi.driver"),
-        ("      csi:", "      emptyDir: {}\n      csi:", "cannot stand beside csi"),
+        ("      csi:", "      emptyDir: {}\n      csi:", "is not allowed beside csi"),
         ("- name: v\n      csi", "- name: My_Volume\n      csi", "needs a name"),
         ("  volumes:", "  volumes:\n    - {name: v, emptyDir: {}}", "another volume has this name"),
         ("  volumes:", "\tvolumes:", "indent with spaces"),

@@ -62,7 +62,7 @@ fn it_warns_of_mounts_that_cannot_work() {
     assert_warning(&[(at, nested)], "");
     assert_warning(&[(at, nested), ("secrets: db, tls?", "files: '[{path: cache, directory: true}]'")], "");
     assert_warning(&[("name: v", "name: other")], "no container mounts it");
-    assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is kubelet's to set");
+    assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is set by kubelet");
 }
 
 #[test]

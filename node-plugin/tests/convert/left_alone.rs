@@ -52,7 +52,7 @@ fn some_pods_need_their_own_label() {
     for (input, reason) in [
         (deployment_with(&[(ACCOUNT, "hostNetwork: yes")]), "hostNetwork"),
         (deployment_with(&[(ACCOUNT, "runtimeClassName: kata")]), "runtimeClassName"),
-        (BARE_POD.to_owned(), "no controller: to adopt it all the same, give the pod the label downward.csi/adopt"),
+        (BARE_POD.to_owned(), "no controller: to adopt its volumes anyway, give the pod the label downward.csi/adopt"),
     ] {
         assert_left_alone(&[], &input, reason);
         assert!(clean(&[], input.replace("app: web", "downward.csi/adopt: never")).contains("refresh: never"));

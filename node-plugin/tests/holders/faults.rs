@@ -41,7 +41,7 @@ fn no_error_quotes_a_body() {
 fn an_object_that_changes_meanwhile_is_asked_about_again() {
     let settles = by_count(SECRET, |count| secret(count.min(3)));
     assert_eq!(settles.run("holders secret/db -o json").json()["object"]["resourceVersion"], "3");
-    by_count(SECRET, secret).run("holders secret/db").assert_not_asked("ask again once it is steady");
+    by_count(SECRET, secret).run("holders secret/db").assert_not_asked("try again when it has stopped changing");
 }
 
 #[test]
