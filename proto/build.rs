@@ -7,7 +7,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rerun-if-changed={file}");
     }
     tonic_prost_build::configure()
-        // A derived `Debug` would print a pod's token or a container's variables, so lib.rs has ones that do not.
+        // A derived `Debug` would print a pod's token or a container's variables, so lib.rs implements `Debug` for
+        // these types.
         .skip_debug([
             ".csi.v1.NodePublishVolumeRequest",
             ".runtime.v1.ContainerStatusResponse",

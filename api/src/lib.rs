@@ -1,5 +1,5 @@
-//! The connection to a cluster that the commands and the controller use. Its errors name a missing permission, and quote
-//! no object and no credential.
+//! The connection to a cluster, used by the commands and the controller. Its errors name any missing permission, and
+//! never quote an object's content or a credential.
 
 pub mod kubeconfig;
 mod permission;

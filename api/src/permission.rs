@@ -1,20 +1,21 @@
-//! The permissions that the commands need, and what to say when one is missing.
+//! Describes the permissions that the commands need, and tells the user how to grant a missing one.
 
 use std::fmt;
 
-/// The chart's Role for asking the drivers.
+/// The chart's Role that lets a user query the drivers.
 const VIEWER_ROLE: &str = "downward-csi-viewer";
 
-/// What a request needs. As an error, it says that the user lacks this, and how to grant it.
+/// The RBAC permission that a request needs. As an error, it says that the user lacks the permission, and how to grant
+/// it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Permission {
-    /// As `kubectl create role --verb` takes them.
+    /// The verbs, separated by commas as for `kubectl create role --verb`.
     verbs: &'static str,
-    /// As `kubectl create role --resource` takes it.
+    /// The resource, written as for `kubectl create role --resource`.
     resource: String,
-    /// The one object to which the Role can be limited.
+    /// The name of the object, if the Role can be limited to a single object.
     name: Option<String>,
-    /// `None` for all.
+    /// The namespace, or `None` for all namespaces.
     namespace: Option<String>,
     is_in_viewer_role: bool,
     /// The ClusterRole of the chart that has this permission, if there is one.
@@ -34,19 +35,22 @@ impl Permission {
         }
     }
 
+    /// Limits the permission to the object with this name.
     pub fn for_name(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
     }
 
+    /// Records that the chart's viewer Role grants the permission, so that the error suggests binding that Role.
     pub fn in_viewer_role(self) -> Self {
         Self { is_in_viewer_role: true, ..self }
     }
 
+    /// Records that this ClusterRole of the chart grants the permission, so that the error suggests binding it.
     pub fn in_cluster_role(self, name: &'static str) -> Self {
         Self { cluster_role: Some(name), ..self }
     }
 
-    /// For each verb, the `resourceAttributes` of an access review about the object of this name.
+    /// Returns the `resourceAttributes` of an access review for the object called `name`, once for each verb.
     pub(crate) fn resource_attributes(&self, name: &str) -> Vec<serde_json::Value> {
         let (resource, subresource) = self.resource.split_once('/').unwrap_or((&self.resource, ""));
         let (resource, group) = resource.split_once('.').unwrap_or((resource, ""));
@@ -88,7 +92,7 @@ impl fmt::Display for Permission {
         } else {
             let role = format!("downward-csi-{}", resource.trim_end_matches(".apps").replace('/', "-"));
             let (role, limit) = match name {
-                // Pods are the one resource on which the commands ask for several permissions, one at a time.
+                // The commands can ask for several different permissions on pods, so each needs its own Role name.
                 None if resource == "pods" && *verbs != "list" => (format!("{role}-{verbs}"), String::new()),
                 Some(name) => (format!("{role}-{name}"), format!(" --resource-name={name}")),
                 None => (role, String::new()),

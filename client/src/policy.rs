@@ -1,4 +1,5 @@
-//! The flags that decide which attributes are accepted. `check` takes the same ones as `serve`, to agree with it.
+//! The flags that decide which volume attributes are accepted. `check` and `serve` share them, so that they accept the
+//! same volumes.
 
 use anyhow::Context;
 use downward_csi_model::limits::Limits;
@@ -24,7 +25,8 @@ pub struct PolicyArgs {
 }
 
 impl PolicyArgs {
-    /// `others` has the limits that depend on the data, and so have no flag here.
+    /// Builds the policy from the flags. `others` supplies the limits that depend on the size of the data, which have
+    /// no flag here.
     pub fn policy(&self, others: Limits) -> anyhow::Result<Policy> {
         let labels = LabelPolicy::new(&self.extra_labels).context("--extra-labels")?;
         let facts = FactPolicy::new(&self.allow_facts).context("--allow-facts")?;

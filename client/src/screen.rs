@@ -7,7 +7,7 @@ use console::Term;
 /// The indent of a wrapped line whose last column starts too far to the right.
 const SHORT_INDENT: usize = 6;
 
-/// Standard output, if it is a terminal that can move its cursor.
+/// Standard output, when it is a terminal that can move its cursor.
 pub struct Screen {
     term: Term,
     /// The lines that the last call of `redraw` left above the cursor.
@@ -25,7 +25,8 @@ impl Screen {
         text.lines().flat_map(|line| wrap(line, self.term.size().1.into())).collect()
     }
 
-    /// Replaces the text of the last call. The cursor cannot reach lines that have scrolled away, so a long text is cut.
+    /// Replaces the text that the previous call drew. The cursor cannot reach lines that have scrolled away, so a text
+    /// that is taller than the terminal is truncated.
     pub fn redraw(&mut self, text: &str) -> io::Result<()> {
         let (height, width) = self.term.size();
         let (mut lines, room) = (self.wrap(text), usize::from(height).saturating_sub(1).max(2));
@@ -44,7 +45,7 @@ impl Screen {
     }
 }
 
-/// Breaks a line between words. The further lines start under the last column of a table's row.
+/// Wraps a line between words. If the line is a table row, its continuation lines start under the last column.
 fn wrap(line: &str, width: usize) -> Vec<String> {
     let last_column = line.rfind("  ").map_or(0, |gap| gap + 2);
     let indent = if last_column <= width * 2 / 3 { last_column } else { SHORT_INDENT.min(width / 2) };

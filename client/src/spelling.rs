@@ -1,4 +1,4 @@
-//! Tells a misspelt name from one that is merely unused, and suggests the name that was probably meant.
+//! Distinguishes a misspelt object name from one that is merely unused, and suggests the name that was probably meant.
 
 use std::collections::BTreeSet;
 
@@ -9,9 +9,10 @@ use downward_csi_model::source::{Kind, ObjectName};
 use kube::api::{GetParams, ListParams};
 use serde::de::IgnoredAny;
 
-/// A sentence to append, such as ` Did you mean secret/db?`. It is empty if there are no `known` names.
+/// Returns a sentence to append, such as ` Did you mean secret/db?`, or an empty string if there are no `known` names.
 ///
-/// Names have the form `KIND/NAME`. The part after the slash counts first, so a name of the wrong kind is found too.
+/// Names have the form `KIND/NAME`. The part after the slash is compared first, so the right name with the wrong kind
+/// is found too.
 pub fn suggestion(typed: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let name = |text: &str| text.rsplit('/').next().unwrap_or(text).to_owned();
     let nearest = known.into_iter().min_by_key(|known| {
@@ -26,8 +27,8 @@ pub fn used_by(pods: &[Pod]) -> BTreeSet<String> {
     pods.iter().flat_map(pod::all).filter_map(|used| Some(used.object?.short())).collect()
 }
 
-/// Fails if the object's name is a mistake, as far as the user's permissions can show that. `known` has further names to
-/// suggest.
+/// Fails if the object does not exist and no pod uses it, as far as the user's permissions can show that. `known` has
+/// additional names to suggest.
 pub async fn require_object(
     api: &Api,
     namespace: &str,

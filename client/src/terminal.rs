@@ -1,8 +1,8 @@
-//! What every short command needs: a runtime, and output for people and for scripts.
+//! Helpers that the commands share: an async runtime, and output formatting.
 
 use std::io::{self, Write};
 
-/// Runs the requests of a short command.
+/// Runs a future to completion on a new single-threaded runtime.
 pub fn block_on<T>(requests: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(requests)
 }
@@ -15,12 +15,12 @@ pub fn print(text: &str) -> io::Result<()> {
     }
 }
 
-/// The name of an enum's variant, as JSON output spells it.
+/// Returns the name of an enum's variant, as JSON output spells it.
 pub fn word(variant: impl serde::Serialize) -> String {
     serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
-/// A line for each row, with every column as wide as its widest cell and two spaces between columns.
+/// Formats rows as a table, with every column as wide as its widest cell and two spaces between columns.
 pub fn align(rows: &[impl AsRef<[String]>]) -> String {
     let width = |column: usize| rows.iter().filter_map(|row| row.as_ref().get(column)).map(String::len).max();
     let widths: Vec<_> = (0..).map_while(width).collect();

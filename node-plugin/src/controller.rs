@@ -23,7 +23,7 @@ use crate::logging::{self, Format, Level};
 
 #[derive(clap::Args)]
 pub struct Args {
-    // The namespace is where the controller keeps the Lease of its leader election.
+    // The controller keeps the Lease for its leader election in this namespace.
     #[command(flatten)]
     place: Place,
     /// How many namespaces may have a rollout in progress at the same time
@@ -68,7 +68,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             .route("/metrics", get(async |State(monitor): Shared| typed(METRICS_TYPE, encode(&monitor))))
             .with_state(monitor.clone());
         let mut terminate = signal(SignalKind::terminate())?;
-        // The controller may stop at any instant: the Rotations say where to go on.
+        // It is safe to stop the controller at any point, because the Rotations record its progress.
         tokio::select! {
             never = controller::run(api, election.clone(), &config, monitor) => match never {},
             never = accept(listen_on(args.http_port)?, router) => match never {},

@@ -1,4 +1,4 @@
-//! `downward-csi inspect`: the node's volumes, and the containers that still run on an old snapshot.
+//! `downward-csi inspect`: lists the node's volumes, and the containers that still run on an old snapshot.
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         serde_json::from_slice(&body).context("the running driver and this binary are different versions")?;
     if args.stale {
         // A volume that cannot refresh may hold an old snapshot while its containers all count as current, so the list
-        // below leaves it out. Warn of that, because `--stale` is what people run before they revoke an old value.
+        // below leaves it out. Warn about such volumes, because people run `--stale` before they revoke an old value.
         let halted = |volume: &&VolumeReport| match volume.state {
             State::Mounted => volume.blocked.is_some(),
             State::AwaitingRepublish => volume.refresh != Some(Refresh::Never),
@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(print(&text)?)
 }
 
-/// A row for each volume, in aligned columns, and then the cause for each volume that is blocked.
+/// Formats a table with a row for each volume, followed by the cause for each volume that is blocked.
 fn table(volumes: &[VolumeReport]) -> String {
     let head =
         ["NAMESPACE", "POD", "VOLUME", "REFRESH", "STATE", "AGE", "ON OLD SNAPSHOT", "SOURCES"].map(str::to_owned);
@@ -104,7 +104,7 @@ fn row(volume: &VolumeReport) -> [String; 8] {
     cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
 }
 
-/// A time in the largest unit of which it has at least two, such as `90s` or `5m`.
+/// Formats a duration in the largest unit of which it has at least two, such as `90s` or `5m`.
 fn age(seconds: i64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),

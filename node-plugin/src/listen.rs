@@ -16,7 +16,8 @@ use socket2::{Domain, Type};
 use tokio::net::TcpListener;
 
 pub const METRICS_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-/// The driver has no memory limit, so connections are bounded in time and number.
+/// How long a client may take to send its request's headers. The driver has no memory limit, so connections are limited
+/// in time, number and buffer size.
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const MAX_CONNECTIONS: usize = 256;
 const MAX_BUFFER: usize = 16 << 10;
@@ -25,12 +26,13 @@ pub fn listen_on(port: u16) -> anyhow::Result<TcpListener> {
     listen(port).with_context(|| format!("cannot listen on port {port}: choose another with --http-port"))
 }
 
+/// Serves `router` on each connection that `listener` accepts.
 pub async fn accept(mut listener: impl Listener, router: Router) -> Infallible {
     let mut open = std::collections::VecDeque::<tokio::task::JoinHandle<()>>::new();
     loop {
         let (stream, _) = listener.accept().await;
         open.retain(|connection| !connection.is_finished());
-        // The oldest goes, so that idle connections cannot keep kubelet's probe out.
+        // Close the oldest connection, so that idle connections cannot block kubelet's probe.
         if open.len() >= MAX_CONNECTIONS {
             open.pop_front().inspect(|oldest| oldest.abort());
         }
@@ -43,7 +45,8 @@ pub async fn accept(mut listener: impl Listener, router: Router) -> Infallible {
     }
 }
 
-/// One socket for both families, whatever `net.ipv6.bindv6only` says, or for IPv4 where the kernel has no IPv6.
+/// Listens with one socket for both IPv4 and IPv6, regardless of `net.ipv6.bindv6only`. Falls back to IPv4 if the
+/// kernel has no IPv6.
 fn listen(port: u16) -> io::Result<TcpListener> {
     match bind((Ipv6Addr::UNSPECIFIED, port).into()) {
         Err(error) if error.kind() != io::ErrorKind::AddrInUse => bind((Ipv4Addr::UNSPECIFIED, port).into()),
@@ -51,7 +54,8 @@ fn listen(port: u16) -> io::Result<TcpListener> {
     }
 }
 
-/// Only a process in the driver's pod can reach these, or a port forward, which may dial either family.
+/// Listens on the IPv4 and IPv6 loopback addresses, or on neither if `port` is 0. Only a process in the driver's pod or
+/// a port forward can connect, and a port forward may use either address.
 pub fn listen_on_loopback(port: u16) -> io::Result<Vec<TcpListener>> {
     if port == 0 {
         return Ok(Vec::new());
@@ -75,6 +79,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     TcpListener::from_std(socket.into())
 }
 
+/// Builds a response with this content type, or status 500 if there is no body.
 pub fn typed(content_type: &'static str, body: Option<String>) -> Response {
     body.map(|body| ([(header::CONTENT_TYPE, content_type)], body))
         .ok_or(StatusCode::INTERNAL_SERVER_ERROR)

@@ -16,7 +16,7 @@ use crate::paths::Paths;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 
-/// Makes the call that kubelet would, on the socket that kubelet uses.
+/// Sends a CSI `Probe` call to the socket that kubelet uses.
 pub async fn probe_csi(paths: &Paths) -> anyhow::Result<()> {
     let probe = async {
         let path = paths.csi_socket(DRIVER_NAME);
@@ -34,7 +34,7 @@ pub async fn probe_csi(paths: &Paths) -> anyhow::Result<()> {
     })
 }
 
-/// The body of `route` on the admin socket. A request with a `body` is a POST.
+/// Requests `route` on the admin socket, and returns the response's body. A request with a `body` is a POST.
 pub async fn admin(paths: &Paths, route: &str, body: Option<String>) -> anyhow::Result<Vec<u8>> {
     let path = paths.admin_socket();
     let get = async {

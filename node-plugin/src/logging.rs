@@ -28,7 +28,8 @@ pub fn start(level: Level, format: Format) {
         Level::Debug => LevelFilter::DEBUG,
         Level::Trace => LevelFilter::TRACE,
     };
-    // Libraries log frames, headers and bodies, which hold tokens and Secrets. No level lets them through.
+    // Libraries log frames, headers and bodies, which can hold tokens and Secrets. So their logs are off at every
+    // level.
     let own = Targets::new().with_target("downward_csi", level);
     let output = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let registry = tracing_subscriber::registry().with(own);

@@ -1,5 +1,5 @@
-//! Where the driver's sockets are. `serve`, `inspect` and `probe` read the same variables, so the last two need no flags
-//! in the driver's pod.
+//! The paths of the driver's sockets. `serve`, `inspect` and `probe` read the same environment variables, so `inspect`
+//! and `probe` need no flags in the driver's pod.
 
 use std::path::{Component, PathBuf};
 
@@ -20,12 +20,15 @@ impl Paths {
         self.kubelet_dir.join("plugins").join(DRIVER_NAME)
     }
 
-    /// `name` is one of the driver's two.
+    /// Returns the path of the CSI socket for `name`, which is one of the two driver names.
     pub fn csi_socket(&self, name: &str) -> PathBuf {
         self.plugin_dir().join(if name == DRIVER_NAME { "csi.sock" } else { "node.sock" })
     }
 
-    /// Kubelet sends this path, percent-encoded, as `:authority`. h2 accepts that only as the user part before an `@`.
+    /// Returns the path of the registration socket for the driver name `name`.
+    ///
+    /// The file name has an `@` because kubelet sends this path, percent-encoded, as the HTTP/2 `:authority`. The h2
+    /// crate accepts percent-encoding there only in the user part, before an `@`.
     pub fn registration_socket(&self, name: &str) -> PathBuf {
         self.kubelet_dir.join("plugins_registry").join(format!("{name}@reg.sock"))
     }

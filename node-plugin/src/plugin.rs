@@ -1,16 +1,16 @@
-//! Makes the command line read as kubectl's does, for when the binary is linked as `kubectl-downward`.
+//! Accepts kubectl's style of command line, for when the binary is installed as the plugin `kubectl-downward`.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-/// The flags of kubectl's that people put before a command's name. Each takes a value.
+/// The kubectl flags that people put before a command's name. Each takes a value.
 const LEADING_FLAGS: [&str; 4] = ["-n", "--namespace", "--context", "--kubeconfig"];
 
-/// The process's arguments, as clap should see them.
+/// Returns the process's arguments, rearranged for clap.
 pub fn arguments() -> Vec<OsString> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let Some((program, rest)) = arguments.split_first_mut() else { return arguments };
-    // clap takes the name in its usage lines from here.
+    // clap uses the first argument as the program's name in its usage lines.
     if Path::new(program).file_stem().is_some_and(|name| name == "kubectl-downward") {
         *program = "kubectl downward".into();
     }
@@ -21,7 +21,7 @@ pub fn arguments() -> Vec<OsString> {
     arguments
 }
 
-/// How many arguments at the start are such flags and their values.
+/// Counts the arguments at the start that are `-A`, or [`LEADING_FLAGS`] and their values.
 fn count_leading_flags(arguments: &[OsString]) -> usize {
     let mut count = 0;
     while let Some(argument) = arguments.get(count).and_then(|argument| argument.to_str()) {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use serde_saphyr::DuplicateKeyPolicy;
 
-/// The YAML documents of some kubeconfig files, in order of precedence.
+/// The YAML documents of one or more kubeconfig files, in order of precedence.
 pub struct Files(Vec<Document>);
 
 #[derive(Deserialize)]
@@ -22,7 +22,7 @@ struct Document {
     directory: PathBuf,
 }
 
-/// A context, a cluster or a user.
+/// A context, a cluster or a user in a kubeconfig.
 #[derive(Default)]
 pub struct Entry {
     pub fields: Map<String, Value>,
@@ -31,12 +31,12 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The text of a field, which is empty if the field is missing or null.
+    /// Returns the text of a field, or an empty string if the field is missing or null.
     pub fn text(&self, field: &str) -> String {
         self.fields.get(field).map(text).unwrap_or_default()
     }
 
-    /// True if the entry has a value for this field, which is a path, or for its inline form `FIELD-data`.
+    /// True if the entry sets the path in `field`, or the inline form `FIELD-data`.
     pub fn has_file_or_data(&self, field: &str) -> bool {
         !(self.text(field).is_empty() && self.text(&format!("{field}-data")).trim().is_empty())
     }
@@ -51,20 +51,21 @@ impl Files {
         Ok(Self(documents))
     }
 
-    /// The first `current-context` that is not empty, or else the empty name.
+    /// Returns the first `current-context` that is not empty, or an empty string if there is none.
     pub fn current_context(&self) -> String {
         let mut names = self.0.iter().filter_map(|document| document.current_context.clone());
         names.find(|name| !name.is_empty()).unwrap_or_default()
     }
 
-    /// The first `context`, `cluster` or `user` with this name. kubectl does not merge entries of the same name.
+    /// Returns the first entry of this `kind` (`context`, `cluster` or `user`) with this name. Like kubectl, it does
+    /// not merge entries that have the same name.
     pub fn find(&self, kind: &str, name: &str) -> Option<Entry> {
         let (document, named) = self.entries(kind).find(|(_, named)| text(&named["name"]) == name)?;
         let fields = named[kind].as_object().cloned().unwrap_or_default();
         Some(Entry { fields, directory: document.directory.clone() })
     }
 
-    /// The name of each `context`, `cluster` or `user`, once.
+    /// Returns the distinct names of the entries of this `kind` (`context`, `cluster` or `user`).
     pub fn names(&self, kind: &str) -> Vec<String> {
         let mut names = Vec::new();
         for name in self.entries(kind).map(|(_, named)| text(&named["name"])) {
@@ -87,7 +88,7 @@ impl Files {
     }
 }
 
-/// A scalar as text. YAML reads a name such as `123` as a number.
+/// Converts a scalar to a string. This is needed because YAML reads a name such as `123` as a number.
 pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -113,7 +114,7 @@ fn read(file: &Path) -> anyhow::Result<Vec<Document>> {
     let first: Document = first.with_context(|| {
         format!("{} is not a valid kubeconfig: check it with `kubectl config view`", file.display())
     })?;
-    // kubectl reads only the first document, so an invalid later document is no error.
+    // kubectl reads only the first document, so an invalid later document is not an error.
     let documents = [first].into_iter().chain(documents.map_while(|document| document));
     let directory = file.parent().unwrap_or(file);
     Ok(documents.map(|document| Document { directory: directory.to_owned(), ..document }).collect())

@@ -1,7 +1,7 @@
-//! Finds the cluster and the user's credentials where kubectl does.
+//! Finds the cluster and the user's credentials in the same places as kubectl.
 //!
-//! kube's parser is stricter than kubectl's, and takes an empty field for a value. So kube never sees the user's files:
-//! [`read_context`] reduces them to the one context in use, without the fields that kubectl ignores.
+//! The kube crate's parser is stricter than kubectl's, and treats an empty field as if it were set. So kube never sees
+//! the user's files: [`read_context`] reduces them to the context in use, without the fields that kubectl ignores.
 
 mod files;
 mod normalise;
@@ -16,8 +16,8 @@ use serde_json::json;
 
 use self::files::{Entry, Files};
 
-/// Reads `file`, or else the [default files](default_files). If there is none, it uses the service account of the pod
-/// that it runs in.
+/// Loads the client configuration from `file`, or else from the [default files](default_files). If there is no
+/// kubeconfig, it uses the service account of the pod that the process runs in.
 pub async fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Config> {
     let files = file.map_or_else(default_files, |file| vec![file.to_owned()]);
     if files.is_empty() && context.is_none() {
@@ -35,7 +35,8 @@ pub async fn load(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<
     Ok(config)
 }
 
-/// The files in `KUBECONFIG`, or else `~/.kube/config`. As with kubectl, a file that does not exist is left out.
+/// Returns the files in `KUBECONFIG`, or else `~/.kube/config`. As with kubectl, a file that does not exist is left
+/// out.
 pub fn default_files() -> Vec<PathBuf> {
     let files: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => std::env::split_paths(&list).collect(),
@@ -44,8 +45,8 @@ pub fn default_files() -> Vec<PathBuf> {
     files.into_iter().filter(|file| file.exists()).collect()
 }
 
-/// Reduces the files to a kubeconfig with exactly one context, one cluster and one user. The context is the one with
-/// this name, or else the current one. No error quotes a credential.
+/// Reduces the files to a kubeconfig with exactly one context, one cluster and one user. It uses the context called
+/// `name`, or else the current context. No error quotes a credential.
 pub fn read_context(files: &[PathBuf], name: Option<&str>) -> anyhow::Result<Kubeconfig> {
     let files = Files::read(files)?;
     let name = name.filter(|name| !name.is_empty()).map_or_else(|| files.current_context(), str::to_owned);
@@ -83,7 +84,7 @@ pub fn read_context(files: &[PathBuf], name: Option<&str>) -> anyhow::Result<Kub
     })
 }
 
-/// Refuses the mistakes for which kube's own message would not name the cause.
+/// Rejects the mistakes for which kube's own error would not name the cause.
 fn check(cluster: &Entry, user: &Entry) -> anyhow::Result<()> {
     let server = cluster.text("server");
     ensure!(
@@ -98,7 +99,7 @@ fn check(cluster: &Entry, user: &Entry) -> anyhow::Result<()> {
     check_token(&user.text("token"))
 }
 
-/// kube panics on a token that it cannot put in a header.
+/// Rejects a token that cannot be put in an HTTP header, because kube would panic on it.
 fn check_token(token: &str) -> anyhow::Result<()> {
     ensure!(
         !token.trim().contains(char::is_control),
@@ -107,14 +108,15 @@ fn check_token(token: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// kubectl sends nothing for the loopback through the proxy in `HTTPS_PROXY`, and no plain HTTP.
+/// True if requests to this server go through the proxy in `HTTPS_PROXY`. As with kubectl, requests to a loopback
+/// address and plain HTTP requests do not.
 fn takes_https_proxy(server: &http::Uri) -> bool {
     let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
     let is_loopback = host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
     server.scheme_str() == Some("https") && !is_loopback
 }
 
-/// kubectl prefers the token in `tokenFile` to `token`, and trims it. kube does neither.
+/// Prefers the token in `tokenFile` to `token`, and trims it. kubectl does both, and kube does neither.
 fn prefer_token_file(user: &mut AuthInfo) -> anyhow::Result<()> {
     let text = user.token_file.as_ref().and_then(|file| std::fs::read_to_string(file).ok()).unwrap_or_default();
     let token = text.trim();

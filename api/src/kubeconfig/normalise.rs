@@ -1,4 +1,4 @@
-//! Rewrites a cluster or a user so that it means to kube what it means to kubectl.
+//! Rewrites a kubeconfig's cluster or user so that the kube crate interprets it as kubectl does.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::files::{Entry, text};
 
-/// The only extension that has an effect: a login command receives it.
+/// The only kubeconfig extension that has an effect. It is passed to the login command (an `exec` credential plugin).
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
 pub fn cluster(Entry { mut fields, directory }: Entry) -> Map<String, Value> {
@@ -35,7 +35,8 @@ pub fn user(entry: Entry) -> Map<String, Value> {
     fields
 }
 
-/// An empty argument or variable does reach the command, and kubectl reads a null or missing one as empty.
+/// Normalises a user's `exec` section. Empty arguments and variables are kept, because kubectl passes them to the
+/// command. A null or missing value becomes an empty one, as in kubectl.
 fn login_command(exec: &mut Map<String, Value>, directory: &Path) {
     if let Some(Value::Array(arguments)) = exec.get_mut("args") {
         arguments.iter_mut().filter(|argument| argument.is_null()).for_each(|argument| *argument = "".into());
@@ -51,7 +52,7 @@ fn login_command(exec: &mut Map<String, Value>, directory: &Path) {
     }
 }
 
-/// Removes the white space in base64 and around a token, and then every field that is null or empty.
+/// Removes white space from base64 data and from around a token, and then removes every field that is null or empty.
 fn drop_ignored(fields: &mut Map<String, Value>) {
     fields.retain(|name, value| {
         match value {
@@ -64,7 +65,7 @@ fn drop_ignored(fields: &mut Map<String, Value>) {
     });
 }
 
-/// Makes the path in this field, which is relative to `directory` unless it is absolute, usable from the working directory.
+/// Resolves a relative path in this field against `directory`.
 fn resolve(fields: &mut Map<String, Value>, field: &str, directory: &Path) {
     if let Some(Value::String(path)) = fields.get_mut(field) {
         *path = directory.join(&*path).to_string_lossy().into_owned();

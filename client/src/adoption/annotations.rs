@@ -9,20 +9,21 @@ use downward_csi_model::syntax::yaml::{Value, Yaml};
 
 use crate::manifest::{Findings, FoundSpec, scalars, sources};
 
-/// The names of the two volumes that the annotations stand for.
+/// The names of the two volumes that are added to a pod which has the annotations.
 pub const EMPTY_DIR: &str = "downward-env";
 pub const DRIVER_VOLUME: &str = "downward-env-driver";
 
-/// The API server of an older cluster says only that it does not know a field, or that a `valueFrom` is empty.
+/// A note to print when a manifest uses variables. An older API server would only report an unknown field or an empty
+/// `valueFrom`, which does not point to the cause.
 pub const VERSION_NOTE: &str = "note: variables need Kubernetes 1.35 or later\n";
 
-/// What a pod's annotations ask for.
+/// The environment variables that a pod's `env.downward.csi/` annotations ask for.
 pub struct Annotated<'a> {
-    /// The variables, in order.
+    /// The names of the variables, sorted.
     pub names: Vec<&'a str>,
-    /// The `env` attribute that gives them.
+    /// The value of the volume attribute `env` that defines the variables.
     pub attribute: String,
-    /// The start of a message about them.
+    /// The location of the annotations, with which messages about them start.
     pub place: String,
 }
 
@@ -38,7 +39,8 @@ fn of(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
 }
 
 impl<'a> Annotated<'a> {
-    /// `None` if the pod has none, or if they can have no effect. Notes what the API server would refuse.
+    /// Reads the pod's annotations, and reports those that the API server would refuse. Returns `None` if the pod has
+    /// no such annotation, or if they can have no effect.
     pub fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Option<Self> {
         let (_, first) = of(pod.metadata).next()?;
         let place = format!("{}, annotations {ENV_ANNOTATION_PREFIX}*", pod.object.place(first));
@@ -64,7 +66,7 @@ impl<'a> Annotated<'a> {
         Some(Self { attribute: lines.collect(), names: values.into_keys().collect(), place })
     }
 
-    /// The volume that they stand for, unless the driver would refuse it.
+    /// Parses the volume that the annotations expand to. If the driver would refuse it, reports why and returns `None`.
     pub fn parse(&self, pod: &FoundSpec, policy: &Policy, findings: &mut Findings) -> Option<Spec> {
         let spec = Spec::parse([("env", &*self.attribute), ("envVolume", EMPTY_DIR)], policy);
         let spec = spec.and_then(|spec| spec.with_volumes(&sources::of(pod.spec)));
@@ -84,7 +86,7 @@ fn value<'a>(key: &str, node: &'a Yaml) -> Result<&'a str, &'static str> {
     }
 }
 
-/// As CEL's `strings.quote` writes it, which YAML reads back as the same text.
+/// Quotes a string as CEL's `strings.quote` does. YAML reads the result back as the same string.
 fn quoted(text: &str) -> String {
     let escape = |character| match character {
         '"' | '\\' => format!("\\{character}"),

@@ -1,6 +1,6 @@
-//! The annotation that keeps a pod's Secrets out of Velero's backups of files.
+//! Checks the annotation that keeps a pod's Secrets out of Velero's file system backups.
 //!
-//! Velero passes over built-in volumes, but takes a volume of this driver for data. The chart's
+//! Velero skips built-in volumes, but treats a volume of this driver as data to back up. The chart's
 //! `templates/_policies.tpl` adds the same annotation: change both together.
 
 use std::collections::HashSet;
@@ -16,7 +16,7 @@ use crate::manifest::{Findings, FoundSpec, sources};
 
 pub const EXCLUDES: &str = "backup.velero.io/backup-volumes-excludes";
 
-/// The names of a pod spec's volumes of this driver, each followed by that of its `envVolume`.
+/// Returns the volume names to exclude from backups: each volume of this driver, followed by its `envVolume`.
 pub fn to_exclude(spec: &Yaml) -> Vec<&str> {
     list(spec, "volumes").iter().filter(|volume| is_own(volume)).flat_map(|volume| names_for(volume)).collect()
 }
@@ -26,14 +26,14 @@ fn names_for(volume: &Yaml) -> impl Iterator<Item = &str> {
     std::iter::once(text(volume, "name")).chain(env_volume.map(|(_, name)| name.trim()))
 }
 
-/// The annotation's value. It is empty if the pod has none.
+/// Returns the value of the pod's [`EXCLUDES`] annotation, or an empty string if it has none.
 pub fn excluded<'a>(pod: &FoundSpec<'a>) -> &'a str {
     pod.metadata.and_then(|metadata| metadata.get("annotations")).map_or("", |annotations| text(annotations, EXCLUDES))
 }
 
-/// Warns if a volume has a Secret, and the annotation does not list it.
+/// Warns if a volume holds a Secret and is not listed in the pod's [`EXCLUDES`] annotation.
 pub fn check(pod: &FoundSpec, findings: &mut Findings) {
-    // Velero trims nothing, so a name with a space before it does not count.
+    // Velero does not trim the names, so a name that follows a space does not match.
     let (listed, sources) = (HashSet::<_>::from_iter(excluded(pod).split(',')), sources::of(pod.spec));
     let has_secret = |volume: &Yaml| {
         let spec = Spec::parse(attributes(volume), &Policy::lenient()).and_then(|spec| spec.with_volumes(&sources));
@@ -46,6 +46,7 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
     }
 }
 
+/// Returns the warning for volumes that are missing from the pod's [`EXCLUDES`] annotation.
 pub fn advice(lacking: &[&str]) -> String {
     format!(
         "a Velero backup of all volumes would copy Secrets: list {:?} in the pod's annotation {EXCLUDES}, or install \

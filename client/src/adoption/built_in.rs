@@ -1,4 +1,4 @@
-//! Which built-in volumes the driver can serve.
+//! Decides which built-in volumes the driver can serve.
 
 use downward_csi_model::spec::KNOWN_FIELDS;
 use downward_csi_model::syntax::yaml::Yaml;
@@ -15,19 +15,19 @@ pub fn has_object(volume: &Yaml) -> bool {
     sources(volume).any(|source| source.get("secret").or(source.get("configMap")).is_some())
 }
 
-/// The `path` of each of a built-in volume's items.
+/// Returns the `path` of each item of a built-in volume.
 pub fn item_paths(volume: &Yaml) -> impl Iterator<Item = &str> {
     let settings = sources(volume).flat_map(|source| KNOWN_FIELDS.kinds.iter().filter_map(|kind| source.get(kind)));
     settings.flat_map(|settings| list(settings, "items")).map(|item| text(item, "path"))
 }
 
-/// The volume's projections, and the volume itself.
+/// Returns the sources of a projected volume, followed by the volume itself.
 fn sources(volume: &Yaml) -> impl Iterator<Item = &Yaml> {
     let projections = volume.get("projected").map(|projected| list(projected, "sources")).unwrap_or_default();
     projections.iter().map(|source| &**source).chain([volume])
 }
 
-/// The first field of a built-in volume that the driver would refuse, such as `serviceAccountToken`.
+/// Returns the first field of a built-in volume that the driver would refuse, such as `serviceAccountToken`.
 pub fn unknown_field(volume: &Yaml) -> Option<&str> {
     let Some(projected) = volume.get("projected") else { return unknown_in_source(volume) };
     other_than(volume, &["name", "projected"])
@@ -35,7 +35,8 @@ pub fn unknown_field(volume: &Yaml) -> Option<&str> {
         .or_else(|| list(projected, "sources").iter().find_map(|source| unknown_in_source(source)))
 }
 
-/// The same for one projection, or for a volume that is not projected.
+/// Returns the first field that the driver would refuse in one source of a projected volume, or in a volume that is not
+/// projected.
 fn unknown_in_source(source: &Yaml) -> Option<&str> {
     fields(source).filter(|(kind, _)| *kind != "name").find_map(|(kind, settings)| {
         if !KNOWN_FIELDS.kinds.contains(&kind) {

@@ -1,4 +1,4 @@
-//! The rules of the chart's admission policies, for the commands that must reach the same result with no cluster.
+//! A copy of the rules in the chart's admission policies, so that commands can reach the same result without a cluster.
 
 pub(crate) mod annotations;
 pub(crate) mod backups;

@@ -18,12 +18,13 @@ use crate::manifest::{Findings, FoundSpec};
 
 pub const LABEL: &str = "downward.csi/adopt";
 pub const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
-/// Beyond these, the policy would cost the API server too much.
+/// The most volumes and mounts that a pod may have. For a larger pod, the admission policy would cost the API server
+/// too much.
 const MAX_VOLUMES: usize = 400;
 const MAX_MOUNTS: usize = 1200;
-/// The driver takes any path of this length.
+/// The longest item path that is adopted. The driver accepts every path of up to this many characters.
 const MAX_PATH: usize = 500;
-/// The controllers that do not compare their pods with what they asked for.
+/// The controllers whose pods are safe to change, because they do not compare a pod with the spec that they asked for.
 const CONTROLLERS: [(&str, &str); 5] = [
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
@@ -32,7 +33,7 @@ const CONTROLLERS: [(&str, &str); 5] = [
     ("v1", "ReplicationController"),
 ];
 
-/// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
+/// A refresh mode from the adoption label, an adoption annotation or `--refresh`. It holds `None` for the value `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice(Option<Refresh>);
 
@@ -62,12 +63,12 @@ pub struct Adoption {
     pub source: String,
     /// The name of the driver's volume.
     pub name: String,
-    /// The mode of the driver's volume.
+    /// The refresh mode of the driver's volume.
     pub refresh: Refresh,
 }
 
-/// The volumes to adopt, in order. Notes a warning for each built-in volume that is left alone, and an error for a bad
-/// label or annotation. `default` stands for the namespace's label.
+/// Returns the volumes to adopt, in order. Reports a warning for each built-in volume that is left alone, and an error
+/// for a bad label or annotation. `default` takes the place of the namespace's label.
 pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
     let mut last_number = highest_number(list(pod.spec, "volumes"));
     let mut adoptions = Vec::new();
@@ -89,8 +90,9 @@ pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> V
     adoptions
 }
 
-/// Each built-in volume with its place in the list, and its mode or the reason why it stays with kubelet. `default` is
-/// the namespace's mode, or the reason why it has none.
+/// Decides whether each built-in volume is adopted. Returns the volume's index, the volume, and either its refresh mode
+/// or the reason why kubelet keeps serving it. `default` is the namespace's mode, or the reason why the namespace has
+/// none.
 pub fn decisions<'a>(
     pod: &FoundSpec<'a>,
     default: Result<Refresh, &str>,
@@ -113,7 +115,7 @@ pub fn decisions<'a>(
     list(pod.spec, "volumes").iter().enumerate().filter(|(_, volume)| is_built_in(volume)).filter_map(decide).collect()
 }
 
-/// Why the admission policy passes over a pod that `convert` would take.
+/// Returns the reason if the pod has too many volumes or mounts for the admission policy. `convert` has no such limit.
 pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
     let (volumes, mounts) = (list(spec, "volumes").len(), mounts(spec).values().map(Vec::len).sum::<usize>());
     (volumes > MAX_VOLUMES || mounts > MAX_MOUNTS).then(|| {
@@ -124,16 +126,16 @@ pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
     })
 }
 
-/// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
+/// Returns the refresh mode of the volume that is added for the pod's `env.downward.csi/` annotations.
 pub fn refresh_of_variables(pod: &FoundSpec, default: Choice) -> Refresh {
-    // `adoptions` reports a bad label.
+    // The findings are dropped, because `adoptions` already reports a bad label.
     match Choices::read(pod, &mut Findings::default()).label.unwrap_or(default) {
         Choice(Some(Refresh::Never)) => Refresh::Never,
         _ => Refresh::OnRestart,
     }
 }
 
-/// What the pod's own label and annotations ask for.
+/// The refresh modes that the pod's own label and annotations ask for.
 struct Choices<'a> {
     label: Option<Choice>,
     by_volume: HashMap<&'a str, Choice>,
@@ -155,7 +157,7 @@ impl<'a> Choices<'a> {
         Self { label, by_volume: by_volume.collect() }
     }
 
-    /// The mode of one volume, or else the setting that says `none`.
+    /// Returns the refresh mode of one volume. The error names the setting that turns adoption off for it.
     fn refresh(&self, volume: &Yaml, default: Result<Refresh, &str>) -> Result<Refresh, String> {
         let name = text(volume, "name");
         let by_label = match (self.by_volume.get(name), self.label) {
@@ -163,12 +165,13 @@ impl<'a> Choices<'a> {
             (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
             (None, None) => default.map_err(str::to_owned),
         };
-        // Programs wait for a change of the pod's own labels and annotations.
+        // A volume with only downward API items is always live, because programs watch it for changes of the pod's
+        // labels and annotations.
         by_label.map(|refresh| if has_object(volume) { refresh } else { Refresh::Live })
     }
 }
 
-/// Why none of the pod's volumes can be adopted.
+/// Returns the reason if none of the pod's volumes can be adopted.
 fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let FoundSpec { spec, metadata, .. } = *pod;
     let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
@@ -193,7 +196,7 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     }
 }
 
-/// Why one built-in volume, which has these mounts, cannot be adopted.
+/// Returns the reason if this built-in volume cannot be adopted. `mounts` are its `volumeMounts`.
 fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<String> {
     let claims = pod.root.get("spec").map(|spec| list(spec, "volumeClaimTemplates")).unwrap_or_default();
     let has_its_name = |claim: &Yaml| claim.get("metadata").is_some_and(|it| text(it, "name") == text(volume, "name"));
@@ -218,7 +221,7 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
     }
 }
 
-/// Whether a path leads through `..data`, or another name of kubelet's layout.
+/// True if a path starts with `..data`, or with another of the `..` names that kubelet uses internally.
 fn is_kubelets_own(sub_path: &str) -> bool {
     sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
 }
@@ -234,8 +237,8 @@ fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
     mounts
 }
 
-/// The highest N of the volumes called `downward-N`, or -1 if there is none. `None` if one is too large for the
-/// policy's integers.
+/// Returns the highest N among the volumes named `downward-N`, or -1 if there is no such volume. Returns `None` if an N
+/// is too large for the admission policy's integers.
 fn highest_number(volumes: &[Rc<Yaml>]) -> Option<i64> {
     let mut numbers = volumes.iter().filter_map(|volume| adopted_digits(text(volume, "name")));
     numbers.try_fold(-1, |highest: i64, digits| Some(highest.max(digits.parse().ok()?)))

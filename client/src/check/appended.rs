@@ -1,15 +1,17 @@
-//! Warns of a container that tries to add to a variable which an annotation sets.
+//! Warns about a container that tries to extend a variable which an annotation sets, as in `NAME: $(NAME),more`.
 
 use crate::manifest::lookup::{containers, list, text};
 use crate::manifest::{Findings, Workload};
 
-/// `annotated` has the names of the pod's `env.downward.csi/` annotations. A container that sets such a name itself
-/// does not get the annotation's variable, so kubelet finds nothing to put in place of `$(NAME)`.
+/// Warns about each container that defines one of the `annotated` variables in terms of itself.
+///
+/// A container that sets such a variable does not get the value of the `env.downward.csi/` annotation, so kubelet has
+/// nothing to substitute for `$(NAME)`.
 pub fn warn_about(workload: &Workload, annotated: &[&str], findings: &mut Findings) {
     for container in containers(workload.spec) {
         for name in annotated {
             let first = list(container, "env").iter().find(|variable| text(variable, "name") == *name);
-            // Kubelet reads `$$` as one `$` that starts nothing.
+            // Kubelet reads `$$` as an escaped `$`, which does not start a reference.
             let uses_itself = |value: &str| value.split("$$").any(|part| part.contains(&format!("$({name})")));
             let Some(variable) = first.filter(|variable| uses_itself(text(variable, "value"))) else { continue };
             let message = format!(

@@ -6,7 +6,7 @@ use downward_csi_model::syntax::yaml::Yaml;
 
 use crate::manifest::{Findings, Input, ValidVolume, Workload};
 
-/// kustomize ends a generated name in `-` and ten of these.
+/// The characters of the hash that kustomize appends, after a `-`, to a generated name.
 const HASH_CHARACTERS: &str = "2456789bcdfghkmt";
 const HASH_LENGTH: usize = 10;
 
@@ -40,13 +40,13 @@ impl<'a> DefinedObjects<'a> {
         self.0.push(Defined { namespace: metadata("namespace"), name, root: node });
     }
 
-    /// Those that may end up in the workload's namespace.
+    /// Returns the objects that may end up in the workload's namespace.
     fn beside(&self, workload: &Workload) -> impl DoubleEndedIterator<Item = &Defined<'a>> {
         self.0.iter().filter(move |object| object.namespace.zip(workload.object.namespace).is_none_or(|(a, b)| a == b))
     }
 
-    /// Notes an error for each `template` entry whose text is in the input, and which the driver would refuse.
-    /// Notes a warning for one that has a reference which would stay as text.
+    /// Checks each `template` entry whose text is in the input. Reports an error if the driver would refuse the
+    /// template, and a warning if one of its references would not be expanded.
     pub fn check_templates(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
         let value = |name: &ObjectName, key: &str| {
             let field = if name.kind == Kind::Secret { "stringData" } else { "data" };
@@ -60,8 +60,8 @@ impl<'a> DefinedObjects<'a> {
         }
     }
 
-    /// Warns of each object that the attributes name, and that the input has only under a name made from that one, as
-    /// when kustomize has changed the name everywhere else.
+    /// Warns if the volume's attributes name an object that the input has only under a derived name. That happens when
+    /// kustomize renames the object everywhere except in the attributes.
     pub fn warn_about(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
         let in_namespace = || self.beside(workload).map(|object| &object.name);
         let named = volume.spec.objects();
@@ -78,7 +78,8 @@ impl<'a> DefinedObjects<'a> {
     }
 }
 
-/// Whether `other` is `name` with a generator's hash, or with a prefix and a suffix that the workload's name has too.
+/// True if `other` looks like `name` after kustomize has renamed it: with a generator's hash, or with a prefix and a
+/// suffix that the workload's name has too.
 fn is_renamed(name: &str, other: &str, workload: &str) -> bool {
     let is_hash = |end: &str| end.len() == HASH_LENGTH && end.chars().all(|c| HASH_CHARACTERS.contains(c));
     let other = other.rsplit_once('-').filter(|(_, end)| is_hash(end)).map_or(other, |(start, _)| start);

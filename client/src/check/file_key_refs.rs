@@ -1,4 +1,4 @@
-//! Warns of a `fileKeyRef` that looks to this driver for a variable, and would not get it.
+//! Warns about a `fileKeyRef` that expects a variable from this driver and would not get it.
 
 use std::collections::{HashMap, HashSet};
 
@@ -8,7 +8,7 @@ use downward_csi_model::syntax::yaml::Yaml;
 use crate::manifest::lookup::{containers, list, text};
 use crate::manifest::{Findings, Workload, sources};
 
-/// `specs` has what the workload's volumes of this driver ask for.
+/// Checks each `fileKeyRef` of the workload. `specs` are the parsed attributes of its volumes of this driver.
 pub fn warn_about(workload: &Workload, specs: &[Spec], findings: &mut Findings) {
     let by_empty_dir: HashMap<_, _> = specs.iter().filter_map(|spec| Some((spec.env_volume()?, spec))).collect();
     let empty_dirs = &workload.index.empty_dirs;
@@ -17,7 +17,8 @@ pub fn warn_about(workload: &Workload, specs: &[Spec], findings: &mut Findings) 
     for (variable, reference) in references(workload.spec) {
         let [volume, path, key] = ["volumeName", "path", "key"].map(|field| text(reference, field));
         let fault = match by_empty_dir.get(volume) {
-            // A container may write the file itself, and a volume that has an error has been reported.
+            // A container may write the file itself. If the emptyDir belongs to an invalid volume, that error has been
+            // reported already.
             None if is_writable(volume) || !empty_dirs.writers(volume).is_empty() => continue,
             None => format!(
                 "reads from {volume:?}, which nothing writes to: name it in the attribute envVolume of a volume of the driver"
@@ -33,7 +34,7 @@ pub fn warn_about(workload: &Workload, specs: &[Spec], findings: &mut Findings) 
     }
 }
 
-/// Each variable of the pod spec that has a `fileKeyRef`, with that.
+/// Returns each variable of the pod spec that has a `fileKeyRef`, together with that `fileKeyRef`.
 pub fn references(spec: &Yaml) -> impl Iterator<Item = (&Yaml, &Yaml)> {
     let variables = containers(spec).flat_map(|container| list(container, "env"));
     variables.filter_map(|variable| Some((&**variable, variable.get("valueFrom")?.get("fileKeyRef")?)))

@@ -6,7 +6,8 @@ use downward_csi_model::spec::{Listed, Shape};
 use crate::manifest::volume::path_pattern;
 use crate::manifest::{PodSpec, Roles, ValidVolume};
 
-/// A heading that names the volume, and then a line for each entry with its mode, owner and path, and for each variable.
+/// Formats a volume's listing: a heading, a line with the mode, owner and path of each entry, and a line for each
+/// variable.
 pub fn of(volume: &ValidVolume, pod: &PodSpec, roles: &Roles) -> String {
     let row = |listed: &Listed| {
         let (mode, (uid, gid)) = match listed.shape {
@@ -25,7 +26,7 @@ pub fn of(volume: &ValidVolume, pod: &PodSpec, roles: &Roles) -> String {
         (String::from_iter(path_pattern(listed).chars().map(escape)), mode, format!("{uid}:{gid}"), notes)
     };
     let mut rows: Vec<_> = pod.listing(volume).iter().map(row).collect();
-    // Rows for one path stay in their order, in which the last one wins.
+    // The sort is stable, so rows with the same path keep their order. The last of them is the one that takes effect.
     rows.sort_by(|(a, ..), (b, ..)| a.cmp(b));
     rows.extend(volume.spec.has_meta().then(|| (META_PATH.to_owned(), 0o644, "0:0".to_owned(), String::new())));
     let width = rows.iter().map(|(_, _, owner, _)| owner.len()).max().unwrap_or(0);

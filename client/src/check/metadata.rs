@@ -11,7 +11,7 @@ use crate::manifest::search::{Object, Spot};
 pub const LABELS: &str = "labels";
 pub const ANNOTATIONS: &str = "annotations";
 
-/// What a `metadata` belongs to. That decides which settings work in it.
+/// The kind of thing that a `metadata` block belongs to, which decides the settings that work in the block.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Namespace,
@@ -26,15 +26,16 @@ pub enum Subject {
     Other,
 }
 
+/// One `metadata` block in a manifest.
 pub struct Metadata<'a> {
-    /// The object that has this metadata, at its top or further down.
+    /// The object that contains this block, at its top level or nested.
     pub object: ManifestObject<'a>,
     pub subject: Subject,
     node: &'a Yaml,
 }
 
 impl<'a> Metadata<'a> {
-    /// The keys and values of [`LABELS`] or of [`ANNOTATIONS`].
+    /// Returns the keys and values in `map`, which is [`LABELS`] or [`ANNOTATIONS`].
     pub fn entries(&self, map: &str) -> impl Iterator<Item = (&'a str, &'a Yaml)> + use<'a> {
         self.node.get(map).into_iter().flat_map(fields)
     }
@@ -44,8 +45,8 @@ impl<'a> Metadata<'a> {
     }
 }
 
-/// Every `metadata` in the object. A ReplicaSet that has an owner is left out, since it only has copies of the owner's
-/// labels and annotations.
+/// Returns every `metadata` block in the object. A ReplicaSet that has an owner is skipped, since it only has copies of
+/// the owner's labels and annotations.
 pub fn all<'a>(object: &Object<'a>) -> Vec<Metadata<'a>> {
     let mut found = Vec::new();
     let has_owner = object.root.get("metadata").is_some_and(|own| !list(own, "ownerReferences").is_empty());
@@ -60,7 +61,8 @@ pub fn all<'a>(object: &Object<'a>) -> Vec<Metadata<'a>> {
     found
 }
 
-/// `parent` is the map that has the `metadata`. `path` has the keys that lead from the object to the `metadata`.
+/// Works out what a `metadata` block belongs to. `parent` is the map that contains the block, and `path` has the keys
+/// that lead to the block from the object.
 fn subject(object: &Object, parent: &Yaml, path: &[&str]) -> Subject {
     let is_own = path.len() == 1;
     let is_argo = text(object.root, "apiVersion").starts_with("argoproj.io/");
@@ -78,7 +80,7 @@ fn subject(object: &Object, parent: &Yaml, path: &[&str]) -> Subject {
     }
 }
 
-/// The text of a label or an annotation. The error is for a value that Kubernetes would refuse.
+/// Returns the value of a label or an annotation. Fails if it is not a string, which Kubernetes would refuse.
 pub fn string(value: &Yaml) -> Result<&str, &'static str> {
     match &value.value {
         Value::Scalar { text, plain } if !(*plain && scalars::is_typed(text)) => Ok(text),

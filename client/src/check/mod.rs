@@ -71,7 +71,7 @@ pub fn run(args: Args) -> ExitCode {
             annotations::has_any(metadata) || file_key_refs::references(spec).next().is_some()
         };
         for document in &input.documents {
-            // The search for volumes has reported what is wrong with the objects themselves.
+            // `workloads` has already reported any errors in the objects themselves.
             let ignored = &mut Findings::default();
             for object in search::objects(&input.name, document, args.namespace.as_deref(), ignored) {
                 for metadata in metadata::all(&object) {
@@ -101,7 +101,8 @@ pub fn run(args: Args) -> ExitCode {
     }
 
     let output = match args.rbac {
-        // The output is usually piped to `kubectl apply`, whose success with some of the Roles would hide the error.
+        // Print nothing after an error. The output is usually piped to `kubectl apply`, which would apply some of the
+        // Roles and succeed, and so hide the error.
         true if findings.has_errors() => String::new(),
         true => roles.to_yaml().unwrap_or_else(|error| {
             findings.error("cannot write the Roles", error);
@@ -117,7 +118,7 @@ pub fn run(args: Args) -> ExitCode {
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-/// What the inputs so far have come to.
+/// The state of one run of `check`, which accumulates over the inputs.
 struct Run<'a> {
     args: &'a Args,
     policy: Policy,
@@ -140,11 +141,11 @@ impl Run<'_> {
         }
     }
 
-    /// Checks a pod's annotations and its `fileKeyRef`s.
+    /// Checks a pod's `env.downward.csi/` annotations and its `fileKeyRef`s.
     fn variables(&mut self, found: &FoundSpec) {
         let volumes: Vec<_> = workloads::our_volumes(found.spec.get("volumes"));
         let workload = Workload::new(found.object, found.spec, volumes);
-        // `volumes` has reported the faults of these.
+        // The findings are dropped, because `Self::volumes` has already reported the errors in these volumes.
         let check = |node| volume::check(node, &workload, &self.policy, &mut Findings::default());
         let own: Vec<_> = workload.volumes.iter().copied().filter_map(check).collect();
         let is_expanded = own.iter().any(|volume| volume.name == annotations::DRIVER_VOLUME);

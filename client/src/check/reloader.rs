@@ -1,6 +1,6 @@
-//! Gives the equivalent of each of Reloader's annotations. `docs/guides/move-from-reloader.md` has the same table.
+//! Suggests the equivalent of each of Reloader's annotations. `docs/guides/move-from-reloader.md` has the same table.
 //!
-//! These are never errors, because Reloader may still be in use.
+//! The suggestions are warnings and never errors, because Reloader may still be in use.
 
 use std::fmt::Display;
 
@@ -31,7 +31,8 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     }
 }
 
-/// The rest of a sentence about the annotation. `None` for an opt-out that counts as ours.
+/// Returns the advice for an annotation, worded to follow the annotation's name in a sentence. Returns `None` if the
+/// annotation needs no change, as for an opt-out that downward-csi honours too.
 fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
     let roll = format!("the label {ON_CHANGE}=roll on the namespace or the pod template");
     let is_set = |key| metadata.get(ANNOTATIONS, key).and_then(Yaml::text).is_some_and(is_true);

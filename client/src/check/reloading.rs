@@ -8,7 +8,7 @@ use crate::adoption::{LABEL, rules};
 use crate::manifest::lookup::{containers, fields, list, text};
 use crate::manifest::{Findings, FoundSpec, sources};
 
-/// Each such annotation, as its key and its value.
+/// Returns the key and value of each annotation that is about reloading or reload signals.
 pub fn annotations(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
     let all = metadata.and_then(|metadata| metadata.get("annotations")).into_iter().flat_map(fields);
     all.filter(|(key, _)| *key == RELOADS || key.starts_with(SIGNAL_PREFIX))
@@ -30,7 +30,7 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
                 findings.error(place, format!("the annotation {key:?} is not a string: put it in quotes"));
             }
             (Some(fault), Some(_)) => findings.error(place, fault),
-            // A webhook may yet add the container.
+            // This is only a warning, because a webhook may still add the container.
             (Some(fault), None) => findings.warning(place, fault),
             (None, Some(container)) if !mounts_live_volume(pod, container) => findings.warning(
                 place,
@@ -44,7 +44,7 @@ pub fn check(pod: &FoundSpec, findings: &mut Findings) {
     }
 }
 
-/// Whether it does so whatever its namespace's label is.
+/// True if the container mounts a live volume without a `subPath`, regardless of the namespace's adoption label.
 fn mounts_live_volume(pod: &FoundSpec, container: &str) -> bool {
     let own = sources::of(pod.spec);
     let decisions = rules::decisions(pod, Err(""), &mut Findings::default());

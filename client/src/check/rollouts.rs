@@ -1,4 +1,4 @@
-//! Checks the label and the annotations that steer rollouts.
+//! Checks the label and the annotations that configure rollouts.
 
 use downward_csi_model::change::OnChange;
 use downward_csi_model::change::settings::{
@@ -19,7 +19,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
         }
         let Some(value) = metadata.get(home, key) else { continue };
         let place = metadata.object.place(value);
-        // The API server takes any value of the label on a Secret or ConfigMap.
+        // The API server accepts any value of the label on a Secret or ConfigMap.
         let takes_any_value = key == ON_CHANGE && metadata.subject == Subject::SecretOrConfigMap;
         match string(value).map(|text| (text, fault(key, text).filter(|_| !takes_any_value))) {
             Err(fault) => findings.error(place, format!("{key}: {fault}")),
@@ -33,7 +33,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     }
 }
 
-/// Why the chart's policy would refuse this value.
+/// Returns the reason if the chart's admission policy would refuse this value.
 fn fault(key: &str, text: &str) -> Option<String> {
     match key {
         ON_CHANGE => OnChange::parse(text).err(),
@@ -44,7 +44,7 @@ fn fault(key: &str, text: &str) -> Option<String> {
     }
 }
 
-/// A warning if the setting does nothing in the metadata of this subject.
+/// Returns a warning if the setting has no effect in the metadata of this subject.
 fn misplaced(key: &str, text: &str, subject: Subject) -> Option<String> {
     let is = |value| key == ON_CHANGE && OnChange::parse(text) == Ok(value);
     match subject {

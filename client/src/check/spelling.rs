@@ -1,4 +1,4 @@
-//! Warns about a label or an annotation whose key looks like one of the driver's, and is not.
+//! Warns about a label or an annotation whose key looks like a misspelling of one of the driver's keys.
 
 use downward_csi_model::pod::reload::{RELOADS, SIGNAL_PREFIX};
 use downward_csi_model::spec::ENV_ANNOTATION_PREFIX;
@@ -10,7 +10,7 @@ use crate::adoption::rules;
 use crate::manifest::Findings;
 
 const PREFIX: &str = "downward.csi/";
-/// The user chooses the name that follows one of these.
+/// The key prefixes that are followed by a name which the user chooses.
 const OPEN_PREFIXES: [&str; 3] = [rules::ANNOTATION_PREFIX, ENV_ANNOTATION_PREFIX, SIGNAL_PREFIX];
 /// Names under [`PREFIX`] that are not settings. The controller and the chart write them, or an example policy reads them.
 const OTHER_NAMES: [&str; 5] = ["access", "imported", "rolled-for", "rollout", "second-name"];
@@ -23,7 +23,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     }
 }
 
-/// The key that was probably meant. `None` if the key is right, or is someone else's.
+/// Returns the key that was probably meant, or `None` if the key is correct or belongs to another tool.
 fn correction(key: &str) -> Option<String> {
     let (typed_prefix, name) = key.split_at(key.find('/')? + 1);
     let is_near = |prefix: &&str| {

@@ -1,4 +1,4 @@
-//! The arguments that the commands share, and what they ask to be read and printed.
+//! The arguments that several commands share, with the code that parses and acts on them.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -16,10 +16,10 @@ use downward_csi_api::{Api, kubeconfig};
 
 pub const DEFAULT_TIMEOUT: &str = "5m";
 pub const DEFAULT_TRIAL: &str = "30s";
-/// The exit status when the question could not be asked. clap gives the same for a bad flag.
+/// The exit status when a command could not run. clap uses the same status for a bad flag.
 const NOT_ASKED: u8 = 2;
 
-/// The cluster and the namespace to talk to.
+/// The flags that choose the cluster and the namespace.
 #[derive(clap::Args)]
 // As with kubectl, the last of a repeated flag wins, so that a shell alias can carry a namespace.
 #[command(args_override_self = true)]
@@ -35,7 +35,7 @@ pub struct Place {
     kubeconfig: Option<String>,
 }
 
-/// What both `holders` and `restart` take.
+/// The flags that `holders` and `restart` share.
 #[derive(clap::Args)]
 pub struct Common {
     #[command(flatten)]
@@ -56,22 +56,25 @@ pub enum Format {
     Json,
 }
 
-/// Whether the client sends a request again by itself when the API server answers that it is busy. The API server gives
-/// that answer to an eviction that a PodDisruptionBudget refuses too, so whatever evicts pods must do its own retries.
+/// Whether the client automatically retries a request when the API server answers that it is busy.
+///
+/// The API server gives the same answer when a PodDisruptionBudget refuses an eviction, so code that evicts pods must
+/// do its own retries.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Retry {
     Yes,
     No,
 }
 
-/// Reads a time as kubectl writes it. A number alone is seconds.
+/// Parses a duration in kubectl's format, such as `1h30m`. A number without a unit means seconds.
 pub fn timeout(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().map(Duration::from_secs);
     let with_units = || text.trim().parse::<SignedDuration>().ok()?.try_into().ok();
     seconds.or_else(with_units).ok_or("give a time such as 30s, 5m or 1h30m")
 }
 
-/// Reads the names of Secrets and ConfigMaps. It also takes a Rotation's name as kubectl prints it, such as `secret-db`.
+/// Parses the names of Secrets and ConfigMaps. Also accepts a Rotation's name as kubectl prints it, such as
+/// `secret-db`.
 pub fn rotated_objects(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
     let of_rotation = |word: &String| {
         let name = match word.trim().split_once('/') {
@@ -84,7 +87,8 @@ pub fn rotated_objects(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
     object::parse(&words.iter().map(of_rotation).collect::<Option<Vec<_>>>().unwrap_or_else(|| words.to_vec()))
 }
 
-/// As with kubectl, an empty flag counts as absent, so that scripts can pass a variable that may be unset.
+/// Returns a flag's value unless it is empty. As with kubectl, an empty flag counts as absent, so that scripts can pass
+/// a variable that may be unset.
 fn given(flag: &Option<String>) -> Option<&str> {
     flag.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
@@ -104,7 +108,7 @@ pub fn exit_status(command: impl Future<Output = anyhow::Result<u8>>) -> ExitCod
 }
 
 impl Place {
-    /// Gives the namespace too, unless the user wants all.
+    /// Creates the API client. Also returns the namespace to use, which is `None` if `all_namespaces` is true.
     pub async fn connect(&self, all_namespaces: bool, retry: Retry) -> anyhow::Result<(Api, Option<String>)> {
         let file = given(&self.kubeconfig).map(PathBuf::from);
         let mut config = kubeconfig::load(file.as_deref(), given(&self.context)).await?;
@@ -122,7 +126,7 @@ impl Common {
         Ok(Scope { api, objects, namespace, driver_namespace })
     }
 
-    /// Prints the last survey, and gives its verdict. `json` is what to print for `-o json`.
+    /// Prints the survey and its notes, and returns its conclusion. `json` is what to print for `-o json`.
     pub fn report(&self, scope: &Scope, survey: &Survey, json: &Value) -> anyhow::Result<Verdict> {
         print(&match self.output {
             Format::Json => serde_json::to_string_pretty(json)? + "\n",

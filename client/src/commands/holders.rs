@@ -60,7 +60,8 @@ pub fn run(args: &Args) -> ExitCode {
     })
 }
 
-/// Surveys until nothing is behind or on trial, an object is halted, or the time is up.
+/// Repeats the survey until no container is behind and no trial is running, a rotation is halted, or the timeout
+/// expires.
 async fn wait(args: &Args, scope: &Scope) -> anyhow::Result<(Survey, Signal)> {
     let (mut wait, mut gate, allow) = (Wait::start(args.timeout), Gate::default(), args.common.allow);
     let mut survey = scope.first_survey().await?;

@@ -1,4 +1,5 @@
-//! The commands that talk to a cluster from the user's machine: their arguments, and the order of their steps.
+//! The commands that talk to a cluster from the user's machine. Each module has a command's arguments and main
+//! function.
 
 pub mod args;
 pub mod holders;

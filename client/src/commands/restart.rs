@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> ExitCode {
     })
 }
 
-/// The halted Rotations of the objects. A restart would give their bad value to further workloads.
+/// Returns the halted Rotations of the objects. A restart would spread their bad value to more workloads.
 async fn halted(scope: &Scope) -> anyhow::Result<Vec<Summary>> {
     let rotations = Rotations { api: &scope.api, namespace: scope.namespace.as_deref() };
     Ok(rotations.read_if_possible(&scope.objects).await?.into_iter().flatten().filter(Summary::is_halted).collect())

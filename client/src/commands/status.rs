@@ -70,7 +70,8 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 impl Query<'_> {
-    /// Refuses a misspelt name, since that must not look like an object with no halt.
+    /// Reads the Rotations, and fails on a misspelt name. Otherwise a typo would look like an object that is not
+    /// halted.
     async fn first_read(&self) -> anyhow::Result<Vec<Summary>> {
         self.rotations.require_resource().await?;
         let summaries = self.rotations.read(&self.objects).await?;
@@ -111,7 +112,8 @@ impl Query<'_> {
         }
     }
 
-    /// Ends only when the reader of the output has gone, or the user has lost the permission. It outlasts other errors.
+    /// Keeps printing the status until the output is closed or the user loses the permission to read Rotations. Other
+    /// read errors are shown and retried.
     async fn watch(&self, mut summaries: Vec<Summary>) -> anyhow::Result<u8> {
         let mut screen = Screen::open().filter(|_| self.format == Format::Table);
         let (mut printed, mut trouble, mut next_read) = (None, String::new(), Instant::now());

@@ -96,7 +96,8 @@ impl Target {
         spelling::require_object(&self.api, &self.namespace, &self.object, self.rotations().objects().await).await
     }
 
-    /// The controller's names for the workloads that the user has typed. The controller would ignore a misspelt one.
+    /// Converts the workload names that the user typed to the names that the controller uses. Fails on a misspelt name,
+    /// which the controller would ignore.
     async fn workloads(&self, typed: &[String]) -> anyhow::Result<Vec<String>> {
         if typed.is_empty() {
             return Ok(Vec::new());

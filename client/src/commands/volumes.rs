@@ -1,4 +1,5 @@
-//! `downward-csi volumes`: lists the pods' volumes that are on the driver, and why each built-in one is not.
+//! `downward-csi volumes`: lists the volumes that the driver serves, and why it does not serve the other built-in
+//! volumes.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -44,7 +45,7 @@ struct Row {
     served_by: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     refresh: Option<Refresh>,
-    /// Why kubelet serves it.
+    /// Why the volume is not adopted, if kubelet serves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
@@ -78,7 +79,7 @@ async fn rows(api: &Api, namespace: Option<&str>) -> anyhow::Result<Vec<Row>> {
     let pods = api.list::<Box<RawValue>>(&collection("api/v1", namespace, "pods"), params, &needs).await?;
     let mut rows = Vec::new();
     for json in pods.items {
-        // `convert` has the admission policy's rules, and reads a pod as the item of a manifest.
+        // The adoption rules work on manifests, so wrap the pod in a list and parse it as one.
         let manifest = format!(r#"{{"kind": "PodList", "items": [{json}]}}"#);
         let documents =
             input::documents(&manifest).map_err(|_| anyhow!("the API server has sent a pod that cannot be read"))?;
@@ -98,7 +99,7 @@ async fn rows(api: &Api, namespace: Option<&str>) -> anyhow::Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The mode that the namespace's label asks for, or why there is none.
+/// Returns the refresh mode that the namespace's label asks for. The inner error says why the namespace has no mode.
 async fn mode_of(api: &Api, name: &str) -> anyhow::Result<Result<Refresh, String>> {
     let request = collection("api/v1", None, "namespaces").get_metadata(name, &GetParams::default());
     let found: Partial<Labelled> = match api.send(request, &Permission::new("get", "namespaces", name)).await {

@@ -9,7 +9,8 @@ use crate::adoption::EXCLUDES;
 use crate::adoption::backups::{advice, excluded, to_exclude};
 use crate::manifest::{Findings, FoundSpec};
 
-/// `document` is the copy in which `pod` has got the volumes that `added` names.
+/// Adds the pod's volumes of the driver to Velero's annotation in `document`, the converted copy. `added` names the
+/// volumes that the conversion has added to `pod`.
 pub fn exclude(document: &mut Yaml, pod: &FoundSpec, added: &[&str], findings: &mut Findings) {
     let before = excluded(pod);
     let mut listed: HashSet<_> = before.split(',').collect();

@@ -1,19 +1,21 @@
-//! Changes a parsed document. An alias shares its anchor's node, so each change first copies the nodes on its way.
+//! Edits a parsed document. A YAML alias shares its anchor's node, so each edit first copies the nodes on the path to
+//! it.
 
 use std::rc::Rc;
 
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
 pub trait Edit {
-    /// The node at this way from here, which has the position of the child to take at each level.
+    /// Returns the descendant at `positions`, which has the index of the child to take at each level.
     fn at(&mut self, positions: &[usize]) -> Option<&mut Yaml>;
-    /// The value under a key. Of a repeated key, the last one counts.
+    /// Returns the value under a key. If the key is repeated, the last value counts.
     fn field(&mut self, key: &str) -> Option<&mut Yaml>;
-    /// The value under a key of this node, which becomes a map if it was null. An absent key is added, with no value.
+    /// Returns the value under a key, and adds the key with a null value if it is absent. A null node first becomes a
+    /// map.
     fn entry(&mut self, key: &str) -> Option<&mut Yaml>;
-    /// The items under a key of this map. There are none if it has no list there.
+    /// Returns the items of the list under a key, or nothing if there is no list there.
     fn items_at(&mut self, key: &str) -> impl Iterator<Item = &mut Yaml>;
-    /// The items under a key of this map. A list is made there if the key is absent or null.
+    /// Returns the list under a key, and creates it if the key is absent or null.
     fn list(&mut self, key: &str) -> Option<&mut Vec<Rc<Yaml>>>;
 }
 
@@ -60,12 +62,12 @@ impl Edit for Yaml {
     }
 }
 
-/// A value with no quotes, which may stand for a boolean.
+/// Creates a scalar without quotes, which YAML may read as a boolean.
 pub fn plain(text: &str) -> Yaml {
     Yaml::new(Value::Scalar { text: text.into(), plain: true })
 }
 
-/// A value that stays a string, whatever it looks like.
+/// Creates a scalar that is always read as a string.
 pub fn string(text: &str) -> Yaml {
     Yaml::new(Value::Scalar { text: text.into(), plain: false })
 }

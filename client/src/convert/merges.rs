@@ -1,14 +1,15 @@
-//! Finds the keys whose value depends on who reads the YAML.
+//! Finds YAML merge keys (`<<`) whose result depends on which tool reads the file.
 //!
-//! If a map has a key, and below it a `<<` that merges in the same key, kubectl takes the merged value, while YAML's
-//! own rule and the parsed tree take the map's. `convert` writes merges out, so it would have to choose in silence.
+//! Suppose that a map has a key, and below it a `<<` that merges in the same key. kubectl takes the merged value, while
+//! the YAML rule and our parser take the map's own value. `convert` expands merges in its output, so it reports such a
+//! key rather than choose a value silently.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-/// A key that stands above a `<<` that has it too.
+/// A key that a map defines, and that a later `<<` in the same map merges in again.
 pub struct Contested {
     /// The line of the `<<`.
     pub line: usize,
@@ -16,21 +17,21 @@ pub struct Contested {
     pub key: String,
 }
 
-/// The keys of a map, or of all the maps in a list: those that a `<<` would take from it.
+/// The keys that a `<<` would merge in from a node: the keys of a map, or of all the maps in a list.
 type Keys = HashSet<String>;
 
-/// A list or map whose end is yet to come.
+/// A list or map whose end the parser has not reached yet.
 struct OpenNode {
     anchor: usize,
     is_map: bool,
-    /// How many of its children have ended. Those of a map alternate between key and value.
+    /// How many children have been parsed. The children of a map alternate between key and value.
     children: usize,
     keys: Keys,
     /// The line of the last key, if that is `<<`.
     merge_line: Option<usize>,
 }
 
-/// The first such key in a text that has no byte order mark.
+/// Returns the first conflict between a key and a `<<`. The text must have no byte order mark.
 pub fn first_contested(text: &str) -> Option<Contested> {
     if !text.contains("<<") {
         return None;

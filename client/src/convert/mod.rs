@@ -1,7 +1,8 @@
-//! `downward-csi convert`: makes the admission policies' changes to manifests, for clusters that have no policy.
+//! `downward-csi convert`: applies the admission policies' changes to manifests, for clusters without those policies.
 //!
-//! It finds each pod spec, moves the volumes that `adoption` picks in a copy of the document (`volumes`), adds what
-//! its annotations ask for (`variables`) and Velero's annotation (`backups`), and writes that out (`write`).
+//! The command finds each pod spec and edits a copy of its document. `volumes` moves the adopted volumes onto the
+//! driver, `variables` adds what the pod's annotations ask for, and `backups` adds Velero's annotation. Then `write`
+//! prints the copy.
 
 mod backups;
 mod edit;
@@ -77,7 +78,8 @@ pub fn run(args: &Args) -> ExitCode {
             &roles::needed_by(&output, Roles::new(args.node_identity), namespace, account, &policy, &mut findings);
     }
 
-    // The output is usually piped to `kubectl apply`, whose success with some of the objects would hide an error.
+    // Print nothing after an error. The output is usually piped to `kubectl apply`, which would apply some of the
+    // objects and succeed, and so hide the error.
     if !findings.has_errors()
         && let Err(error) = crate::terminal::print(&output)
     {
@@ -93,7 +95,7 @@ pub fn run(args: &Args) -> ExitCode {
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-/// What the files so far have come to.
+/// The state of one run of `convert`, which accumulates over the files.
 struct Conversion<'a> {
     args: &'a Args,
     findings: Findings,
@@ -129,7 +131,7 @@ impl Conversion<'_> {
         self.output += &write::documents(&converted, &typing);
     }
 
-    /// A copy of one document, with its volumes adopted and its variables added.
+    /// Returns a copy of one document, with its volumes adopted and its variables added.
     fn convert(&mut self, file: &str, root: &Yaml) -> Yaml {
         let mut copy = root.clone();
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
@@ -159,7 +161,8 @@ impl Conversion<'_> {
     }
 }
 
-/// The documents, with the items of any that is a bare list in its place. jq prints those, and kubectl refuses them.
+/// Returns the documents, and replaces each one that is a bare list with its items. jq prints such lists, and kubectl
+/// refuses them.
 fn objects(documents: &[Rc<Yaml>]) -> Vec<&Yaml> {
     let documents = documents.iter().filter(|document| !document.is_null());
     documents

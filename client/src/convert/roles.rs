@@ -4,11 +4,12 @@ use downward_csi_model::policy::Policy;
 
 use crate::manifest::{Findings, Input, PodSpec, Roles, input, volume, workloads};
 
-/// What messages call the converted text. Their line numbers are those of `convert` without `--rbac`.
+/// The file name that messages use for the converted text. Line numbers refer to the output of `convert` without
+/// `--rbac`.
 const NAME: &str = "<output>";
 
-/// The Roles and RoleBindings that the pods in `converted` need, as YAML. Empty if they need none.
-/// `namespace` and `account` are for the pods that name none.
+/// Returns the Roles and RoleBindings that the pods in `converted` need, as YAML, or an empty string if they need none.
+/// `namespace` and `account` are the defaults for pods that do not specify them.
 pub fn needed_by(
     converted: &str,
     mut roles: Roles,
@@ -28,7 +29,7 @@ pub fn needed_by(
             roles.add(&workload, &pod.account, &volume.spec, findings);
         }
     }
-    // `Roles` would print one that grants nothing, which only an output with no other object needs.
+    // `Roles` would print an empty Role, so that kubectl has some input. This output already has other objects.
     if !names_an_object {
         return String::new();
     }

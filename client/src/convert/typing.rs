@@ -1,36 +1,37 @@
-//! What a text holds that its parsed tree does not: the comments, and how each key was typed.
+//! Records the formatting that the parsed tree loses: the comments, and whether each key was quoted.
 
 use std::collections::HashMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
-/// The comments and keys of one file.
+/// The comments and key styles of one file.
 #[derive(Default)]
 pub struct Typing {
     /// The comments, in order.
     pub comments: Vec<Comment>,
-    /// The tree has a key's text and the line of its value, so a key is looked up by those two.
+    /// The style of each key, indexed by the line of its value and by its text, since the parsed tree has only those
+    /// two.
     keys: HashMap<(usize, String), KeyStyle>,
 }
 
-/// One comment.
+/// A comment in the input.
 pub struct Comment {
-    /// Its line in the input.
+    /// The comment's line in the input.
     pub line: usize,
     /// What follows the `#`.
     pub text: String,
 }
 
-/// How one key of a map was typed.
+/// How a key of a map was written in the input.
 #[derive(Clone, Copy)]
 pub struct KeyStyle {
-    /// Its line in the input.
+    /// The key's line in the input.
     pub line: usize,
-    /// Whether it had no quotes. kubectl reads the key `no` as "false", and `"no"` as "no".
+    /// True if the key had no quotes. That matters because kubectl reads the key `no` as "false", and `"no"` as "no".
     pub plain: bool,
 }
 
-/// What the next node is, in a list or map that is still open.
+/// What the parser expects next in a list or map that is still open.
 enum Next {
     Item,
     Key,
@@ -38,7 +39,7 @@ enum Next {
 }
 
 impl Typing {
-    /// Reads a text that `input::documents` accepts, and that has no byte order mark.
+    /// Collects the formatting of a text. The text must be valid for `input::documents`, and have no byte order mark.
     pub fn of(text: &str) -> Self {
         let mut typing = Self::default();
         let mut open = Vec::new();
@@ -70,8 +71,8 @@ impl Typing {
         typing
     }
 
-    /// How the key was typed whose value starts on this line. A key that is not found counts as quoted, unless it
-    /// has been added since.
+    /// Returns the style of the key whose value starts on `value_line`. A key that is not found counts as quoted,
+    /// unless the conversion added it, in which case its line is 0.
     pub fn key(&self, text: &str, value_line: usize) -> KeyStyle {
         self.keys
             .get(&(value_line, text.to_owned()))
@@ -79,7 +80,7 @@ impl Typing {
             .unwrap_or(KeyStyle { line: value_line, plain: value_line == 0 })
     }
 
-    /// Notes the start of a node, which is the `next` of its parent.
+    /// Records the start of a node, and advances `next`, which is the state of the node's parent.
     fn take(&mut self, next: Option<&mut Next>, event: &Event, line: usize) {
         let Some(next) = next else { return };
         *next = match (std::mem::replace(next, Next::Item), event) {

@@ -1,4 +1,4 @@
-//! Adds to a pod spec what its `env.downward.csi/` annotations stand for.
+//! Adds the variables, mounts and volumes that a pod's `env.downward.csi/` annotations ask for.
 //!
 //! The chart's `templates/variables.yaml` makes the same change. Change both together: the end-to-end tests compare them.
 
@@ -12,10 +12,11 @@ use super::volumes::driver_volume;
 use crate::adoption::{Annotated, DRIVER_VOLUME, EMPTY_DIR};
 use crate::manifest::lookup::text;
 
-/// Kubelet sets up only the volumes that a container mounts.
+/// The mounts to add to each container. Both are needed, because kubelet sets up only the volumes that a container
+/// mounts.
 const MOUNTS: [(&str, &str); 2] = [(EMPTY_DIR, "/run/downward.csi/env"), (DRIVER_VOLUME, "/run/downward.csi/driver")];
 
-/// Adds only what the spec lacks, so that a second conversion changes nothing.
+/// Adds the annotations' variables to a pod spec. It adds only what is missing, so a second conversion changes nothing.
 pub fn expand(spec: &mut Yaml, annotated: &Annotated, refresh: Refresh, driver: &str) {
     for key in ["initContainers", "containers"] {
         spec.items_at(key).for_each(|container| add_to_container(container, &annotated.names));
@@ -44,7 +45,7 @@ fn add_to_container(container: &mut Yaml, names: &[&str]) {
     if let Some(env) = container.list("env") {
         let lacking = names.iter().filter(|name| !env.iter().any(|own| text(own, "name") == **name));
         let added: Vec<_> = lacking.map(|name| variable(name).into()).collect();
-        // They go first, since a value can use `$(NAME)` only of the variables above it.
+        // The added variables go first, because `$(NAME)` in a value can refer only to an earlier variable.
         env.splice(..0, added);
     }
     let Some(mounts) = container.list("volumeMounts") else { return };
@@ -56,7 +57,10 @@ fn add_to_container(container: &mut Yaml, names: &[&str]) {
     }
 }
 
-/// It is optional because kubelet takes an empty value for a missing one. The driver itself waits for what is required.
+/// Builds an item of `env` that reads the variable from the driver's file.
+///
+/// The reference is optional because kubelet treats an empty value as a missing one. The driver itself waits for the
+/// values that are required.
 fn variable(name: &str) -> Yaml {
     let reference = map([
         ("volumeName", plain(EMPTY_DIR)),

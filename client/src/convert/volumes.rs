@@ -1,4 +1,4 @@
-//! Makes adoption's change to a pod spec.
+//! Moves the adopted volumes of a pod spec onto the driver.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use downward_csi_model::syntax::yaml::{Value, Yaml};
 use super::edit::{Edit, map, plain, string};
 use crate::adoption::Adoption;
 
-/// Adds a volume of `driver` for each adopted one, and points the containers' mounts to it.
+/// Adds a volume of `driver` for each adopted volume, and points the containers' mounts to the new volumes.
 pub fn adopt(spec: &mut Yaml, adoptions: &[Adoption], driver: &str) {
     let new_names: HashMap<_, _> = adoptions.iter().map(|it| (it.source.as_str(), it.name.as_str())).collect();
     for key in ["initContainers", "containers"] {
@@ -27,7 +27,7 @@ pub fn adopt(spec: &mut Yaml, adoptions: &[Adoption], driver: &str) {
     }
 }
 
-/// An item of `volumes` for this driver.
+/// Builds an item of `volumes` for this driver.
 pub fn driver_volume(name: &str, driver: &str, attributes: Yaml) -> Rc<Yaml> {
     let csi = [("driver", plain(driver)), ("readOnly", plain("true")), ("volumeAttributes", attributes)];
     map([("name", plain(name)), ("csi", map(csi))]).into()

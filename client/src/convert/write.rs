@@ -1,13 +1,15 @@
-//! Writes documents as YAML in which every scalar means to kubectl what it meant in the input.
+//! Writes documents as YAML, so that kubectl reads every scalar just as it would have read it in the input.
 //!
-//! A serialiser would have to decide what `0440`, `no` and `1.10` are, and kubectl's YAML 1.1 decides otherwise than
-//! YAML 1.2 does. So nothing is decided here: what had no quotes is written as typed, and a string stays a string.
+//! An ordinary serialiser would have to decide the types of `0440`, `no` and `1.10`, and kubectl's YAML 1.1 disagrees
+//! with YAML 1.2 about them. This writer decides no types: an unquoted scalar is written as it was, and a string stays
+//! a string.
 
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
 use super::typing::{Comment, Typing};
 
-/// The documents of one file, with its comments. Each starts with `---`, so that the outputs of several can be joined.
+/// Writes the documents of one file, with its comments. Each document starts with `---`, so that the output for several
+/// files can be concatenated.
 pub fn documents(documents: &[Yaml], typing: &Typing) -> String {
     let mut writer = Writer { text: String::new(), typing, comments: &typing.comments };
     for document in documents {
@@ -22,12 +24,12 @@ pub fn documents(documents: &[Yaml], typing: &Typing) -> String {
 struct Writer<'a> {
     text: String,
     typing: &'a Typing,
-    /// The comments that are yet to be written.
+    /// The comments that have not been written yet.
     comments: &'a [Comment],
 }
 
 impl Writer<'_> {
-    /// Writes a node from the current place, which is at the column `indent`, to the end of its last line.
+    /// Writes a node and ends its last line. The output so far must end at the column `indent`.
     fn node(&mut self, node: &Yaml, indent: usize) {
         match &node.value {
             Value::Scalar { text, .. } if fits_a_block(text) => self.block(text, indent),
@@ -62,7 +64,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Ends a line with a value, and with the comment that stood beside that value in the input.
+    /// Ends a line with a value, and with any comment that was on the value's line in the input.
     fn end_line(&mut self, value: &str, input_line: usize) {
         if value.is_empty() {
             self.text.truncate(self.text.trim_end_matches(' ').len());
@@ -80,7 +82,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Takes the next comment, with its `#`, if it was on a line that is `due`.
+    /// Takes the next comment, with its `#`, if `due` returns true for the comment's line.
     fn next_comment(&mut self, due: impl Fn(usize) -> bool) -> Option<String> {
         let (comment, rest) = self.comments.split_first().filter(|(comment, _)| due(comment.line))?;
         self.comments = rest;
@@ -109,14 +111,15 @@ fn has_children(node: &Yaml) -> bool {
     }
 }
 
-/// Whether a literal block keeps the text as it is. White space at its start would be taken for indentation.
+/// True if the text has several lines and a literal block would preserve it. Leading white space would be read as
+/// indentation.
 fn fits_a_block(text: &str) -> bool {
     text.contains('\n')
         && !text.starts_with(char::is_whitespace)
         && !text.chars().any(|c| needs_escape(c) && c != '\n' && c != '\t')
 }
 
-/// Whether YAML 1.1 forbids the character, or may take it for a line break or a byte order mark.
+/// True if YAML 1.1 forbids the character, or may read it as a line break or a byte order mark.
 fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
 }
@@ -126,8 +129,10 @@ fn one_line(text: &str, plain: bool) -> String {
     if is_bare { text.to_owned() } else { quoted(text) }
 }
 
-/// Whether text that had no quotes can do without them here too. Some is valid only inside brackets, or only where it
-/// does not start a line. None of that is a number, a boolean or null, so quotes do not change its meaning.
+/// True if a scalar that was unquoted in the input can be written unquoted in block style too.
+///
+/// Some unquoted scalars are valid only inside brackets, or only where they do not start a line. None of them is a
+/// number, a boolean or null, so adding quotes does not change their meaning.
 fn is_plain_in_a_block(text: &str) -> bool {
     !text.contains(needs_escape)
         && !["-", "?"].contains(&text)
@@ -136,7 +141,8 @@ fn is_plain_in_a_block(text: &str) -> bool {
         && !text.starts_with("...")
 }
 
-/// Whether a string needs no quotes in any version of YAML. Leaving them off makes JSON input read like a manifest.
+/// True if a string needs no quotes in any version of YAML. Omitting them makes converted JSON read like an ordinary
+/// manifest.
 fn is_only_a_word(text: &str) -> bool {
     const NOT_STRINGS: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
     text.starts_with(|c: char| c.is_ascii_alphabetic())

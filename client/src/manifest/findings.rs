@@ -1,9 +1,9 @@
-//! The errors and warnings of a run.
+//! Collects the errors and warnings that `check` and `convert` find.
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
-/// The lines for standard error, in the order in which they were found. A line that repeats is kept once.
+/// The errors and warnings to print on standard error, in the order in which they were found, without duplicates.
 #[derive(Default)]
 pub struct Findings {
     lines: Vec<String>,
@@ -12,18 +12,18 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Notes a fault that makes the run fail. `place` says where it is, usually by file, line and object.
+    /// Records an error, which makes the run fail. `place` says where the error is, usually by file, line and object.
     pub fn error(&mut self, place: impl Display, message: impl Display) {
         self.has_errors = true;
         self.add(format!("error: {place}: {message}"));
     }
 
-    /// Notes a likely mistake, which does not change the exit code.
+    /// Records a likely mistake, which does not change the exit code.
     pub fn warning(&mut self, place: impl Display, message: impl Display) {
         self.add(format!("warning: {place}: {message}"));
     }
 
-    /// Whether any error was noted. Warnings do not count.
+    /// True if any error was recorded. Warnings do not count.
     pub fn has_errors(&self) -> bool {
         self.has_errors
     }

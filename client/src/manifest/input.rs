@@ -1,4 +1,4 @@
-//! Reads files as kubectl would take them, into YAML documents.
+//! Reads manifest files into YAML documents, and accepts the same input as kubectl.
 
 use std::fs;
 use std::io::{self, IsTerminal, Read};
@@ -11,19 +11,20 @@ use serde_json::value::RawValue;
 
 use super::findings::Findings;
 
-/// What the YAML aliases of one file may stand for. This is far more than an API server stores for one object.
+/// The most bytes that the YAML aliases of one file may expand to. This is far more than an API server stores for one
+/// object.
 const ALIAS_BYTES: u64 = 16 << 20;
 const MAX_INPUT_BYTES: u64 = 256 << 20;
 
 /// One file, or standard input, parsed.
 pub struct Input {
-    /// What messages call it: its path, or `<stdin>`.
+    /// The name to use in messages: the file's path, or `<stdin>`.
     pub name: String,
     /// The documents that are not blank.
     pub documents: Vec<Rc<Yaml>>,
 }
 
-/// The files that the command line names, with `-` for standard input.
+/// Expands the command line's arguments to a list of files, in which `-` means standard input.
 pub fn paths(arguments: &[PathBuf], findings: &mut Findings) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for argument in arguments {
@@ -41,7 +42,7 @@ pub fn paths(arguments: &[PathBuf], findings: &mut Findings) -> Vec<PathBuf> {
 }
 
 /// Reads the files and directories that the command line names, or standard input if it names none. A file that cannot
-/// be read or parsed is noted as an error and left out.
+/// be read or parsed is reported as an error and skipped.
 pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     let mut inputs = Vec::new();
     for path in paths(arguments, findings) {
@@ -55,7 +56,7 @@ pub fn read(arguments: &[PathBuf], findings: &mut Findings) -> Vec<Input> {
     inputs
 }
 
-/// The path itself, or the manifests directly in it if it is a directory.
+/// Returns the manifests directly inside `path` if it is a directory, and otherwise `path` itself.
 fn manifests_in(path: &Path) -> io::Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -74,7 +75,7 @@ pub fn text(path: &Path) -> io::Result<String> {
     if reader.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_INPUT_BYTES {
         return Err(io::Error::other(format!("this is larger than {} MiB: split it", MAX_INPUT_BYTES >> 20)));
     }
-    // A byte order mark overrides UTF-8 here, which reads the UTF-16 that PowerShell's `>` writes.
+    // `decode` follows a byte order mark if there is one, so it also reads the UTF-16 that PowerShell's `>` writes.
     match UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.into_owned()),
         (_, encoding, true) if encoding == UTF_8 => {
@@ -89,14 +90,14 @@ pub fn text(path: &Path) -> io::Result<String> {
 pub fn documents(text: &str) -> Result<Vec<Rc<Yaml>>, yaml::Error> {
     // Files that were joined with `cat` each bring their own byte order mark, at the start of a line.
     let text = &*text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
-    // JSON values that follow each other, as jq prints them, are YAML once each is marked as a document.
+    // A series of JSON values, as jq prints it, becomes valid YAML once each value has a `---` before it.
     let values: Result<Vec<&RawValue>, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     let Some(values) = values.ok().filter(|values| values.len() > 1) else { return yaml::parse(text, ALIAS_BYTES) };
     let mut marked = String::new();
     let mut rest = text;
     for value in values {
         let start = rest.trim_start();
-        // The blank lines are kept, so that line numbers stay true.
+        // The blank lines are kept, so that line numbers still match the input.
         marked.extend(rest[..rest.len() - start.len()].matches('\n'));
         marked.extend([if marked.is_empty() || marked.ends_with('\n') { "--- " } else { "\n--- " }, value.get()]);
         rest = &start[value.get().len()..];

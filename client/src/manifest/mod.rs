@@ -1,4 +1,5 @@
-//! Reads manifests: their YAML, the one search for pod specs, the validation of a volume, and the Roles that it needs.
+//! Reads manifests: parses their YAML, finds their pod specs, validates the volumes, and builds the Roles that they
+//! need.
 
 mod findings;
 pub(crate) mod input;

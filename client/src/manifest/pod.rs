@@ -1,4 +1,4 @@
-//! Who a pod's containers run as and where they mount things, and what that means for a volume.
+//! Reads the users, groups and mounts of a pod's containers, and checks that the containers can read a volume's files.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ use super::object::{ManifestObject, NAME_RULE};
 use super::volume::{ValidVolume, is_true, path_pattern};
 use super::workloads::Workload;
 
-/// The parts of a pod spec that bear on its volumes.
+/// The parts of a pod spec that affect its volumes.
 pub struct PodSpec<'a> {
     /// The service account that the pod runs as.
     pub account: String,
@@ -24,15 +24,16 @@ pub struct PodSpec<'a> {
 
 struct Container<'a> {
     name: &'a str,
-    /// `runAsUser`, from the container or else the pod. `None` leaves the user to the image.
+    /// `runAsUser`, from the container or else the pod. `None` means that the image chooses the user.
     user: Option<u32>,
-    /// `runAsNonRoot`: whichever user the image has, it is not root.
+    /// `runAsNonRoot`. If it is true, the image's user is known not to be root.
     non_root: bool,
-    /// False if the container drops `DAC_OVERRIDE`, without which a file's mode binds root like any other user.
+    /// False if the container drops `DAC_OVERRIDE`. File modes then apply to root as they do to any other user.
     root_reads_all: bool,
     /// The groups that the manifest shows the container to be in. The image may add more.
     groups: Vec<u32>,
-    /// By volume, each `subPath`. It is empty for the whole volume, and `None` if it is known only when the container starts.
+    /// The `subPath` of each mount, by volume name. The path is empty for a mount of the whole volume, and `None` for a
+    /// `subPathExpr`, which is known only when the container starts.
     mounts: HashMap<&'a str, Vec<Option<&'a Path>>>,
 }
 
@@ -41,7 +42,7 @@ fn items(node: Option<&Yaml>) -> impl Iterator<Item = &Yaml> {
 }
 
 impl<'a> PodSpec<'a> {
-    /// Reads the workload's pod spec, and notes an error for each of these fields that Kubernetes would refuse.
+    /// Reads the workload's pod spec, and reports an error for each field that it reads and Kubernetes would refuse.
     pub fn read(workload: &Workload<'a>, findings: &mut Findings) -> Self {
         let Workload { object, spec, .. } = *workload;
         let mut field = |map: Option<&'a Yaml>, name| object.field(map?, name, findings);
@@ -61,24 +62,25 @@ impl<'a> PodSpec<'a> {
         Self { account, names_account: named.is_some(), fs_group, containers: containers.collect() }
     }
 
-    /// Takes this account, if there is one, unless the pod spec names its own.
+    /// Uses `account` as the service account, unless it is `None` or the pod spec names its own.
     pub fn or_account(self, account: Option<&str>) -> Self {
         Self { account: account.filter(|_| !self.names_account).map_or(self.account, str::to_owned), ..self }
     }
 
-    /// What the volume will hold in this pod.
+    /// Lists the files that the volume will have in this pod.
     pub fn listing(&self, volume: &ValidVolume) -> Vec<Listed> {
         volume.spec.listing(self.fs_group)
     }
 
-    /// The user and group that the driver will give a file of the volume.
+    /// Returns the user and group that the driver will give a file of the volume.
     pub fn owner(&self, volume: &str, access: Access) -> (u32, u32) {
         let mounting = self.containers.iter().filter(|container| container.mounts.contains_key(volume));
         let common = mounting.map(|container| container.user).reduce(|a, b| a.filter(|_| a == b));
         access.owner(common.flatten(), self.fs_group)
     }
 
-    /// Warns if no container mounts the volume, or if one mounts a path that it lacks or cannot read one of its files.
+    /// Warns if no container mounts the volume, if a container mounts a `subPath` that the volume does not have, or if
+    /// a container cannot read one of the files.
     pub fn warn_about(&self, volume: &ValidVolume, findings: &mut Findings) {
         let listing = self.listing(volume);
         let mut mounted = self.containers.is_empty();
@@ -102,7 +104,8 @@ impl<'a> PodSpec<'a> {
         }
     }
 
-    /// A warning if the container cannot read some of the files under `sub_path`. One warning covers them all.
+    /// Returns a warning if the container cannot read some of the files under `sub_path`. One warning covers all of
+    /// them.
     fn unreadable(
         &self,
         container: &Container,
@@ -177,13 +180,13 @@ impl<'a> Container<'a> {
     }
 }
 
-/// Whether the path is that of an entry, or a directory above one.
+/// True if the path is an entry of the listing, or a directory above an entry.
 fn is_entry(listing: &[Listed], path: &Path) -> bool {
     listing.iter().any(|entry| Path::new(&entry.path).starts_with(path))
 }
 
-/// Whether the volume can have this path. Only the cluster knows an object's keys and the node's labels, so any name
-/// counts in a directory of those.
+/// True if the volume might have this path. Only the cluster knows an object's keys and the node's labels, so any name
+/// is accepted in a directory of keys or labels.
 fn may_hold(listing: &[Listed], path: &Path) -> bool {
     path == Path::new("")
         || path.starts_with("..data")

@@ -1,4 +1,4 @@
-//! Finds pod specs together with their metadata: where each built-in kind has one, and anywhere in a custom resource.
+//! Finds pod specs together with their metadata, in built-in workloads and anywhere in a custom resource.
 
 use downward_csi_model::syntax::yaml::Yaml;
 
@@ -7,16 +7,19 @@ use super::lookup::text;
 use super::object::ManifestObject;
 use super::search::{self, Object, Spot};
 
-/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
+/// The namespace in which the manual and `deploy/install.yaml` install the driver. Only the chart can know if another
+/// namespace is used.
 const DRIVER_NAMESPACE: &str = "downward-csi";
 
-/// Says whether to find a map, given the `metadata` that stands beside it.
+/// A filter for [`find`]. It gets a candidate pod spec and the `metadata` beside it, and returns true to select the
+/// spec.
 pub type IsWanted = fn(&Yaml, Option<&Yaml>) -> bool;
 
+/// A pod spec that [`find`] has found, with its surroundings.
 pub struct FoundSpec<'a> {
     /// The object that holds the pod spec, for messages.
     pub object: ManifestObject<'a>,
-    /// The whole of that object.
+    /// The root node of the object that holds the pod spec.
     pub root: &'a Yaml,
     /// Whether the object is a Pod, rather than something that makes pods.
     pub is_pod: bool,
@@ -26,12 +29,12 @@ pub struct FoundSpec<'a> {
     pub metadata: Option<&'a Yaml>,
     /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
-    /// The way from the document to the pod spec: the position of the child to take at each level.
+    /// The path from the document to the pod spec, as the index of the child to take at each level.
     pub spec_at: Vec<usize>,
 }
 
 impl FoundSpec<'_> {
-    /// Why the admission policies leave this pod alone, whatever it asks for.
+    /// Returns the reason if the admission policies never change this pod, whatever its labels and annotations ask for.
     pub fn never_adopted(&self) -> Option<&'static str> {
         let annotations = self.metadata.and_then(|metadata| metadata.get("annotations"));
         let says_windows = |map, key| self.spec.get(map).is_some_and(|map| text(map, key) == "windows");
@@ -47,7 +50,8 @@ impl FoundSpec<'_> {
     }
 }
 
-/// Searches one document. `namespace` is for the objects that name none.
+/// Returns the pod specs in one document that `is_wanted` selects. `namespace` is the default for objects that have
+/// none.
 pub fn find<'a>(
     file: &'a str,
     document: &'a Yaml,

@@ -1,7 +1,7 @@
-//! The least Role and RoleBinding for each workload.
+//! Builds the minimal Role and RoleBinding for each workload.
 //!
-//! A Role is named after its workload, not its account. Two manifests can share an account, and with one Role between
-//! them, applying the second's would take away what the first needs.
+//! A Role is named after its workload, not its service account. Two manifests can share an account. If they shared a
+//! Role too, applying the second manifest's Role would remove the permissions that the first needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +22,8 @@ use super::workloads::Workload;
 #[derive(Default)]
 pub struct Roles {
     needs: BTreeMap<RoleName, BTreeMap<String, BTreeSet<ObjectName>>>,
-    /// Whether the driver reads as its node whatever only a built-in volume names.
+    /// True if the chart has `nodeIdentity`. The driver then uses its node's identity to read the objects that only a
+    /// built-in volume names, so they need no Role.
     node_identity: bool,
 }
 
@@ -38,13 +39,13 @@ impl Roles {
         Self { node_identity, ..Self::default() }
     }
 
-    /// The objects that the driver will read with the pod's own token.
+    /// Returns the objects that the driver will read with the pod's own token.
     pub fn needed<'a>(&self, spec: &'a Spec) -> BTreeSet<&'a ObjectName> {
         spec.objects().iter().chain(spec.built_in_objects().iter().filter(|_| !self.node_identity)).collect()
     }
 
-    /// Says whether a volume needs a Role, where that is in question: it has a built-in source, or the cluster has
-    /// `nodeIdentity`. Any other volume needs one for just the objects that its listing shows.
+    /// Returns a line that says whether the volume needs a Role, if it has a built-in source or the cluster has
+    /// `nodeIdentity`. Any other volume gets no line, since it needs a Role for exactly the objects in its listing.
     pub fn advice(&self, spec: &Spec) -> Option<String> {
         if !spec.has_built_in_sources() && !self.node_identity {
             return None;
@@ -62,7 +63,7 @@ impl Roles {
         })
     }
 
-    /// Notes that the workload's account must be able to read the objects that one of its volumes names.
+    /// Records that the workload's account must be able to read the objects that one of its volumes names.
     pub fn add(&mut self, workload: &Workload, account: &str, spec: &Spec, findings: &mut Findings) {
         let object = workload.object;
         let needed = self.needed(spec);
@@ -79,7 +80,7 @@ impl Roles {
         accounts.entry(account.to_owned()).or_default().extend(needed.into_iter().cloned());
     }
 
-    /// The Roles and RoleBindings, as input for `kubectl apply`. Empty if no volume was added.
+    /// Returns the Roles and RoleBindings as input for `kubectl apply`, or an empty string if no volume was added.
     pub fn to_yaml(&self) -> Result<String, SerializeError> {
         let mut yaml = String::new();
         for (RoleName { namespace, name }, accounts) in &self.needs {
@@ -102,7 +103,7 @@ fn metadata(namespace: Option<String>, name: String) -> ObjectMeta {
     ObjectMeta { namespace, name: Some(name), ..ObjectMeta::default() }
 }
 
-/// The Role that lets its holder read these objects and no others.
+/// Builds a Role that allows reading these objects and no others.
 fn role(metadata: ObjectMeta, objects: &BTreeSet<ObjectName>) -> Role {
     let rules = [Kind::Secret, Kind::ConfigMap].into_iter().filter_map(|kind| {
         let names: Vec<_> = objects.iter().filter(|o| o.kind == kind).map(|o| o.name.clone()).collect();
@@ -118,7 +119,7 @@ fn role(metadata: ObjectMeta, objects: &BTreeSet<ObjectName>) -> Role {
     Role { metadata, rules: Some(rules.collect()) }
 }
 
-/// Gives the account the Role that has the same name as this binding.
+/// Builds a RoleBinding that gives the account the Role with the same name as the binding.
 fn binding(metadata: ObjectMeta, account: &str) -> RoleBinding {
     let role_ref = RoleRef {
         api_group: Role::GROUP.to_owned(),
@@ -135,7 +136,8 @@ fn binding(metadata: ObjectMeta, account: &str) -> RoleBinding {
     RoleBinding { metadata, role_ref, subjects: Some(vec![subject]) }
 }
 
-/// One YAML document. It starts with `---` even if it is the first, so that the output of several runs can be joined.
+/// Serialises an object as a YAML document. It always starts with `---`, so that the output of several runs can be
+/// concatenated.
 ///
 /// The serialiser quotes each name that kubectl's YAML 1.1 would read as a number or a boolean, such as `1e3` or `no`.
 fn document(object: &impl Serialize) -> Result<String, SerializeError> {

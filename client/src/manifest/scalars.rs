@@ -1,16 +1,17 @@
-//! What kubectl makes of a scalar that has no quotes. It reads YAML 1.1.
+//! Interprets unquoted scalars as kubectl does, which is by the rules of YAML 1.1.
 
 use serde_json::Value;
 
 const TRUE: [&str; 11] = ["true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON"];
 const FALSE: [&str; 11] = ["false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF"];
 
-/// YAML 1.1 has more booleans than one would think.
+/// Parses a YAML 1.1 boolean. These include words such as `yes`, `n` and `off`.
 pub fn boolean(text: &str) -> Option<bool> {
     TRUE.contains(&text).then_some(true).or(FALSE.contains(&text).then_some(false))
 }
 
-/// A leading zero makes a number octal, as in `defaultMode: 0440`. One that JSON cannot carry, such as `.inf`, is null.
+/// Parses a YAML 1.1 number. A leading zero makes it octal, as in `defaultMode: 0440`. A number that JSON cannot
+/// represent, such as `.inf`, becomes null.
 pub fn number(text: &str) -> Option<Value> {
     if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
         return None;
@@ -27,7 +28,7 @@ pub fn number(text: &str) -> Option<Value> {
     Some(if number as i64 as f64 == number { (number as i64).into() } else { number.into() })
 }
 
-/// Whether the text is a boolean or a number, where Kubernetes may want a string.
+/// True if kubectl reads this unquoted text as a boolean or a number, rather than as a string.
 pub fn is_typed(text: &str) -> bool {
     boolean(text).is_some() || number(text).is_some()
 }

@@ -1,4 +1,4 @@
-//! The one walk through a manifest: its objects, and every place in each at which a pod spec could be.
+//! Walks through a manifest: finds its objects, and visits every node in them that could be a pod spec.
 
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
@@ -26,28 +26,29 @@ const BUILT_IN_GROUPS: [&str; 3] = ["", "apps", "batch"];
 pub struct Object<'a> {
     pub id: ManifestObject<'a>,
     pub root: &'a Yaml,
-    /// Whether it has a `kind`, or is in a list that implies one.
+    /// True if the object has a `kind`, or is in a list that implies one.
     pub has_kind: bool,
-    /// Whether its group is none of those that have Kubernetes' own workloads.
+    /// True if the object's API group is not one of the groups that have Kubernetes' own workloads.
     pub is_custom: bool,
     /// For a built-in workload, its kind as Kubernetes spells it, and where it must have its volumes.
     pub built_in: Option<(&'static str, &'static str)>,
     at: Vec<usize>,
 }
 
-/// One node of an object.
+/// A node of an object, with its position, as [`Object::walk`] passes it to the visitor.
 #[derive(Clone, Copy)]
 pub struct Spot<'a, 'w> {
     pub node: &'a Yaml,
     /// The map that has the node as a value. `None` for the object itself, and for an item of a list.
     pub parent: Option<&'a Yaml>,
-    /// The keys that lead to it from the object.
+    /// The keys that lead from the object to the node.
     pub path: &'w [&'a str],
-    /// The way from the document to it: the position of the child to take at each level.
+    /// The path from the document to the node, as the index of the child to take at each level.
     pub at: &'w [usize],
 }
 
-/// The objects of one document, also those inside nested lists. `namespace` is for the ones that name none.
+/// Returns the objects of one document, including those in nested lists. `namespace` is the default for objects that
+/// have none.
 pub fn objects<'a>(
     file: &'a str,
     document: &'a Yaml,
@@ -55,7 +56,8 @@ pub fn objects<'a>(
     findings: &mut Findings,
 ) -> Vec<Object<'a>> {
     let mut objects = Vec::new();
-    // Each node comes with the kind that its list implies: the items of a `PodList` and its like need none of their own.
+    // Each node is queued with the kind that its list implies, since the items of a list such as `PodList` need no
+    // `kind`.
     let mut waiting = vec![(document, None, Vec::new())];
     while let Some((node, implied_kind, at)) = waiting.pop() {
         let kind = in_any_case(node, "kind").and_then(Yaml::text).or(implied_kind);
@@ -94,7 +96,7 @@ impl<'a> Object<'a> {
         Self { id, root, has_kind: kind.is_some(), is_custom, built_in, at }
     }
 
-    /// Visits each node outside the object's `status`. `visit` says whether to go on below that node.
+    /// Visits each node outside the object's `status`. `visit` returns true to descend into the node's children.
     pub fn walk(&self, visit: &mut dyn FnMut(Spot<'a, '_>) -> bool) {
         walk(self.root, None, &mut Vec::new(), &mut self.at.clone(), visit);
     }

@@ -1,4 +1,5 @@
-//! Reads a pod's volumes as kubectl would send them, so that the driver's own code can take built-in ones as sources.
+//! Converts a pod's volumes to the JSON that kubectl would send, so that the driver's own code can resolve the built-in
+//! volumes that are used as sources.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,8 @@ use serde_json::Value as Json;
 use super::lookup::{containers, list, text};
 use super::scalars;
 
-/// What each of a pod's volumes is checked against. It is worked out once, since a pod can have thousands.
+/// Facts about a pod spec that the check of each volume needs. They are computed once, since a pod can have thousands
+/// of volumes.
 pub struct Index<'a> {
     pub sources: PodVolumes,
     pub empty_dirs: EmptyDirs,
@@ -27,13 +29,13 @@ impl<'a> Index<'a> {
     }
 }
 
-/// The volumes of a pod spec.
+/// Returns the volumes of a pod spec, in the form that the driver uses.
 pub fn of(spec: &Yaml) -> PodVolumes {
     let names: Vec<_> = containers(spec).filter_map(|container| container.get("name")?.text()).collect();
     PodVolumes::new(&volumes(spec), &names)
 }
 
-/// The volume's name and `readOnly` for each of its `volumeMounts`.
+/// Returns the volume name and `readOnly` of each of the pod spec's `volumeMounts`.
 pub fn mounts(spec: &Yaml) -> impl Iterator<Item = (&str, bool)> {
     let mounts = containers(spec).flat_map(|container| list(container, "volumeMounts"));
     mounts.map(|mount| (text(mount, "name"), mount.get("readOnly").is_some_and(|flag| json(flag) == true)))

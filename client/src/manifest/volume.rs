@@ -18,17 +18,17 @@ use super::workloads::Workload;
 
 const CSI_FIELDS: [&str; 5] = ["driver", "readOnly", "volumeAttributes", "fsType", "nodePublishSecretRef"];
 
-/// A volume with no error.
+/// A volume of the driver that has passed validation.
 pub struct ValidVolume<'a> {
-    /// Its name in the pod spec, which `volumeMounts` refer to.
+    /// The volume's name in the pod spec, which `volumeMounts` refer to.
     pub name: &'a str,
-    /// The start of a message about it: the file, line, object and volume.
+    /// The volume's location, with which messages about it start: the file, line, object and volume.
     pub place: String,
-    /// What its attributes ask for, with its built-in sources looked up.
+    /// The volume's parsed attributes, with its built-in sources resolved.
     pub spec: Spec,
 }
 
-/// Checks one item of a pod's `volumes`. Notes every fault, and returns the volume unless it or its attributes are
+/// Checks one item of a pod's `volumes`, and reports every error. Returns `None` if the volume or its attributes are
 /// invalid.
 pub fn check<'a>(
     node: &'a Yaml,
@@ -105,7 +105,7 @@ pub fn check<'a>(
     spec.filter(|_| faults.is_empty()).map(|spec| ValidVolume { name, place, spec })
 }
 
-/// An entry's path, with `*` for the names that only the cluster knows.
+/// Returns an entry's path, with `*` for the names that only the cluster knows.
 pub fn path_pattern(listed: &Listed) -> String {
     match listed.shape {
         Shape::Directory => format!("{}/", listed.path),
@@ -120,7 +120,8 @@ pub fn is_true(node: &Yaml) -> bool {
     matches!(&node.value, Value::Scalar { text, plain: true } if scalars::boolean(text) == Some(true))
 }
 
-/// The attributes that have text, with a fault for each that Kubernetes would not take as a string.
+/// Returns the attributes that have a scalar value. Adds a message to `faults` for each attribute that Kubernetes would
+/// not accept as a string.
 fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, &'a str)> {
     if !matches!(attributes.value, Value::Map(_)) {
         faults.push("volumeAttributes is not a map: write one \"name: value\" on each line".to_owned());
@@ -144,8 +145,8 @@ fn strings<'a>(attributes: &'a Yaml, faults: &mut Vec<String>) -> Vec<(&'a str, 
     pairs
 }
 
-/// The lowest count that the limit on files can meet: that of the files or of the directories, whichever is larger,
-/// before any key or optional entry adds to it.
+/// Returns a lower bound for the count that the limit on files applies to. That count is the number of files or of
+/// directories, whichever is larger. Objects' keys and optional entries can only add to it.
 fn least_files(spec: &Spec) -> u64 {
     let mut files = 0;
     let mut directories = BTreeSet::new();

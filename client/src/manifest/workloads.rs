@@ -18,7 +18,7 @@ pub struct Workload<'a> {
     pub object: ManifestObject<'a>,
     /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
-    /// The items of that list that name this driver. Other volumes are left out.
+    /// The items of `volumes` that name this driver. Other volumes are left out.
     pub volumes: Vec<&'a Yaml>,
     pub index: Index<'a>,
 }
@@ -29,20 +29,20 @@ impl<'a> Workload<'a> {
     }
 }
 
-/// Whether this `csi` map names the driver. A name within two typing errors counts, so that a misspelt driver is
-/// reported rather than passed over as someone else's.
+/// True if this `csi` map names the driver. A name with up to two typos counts, so that a misspelt name is reported
+/// rather than skipped as another driver's.
 fn is_ours(csi: &Yaml) -> bool {
     let driver = in_any_case(csi, "driver").and_then(Yaml::text).unwrap_or_default();
     let is_near = |name: &&str| strsim::damerau_levenshtein(&driver.trim().to_ascii_lowercase(), name) <= 2;
     driver.len() < 32 && DRIVER_NAMES.iter().any(is_near)
 }
 
-/// Whether this item of `volumes` names the driver, with no typing error.
+/// True if this item of `volumes` names the driver exactly.
 pub fn is_own(volume: &Yaml) -> bool {
     volume.get("csi").is_some_and(|csi| DRIVER_NAMES.contains(&text(csi, "driver")))
 }
 
-/// The `volumeAttributes` of an item of `volumes`, as far as they are text.
+/// Returns the `volumeAttributes` of an item of `volumes`, without those whose value is not a scalar.
 pub fn attributes(volume: &Yaml) -> impl Iterator<Item = (&str, &str)> {
     let attributes = volume.get("csi").and_then(|csi| csi.get("volumeAttributes"));
     attributes.into_iter().flat_map(fields).filter_map(|(key, value)| Some((key, value.text()?)))
@@ -54,7 +54,7 @@ pub fn our_volumes(list: Option<&Yaml>) -> Vec<&Yaml> {
     items.filter(|item| in_any_case(item, "csi").is_some_and(is_ours)).collect()
 }
 
-/// Finds the pod specs that have a volume of the driver. `namespace` is for the objects that name none.
+/// Finds the pod specs that have a volume of the driver. `namespace` is the default for objects that have none.
 pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, findings: &mut Findings) -> Vec<Workload<'a>> {
     let mut found = Vec::new();
     for document in &input.documents {
@@ -69,8 +69,10 @@ pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, findings: &mu
     found
 }
 
-/// Looks everywhere, so that a volume in the wrong place is an error rather than passed over. Says whether a pod of
-/// the object asks for variables by annotation, and so uses the driver too.
+/// Adds the object's pod specs that have a volume of the driver to `found`. It searches the whole object, so that a
+/// volume in the wrong place is reported rather than skipped.
+///
+/// Returns true if a pod in the object asks for variables by annotation, and so uses the driver too.
 fn add_workloads<'a>(object: &Object<'a>, found: &mut Vec<Workload<'a>>, findings: &mut Findings) -> bool {
     let (id, expected) = (object.id, object.built_in.map(|(_, path)| path));
     let mut is_annotated = false;

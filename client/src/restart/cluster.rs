@@ -21,7 +21,7 @@ use crate::survey::{Survey, workload_of};
 pub struct Specs(HashMap<String, (Owner, Arc<Spec>)>);
 
 impl Specs {
-    /// Reads these workloads afresh. One that has been deleted is forgotten.
+    /// Reads these workloads from the API server again, and forgets any that has been deleted.
     pub async fn read(&mut self, api: &Api, namespace: &str, owners: Vec<Owner>) -> anyhow::Result<()> {
         for (kind, owner) in owners.into_iter().filter_map(|owner| Some((Kind::of(&owner)?, owner))) {
             let request = collection("apis/apps/v1", namespace, kind.resource).get(&owner.name, &GetParams::default());
@@ -34,13 +34,14 @@ impl Specs {
             };
             // The parser's own message is dropped, because it can quote a value.
             let spec = (kind.read)(json.get(), Actor::Restart).ok().with_context(|| format!("cannot read {name}"))?;
-            // The interval limits automatic rollouts, and a person has asked for this one.
+            // The minimum interval applies only to automatic rollouts, and a person has asked for this one.
             self.0.insert(name, (owner, Arc::new(Spec { min_interval: Duration::ZERO, ..spec })));
         }
         Ok(())
     }
 
-    /// The observed state for the engine. `reports` has those of the pods that are behind, by their UIDs.
+    /// Builds the observed state for the rollout engine. `reports` has a report for each pod that is behind, by the
+    /// pod's UID.
     pub fn observe(&self, survey: &Survey, reports: &HashMap<String, Report>, ledger: &Ledger) -> Workloads {
         let workload =
             |owner: &Owner, spec| Workload { owner: owner.clone(), spec, pods: Vec::new(), is_enabled: true };
@@ -64,7 +65,7 @@ impl Specs {
     }
 }
 
-/// The workloads of the pods that `is_wanted` picks, each once.
+/// Returns the distinct workloads of the pods that `is_wanted` selects.
 pub fn owners(survey: &Survey, is_wanted: impl Fn(&Pod) -> bool) -> Vec<Owner> {
     let mut seen = BTreeSet::new();
     let all = survey.pods.iter().filter(|pod| is_wanted(pod)).map(|pod| workload_of(pod, &survey.replica_sets));

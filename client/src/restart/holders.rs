@@ -9,12 +9,12 @@ use downward_csi_model::source::{ObjectName, Version};
 use crate::survey::{Allow, Key, Replacement, Row, State};
 use crate::terminal::word;
 
-/// An object that changes all the time must not roll a workload for ever.
+/// The most trials that one run gives a workload, so that an object that keeps changing cannot roll it for ever.
 const MAX_TRIALS: usize = 3;
 
 type Versions = BTreeMap<Key, Option<Version>>;
 
-/// Remembers which workloads this run of `restart` has begun to roll.
+/// Decides which pods need to be replaced, and remembers which workloads this run of `restart` has begun to roll.
 pub struct Holders {
     allow: Allow,
     rolled: BTreeMap<String, Rolled>,
@@ -22,9 +22,9 @@ pub struct Holders {
 
 struct Rolled {
     trials: usize,
-    /// The objects when the workload's last trial began.
+    /// The versions of the objects when the workload's last trial began.
     versions: Versions,
-    /// The UIDs of its pods at that time.
+    /// The UIDs of the workload's pods when its last trial began.
     pods: BTreeSet<String>,
 }
 
@@ -33,7 +33,7 @@ impl Holders {
         Self { allow, rolled: BTreeMap::new() }
     }
 
-    /// A report for each pod that needs to be replaced, by the pod's UID.
+    /// Returns a report for each pod that needs to be replaced, by the pod's UID.
     pub fn reports(&self, rows: &[Row], versions: &Versions) -> HashMap<String, Report> {
         let behind = Vec::from_iter(rows.iter().filter(|row| self.needs_new_pod(row, versions)));
         let with_new_pod = behind.iter().filter(|row| self.is_new(row) == Some(true)).map(|row| &row.workload);
@@ -61,13 +61,13 @@ impl Holders {
 
     fn needs_new_pod(&self, row: &Row, versions: &Versions) -> bool {
         match row.state {
-            // A pod that is terminating goes without any help.
+            // A terminating pod is about to go away anyway.
             _ if row.is_terminating => false,
             _ if row.last_run_is_old => true,
             _ if row.is_catching_up => false,
             State::Old => true,
             State::Delivered => !self.allow.delivered,
-            // No driver can judge this use, so each pod is replaced once for each version of the object.
+            // No driver can check this use, so each pod is replaced once for each version of the object.
             State::Untracked => self.rolled.get(&row.workload).is_none_or(|rolled| {
                 rolled.pods.contains(&row.pod_uid) || version(&rolled.versions, row) != version(versions, row)
             }),
@@ -80,20 +80,20 @@ impl Holders {
         self.rolled.get(&row.workload).map(|rolled| !rolled.pods.contains(&row.pod_uid))
     }
 
-    /// Notes that the workload's trial has begun, given the rows and the versions from which that was decided.
+    /// Records that the workload's trial has begun. `rows` and `versions` are from the survey that led to the trial.
     pub fn note_trial(&mut self, workload: &str, rows: &[Row], versions: &Versions) {
         let pods = rows.iter().filter(|row| row.workload == workload).map(|row| row.pod_uid.clone()).collect();
         let trials = self.rolled.get(workload).map_or(0, |rolled| rolled.trials) + 1;
         self.rolled.insert(workload.to_owned(), Rolled { trials, versions: versions.clone(), pods });
     }
 
-    /// Why the workload gets no further trial, if it has had too many.
+    /// Returns the reason if the workload has had too many trials to get another.
     pub fn has_given_up(&self, workload: &str) -> Option<String> {
         let has_had_enough = self.rolled.get(workload).is_some_and(|rolled| rolled.trials >= MAX_TRIALS);
         has_had_enough.then(|| format!("its objects have changed during each of {MAX_TRIALS} rollouts"))
     }
 
-    /// Sets `replacement` in those rows of rolled workloads that no driver judges.
+    /// Sets `replacement` in the rows that belong to a rolled workload and that no driver can check.
     pub fn mark(&self, rows: &mut [Row]) {
         let is_unjudged =
             |row: &&mut Row| row.gap.is_some() || row.route.as_ref().is_some_and(|it| !it.reaches_container());
@@ -103,19 +103,20 @@ impl Holders {
         }
     }
 
-    /// The row of a pod that the workload's rollout has created, and that is behind all the same.
+    /// Returns the row of a pod that the workload's rollout has created, but that is still behind.
     pub fn still_behind<'a>(&self, workload: &str, rows: &'a [Row]) -> Option<&'a Row> {
         let is_behind = |row: &Row| matches!(row.state, State::Old | State::Delivered) && !row.is_terminating;
         rows.iter().find(|row| row.workload == workload && self.is_new(row) == Some(true) && is_behind(row))
     }
 }
 
-/// `None` if nobody could read the row's object, and `Some(None)` if it does not exist.
+/// Returns the version of the row's object: `None` if nobody could read it, and `Some(None)` if it does not exist.
 fn version<'a>(versions: &'a Versions, row: &Row) -> Option<Option<&'a Version>> {
     versions.get(&(row.namespace.clone(), row.object.clone()?)).map(Option::as_ref)
 }
 
-/// Why the row shows that a new pod would not start. The check before each trial finds the other causes.
+/// Returns the reason if the row shows that a new pod would not start. `preflight` finds the other causes before each
+/// trial.
 fn obstacle(row: &Row, revision: Revision) -> Option<String> {
     if let Some(reason) = row.blocked {
         let (reason, pod) = (word(reason), &row.pod);
@@ -123,11 +124,12 @@ fn obstacle(row: &Row, revision: Revision) -> Option<String> {
             "a volume is blocked ({reason}), so new pods would not start. `kubectl describe pod {pod}` has the cause"
         ));
     }
-    // The other routes say whether they can do without their object.
+    // A route that reaches a container says whether its object is optional, so it is left to `preflight`.
     let is_needed = revision == Revision::Deleted && row.route.as_ref().is_some_and(|route| !route.reaches_container());
     Some(format!("{} does not exist, so new pods might not start", row.object.as_ref().filter(|_| is_needed)?.short()))
 }
 
+/// Explains why a pod that the rollout has just created is behind.
 pub fn why_still_behind(row: &Row) -> String {
     let (pod, object) = (&row.pod, row.object.as_ref().map(ObjectName::short).unwrap_or_default());
     match (&row.route, row.state) {

@@ -1,4 +1,4 @@
-//! What has become of each workload in a run of `restart`, as lines of text and as JSON.
+//! Reports the outcome for each workload in a run of `restart`, as lines of text and as JSON.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::terminal::print;
 
-/// The last three have their reason.
+/// What `restart` did with a workload. Each `String` is the reason.
 #[derive(Clone, PartialEq)]
 pub enum Outcome {
     Restarted,
@@ -18,7 +18,7 @@ pub enum Outcome {
 
 pub struct Outcomes {
     by_workload: BTreeMap<String, Outcome>,
-    /// True under `-o json`, where standard output is kept for the one document.
+    /// True with `-o json`, where standard output is reserved for the JSON document.
     prints_to_stderr: bool,
 }
 
@@ -35,7 +35,8 @@ impl Outcomes {
         self.by_workload.values().any(|outcome| matches!(outcome, Outcome::Failed(_)))
     }
 
-    /// Prints the outcome, if it is news. A failure is final.
+    /// Records and prints the outcome, unless it repeats the previous one. Each restart is printed, and a failure is
+    /// final.
     pub(super) fn note(&mut self, workload: &str, outcome: Outcome) -> std::io::Result<()> {
         let line = match &outcome {
             Outcome::Restarted => format!("{workload} restarted\n"),

@@ -12,7 +12,7 @@ use crate::survey::Scope;
 use downward_csi_api::collection;
 use downward_csi_api::{Api, Permission};
 
-/// The keys of a Secret or ConfigMap. Its values are passed over.
+/// The keys of a Secret or ConfigMap, without their values.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Keys {
@@ -20,7 +20,7 @@ struct Keys {
     binary_data: BTreeMap<String, IgnoredAny>,
 }
 
-/// Why a new pod like `pod` should not be asked for now, if there is a reason.
+/// Returns the reason if a new pod like `pod` would not start, or if its node's driver cannot tell yet.
 pub async fn obstacle(scope: &Scope, pod: &Pod) -> anyhow::Result<Option<String>> {
     let would_not_start = |cause: String| format!("new pods would not start: {cause}");
     let (namespace, account) = (&pod.metadata.namespace, &pod.spec.service_account_name);
@@ -45,7 +45,8 @@ pub async fn obstacle(scope: &Scope, pod: &Pod) -> anyhow::Result<Option<String>
     Ok(missing_for_kubelet(&scope.api, pod).await?.map(would_not_start))
 }
 
-/// For a pod whose variables and built-in volumes no driver has checked. It checks the objects that the user may read.
+/// Finds a missing object or key that kubelet needs for the pod's variables and built-in volumes. This is the fallback
+/// when no driver has checked them, and it covers only the objects that the user may read.
 async fn missing_for_kubelet(api: &Api, pod: &Pod) -> anyhow::Result<Option<String>> {
     let uses = Uses::of(pod);
     let mut objects = BTreeMap::new();
@@ -63,7 +64,7 @@ async fn missing_for_kubelet(api: &Api, pod: &Pod) -> anyhow::Result<Option<Stri
     }))
 }
 
-/// `None` if the user may not read the object, and `Some(None)` if it does not exist.
+/// Gets an object. Returns `None` if the user may not read it, and `Some(None)` if it does not exist.
 async fn get<T: DeserializeOwned>(
     api: &Api,
     namespace: &str,

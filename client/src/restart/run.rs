@@ -1,4 +1,4 @@
-//! The loop of `restart`: look at the cluster, plan, send the request, and report.
+//! The loop of `restart`: read the cluster, plan, send the planned request, and report.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -19,7 +19,7 @@ use super::outcomes::{Outcome, Outcomes};
 use super::preflight;
 use crate::survey::{Allow, Row, Scope, Survey, Verdict, Wait};
 
-/// Between two looks at a rollout.
+/// How often the workloads and pods are read during a rollout.
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// kubectl's values for `--dry-run`.
@@ -52,7 +52,7 @@ struct Run<'a> {
     specs: Specs,
     holders: Holders,
     ledger: Ledger,
-    /// Each workload, with a permission that the user is known to have for it.
+    /// The pairs of workload and permission that have been checked already.
     allowed: HashSet<(String, String)>,
     /// The workloads whose leftover `minReadySeconds` has been removed.
     cleaned: BTreeSet<String>,
@@ -82,7 +82,8 @@ pub async fn run(scope: &Scope, options: &Options, outcomes: &mut Outcomes) -> R
 }
 
 impl Run<'_> {
-    /// Each survey can bring more to roll: a driver comes back, a key is restored, or an object changes.
+    /// Rolls workloads until none is left, one fails or the timeout expires. Each survey can find more to roll, for
+    /// example when a driver comes back, a key is restored, or an object changes.
     async fn roll(&mut self) -> Result<()> {
         let timeout = self.options.settings.timeout;
         let mut wait = Wait::start(timeout);
@@ -112,7 +113,8 @@ impl Run<'_> {
         }
     }
 
-    /// Asking the drivers is costly, so it is done only before a plan that takes a rollout to another stage.
+    /// Plans the next step. Querying the drivers is expensive, so the survey is repeated only if the plan would send a
+    /// request or move a rollout to another stage.
     async fn plan(&mut self, wait: &mut Wait) -> Result<(Workloads, Plan)> {
         loop {
             let (workloads, mut ledger, board) = (self.observe(), self.ledger.clone(), Board::new(1));
@@ -137,7 +139,8 @@ impl Run<'_> {
         tolerate(read, wait)
     }
 
-    /// Reads the workloads that are behind or are being rolled, and those that an earlier run may have left a trial on.
+    /// Reads the workloads that are behind or are being rolled, and those on which an earlier run may have left an
+    /// unfinished trial.
     async fn read_specs(&mut self) -> Result<()> {
         let reports = self.holders.reports(&self.survey.rows, &self.survey.versions);
         let holders = HashSet::<_>::from_iter(self.survey.rows.iter().map(|row| &row.pod_uid));
@@ -149,7 +152,7 @@ impl Run<'_> {
         let mut others = owners(&self.survey, was_restarted);
         others.retain(|owner| !behind.contains(owner));
         self.specs.read(&self.scope.api, self.namespace, behind).await?;
-        // A user needs no permission for a workload that is current.
+        // Errors are ignored, because the user needs no permission for a workload that is current.
         drop(self.specs.read(&self.scope.api, self.namespace, others).await);
         Ok(())
     }
@@ -198,7 +201,8 @@ impl Run<'_> {
         }
     }
 
-    /// Fails if the user lacks a permission that any workload which is behind would need, so that no run stops halfway.
+    /// Checks up front that the user has the permissions for every workload that is behind, so that a run does not stop
+    /// halfway.
     async fn require_permissions(&mut self, workloads: &Workloads) -> Result<()> {
         let patch = Request::Patch { annotation: Edit::Keep, min_ready_seconds: Edit::Keep };
         for (name, action) in plan::preview(workloads, &self.options.settings, Timestamp::now()) {
@@ -219,14 +223,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Why the workload's new pods would not start, if they would not.
+    /// Returns the reason if the workload's new pods would not start.
     async fn obstacle(&self, name: &str, workloads: &Workloads) -> Result<Option<String>> {
         let like = workloads[name].live().max_by_key(|pod| (pod.is_behind(), pod.node.is_some()));
         let pod = self.survey.pods.iter().find(|pod| like.is_some_and(|like| like.uid == pod.metadata.uid));
         preflight::obstacle(self.scope, pod.context("its pod is not listed")?).await
     }
 
-    /// Lists what a run would do.
+    /// Reports what a run would do, for `--dry-run`.
     async fn preview(&mut self) -> Result<()> {
         let workloads = self.observe();
         for (name, action) in plan::preview(&workloads, &self.options.settings, Timestamp::now()) {
@@ -298,7 +302,8 @@ impl Run<'_> {
             || plan.views.iter().any(|view| self.is_under_way(&view.workload))
     }
 
-    /// Gives an outcome to each workload that has none. `reason` is why the waiting ones are left, if it is not their own.
+    /// Ends the run, and records an outcome for each workload that has none or is stuck in its rollout. `reason` says
+    /// why the waiting workloads are left alone. If it is empty, each workload's own reason is used.
     async fn stop(&mut self, plan: &Plan, reason: &str, wait: &mut Wait) -> Result<()> {
         for view in &plan.views {
             let outcome = match view.state {
@@ -320,7 +325,8 @@ impl Run<'_> {
     }
 }
 
-/// A read that fails counts as no progress, so that a rollout outlasts a restart of the API server.
+/// Shows a read error as a line of progress and goes on, so that a rollout survives a restart of the API server. A
+/// missing permission is still an error.
 fn tolerate(read: Result<()>, wait: &mut Wait) -> Result<()> {
     match read {
         Err(error) if !error.is::<Permission>() => wait.show(format!("{error:#}")),

@@ -12,10 +12,11 @@ use crate::survey::{Allow, Key, Scope, Survey, Verdict};
 /// How long the controller gets to notice a fix that was written just before the command started.
 const TIME_TO_NOTICE_A_FIX: Duration = Duration::from_secs(3);
 
+/// What the Rotations mean for `holders --wait`.
 pub enum Signal {
     /// No Rotation holds up the command.
     Clear,
-    /// It is not known yet whether the newest value is good. The text says why.
+    /// It is not known yet whether the newest value is good. The string says why.
     Undecided(String),
     /// The newest value has failed in these Rotations.
     Halted(Vec<Summary>),
@@ -25,9 +26,11 @@ pub enum Signal {
 pub struct Gate {
     /// True once it is known that the Rotations cannot be read.
     is_off: bool,
-    /// The objects that have had a row which is behind. If the user names no object, only these count.
+    /// The objects that have had a row which is behind. If the user names no object, only the Rotations of these
+    /// objects count.
     behind: BTreeSet<Key>,
-    /// When the Rotations were first read, and which of them have shown a failure at every read since.
+    /// When the Rotations were first read, and which of them have shown a failure at every read since. These failures
+    /// are ignored for [`TIME_TO_NOTICE_A_FIX`].
     old_failures: Option<(Instant, BTreeSet<Key>)>,
 }
 
@@ -36,7 +39,7 @@ fn key(summary: &Summary) -> Key {
 }
 
 impl Gate {
-    /// Reads the Rotations. Call this after each survey.
+    /// Reads the Rotations, and decides whether the wait may end. Call this after each survey.
     pub async fn check(&mut self, scope: &Scope, survey: &Survey, allow: Allow) -> Signal {
         let behind = survey.rows.iter().filter(|row| row.verdict(allow) == Verdict::Behind);
         self.behind.extend(behind.filter_map(|row| Some((row.namespace.clone(), row.object.clone()?))));
@@ -69,7 +72,8 @@ impl Gate {
     }
 }
 
-/// A workload with one replica has no old container during its trial, so the rows alone would pass a bad value.
+/// Returns the reason if the newest value has yet to pass a trial. The rows alone are not enough: a workload with one
+/// replica has no old container during its trial, so a bad value would look like a success.
 fn why_undecided(summary: &Summary) -> Option<String> {
     let object = summary.object.short();
     match summary.first(State::Trial) {

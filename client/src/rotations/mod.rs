@@ -1,4 +1,4 @@
-//! Reads and steers the controller's Rotations, for `status`, `suspend`, `resume`, `holders --wait` and `restart`.
+//! Reads and updates the controller's Rotations, for `status`, `suspend`, `resume`, `holders --wait` and `restart`.
 
 mod gate;
 pub(crate) mod output;

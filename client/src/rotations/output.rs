@@ -1,4 +1,4 @@
-//! Rotations as text and as JSON. No I/O.
+//! Formats Rotations as text and as JSON. No I/O.
 
 use downward_csi_rollout::plan::State;
 use downward_csi_rollout::rotation::{Phase, WorkloadStatus};
@@ -8,17 +8,18 @@ use serde_json::{Value, json};
 use super::summary::Summary;
 use crate::terminal::{align, word};
 
-/// The version of `-o json`. A new field or a new word does not change it.
+/// The version of the `-o json` format. Adding a field or an enum value does not change it.
 const JSON_VERSION: u32 = 1;
 
-/// What the text shows.
+/// Options for the text output.
 #[derive(Clone, Copy)]
 pub struct Style {
     /// True to name each Rotation's namespace.
     pub namespaces: bool,
     /// True to show the history, and the workloads of a complete Rotation.
     pub details: bool,
-    /// The time from which the rest of a trial is counted. With `None`, the text has the time at which the trial ends.
+    /// The current time, used to show how much of a trial is left. With `None`, the text shows when the trial ends
+    /// instead.
     pub now: Option<Timestamp>,
 }
 
@@ -26,7 +27,8 @@ pub fn json(summaries: &[Summary]) -> Value {
     json!({"version": JSON_VERSION, "rotations": summaries})
 }
 
-/// A paragraph for each Rotation. Those that need a person come first, and a complete one gets a single line.
+/// Formats a paragraph for each Rotation. Rotations that need attention come first, and a complete one gets a single
+/// line unless `style` asks for details.
 pub fn text(summaries: &[Summary], style: Style) -> String {
     let mut sorted = Vec::from_iter(summaries);
     sorted.sort_by_key(|summary| match summary.phase {
@@ -45,7 +47,7 @@ pub fn text(summaries: &[Summary], style: Style) -> String {
     format!("{}\n", text.trim_end())
 }
 
-/// The lines of `after` that `before` does not have. Each names its object, so it can be read alone in a log.
+/// Returns the status lines that are new in `after`. Each line names its object, so it can be read alone in a log.
 pub fn changes(before: &[Summary], after: &[Summary], style: Style) -> Vec<String> {
     let lines = |summary: &Summary| {
         let workloads = summary.workloads.iter().map(|workload| {
@@ -65,7 +67,7 @@ pub fn changes(before: &[Summary], after: &[Summary], style: Style) -> Vec<Strin
     changes
 }
 
-/// Why an object is halted, and the commands that help, for a command that fails on the halt.
+/// Formats the error for a halted Rotation: why it is halted, and which commands to run next.
 pub fn halt(summary: &Summary) -> String {
     let Summary { namespace, message, .. } = summary;
     let object = summary.object.short();
@@ -88,7 +90,7 @@ fn headline(summary: &Summary, style: Style) -> String {
     if !summary.counts.is_empty() {
         line += &format!(", {} workloads done", summary.progress);
     }
-    // The message often ends with one workload's reason, which that workload's own line has.
+    // The message often ends with one workload's reason. Drop that part, since the workload's own line shows it.
     let without_reason = |workload: &WorkloadStatus| summary.message.strip_suffix(&format!(": {}", workload.reason));
     match summary.workloads.iter().find_map(without_reason).unwrap_or(&summary.message) {
         "" => line,
@@ -108,7 +110,7 @@ fn body(summary: &Summary, style: Style) -> String {
         let counts = Vec::from_iter(summary.counts.iter().map(|(state, count)| format!("{count} {}", word(state))));
         text += &format!("  {} more are not listed. In all: {}.\n", summary.unlisted(), counts.join(", "));
     }
-    // The newest outcome repeats the lines above for as long as it is the phase.
+    // Skip the newest history entry while its outcome is still the phase, since it would repeat the lines above.
     let is_present = summary.history.last().is_some_and(|past| past.outcome == word(summary.phase));
     let earlier = &summary.history[..summary.history.len() - usize::from(is_present)];
     if style.details && !earlier.is_empty() {
@@ -127,7 +129,7 @@ fn cells(workload: &WorkloadStatus, style: Style) -> [String; 5] {
     [workload.name.clone(), word(workload.state), workload.progress.clone(), trial, workload.reason.clone()]
 }
 
-/// An indented table, without the columns that are empty in every row.
+/// Formats an indented table, without the columns that are empty in every row.
 fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows = Vec::from_iter([header.map(str::to_owned)].into_iter().chain(rows));
     let columns = Vec::from_iter((0..N).filter(|column| rows[1..].iter().any(|row| !row[*column].is_empty())));

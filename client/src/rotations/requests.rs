@@ -1,4 +1,4 @@
-//! The user's requests for Rotations.
+//! The API requests that read and update Rotations, made with the user's credentials.
 
 use std::collections::BTreeSet;
 
@@ -17,22 +17,22 @@ const RESOURCE: &str = "rotations.downward.csi";
 const NOT_INSTALLED: &str = "this cluster has no Rotation resource, so there are no automatic rollouts: install the \
                              chart with rollouts.enabled=true, or use `downward-csi holders` and `downward-csi restart`";
 
-/// The Rotations of one namespace, or of all.
+/// A client for the Rotations of one namespace, or of all namespaces.
 #[derive(Clone, Copy)]
 pub struct Rotations<'a> {
     pub api: &'a Api,
-    /// `None` for all.
+    /// The namespace, or `None` for all namespaces.
     pub namespace: Option<&'a str>,
 }
 
 impl Rotations<'_> {
-    /// Fails with advice if the cluster has no Rotation resource. Any user may ask this, so it comes before the requests
-    /// that need a permission.
+    /// Fails with advice if the cluster has no Rotation resource. The check needs no permission, so call it before the
+    /// requests that do.
     pub async fn require_resource(self) -> anyhow::Result<()> {
         self.api.serves(API_VERSION).await?.then_some(()).ok_or_else(|| anyhow!(NOT_INSTALLED))
     }
 
-    /// The Rotations of these objects, or all Rotations if there are no objects.
+    /// Reads the Rotations of these objects, or all Rotations if `objects` is empty.
     pub async fn read(self, objects: &[ObjectName]) -> anyhow::Result<Vec<Summary>> {
         let needs =
             Permission::new("get,list", RESOURCE, self.namespace).in_cluster_role("downward-csi-rotations-view");
@@ -59,7 +59,8 @@ impl Rotations<'_> {
         }
     }
 
-    /// The objects that have a Rotation, as `KIND/NAME`. They serve only as suggestions, so an error gives none.
+    /// Returns the objects that have a Rotation, as `KIND/NAME`. The names are used only for suggestions, so an error
+    /// gives an empty set.
     pub async fn objects(self) -> BTreeSet<String> {
         self.read(&[]).await.unwrap_or_default().iter().map(|summary| summary.object.short()).collect()
     }

@@ -71,12 +71,12 @@ impl Summary {
         self.workloads.iter().find(|workload| workload.state == state)
     }
 
-    /// How many workloads the status only counts, because its list has a limit.
+    /// The number of workloads that the status counts but does not list, because its list has a maximum length.
     pub fn unlisted(&self) -> usize {
         self.counts.values().sum::<usize>().saturating_sub(self.workloads.len())
     }
 
-    /// The name by which the controller knows the workload that the user has typed.
+    /// Converts a workload name that the user typed to the name that the controller uses.
     pub fn workload(&self, typed: &str) -> anyhow::Result<String> {
         let built_in = settings::workload(typed).ok();
         let wanted = built_in.as_deref().unwrap_or(typed.trim());

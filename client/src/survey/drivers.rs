@@ -1,4 +1,4 @@
-//! Asks the drivers of several nodes, side by side, what their containers hold.
+//! Queries the drivers of several nodes concurrently for the values that their containers hold.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,27 +17,28 @@ use tokio::io::{AsyncReadExt, DuplexStream};
 use downward_csi_api::collection;
 use downward_csi_api::{Api, Permission};
 
-/// The time for one node. A driver takes up to 5 s, when it has to read the object first.
+/// The timeout for querying one node. A driver takes up to 5 s when it has to read the object first.
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// Each node that is being asked takes a connection to the API server.
+/// How many nodes are queried concurrently. Each query uses its own connection to the API server.
 const NODES_AT_ONCE: usize = 64;
-/// The chart's names for the driver's pods, its container, and the port on its loopback.
+/// The names that the chart gives to the driver's pods, its container and its loopback port.
 const SELECTOR: &str = "app.kubernetes.io/name=downward-csi";
 const CONTAINER: &str = "driver";
 const PORT: &str = "query";
 const OTHER_VERSION: &str = "its version differs from this command's: use the same release of both";
 
-/// By the name of a node, its driver's answer or why there is none.
+/// The answer of each node's driver, or the reason why there is no answer, by node name.
 pub type Answers = BTreeMap<String, Result<Answer, String>>;
 
-/// The installed drivers, as the user reaches them.
+/// A client for the installed drivers, which it reaches through the API server with the user's credentials.
 pub struct Drivers<'a> {
     pub api: &'a Api,
     pub namespace: &'a str,
 }
 
 impl Drivers<'_> {
-    /// Sends each node its question. Only a missing permission is an error: any other failure is that node's own.
+    /// Sends each node its question. Only a missing permission fails the call. Any other failure is recorded as that
+    /// node's answer.
     pub async fn ask(&self, questions: BTreeMap<String, Question>) -> anyhow::Result<Answers> {
         let ask = async |(node, question): (String, Question)| {
             let answer = answer(async { self.ask_pod(self.list(Some(&node)).await?, &question).await }).await?;
@@ -46,7 +47,7 @@ impl Drivers<'_> {
         stream::iter(questions).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
     }
 
-    /// The same for every node that has a driver, and for which `question` gives one.
+    /// Like [`Self::ask`], for every node that has a driver and for which `question` returns a question.
     pub async fn ask_all(&self, question: impl Fn(&str) -> Option<Question>) -> anyhow::Result<Answers> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for pod in self.list(None).await? {
@@ -59,7 +60,7 @@ impl Drivers<'_> {
         stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
     }
 
-    /// `pods` are the driver's on one node.
+    /// Sends the question to the driver that serves a node. `pods` are the driver's pods on that node.
     async fn ask_pod(&self, pods: Vec<Pod>, question: &Question) -> anyhow::Result<Vec<u8>> {
         ensure!(
             !pods.is_empty(),
@@ -67,7 +68,7 @@ impl Drivers<'_> {
             self.namespace
         );
         let running = pods.into_iter().filter(|pod| pod.status.phase == "Running");
-        // During an upgrade a node has two, and the newer stands by until the older is deleted.
+        // During an upgrade a node has two driver pods, and the newer one is on standby until the older one is deleted.
         let serving =
             running.min_by_key(|pod| (pod.metadata.deletion_timestamp.is_some(), pod.metadata.creation_timestamp));
         let pod = serving.context("its pod is not running")?;
@@ -75,14 +76,14 @@ impl Drivers<'_> {
         let name = &pod.metadata.name;
         let mut ports = pod.spec.containers.iter().flat_map(|container| &container.ports);
         match ports.find(|port| port.name == PORT) {
-            // The loopback of such a pod is the node's, where any program could be listening on the port.
+            // A hostNetwork pod shares the node's loopback, where any program could be listening on the port.
             _ if pod.spec.host_network => self.by_exec(name, query).await,
             Some(port) => self.by_port(name, port.container_port, query).await,
             None => self.by_exec(name, query).await,
         }
     }
 
-    /// The driver's pods on one node, or on all.
+    /// Lists the driver's pods on one node, or on all nodes.
     async fn list(&self, node: Option<&str>) -> anyhow::Result<Vec<Pod>> {
         let needs = Permission::new("list", "pods", self.namespace).in_viewer_role();
         let mut params = ListParams::default().labels(SELECTOR);
@@ -102,7 +103,7 @@ impl Drivers<'_> {
         let failure = forwarder.take_error(port).context("the port was not forwarded")?;
         tokio::select! {
             body = post(stream, query) => body,
-            // The runtime's message is long, and says no more than this.
+            // The container runtime's own error is long, and adds nothing to this message.
             Some(_) = failure => bail!("nothing answers on its port {port}"),
         }
     }
@@ -124,7 +125,7 @@ impl Drivers<'_> {
     }
 }
 
-/// Reads a response's body. No error quotes it.
+/// Waits for a driver's response, with a timeout, and parses it. No error quotes the response.
 async fn answer(body: impl Future<Output = anyhow::Result<Vec<u8>>>) -> anyhow::Result<Result<Answer, String>> {
     #[derive(Deserialize)]
     struct Versioned {
@@ -142,7 +143,7 @@ async fn answer(body: impl Future<Output = anyhow::Result<Vec<u8>>>) -> anyhow::
     })
 }
 
-/// Makes the one HTTP request of a forwarded connection, and gives the response's body.
+/// Posts the query over a forwarded connection, and returns the response's body.
 async fn post(stream: DuplexStream, query: &str) -> anyhow::Result<Vec<u8>> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);

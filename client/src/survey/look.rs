@@ -1,4 +1,4 @@
-//! One look at the cluster: who uses the objects, and what each of them has.
+//! Takes a survey of the cluster: which containers use the objects, and whether each has the newest value.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -17,37 +17,38 @@ use crate::spelling;
 use downward_csi_api::collection;
 use downward_csi_api::{Api, Listed, Permission};
 
-/// How often to start again because an object changed meanwhile, or a driver had yet to hear of a pod's deletion.
+/// The most attempts at a survey. It is repeated if an object changed during it, or if a driver had not yet heard of a
+/// pod's deletion.
 const ATTEMPTS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// What to ask about, and where.
+/// The objects and the namespace that a survey covers, and the cluster to read them from.
 pub struct Scope {
     pub api: Api,
-    /// With none, every object that the pods use.
+    /// The objects to survey. If this is empty, the survey covers every object that the pods use.
     pub objects: Vec<ObjectName>,
-    /// `None` for all.
+    /// The namespace, or `None` for all namespaces.
     pub namespace: Option<String>,
     pub driver_namespace: String,
 }
 
-/// Every use of the objects, each judged against one version of its object.
+/// The result of a survey: every use of the objects, each compared with one version of its object.
 pub struct Survey {
-    /// Those versions, where the user or a driver could read them. `None` for an object that does not exist.
+    /// The version of each object that the user or a driver could read. It is `None` for an object that does not exist.
     pub versions: BTreeMap<Key, Option<source::Version>>,
     pub rows: Vec<Row>,
     pub pods: Vec<Pod>,
     pub replica_sets: ReplicaSets,
     /// The nodes whose drivers may have missed a pod that was deleted by force.
     pub lagging: Vec<String>,
-    /// The nodes that have no row, and whose drivers could not be asked for such pods.
+    /// The nodes that have no row, and whose drivers could not be asked about pods that were deleted by force.
     pub unswept: Vec<String>,
     /// The objects that changed during the survey.
     unsteady: BTreeSet<Key>,
 }
 
 impl Survey {
-    /// The worst of the rows' verdicts.
+    /// Returns the worst conclusion of any row. A lagging node counts as [`Conclusion::Behind`].
     pub fn verdict(&self, allow: Allow) -> Verdict {
         let of_rows = self.rows.iter().map(|row| row.verdict(allow));
         of_rows.chain(self.lagging.first().map(|_| Verdict::Behind)).max().unwrap_or(Verdict::Clear)
@@ -55,7 +56,7 @@ impl Survey {
 }
 
 impl Scope {
-    /// Whether the user has named what to look at, in one namespace. If not, the rows can be thousands.
+    /// True if the user has named specific objects in one namespace. Otherwise there can be thousands of rows.
     pub fn is_narrow(&self) -> bool {
         !self.objects.is_empty() && self.namespace.is_some()
     }
@@ -64,8 +65,8 @@ impl Scope {
         Drivers { api: &self.api, namespace: &self.driver_namespace }
     }
 
-    /// A command's first survey. It refuses a name that neither the API nor any pod knows, since a typing mistake must
-    /// not pass for an all-clear.
+    /// Takes a command's first survey. Fails if an object neither exists nor is used by a pod, so that a typo cannot be
+    /// mistaken for a success.
     pub async fn first_survey(&self) -> anyhow::Result<Survey> {
         let survey = self.steady_survey(true).await?;
         for object in &self.objects {
@@ -93,9 +94,10 @@ impl Scope {
         self.steady_survey(false).await
     }
 
+    /// Takes a survey, and repeats it if an object changed meanwhile or a driver was lagging.
     async fn steady_survey(&self, is_first: bool) -> anyhow::Result<Survey> {
         let mut survey = self.look(is_first).await?;
-        // Among all of a cluster's objects some never hold still, so those get only one more try.
+        // In a broad survey some objects may never stop changing, so it gets only one retry.
         for _ in 1..if self.is_narrow() { ATTEMPTS } else { 2 } {
             if survey.unsteady.is_empty() && survey.lagging.is_empty() {
                 break;
@@ -120,10 +122,13 @@ impl Scope {
         Ok(survey)
     }
 
+    /// Makes one attempt at a survey.
+    ///
     /// 1. Reads the objects' versions, and lists the pods.
-    /// 2. Asks the drivers of the nodes that have a use.
-    /// 3. Asks all other drivers for pods that were deleted by force, unless a wait would go on anyway.
-    /// 4. Reads the versions again.
+    /// 2. Queries the drivers of the nodes on which an object is used.
+    /// 3. Asks all other drivers for pods that were deleted by force. A repeated survey skips this step while a row is
+    ///    old or unknown, since the wait would continue anyway.
+    /// 4. Reads the versions again, to detect a change during the survey.
     async fn look(&self, is_first: bool) -> anyhow::Result<Survey> {
         let named = self.namespace.iter().flat_map(|it| self.objects.iter().map(|object| (it.clone(), object.clone())));
         let mut versions = versions::read(&self.api, named).await?;
@@ -179,7 +184,7 @@ impl Scope {
         self.api.list(&collection("api/v1", namespace, "pods"), ListParams::default(), &needs).await
     }
 
-    /// Brings the survey's pods up to date. Its rows stay as they are, since no driver is asked.
+    /// Lists the survey's pods again. The rows stay as they are, since no driver is queried.
     pub async fn list_pods_again(&self, survey: &mut Survey) -> anyhow::Result<()> {
         let pods = self.pods().await?.items;
         let is_known = |pod: &Pod| pod.metadata.controller().is_none_or(|it| survey.replica_sets.contains_key(&it.uid));
@@ -191,7 +196,8 @@ impl Scope {
         Ok(())
     }
 
-    /// The user needs to read a named object only where no driver has: to tell that it exists, or when it was written.
+    /// Fails if the user may not read a named object, and no driver can stand in. That is so when the object has no
+    /// row, and must be shown to exist, or when a row depends on the time of the object's last write.
     fn require_permissions(&self, versions: &Versions, rows: &[Row]) -> Result<(), Permission> {
         for ((_, object), version) in versions.iter().filter(|_| self.is_narrow()) {
             let own: Vec<_> = rows.iter().filter(|row| row.object.as_ref() == Some(object)).collect();
@@ -202,7 +208,8 @@ impl Scope {
         Ok(())
     }
 
-    /// By UID, the ReplicaSets, which lead from pods to Deployments. None are read unless one owns a holder.
+    /// Returns the ReplicaSets by UID, to find the Deployment of a pod. Reads nothing unless a ReplicaSet owns one of
+    /// `holders`.
     async fn replica_sets(&self, holders: impl Iterator<Item = &Pod>) -> anyhow::Result<ReplicaSets> {
         if !holders.filter_map(|pod| pod.metadata.controller()).any(|owner| owner.kind == "ReplicaSet") {
             return Ok(HashMap::new());
@@ -218,7 +225,8 @@ fn key_of(pod: &Pod, used: &Use) -> Option<Key> {
     Some((pod.metadata.namespace.clone(), used.object.clone()?))
 }
 
-/// One for each node whose driver can judge some use, with the versions of the objects that are used there.
+/// Builds a question for each node whose driver can check some use. It carries the versions of the objects that are
+/// used on that node.
 fn questions(
     uses: &[(&Pod, Use)],
     versions: &Versions,
@@ -240,7 +248,8 @@ fn questions(
     keys.into_iter().map(question).collect()
 }
 
-/// The version of each object, and the objects of which the user's two reads and the drivers saw more than one.
+/// Compares the versions that the two reads and the drivers saw. Returns the version of each object, and the objects
+/// for which more than one version was seen.
 fn agree(
     before: &Versions,
     after: &Versions,

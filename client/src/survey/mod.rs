@@ -1,5 +1,7 @@
-//! Finds out who holds an object. `look.rs` reads the objects' metadata and the pods, and asks the drivers. `rows.rs`
-//! gives each use its state from that.
+//! Finds out which containers hold a Secret or ConfigMap, and whether they have its newest value.
+//!
+//! `scope.rs` reads the objects' metadata and the pods, and queries the drivers. `rows.rs` turns the results into a
+//! state for each use.
 
 mod drivers;
 mod look;

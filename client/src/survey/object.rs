@@ -1,4 +1,4 @@
-//! How people name the Secrets and ConfigMaps that a command is about.
+//! Parses the names of Secrets and ConfigMaps on the command line.
 
 use anyhow::{bail, ensure};
 use downward_csi_model::source::{Kind, ObjectName};
@@ -6,7 +6,7 @@ use downward_csi_model::syntax::is_subdomain;
 
 const FORM: &str = "name each object as in secret/db or configmap/settings";
 
-/// Reads `KIND/NAME...` or `KIND NAME...`, with the kind in any of kubectl's spellings. Gives each object once.
+/// Parses `KIND/NAME...` or `KIND NAME...`, with the kind in any of kubectl's spellings. Duplicates are removed.
 pub fn parse(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
     let words: Vec<_> = words.iter().map(|word| word.trim()).collect();
     let pairs: Option<Vec<_>> = match &words[..] {
@@ -14,10 +14,10 @@ pub fn parse(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
             names.iter().map(|name| (!name.contains('/')).then_some((*kind, *name))).collect()
         }
         _ => {
-            // A list with commas is as natural to type as one with spaces, and no name has either.
+            // Accept commas as well as spaces between items. No name can contain either.
             let items = words.iter().flat_map(|word| word.split(',')).filter(|item| !item.trim().is_empty());
             let pairs = items.map(|item| item.split_once('/').filter(|(_, name)| !name.contains('/')));
-            // An unset variable in a script must not turn into a question about everything.
+            // An empty argument, as from an unset variable in a script, must not select every object.
             pairs.collect::<Option<Vec<_>>>().filter(|pairs| pairs.is_empty() == words.is_empty())
         }
     };

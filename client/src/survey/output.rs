@@ -1,4 +1,4 @@
-//! The rows as a table, as JSON, and as notes for standard error. No I/O.
+//! Formats a survey as a table, as JSON, and as notes for standard error. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,17 +10,17 @@ use super::look::{Scope, Survey};
 use super::rows::{Allow, Replacement, Row, State};
 use crate::terminal::{align, word};
 
-/// The version of `-o json`. A new field or a new word does not change it.
+/// The version of the `-o json` format. Adding a field or an enum value does not change it.
 const JSON_VERSION: u32 = 1;
 
-/// The rows to print, and how many current ones are left out.
+/// Returns the rows to print, and the number of current rows that are left out.
 fn shown<'a>(scope: &Scope, survey: &'a Survey) -> (Vec<&'a Row>, usize) {
     let rows: Vec<_> = survey.rows.iter().filter(|row| scope.is_narrow() || row.state != State::Current).collect();
     let left_out = survey.rows.len() - rows.len();
     (rows, left_out)
 }
 
-/// Two volumes of one container can give the same line, which is then shown once.
+/// Formats the rows as a table. If two volumes of one container give the same line, it is shown once.
 pub fn table(scope: &Scope, survey: &Survey) -> String {
     if survey.rows.is_empty() {
         let place = scope.namespace.as_ref().map_or("the cluster".to_owned(), |name| format!("the namespace {name}"));
@@ -85,7 +85,7 @@ fn state(row: &Row) -> String {
     }
 }
 
-/// How many rows have each state, such as `2 current, 1 old`.
+/// Counts the rows in each state, as in `2 current, 1 old`.
 pub fn summary(rows: &[Row]) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     for row in rows {
@@ -94,7 +94,7 @@ pub fn summary(rows: &[Row]) -> String {
     counts.iter().map(|(state, count)| format!("{count} {state}")).collect::<Vec<_>>().join(", ")
 }
 
-/// What the table leaves unexplained, and what the user can do.
+/// Formats the notes that follow the table: the causes of the states, and what the user can do.
 pub fn notes(scope: &Scope, survey: &Survey, allow: Allow) -> String {
     let absent = survey.versions.iter().filter(|(_, version)| version.is_none() && scope.is_narrow());
     let mut lines =
@@ -133,7 +133,7 @@ const DELIVERED: &str = "A delivered container has the new files, but its progra
                          it. If it reloads by itself, list it in the pod's annotation downward.csi/reloads, or pass \
                          --allow-delivered.";
 
-/// `None` if there are no names.
+/// Formats a note about some pods or nodes, naming only the first. Returns `None` if there are no names.
 fn about<'a>(kind: &str, names: impl IntoIterator<Item = &'a String>, note: &str) -> Option<String> {
     let mut names = names.into_iter();
     let first = names.next()?;
@@ -143,7 +143,7 @@ fn about<'a>(kind: &str, names: impl IntoIterator<Item = &'a String>, note: &str
     })
 }
 
-/// The document for `-o json`.
+/// Builds the document for `-o json`.
 pub fn json(scope: &Scope, survey: &Survey) -> Value {
     let object = |namespace: &String, object: &ObjectName| {
         let version = survey.versions.get(&(namespace.clone(), object.clone())).and_then(Option::as_ref);

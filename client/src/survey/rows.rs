@@ -1,4 +1,4 @@
-//! Gives each use of an object its state, and the whole list its exit status. No I/O.
+//! Works out the state of each use of an object, and the exit status that follows from it. No I/O.
 
 use std::collections::HashMap;
 
@@ -22,25 +22,26 @@ const SIGNAL_DUE: &str =
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum State {
-    /// The container started with what the API has now, or it has that and is known to have reloaded.
+    /// The container started with the object's newest value, or it has received that value and is known to have
+    /// reloaded.
     Current,
-    /// Its files have changed while it ran, and nothing shows that its program has read them.
+    /// The container's files changed while it ran, and nothing shows that its program has read them.
     Delivered,
-    /// It has something earlier.
+    /// The container has an earlier value.
     Old,
     /// The driver cannot be reached, or cannot tell.
     Unknown,
-    /// No driver can judge the use, and nothing shows it to be old.
+    /// No driver can check the use, and nothing shows that it is old.
     Untracked,
 }
 
-/// How far `restart` is with a use that no driver can judge.
+/// Whether `restart` has replaced a pod whose use no driver can check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Replacement {
-    /// The workload was rolled, and this pod has yet to go.
+    /// The workload was rolled, and this old pod still exists.
     Awaited,
-    /// The pod was created after its workload was rolled. That proves nothing about what it has.
+    /// The pod was created after its workload was rolled. That does not prove that it has the newest value.
     Done,
 }
 
@@ -48,40 +49,41 @@ pub enum Replacement {
 #[derive(Clone, Debug)]
 pub struct Row {
     pub namespace: String,
-    /// `None` if it is not known which objects the container uses.
+    /// The object, or `None` if it is not known which objects the container uses.
     pub object: Option<ObjectName>,
-    /// As in `deployment/api`.
+    /// The pod's workload, such as `deployment/api`.
     pub workload: String,
     pub pod: String,
     pub pod_uid: String,
     pub is_terminating: bool,
     pub node: Option<String>,
     pub container: String,
-    /// `None` for a pod that was deleted by force.
+    /// How the object reaches the container, or `None` for a pod that was deleted by force.
     pub route: Option<Route>,
     /// The route's volume, by the name that the pod's author gave it.
     pub volume: Option<String>,
     pub refresh: Option<Refresh>,
     pub state: State,
-    /// Why the state is what it is, where that is not plain.
+    /// An explanation of the state, if it needs one.
     pub cause: Option<String>,
-    /// Whether the container will catch up with no help.
+    /// True if the container will get the newest value without a restart.
     pub is_catching_up: bool,
     /// True when the container last ran with an earlier value, even if its next run will get the newest.
     pub last_run_is_old: bool,
-    /// Why the node's driver does not judge this route.
+    /// The reason if the node's driver does not check this route.
     pub gap: Option<Gap>,
     /// The driver's reason why the volume cannot take a new snapshot.
     pub blocked: Option<Reason>,
     pub replacement: Option<Replacement>,
 }
 
-/// What the cluster showed, besides the pods.
+/// Everything besides the pods that is needed to build rows: the objects' versions, the drivers' answers and the
+/// ReplicaSets.
 pub struct Evidence<'a> {
     versions: &'a Versions,
     answers: &'a Answers,
     replica_sets: &'a HashMap<String, Metadata>,
-    /// By the pod's UID.
+    /// The drivers' findings, by pod UID.
     findings: HashMap<&'a str, Vec<&'a Finding>>,
 }
 
@@ -123,7 +125,7 @@ impl<'a> Evidence<'a> {
         row
     }
 
-    /// Fills in what the node's driver says. The error is why the state is unknown.
+    /// Fills in the row from the answer of the node's driver. The error says why the state is unknown.
     fn consult_driver(&self, row: &mut Row, used: &Use) -> Result<(), String> {
         let Some(node) = &row.node else {
             // A pod that has no node holds nothing yet.
@@ -163,7 +165,8 @@ impl<'a> Evidence<'a> {
         Ok(())
     }
 
-    /// Whether the container keeps what it got before the last known write of the object.
+    /// True if the container started before the object's last known write, and still has the value that it started
+    /// with.
     fn started_before_write(&self, row: &Row, used: &Use) -> bool {
         let start = match used.stage {
             Stage::Running { since } if !matches!(used.route, Route::BuiltIn { .. }) => since,
@@ -172,13 +175,13 @@ impl<'a> Evidence<'a> {
         };
         let version = used.object.clone().and_then(|object| self.versions.get(&(row.namespace.clone(), object)));
         let write = version.and_then(|version| version.as_ref().ok()?.as_ref()?.known_write());
-        // Both times are whole seconds, so a start in the second of the write shows nothing.
+        // Both times are in whole seconds, so a start in the same second as the write proves nothing.
         start.zip(write).is_some_and(|(start, write)| start < write)
     }
 }
 
 impl Row {
-    /// One for each container and object of a pod that the API server has forgotten.
+    /// Builds a row for each container and object of a pod that still runs after it was deleted by force.
     pub fn of_stray(node: &str, stray: &Stray) -> Vec<Self> {
         let pod = stray.name.as_ref().unwrap_or(&stray.uid);
         let objects = stray.objects.as_ref().map_or(vec![None], |objects| objects.iter().cloned().map(Some).collect());
@@ -216,7 +219,7 @@ impl Row {
     }
 }
 
-/// The doubts that the user is willing to take.
+/// The uncertain states that the user has chosen to accept.
 #[derive(Clone, Copy, Default, clap::Args)]
 pub struct Allow {
     /// Count a container as up to date once its files are, even if nothing shows that its program has read them
@@ -228,11 +231,11 @@ pub struct Allow {
     pub untracked: bool,
 }
 
-/// Whether the old value can be retired, from best to worst.
+/// Whether the old value can be retired. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Clear,
-    /// Nothing is known to be behind, but some use cannot be seen.
+    /// No container is known to be behind, but some use cannot be checked.
     Untracked,
     /// A container has the old value, or may have it.
     Behind,

@@ -1,4 +1,4 @@
-//! Reads the metadata of Secrets and ConfigMaps, where the user may.
+//! Reads the metadata of the Secrets and ConfigMaps that the user has permission to read.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +34,8 @@ pub async fn read(api: &Api, keys: impl IntoIterator<Item = Key>) -> anyhow::Res
     stream::iter(keys).map(read_one).buffer_unordered(READS_AT_ONCE).try_collect().await
 }
 
-/// One version of the object. It leaves out the annotations, because `kubectl apply` copies the values into one.
+/// The metadata of one version of an object. It leaves out the annotations, because `kubectl apply` copies the object's
+/// values into an annotation.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {
@@ -55,12 +56,12 @@ struct ManagedFields {
 }
 
 impl Version {
-    /// As a driver names it.
+    /// Returns the UID and resource version, by which a driver identifies this version.
     pub fn id(&self) -> source::Version {
         source::Version { uid: self.uid.clone(), resource_version: self.resource_version.clone() }
     }
 
-    /// The latest write whose time is known, leaving out the clients that own only labels or annotations.
+    /// Returns the time of the latest known write. Clients that own only labels or annotations are ignored.
     ///
     /// The real last write may be later: removing a key leaves no time, and a client can clear `managedFields`. So this
     /// can show that a container is old, and never that it is current.

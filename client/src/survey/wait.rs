@@ -1,4 +1,4 @@
-//! Surveys the cluster again and again until a deadline, and shows the progress.
+//! Repeats a survey until a timeout, and prints the progress.
 
 use std::time::{Duration, Instant};
 
@@ -6,14 +6,15 @@ use super::look::{Scope, Survey};
 use super::output::summary;
 use downward_csi_api::Permission;
 
-/// Each survey lists the namespace's pods, so the pause between two grows with the length of the wait.
+/// The bounds of the pause between two surveys. Each survey lists the namespace's pods, so the pause grows as the wait
+/// goes on.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct Wait {
     started: Instant,
     timeout: Duration,
-    /// The last line of progress, which is not repeated.
+    /// The last line of progress that was printed, kept so that it is not printed twice.
     shown: String,
 }
 
@@ -22,15 +23,15 @@ impl Wait {
         Self { started: Instant::now(), timeout, shown: String::new() }
     }
 
-    /// Allows the whole timeout again, from now.
+    /// Restarts the timeout from now.
     pub fn restart(&mut self) {
         self.started = Instant::now();
     }
 
-    /// The survey that follows `last`, or `None` once the time is up.
+    /// Pauses, and then takes the survey that follows `last`. Returns `None` once the timeout has expired.
     ///
-    /// A survey that fails is tried again, so that a wait outlasts a restart of the API server. If the last one before
-    /// the deadline fails, that is the error: `last` is too old by then to stand as the answer.
+    /// A survey that fails is retried, so that a wait survives a restart of the API server. If the final attempt before
+    /// the timeout fails, its error is returned, because `last` is too old by then to be the answer.
     pub async fn next(&mut self, scope: &Scope, last: &Survey) -> anyhow::Result<Option<Survey>> {
         self.next_showing(scope, summary(&last.rows)).await
     }
@@ -46,7 +47,7 @@ impl Wait {
         self.fresh(scope).await.map(Some)
     }
 
-    /// A survey now, or as soon as one succeeds.
+    /// Takes a survey now, and retries until it succeeds, the timeout expires, or a permission is missing.
     pub async fn fresh(&mut self, scope: &Scope) -> anyhow::Result<Survey> {
         loop {
             match scope.survey().await {

@@ -1,4 +1,4 @@
-//! The parts of `survey` and `restart` that do no I/O, on pods and answers in the form in which they come over the wire.
+//! Tests of the parts of `survey` and `restart` that do no I/O. Pods are given as the JSON that the API server sends.
 
 mod naming;
 mod restart;
@@ -35,7 +35,7 @@ fn pod(volumes: Value) -> Value {
     })
 }
 
-/// Such a pod, with the Secret `db` in a variable and in no volume.
+/// Like [`pod`], with the Secret `db` in a variable and in no volume.
 fn pod_with_env() -> Value {
     let mut pod = pod(json!([]));
     pod["spec"]["containers"][0]["env"] = json!([{"name": "A", "valueFrom": {"secretKeyRef": {"name": "db"}}}]);
@@ -59,7 +59,7 @@ fn finding(verdict: protocol::Verdict) -> Finding {
     }
 }
 
-/// The driver on `n1` has found this, and judges only its own volumes.
+/// The answer of a driver on `n1` that reports these findings, and checks only its own volumes.
 fn answered(findings: impl IntoIterator<Item = Finding>) -> Answers {
     let answer = Answer { findings: Vec::from_iter(findings), gap: Some(Gap::NoNodeIdentity), ..Answer::default() };
     Answers::from([("n1".to_owned(), Ok(answer))])

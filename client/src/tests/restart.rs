@@ -14,7 +14,7 @@ fn at(resource_version: &str) -> BTreeMap<Key, Option<Version>> {
     [((String::new(), named("secret/db")), Some(version).filter(|_| resource_version != "absent"))].into()
 }
 
-/// A pod of `deployment/api` that has the object in a variable, which no driver judges.
+/// The row of a pod of `deployment/api` that has the object in a variable, which no driver checks.
 fn env(pod_uid: &str, state: State) -> Row {
     Row {
         workload: API.to_owned(),

@@ -10,7 +10,8 @@ fn v() -> String {
     "v".to_owned()
 }
 
-/// The pod uses the Secret `db` by this route alone, and neither another Secret nor a ConfigMap of that name.
+/// Asserts that the pod uses the Secret `db` by this route alone, and uses neither another Secret nor a ConfigMap named
+/// `db`.
 #[track_caller]
 fn assert_only(pod: &Value, route: Route) {
     assert_eq!(routes("secret/db", pod), [route], "{pod}");

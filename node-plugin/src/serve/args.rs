@@ -101,7 +101,7 @@ fn taint_key(text: &str) -> Result<String, &'static str> {
     key.ok_or("give only the taint's key, such as downward.csi/not-ready, with no value or effect")
 }
 
-/// Takes kubelet's `containerRuntimeEndpoint` too.
+/// Parses a socket path. Also accepts a `unix://` URL, as in kubelet's `containerRuntimeEndpoint`.
 fn socket_path(text: &str) -> Result<PathBuf, &'static str> {
     let path = text.trim().strip_prefix("unix://").unwrap_or(text.trim());
     Some(PathBuf::from(path))

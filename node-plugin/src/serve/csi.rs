@@ -25,10 +25,11 @@ use super::sockets::incoming;
 
 type Answer<T> = Result<Response<T>, Status>;
 
-/// The message travels in a header, and gRPC clients refuse large ones.
+/// The maximum length of an error message, in bytes. The message is sent in a header, and gRPC clients refuse large
+/// headers.
 const MAX_MESSAGE: usize = 4096;
 
-/// The services under one of the driver's two names.
+/// The CSI services for one of the two driver names.
 pub struct Plugin {
     name: &'static str,
     node_name: String,
@@ -100,7 +101,8 @@ fn require(field: &str, value: &str) -> Result<(), Refusal> {
     if value.is_empty() { Err(Refusal::one(format!("the request has no {field}"))) } else { Ok(()) }
 }
 
-/// A little less than the caller's own deadline, so that it learns why the volume waits.
+/// Returns a little less than the caller's gRPC timeout, so that the caller gets an error that says why the volume is
+/// waiting.
 fn caller_patience<T>(request: &Request<T>) -> Option<Duration> {
     let timeout = request.metadata().get("grpc-timeout")?.to_str().ok()?;
     let (amount, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
@@ -165,7 +167,8 @@ impl Node for Plugin {
         &self,
         _: Request<NodeGetCapabilitiesRequest>,
     ) -> Answer<NodeGetCapabilitiesResponse> {
-        // Kubelet asks for each volume's statistics every minute, which adopted pods should not have to pay for.
+        // Kubelet asks for each volume's statistics every minute. Adopted volumes use the other driver name, which does
+        // not offer statistics, to avoid that cost.
         let statistics = (self.name == DRIVER_NAME).then_some(rpc::Type::GetVolumeStats);
         let offer = |kind: rpc::Type| NodeServiceCapability {
             r#type: Some(node_service_capability::Type::Rpc(Rpc { r#type: kind.into() })),

@@ -1,5 +1,5 @@
-//! The probes and metrics on a TCP port, `/holders` on a port of the loopback address, and all of those with `/inspect`
-//! on a Unix socket. No route redirects.
+//! The driver's HTTP endpoints. The probes and metrics are served on a TCP port, and `/holders` on a loopback port. The
+//! admin socket serves all of them, and `/inspect` too. No route redirects.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -38,7 +38,7 @@ impl Routes {
 
         let public =
             Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
-        // The names of pods and Secrets are not for the network.
+        // `/holders` and `/inspect` reveal the names of pods and Secrets, so they are not served to the network.
         let query = Router::new().route("/holders", post(holders));
         let admin = public.clone().merge(query.clone()).route("/inspect", get(inspect));
         let routes = Arc::new(self);
@@ -52,8 +52,8 @@ impl Routes {
     }
 }
 
-/// Answers the probes while another driver serves the node. It is ready once it has shown that it could take over, and
-/// Kubernetes then ends the other.
+/// Answers the probes while another driver serves the node. This driver reports ready once it has shown that it could
+/// take over, and Kubernetes then stops the other driver.
 pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Result<Infallible> {
     let readyz = async |State(standby): State<Arc<Standby>>| match standby.unreadiness() {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
@@ -74,7 +74,8 @@ pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Res
     Ok(tokio::join!(accept(tcp, router.clone()), accept(unix, router)).0)
 }
 
-/// Fails only if kubelet could not call the driver, which a restart mends. The API server plays no part.
+/// The liveness probe. It fails only if kubelet could not call the driver, which a restart fixes. It does not depend on
+/// the API server.
 async fn healthz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
     match crate::local::probe_csi(&routes.paths).await {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),

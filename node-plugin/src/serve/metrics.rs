@@ -27,7 +27,7 @@ pub struct Exporter {
     call_duration: Family<CallLabels, Histogram>,
 }
 
-/// Counts a call when it is dropped, so that one whose caller has gone is counted too.
+/// A CSI call in progress. It records the call's metrics when it is dropped, so that a cancelled call is counted too.
 pub struct OpenCall<'a> {
     exporter: &'a Exporter,
     method: &'static str,
@@ -82,7 +82,8 @@ impl Exporter {
         );
     }
 
-    /// Worked out at each scrape, so that these cannot drift from the volumes.
+    /// Registers the gauges that describe the driver's state. They are computed at each scrape, so they cannot drift
+    /// from the volumes.
     fn register_state(&self, registry: &mut Registry) {
         let volumes = self.volumes.report().volumes;
         let blocked = || volumes.iter().filter_map(|volume| volume.blocked.as_ref());
@@ -153,8 +154,8 @@ impl Exporter {
     }
 }
 
-/// The library writes OpenMetrics, which describes the counter `x_total` as `x`. Prometheus's own text format, the
-/// one that every scraper and `promtool` read, differs only in that.
+/// Converts the library's OpenMetrics output to Prometheus's text format, which every scraper and `promtool` can read.
+/// The only difference here is that OpenMetrics describes the counter `x_total` as `x`.
 fn classic(open_metrics: &str) -> String {
     let counters = open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
     counters.fold(open_metrics.to_owned(), |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))

@@ -27,7 +27,8 @@ use self::metrics::Exporter;
 use self::sockets::{PluginDirectory, Socket};
 use crate::logging;
 
-/// The volumes never take the last few, which read the driver's token and look up the API server's name.
+/// The size of the pool of blocking threads. Four are beyond what the volumes can use, so that reading the driver's
+/// token and resolving the API server's name always get a thread.
 const BLOCKING_THREADS: usize = Volumes::THREADS + 4;
 const STOP_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -45,7 +46,8 @@ pub fn run(args: &Args) -> ! {
     if let Err(error) = &result {
         tracing::error!("{error:#}");
     }
-    // The runtime is not dropped: that would unmount the pools one by one, and they all go with the process.
+    // Exit without dropping the runtime. Dropping it would unmount the pools one by one, and they all go away with the
+    // process.
     std::process::exit(result.is_err().into())
 }
 
@@ -59,7 +61,7 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     };
     tokio::pin!(signalled);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = args.node_name, "starting");
-    // Kubelet opens a connection for each call, and each waiting publish keeps one.
+    // Raise the limit on open files: kubelet opens a connection for each call, and each waiting publish keeps one open.
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
 
@@ -103,7 +105,8 @@ async fn serve(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Takes the driver's two directories. During an upgrade the old driver has kubelet's, and this one stands by.
+/// Locks the work directory and the plugin directory. During an upgrade the old driver holds the plugin directory, and
+/// this driver waits on standby.
 async fn lock(args: &Args, config: &Config, endpoint: Endpoint) -> anyhow::Result<(PluginDirectory, File)> {
     let work_dir = sockets::lock_work_dir(&args.paths).await?;
     if let Some(directory) = PluginDirectory::take(&args.paths)? {

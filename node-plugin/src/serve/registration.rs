@@ -18,7 +18,7 @@ use tonic::{Request, Response, Status};
 use super::sockets::{Socket, incoming};
 use crate::paths::Paths;
 
-/// How often the socket file is checked, and how long a refusal is left to stand.
+/// How often the socket file is checked, and how long to wait before retrying a registration that kubelet refused.
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// Registers both of the driver's names. `registered` is true while kubelet has both.
@@ -42,7 +42,8 @@ impl Names {
     }
 }
 
-/// Creates the socket again, which registers again, whenever it vanishes or kubelet reports a failure.
+/// Keeps one driver name registered. Whenever the socket disappears or kubelet reports a failure, it recreates the
+/// socket, which makes kubelet register the driver again.
 async fn keep_name(paths: &Paths, name: &'static str, names: Arc<Names>) -> anyhow::Result<()> {
     let endpoint = paths.csi_socket(name).to_string_lossy().into_owned();
     loop {

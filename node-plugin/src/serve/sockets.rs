@@ -14,14 +14,15 @@ use crate::paths::Paths;
 
 const RETRY: Duration = Duration::from_millis(100);
 
-/// The driver's directory under kubelet's, locked. Dropping this removes it if it is empty.
+/// A lock on the driver's directory under kubelet's `plugins`. Dropping it removes the directory, if that is empty.
 pub struct PluginDirectory {
     path: PathBuf,
     _lock: File,
 }
 
 impl PluginDirectory {
-    /// `None` while another driver has it. Kubelet keeps one endpoint for each driver name.
+    /// Takes the lock, or returns `None` while another driver holds it. Only one driver can serve at a time, because
+    /// kubelet keeps one endpoint for each driver name.
     pub fn take(paths: &Paths) -> anyhow::Result<Option<Self>> {
         let (kubelet_dir, path) = (&paths.kubelet_dir, paths.plugin_dir());
         anyhow::ensure!(
@@ -33,13 +34,13 @@ impl PluginDirectory {
         Ok(lock.map(|lock| Self { path, _lock: lock }))
     }
 
-    /// Waits for any other driver to end.
+    /// Waits until no other driver holds the lock, and takes it.
     pub async fn wait(paths: &Paths) -> anyhow::Result<Self> {
         until_free(&paths.plugin_dir(), || Self::take(paths)).await
     }
 }
 
-/// Waits until no other driver uses the work directory, and keeps it for as long as the result lives.
+/// Waits until no other driver uses the work directory, and locks it until the returned file is dropped.
 pub async fn lock_work_dir(paths: &Paths) -> anyhow::Result<File> {
     let path = &paths.work_dir;
     let unusable = || format!("cannot lock {} (--work-dir must be writable)", path.display());
@@ -66,7 +67,8 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
         opened => opened?,
     };
     match directory.try_lock() {
-        // The last holder removes the directory as it ends, and a lock on that one is worth nothing.
+        // The previous holder removes the directory when it exits, so check that the locked directory is still the one
+        // at `path`.
         Ok(()) => Ok((identity(path) == Some(identity_of(&directory.metadata()?))).then_some(directory)),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
@@ -81,14 +83,14 @@ impl Drop for PluginDirectory {
     }
 }
 
-/// A socket file. Dropping this unlinks it, unless another has taken its path.
+/// A socket file. Dropping this unlinks the file, unless another file has replaced it.
 pub struct Socket {
     path: PathBuf,
     identity: Option<(u64, u64)>,
 }
 
 impl Socket {
-    /// Replaces what a killed driver left at `path`. Only root may connect.
+    /// Listens at `path`, replacing any socket that a killed driver left there. Only root may connect.
     pub fn bind(path: PathBuf) -> anyhow::Result<(Self, UnixListener)> {
         let bind = || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -101,6 +103,7 @@ impl Socket {
         Ok((Self { identity: identity(&path), path }, listener))
     }
 
+    /// True if the file at the socket's path is still this socket.
     pub fn is_in_place(&self) -> bool {
         identity(&self.path).is_some_and(|found| Some(found) == self.identity)
     }
@@ -116,7 +119,8 @@ impl Drop for Socket {
     }
 }
 
-/// The connections to `listener`. A failure to accept one, such as a lack of file descriptors, passes.
+/// Returns the stream of connections to `listener`. A failure to accept, such as a lack of file descriptors, is logged
+/// and retried.
 pub fn incoming(listener: UnixListener) -> impl Stream<Item = io::Result<UnixStream>> {
     futures::stream::unfold(listener, |listener| async {
         loop {
@@ -129,6 +133,7 @@ pub fn incoming(listener: UnixListener) -> impl Stream<Item = io::Result<UnixStr
     })
 }
 
+/// Returns the device and inode numbers of the file at `path`.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::symlink_metadata(path).ok().as_ref().map(identity_of)
 }
