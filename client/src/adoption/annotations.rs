@@ -7,6 +7,8 @@ use downward_csi_model::spec::{ENV_ANNOTATION_PREFIX, Spec};
 use downward_csi_model::syntax::is_label_key;
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
+use super::rules::never_adopted;
+use crate::manifest::lookup::env_annotations;
 use crate::manifest::{Findings, FoundSpec, scalars, sources};
 
 /// The names of the two volumes that are added to a pod which has the annotations.
@@ -27,22 +29,11 @@ pub struct Annotated<'a> {
     pub place: String,
 }
 
-/// Whether this metadata has such an annotation.
-pub fn has_any(metadata: Option<&Yaml>) -> bool {
-    of(metadata).next().is_some()
-}
-
-/// Each such annotation, as its key and its value.
-fn of(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
-    let pairs = metadata.and_then(|metadata| metadata.get("annotations")).map(Yaml::pairs).unwrap_or_default();
-    pairs.iter().map(|(key, value)| (&**key, &**value)).filter(|(key, _)| key.starts_with(ENV_ANNOTATION_PREFIX))
-}
-
 impl<'a> Annotated<'a> {
     /// Reads the pod's annotations, and reports those that the API server would refuse. Returns `None` if the pod has
     /// no such annotation, or if they can have no effect.
     pub fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Option<Self> {
-        let (_, first) = of(pod.metadata).next()?;
+        let (_, first) = env_annotations(pod.metadata).next()?;
         let place = format!("{}, annotations {ENV_ANNOTATION_PREFIX}*", pod.object.place(first));
         if pod.spec.get("containers").is_none() {
             findings.warning(
@@ -51,12 +42,12 @@ impl<'a> Annotated<'a> {
             );
             return None;
         }
-        if let Some(reason) = pod.never_adopted() {
+        if let Some(reason) = never_adopted(pod) {
             findings.error(place, format!("the pod cannot use these annotations, since {reason}: remove them"));
             return None;
         }
         let mut values = BTreeMap::new();
-        for (key, node) in of(pod.metadata) {
+        for (key, node) in env_annotations(pod.metadata) {
             match value(key, node) {
                 Ok(text) => drop(values.insert(&key[ENV_ANNOTATION_PREFIX.len()..], text)),
                 Err(fault) => findings.error(pod.object.place(node), format!("the annotation {key:?} {fault}")),

@@ -18,6 +18,9 @@ use crate::manifest::{Findings, FoundSpec};
 
 pub const LABEL: &str = "downward.csi/adopt";
 pub const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
+/// The namespace in which the manual and `deploy/install.yaml` install the driver. Only the chart can know if another
+/// namespace is used.
+const DRIVER_NAMESPACE: &str = "downward-csi";
 /// The most volumes and mounts that a pod may have. For a larger pod, the admission policy would cost the API server
 /// too much.
 const MAX_VOLUMES: usize = 400;
@@ -171,6 +174,21 @@ impl<'a> Choices<'a> {
     }
 }
 
+/// Returns the reason if the admission policies never change this pod, whatever its labels and annotations ask for.
+pub fn never_adopted(pod: &FoundSpec) -> Option<&'static str> {
+    let annotations = pod.metadata.and_then(|metadata| metadata.get("annotations"));
+    let says_windows = |map, key| pod.spec.get(map).is_some_and(|map| text(map, key) == "windows");
+    if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
+        Some("this is the mirror of a static pod")
+    } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
+        Some("the driver does not run on Windows")
+    } else if pod.object.namespace == Some(DRIVER_NAMESPACE) {
+        Some("the pod is in the driver's own namespace")
+    } else {
+        None
+    }
+}
+
 /// Returns the reason if none of the pod's volumes can be adopted.
 fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let FoundSpec { spec, metadata, .. } = *pod;
@@ -179,7 +197,7 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let controller = controller.map(|owner| (text(owner, "apiVersion"), text(owner, "kind")));
     let ask = |cause: &str| Some(format!("{cause}: to adopt its volumes anyway, give the pod the label {LABEL}"));
 
-    if let Some(reason) = pod.never_adopted() {
+    if let Some(reason) = never_adopted(pod) {
         Some(reason.to_owned())
     } else if has_own_label {
         None

@@ -23,7 +23,7 @@ use self::defined::DefinedObjects;
 use crate::adoption::{Annotated, annotations, backups};
 use crate::manifest::object::account_name;
 use crate::manifest::{
-    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, pod_specs, search, volume, workloads,
+    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, lookup, pod_specs, search, volume, workloads,
 };
 use crate::policy::PolicyArgs;
 
@@ -68,7 +68,7 @@ pub fn run(args: Args) -> ExitCode {
             run.volumes(&workload);
         }
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
-            annotations::has_any(metadata) || file_key_refs::references(spec).next().is_some()
+            lookup::has_env_annotations(metadata) || file_key_refs::references(spec).next().is_some()
         };
         for document in &input.documents {
             // `workloads` has already reported any errors in the objects themselves.

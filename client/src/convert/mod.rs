@@ -136,7 +136,7 @@ impl Conversion<'_> {
         let mut copy = root.clone();
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
             lookup::list(spec, "volumes").iter().any(|it| built_in::is_built_in(it) || workloads::is_own(it))
-                || annotations::has_any(metadata)
+                || lookup::has_env_annotations(metadata)
         };
         for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), is_wanted, &mut self.findings) {
             let Some(spec) = copy.at(&pod.spec_at) else { continue };

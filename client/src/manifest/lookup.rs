@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use downward_csi_model::spec::ENV_ANNOTATION_PREFIX;
 use downward_csi_model::syntax::yaml::Yaml;
 
 /// Returns the pairs of a map, except those with a null value, which Kubernetes treats as absent.
@@ -28,4 +29,15 @@ pub fn field<'a>(map: &'a Yaml, key: &str) -> Option<(usize, &'a Yaml)> {
 /// Returns the init containers of a pod spec, followed by its ordinary containers.
 pub fn containers(spec: &Yaml) -> impl Iterator<Item = &Yaml> {
     list(spec, "initContainers").iter().chain(list(spec, "containers")).map(|container| &**container)
+}
+
+/// Returns the key and value of each `env.downward.csi/` annotation in a `metadata` block.
+pub fn env_annotations(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
+    let pairs = metadata.and_then(|metadata| metadata.get("annotations")).map(Yaml::pairs).unwrap_or_default();
+    pairs.iter().map(|(key, value)| (&**key, &**value)).filter(|(key, _)| key.starts_with(ENV_ANNOTATION_PREFIX))
+}
+
+/// True if a `metadata` block has an `env.downward.csi/` annotation.
+pub fn has_env_annotations(metadata: Option<&Yaml>) -> bool {
+    env_annotations(metadata).next().is_some()
 }

@@ -3,13 +3,8 @@
 use downward_csi_model::syntax::yaml::Yaml;
 
 use super::findings::Findings;
-use super::lookup::text;
 use super::object::ManifestObject;
 use super::search::{self, Object, Spot};
-
-/// The namespace in which the manual and `deploy/install.yaml` install the driver. Only the chart can know if another
-/// namespace is used.
-const DRIVER_NAMESPACE: &str = "downward-csi";
 
 /// A filter for [`find`]. It gets a candidate pod spec and the `metadata` beside it, and returns true to select the
 /// spec.
@@ -31,23 +26,6 @@ pub struct FoundSpec<'a> {
     pub spec: &'a Yaml,
     /// The path from the document to the pod spec, as the index of the child to take at each level.
     pub spec_at: Vec<usize>,
-}
-
-impl FoundSpec<'_> {
-    /// Returns the reason if the admission policies never change this pod, whatever its labels and annotations ask for.
-    pub fn never_adopted(&self) -> Option<&'static str> {
-        let annotations = self.metadata.and_then(|metadata| metadata.get("annotations"));
-        let says_windows = |map, key| self.spec.get(map).is_some_and(|map| text(map, key) == "windows");
-        if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
-            Some("this is the mirror of a static pod")
-        } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
-            Some("the driver does not run on Windows")
-        } else if self.object.namespace == Some(DRIVER_NAMESPACE) {
-            Some("the pod is in the driver's own namespace")
-        } else {
-            None
-        }
-    }
 }
 
 /// Returns the pod specs in one document that `is_wanted` selects. `namespace` is the default for objects that have

@@ -6,11 +6,10 @@ use downward_csi_model::{DRIVER_NAME, DRIVER_NAMES};
 
 use super::findings::Findings;
 use super::input::Input;
-use super::lookup::{fields, text};
+use super::lookup::{fields, has_env_annotations, text};
 use super::object::{ManifestObject, NAME_RULE, in_any_case};
 use super::search::{self, Object, Spot};
 use super::sources::Index;
-use crate::adoption::annotations;
 
 /// A pod spec that uses the driver.
 pub struct Workload<'a> {
@@ -92,7 +91,7 @@ fn add_workloads<'a>(object: &Object<'a>, found: &mut Vec<Workload<'a>>, finding
             }
             _ => {
                 let is_pod = node.get("spec").is_some_and(|spec| spec.get("containers").is_some());
-                is_annotated |= is_pod && annotations::has_any(node.get("metadata"));
+                is_annotated |= is_pod && has_env_annotations(node.get("metadata"));
                 return true;
             }
         };
