@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use downward_csi_client::commands::args::{self, Place, Retry};
+use downward_csi_client::commands::args::{self, ConnectionArgs, Retry};
 use downward_csi_client::terminal::{block_on, word};
 use downward_csi_rollout::controller::{self, Config, Election, Monitor, Summary};
 use downward_csi_rollout::plan::{Actor, Settings};
@@ -18,14 +18,14 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::listen::{METRICS_TYPE, accept, listen_on, typed};
+use crate::listen::{METRICS_TYPE, accept, listen_on, with_content_type};
 use crate::logging::{self, Format, Level};
 
 #[derive(clap::Args)]
 pub struct Args {
     // The controller keeps the Lease for its leader election in this namespace.
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// How many namespaces may have a rollout in progress at the same time
     #[arg(long, value_name = "N", default_value = "5")]
     parallel: NonZeroUsize,
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     logging::start(args.log_level, args.log_format);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     block_on(async {
-        let (api, namespace) = args.place.connect(false, Retry::No).await?;
+        let (api, namespace) = args.connection.connect(false, Retry::No).await?;
         let settings =
             Settings { actor: Actor::Controller, trial: args.trial, timeout: args.timeout, per_namespace: 1 };
         let config = Config { namespace: namespace.unwrap_or_default(), parallel: args.parallel.get(), settings };
@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let router = Router::new()
             .route("/healthz", get(healthz))
             .route("/readyz", get(readyz))
-            .route("/metrics", get(async |State(monitor): Shared| typed(METRICS_TYPE, encode(&monitor))))
+            .route("/metrics", get(async |State(monitor): Shared| with_content_type(METRICS_TYPE, encode(&monitor))))
             .with_state(monitor.clone());
         let mut terminate = signal(SignalKind::terminate())?;
         // It is safe to stop the controller at any point, because the Rotations record its progress.

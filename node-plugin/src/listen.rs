@@ -80,7 +80,7 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 /// Builds a response with this content type, or status 500 if there is no body.
-pub fn typed(content_type: &'static str, body: Option<String>) -> Response {
+pub fn with_content_type(content_type: &'static str, body: Option<String>) -> Response {
     body.map(|body| ([(header::CONTENT_TYPE, content_type)], body))
         .ok_or(StatusCode::INTERNAL_SERVER_ERROR)
         .into_response()

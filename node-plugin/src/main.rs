@@ -4,6 +4,7 @@
 mod controller;
 #[cfg(target_os = "linux")]
 mod inspect;
+mod kubectl_plugin;
 #[cfg(target_os = "linux")]
 mod listen;
 #[cfg(target_os = "linux")]
@@ -12,7 +13,6 @@ mod local;
 mod logging;
 #[cfg(target_os = "linux")]
 mod paths;
-mod plugin;
 #[cfg(target_os = "linux")]
 mod probe;
 #[cfg(target_os = "linux")]
@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
-use downward_csi_client::commands::{holders, restart, status, steer, unused, volumes};
+use downward_csi_client::commands::{holders, restart, status, suspend_resume, unused, volumes};
 use downward_csi_client::terminal::print;
 use downward_csi_client::{check, convert};
 
@@ -48,9 +48,9 @@ enum Command {
     /// Show the progress of automatic rollouts, and why each workload is waiting
     Status(status::Args),
     /// Stop starting automatic rollouts for a Secret or ConfigMap, until you resume it
-    Suspend(steer::Args),
+    Suspend(suspend_resume::Args),
     /// Continue a suspended rotation, or retry the failed workload of a halted rotation
-    Resume(steer::ResumeArgs),
+    Resume(suspend_resume::ResumeArgs),
     /// List the pods' volumes that the driver serves, and why it does not serve the other built-in volumes
     Volumes(volumes::Args),
     /// Exit with 0 if no pod in the cluster needs the driver, and otherwise list the pods that do
@@ -70,7 +70,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse_from(plugin::arguments()) {
+    let result = match Command::parse_from(kubectl_plugin::arguments()) {
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args),
         #[cfg(target_os = "linux")]
@@ -80,8 +80,8 @@ fn main() -> ExitCode {
         Command::Holders(args) => return holders::run(&args),
         Command::Restart(args) => return restart::run(&args),
         Command::Status(args) => return status::run(&args),
-        Command::Suspend(args) => return steer::suspend(&args),
-        Command::Resume(args) => return steer::resume(&args),
+        Command::Suspend(args) => return suspend_resume::suspend(&args),
+        Command::Resume(args) => return suspend_resume::resume(&args),
         Command::Unused(args) => return unused::run(&args),
         Command::Volumes(args) => return volumes::run(&args),
         #[cfg(target_os = "linux")]

@@ -35,7 +35,7 @@ fn object(resource: &str, namespace: &str) -> Value {
     }
 }
 
-/// Sends the namespace of each workload that is patched.
+/// Handles a request to the fake API server, and reports the namespace of each workload that is patched.
 async fn answer(
     State(patched): State<mpsc::UnboundedSender<String>>,
     method: Method,

@@ -221,13 +221,13 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
 
     if let Some(field) = unknown_field(volume) {
         Some(format!("the driver cannot serve {field:?}"))
-    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelets_own(path)) {
+    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelet_internal(path)) {
         Some(format!("the path of an item has over {MAX_PATH} characters, or starts with .."))
     } else if mounts.is_empty() {
         Some("no container of this pod spec mounts it".to_owned())
     } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
         Some("it is mounted with subPathExpr".to_owned())
-    } else if mounts.iter().any(|mount| is_kubelets_own(text(mount, "subPath"))) {
+    } else if mounts.iter().any(|mount| is_kubelet_internal(text(mount, "subPath"))) {
         Some("it is mounted with a subPath that starts with ..".to_owned())
     } else if mounts.iter().any(|mount| text(mount, "mountPropagation") == "Bidirectional") {
         Some("it is mounted Bidirectional".to_owned())
@@ -240,7 +240,7 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
 }
 
 /// True if a path starts with `..data`, or with another of the `..` names that kubelet uses internally.
-fn is_kubelets_own(sub_path: &str) -> bool {
+fn is_kubelet_internal(sub_path: &str) -> bool {
     sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
 }
 

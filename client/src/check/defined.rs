@@ -41,7 +41,7 @@ impl<'a> DefinedObjects<'a> {
     }
 
     /// Returns the objects that may end up in the workload's namespace.
-    fn beside(&self, workload: &Workload) -> impl DoubleEndedIterator<Item = &Defined<'a>> {
+    fn in_namespace_of(&self, workload: &Workload) -> impl DoubleEndedIterator<Item = &Defined<'a>> {
         self.0.iter().filter(move |object| object.namespace.zip(workload.object.namespace).is_none_or(|(a, b)| a == b))
     }
 
@@ -50,7 +50,7 @@ impl<'a> DefinedObjects<'a> {
     pub fn check_templates(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
         let value = |name: &ObjectName, key: &str| {
             let field = if name.kind == Kind::Secret { "stringData" } else { "data" };
-            self.beside(workload).rfind(|object| object.name == *name)?.root.get(field)?.get(key)?.text()
+            self.in_namespace_of(workload).rfind(|object| object.name == *name)?.root.get(field)?.get(key)?.text()
         };
         for fault in volume.spec.check_templates(value) {
             match fault {
@@ -63,7 +63,7 @@ impl<'a> DefinedObjects<'a> {
     /// Warns if the volume's attributes name an object that the input has only under a derived name. That happens when
     /// kustomize renames the object everywhere except in the attributes.
     pub fn warn_about(&self, workload: &Workload, volume: &ValidVolume, findings: &mut Findings) {
-        let in_namespace = || self.beside(workload).map(|object| &object.name);
+        let in_namespace = || self.in_namespace_of(workload).map(|object| &object.name);
         let named = volume.spec.objects();
         for wanted in named.iter().filter(|wanted| in_namespace().all(|object| object != *wanted)) {
             let mut others = in_namespace().filter(|object| object.kind == wanted.kind && !named.contains(object));

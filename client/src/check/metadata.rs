@@ -6,7 +6,7 @@ use downward_csi_rollout::kinds::KINDS;
 use crate::manifest::lookup::{fields, list, text};
 use crate::manifest::object::ManifestObject;
 use crate::manifest::scalars;
-use crate::manifest::search::{Object, Spot};
+use crate::manifest::search::{Object, VisitedNode};
 
 pub const LABELS: &str = "labels";
 pub const ANNOTATIONS: &str = "annotations";
@@ -27,14 +27,14 @@ pub enum Subject {
 }
 
 /// One `metadata` block in a manifest.
-pub struct Metadata<'a> {
+pub struct MetadataBlock<'a> {
     /// The object that contains this block, at its top level or nested.
     pub object: ManifestObject<'a>,
     pub subject: Subject,
     node: &'a Yaml,
 }
 
-impl<'a> Metadata<'a> {
+impl<'a> MetadataBlock<'a> {
     /// Returns the keys and values in `map`, which is [`LABELS`] or [`ANNOTATIONS`].
     pub fn entries(&self, map: &str) -> impl Iterator<Item = (&'a str, &'a Yaml)> + use<'a> {
         self.node.get(map).into_iter().flat_map(fields)
@@ -47,15 +47,15 @@ impl<'a> Metadata<'a> {
 
 /// Returns every `metadata` block in the object. A ReplicaSet that has an owner is skipped, since it only has copies of
 /// the owner's labels and annotations.
-pub fn all<'a>(object: &Object<'a>) -> Vec<Metadata<'a>> {
+pub fn all<'a>(object: &Object<'a>) -> Vec<MetadataBlock<'a>> {
     let mut found = Vec::new();
     let has_owner = object.root.get("metadata").is_some_and(|own| !list(own, "ownerReferences").is_empty());
     if object.id.kind == "ReplicaSet" && has_owner {
         return found;
     }
-    object.walk(&mut |Spot { node, parent, path, .. }| {
+    object.walk(&mut |VisitedNode { node, parent, path, .. }| {
         let Some(parent) = parent.filter(|_| path.ends_with(&["metadata"])) else { return true };
-        found.push(Metadata { object: object.id, subject: subject(object, parent, path), node });
+        found.push(MetadataBlock { object: object.id, subject: subject(object, parent, path), node });
         false
     });
     found

@@ -1,6 +1,5 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
-mod appended;
 mod defined;
 mod file_key_refs;
 mod listing;
@@ -8,6 +7,7 @@ mod metadata;
 mod reloader;
 mod reloading;
 mod rollouts;
+mod self_references;
 mod spelling;
 
 use std::io::{self, Write};
@@ -152,7 +152,9 @@ impl Run<'_> {
         let mut specs: Vec<_> = own.into_iter().map(|volume| volume.spec).collect();
 
         let annotated = Annotated::read(found, &mut self.findings);
-        annotated.iter().for_each(|annotated| appended::warn_about(&workload, &annotated.names, &mut self.findings));
+        annotated
+            .iter()
+            .for_each(|annotated| self_references::warn_about(&workload, &annotated.names, &mut self.findings));
         if let Some(annotated) = annotated
             && let Some(spec) = annotated.parse(found, &self.policy, &mut self.findings)
             && !is_expanded

@@ -11,14 +11,14 @@ use downward_csi_model::change::settings::{
 use downward_csi_model::syntax::spelling::misspelt;
 use downward_csi_model::syntax::yaml::Yaml;
 
-use super::metadata::{ANNOTATIONS, Metadata, Subject, string};
+use super::metadata::{ANNOTATIONS, MetadataBlock, Subject, string};
 use crate::manifest::Findings;
 
 const DOMAIN: &str = "reloader.stakater.com";
 const SECRET_AUTO: &str = "secret.reloader.stakater.com/auto";
 const CONFIG_MAP_AUTO: &str = "configmap.reloader.stakater.com/auto";
 
-pub fn check(metadata: &Metadata, findings: &mut Findings) {
+pub fn check(metadata: &MetadataBlock, findings: &mut Findings) {
     let is_reloaders = |key: &str| key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(DOMAIN));
     for (key, value) in metadata.entries(ANNOTATIONS).filter(|(key, _)| is_reloaders(key)) {
         let place = metadata.object.place(value);
@@ -33,7 +33,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
 
 /// Returns the advice for an annotation, worded to follow the annotation's name in a sentence. Returns `None` if the
 /// annotation needs no change, as for an opt-out that downward-csi honours too.
-fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
+fn advice(key: &str, value: &str, metadata: &MetadataBlock) -> Option<String> {
     let roll = format!("the label {ON_CHANGE}=roll on the namespace or the pod template");
     let is_set = |key| metadata.get(ANNOTATIONS, key).and_then(Yaml::text).is_some_and(is_true);
     let covers_both_kinds = is_set(RELOADER_AUTO) || (is_set(SECRET_AUTO) && is_set(CONFIG_MAP_AUTO));

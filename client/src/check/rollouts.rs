@@ -5,12 +5,12 @@ use downward_csi_model::change::settings::{
     AFTER, IGNORE, Ignored, MIN_INTERVAL, ON_CHANGE, REPLACE_BY, after, min_interval, replace_by,
 };
 
-use super::metadata::{ANNOTATIONS, LABELS, Metadata, Subject, string};
+use super::metadata::{ANNOTATIONS, LABELS, MetadataBlock, Subject, string};
 use crate::manifest::Findings;
 
 pub const KEYS: [&str; 5] = [ON_CHANGE, IGNORE, MIN_INTERVAL, AFTER, REPLACE_BY];
 
-pub fn check(metadata: &Metadata, findings: &mut Findings) {
+pub fn check(metadata: &MetadataBlock, findings: &mut Findings) {
     for key in KEYS {
         let (home, other) = if key == ON_CHANGE { (LABELS, ANNOTATIONS) } else { (ANNOTATIONS, LABELS) };
         if let Some(value) = metadata.get(other, key) {

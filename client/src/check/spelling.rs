@@ -4,7 +4,7 @@ use downward_csi_model::pod::reload::{RELOADS, SIGNAL_PREFIX};
 use downward_csi_model::spec::ENV_ANNOTATION_PREFIX;
 use downward_csi_model::syntax::spelling::nearest;
 
-use super::metadata::{ANNOTATIONS, LABELS, Metadata};
+use super::metadata::{ANNOTATIONS, LABELS, MetadataBlock};
 use super::rollouts;
 use crate::adoption::rules;
 use crate::manifest::Findings;
@@ -15,7 +15,7 @@ const OPEN_PREFIXES: [&str; 3] = [rules::ANNOTATION_PREFIX, ENV_ANNOTATION_PREFI
 /// Names under [`PREFIX`] that are not settings. The controller and the chart write them, or an example policy reads them.
 const OTHER_NAMES: [&str; 5] = ["access", "imported", "rolled-for", "rollout", "second-name"];
 
-pub fn check(metadata: &Metadata, findings: &mut Findings) {
+pub fn check(metadata: &MetadataBlock, findings: &mut Findings) {
     for (key, value) in metadata.entries(LABELS).chain(metadata.entries(ANNOTATIONS)) {
         if let Some(meant) = correction(key) {
             findings.warning(metadata.object.place(value), format!("unknown setting {key:?}: did you mean {meant:?}?"));

@@ -10,20 +10,20 @@ use downward_csi_model::syntax::is_dns_label;
 use jiff::SignedDuration;
 use serde_json::Value;
 
-use crate::survey::{Allow, Scope, Survey, Verdict, object, output};
+use crate::survey::{Allow, Conclusion, Scope, Survey, object, output};
 use crate::terminal::{block_on, print};
 use downward_csi_api::{Api, kubeconfig};
 
 pub const DEFAULT_TIMEOUT: &str = "5m";
 pub const DEFAULT_TRIAL: &str = "30s";
 /// The exit status when a command could not run. clap uses the same status for a bad flag.
-const NOT_ASKED: u8 = 2;
+const COULD_NOT_RUN: u8 = 2;
 
 /// The flags that choose the cluster and the namespace.
 #[derive(clap::Args)]
 // As with kubectl, the last of a repeated flag wins, so that a shell alias can carry a namespace.
 #[command(args_override_self = true)]
-pub struct Place {
+pub struct ConnectionArgs {
     /// The namespace to use [default: the namespace of the kubeconfig's context]
     #[arg(short, long)]
     namespace: Option<String>,
@@ -39,7 +39,7 @@ pub struct Place {
 #[derive(clap::Args)]
 pub struct Common {
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// The namespace in which the driver is installed
     #[arg(long, value_name = "NAMESPACE", default_value = "downward-csi", env = "DOWNWARD_CSI_DRIVER_NAMESPACE")]
     driver_namespace: String,
@@ -89,11 +89,11 @@ pub fn rotated_objects(words: &[String]) -> anyhow::Result<Vec<ObjectName>> {
 
 /// Returns a flag's value unless it is empty. As with kubectl, an empty flag counts as absent, so that scripts can pass
 /// a variable that may be unset.
-fn given(flag: &Option<String>) -> Option<&str> {
+fn non_empty(flag: &Option<String>) -> Option<&str> {
     flag.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
-fn checked(namespace: &str) -> anyhow::Result<String> {
+fn valid_namespace(namespace: &str) -> anyhow::Result<String> {
     ensure!(
         is_dns_label(namespace),
         "no namespace can be called {namespace:?}: use lower-case letters, digits and '-'"
@@ -104,35 +104,35 @@ fn checked(namespace: &str) -> anyhow::Result<String> {
 /// Runs a command, and turns its result into the exit status.
 pub fn exit_status(command: impl Future<Output = anyhow::Result<u8>>) -> ExitCode {
     let status = block_on(command).inspect_err(|error| eprintln!("error: {error:#}"));
-    status.unwrap_or(NOT_ASKED).into()
+    status.unwrap_or(COULD_NOT_RUN).into()
 }
 
-impl Place {
+impl ConnectionArgs {
     /// Creates the API client. Also returns the namespace to use, which is `None` if `all_namespaces` is true.
     pub async fn connect(&self, all_namespaces: bool, retry: Retry) -> anyhow::Result<(Api, Option<String>)> {
-        let file = given(&self.kubeconfig).map(PathBuf::from);
-        let mut config = kubeconfig::load(file.as_deref(), given(&self.context)).await?;
+        let file = non_empty(&self.kubeconfig).map(PathBuf::from);
+        let mut config = kubeconfig::load(file.as_deref(), non_empty(&self.context)).await?;
         config.default_retry = retry == Retry::Yes;
         let of_context = Some(config.default_namespace.as_str()).filter(|name| !name.is_empty());
-        let namespace = checked(given(&self.namespace).or(of_context).unwrap_or("default"))?;
+        let namespace = valid_namespace(non_empty(&self.namespace).or(of_context).unwrap_or("default"))?;
         Ok((Api::new(config)?, (!all_namespaces).then_some(namespace)))
     }
 }
 
 impl Common {
     pub async fn scope(&self, objects: &[String], all_namespaces: bool, retry: Retry) -> anyhow::Result<Scope> {
-        let (objects, driver_namespace) = (object::parse(objects)?, checked(self.driver_namespace.trim())?);
-        let (api, namespace) = self.place.connect(all_namespaces, retry).await?;
+        let (objects, driver_namespace) = (object::parse(objects)?, valid_namespace(self.driver_namespace.trim())?);
+        let (api, namespace) = self.connection.connect(all_namespaces, retry).await?;
         Ok(Scope { api, objects, namespace, driver_namespace })
     }
 
     /// Prints the survey and its notes, and returns its conclusion. `json` is what to print for `-o json`.
-    pub fn report(&self, scope: &Scope, survey: &Survey, json: &Value) -> anyhow::Result<Verdict> {
+    pub fn report(&self, scope: &Scope, survey: &Survey, json: &Value) -> anyhow::Result<Conclusion> {
         print(&match self.output {
             Format::Json => serde_json::to_string_pretty(json)? + "\n",
             Format::Table => output::table(scope, survey),
         })?;
         eprint!("{}", output::notes(scope, survey, self.allow));
-        Ok(survey.verdict(self.allow))
+        Ok(survey.conclusion(self.allow))
     }
 }

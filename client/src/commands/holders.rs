@@ -4,8 +4,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::args::{self, Common, Retry};
-use crate::rotations::{self, Gate, Signal};
-use crate::survey::{Scope, Survey, Verdict, Wait, output};
+use crate::rotations::{self, Decision, Gate};
+use crate::survey::{Conclusion, Scope, Survey, Wait, output};
 
 const AFTER_HELP: &str = "\
 Container states:
@@ -44,40 +44,42 @@ pub struct Args {
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
         let scope = args.common.scope(&args.objects, args.all_namespaces, Retry::Yes).await?;
-        let (survey, signal) =
-            if args.wait { wait(args, &scope).await? } else { (scope.first_survey().await?, Signal::Clear) };
+        let (survey, decision) =
+            if args.wait { wait(args, &scope).await? } else { (scope.first_survey().await?, Decision::Clear) };
         let mut json = output::json(&scope, &survey);
-        if let Signal::Halted(halted) = &signal {
+        if let Decision::Halted(halted) = &decision {
             json["halted"] = serde_json::to_value(halted)?;
         }
-        let verdict = args.common.report(&scope, &survey, &json)?;
-        match signal {
-            Signal::Clear => return Ok(verdict.exit_status()),
-            Signal::Undecided(reason) => eprintln!("{reason}"),
-            Signal::Halted(halted) => halted.iter().for_each(|it| eprintln!("error: {}", rotations::output::halt(it))),
+        let conclusion = args.common.report(&scope, &survey, &json)?;
+        match decision {
+            Decision::Clear => return Ok(conclusion.exit_status()),
+            Decision::Undecided(reason) => eprintln!("{reason}"),
+            Decision::Halted(halted) => {
+                halted.iter().for_each(|it| eprintln!("error: {}", rotations::output::halt(it)))
+            }
         }
-        Ok(Verdict::Behind.exit_status())
+        Ok(Conclusion::Behind.exit_status())
     })
 }
 
 /// Repeats the survey until no container is behind and no trial is running, a rotation is halted, or the timeout
 /// expires.
-async fn wait(args: &Args, scope: &Scope) -> anyhow::Result<(Survey, Signal)> {
+async fn wait(args: &Args, scope: &Scope) -> anyhow::Result<(Survey, Decision)> {
     let (mut wait, mut gate, allow) = (Wait::start(args.timeout), Gate::default(), args.common.allow);
     let mut survey = scope.first_survey().await?;
     loop {
-        let signal = gate.check(scope, &survey, allow).await;
-        let next = match &signal {
-            Signal::Clear if survey.verdict(allow) == Verdict::Behind => wait.next(scope, &survey).await?,
-            Signal::Undecided(reason) => {
+        let decision = gate.check(scope, &survey, allow).await;
+        let next = match &decision {
+            Decision::Clear if survey.conclusion(allow) == Conclusion::Behind => wait.next(scope, &survey).await?,
+            Decision::Undecided(reason) => {
                 let progress = [output::summary(&survey.rows), reason.clone()].join("; ");
                 wait.next_showing(scope, progress.trim_start_matches("; ").to_owned()).await?
             }
-            Signal::Clear | Signal::Halted(_) => None,
+            Decision::Clear | Decision::Halted(_) => None,
         };
         match next {
             Some(next) => survey = next,
-            None => return Ok((survey, signal)),
+            None => return Ok((survey, decision)),
         }
     }
 }

@@ -5,6 +5,6 @@ pub mod args;
 pub mod holders;
 pub mod restart;
 pub mod status;
-pub mod steer;
+pub mod suspend_resume;
 pub mod unused;
 pub mod volumes;

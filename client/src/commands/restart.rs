@@ -9,7 +9,7 @@ use downward_csi_rollout::plan::{Actor, Settings};
 use super::args::{self, Common, Format, Retry};
 use crate::restart::{self, DryRun, Options, Outcomes};
 use crate::rotations::{self, Rotations, Summary};
-use crate::survey::{Scope, Verdict, output};
+use crate::survey::{Conclusion, Scope, output};
 
 #[derive(clap::Args)]
 #[command(
@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> ExitCode {
         halted.iter().for_each(|summary| eprintln!("{level}: {}", rotations::output::halt(summary)));
         if !halted.is_empty() && dry_run == DryRun::None {
             eprintln!("Nothing was restarted.");
-            return Ok(Verdict::Behind.exit_status());
+            return Ok(Conclusion::Behind.exit_status());
         }
         let settings = Settings { actor: Actor::Restart, trial, timeout, per_namespace: args.parallel.get() };
         let mut outcomes = Outcomes::new(args.common.output == Format::Json);
@@ -58,8 +58,8 @@ pub fn run(args: &Args) -> ExitCode {
             restart::run(scope, &Options { settings, allow: args.common.allow, dry_run }, &mut outcomes).await?;
         let mut json = output::json(scope, &survey);
         json["workloads"] = outcomes.to_json();
-        let verdict = args.common.report(scope, &survey, &json)?;
-        Ok(if outcomes.has_failure() { Verdict::Behind } else { verdict }.exit_status())
+        let conclusion = args.common.report(scope, &survey, &json)?;
+        Ok(if outcomes.has_failure() { Conclusion::Behind } else { conclusion }.exit_status())
     })
 }
 

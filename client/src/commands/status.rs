@@ -9,7 +9,7 @@ use downward_csi_api::Permission;
 use downward_csi_model::source::ObjectName;
 use jiff::Timestamp;
 
-use super::args::{self, Format, Place, Retry};
+use super::args::{self, ConnectionArgs, Format, Retry};
 use crate::rotations::output::{self, Style};
 use crate::rotations::{Rotations, Summary};
 use crate::screen::Screen;
@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// Keep showing the progress until interrupted
     #[arg(short, long)]
     watch: bool,
@@ -52,7 +52,7 @@ struct Query<'a> {
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
         let objects = args::rotated_objects(&args.objects)?;
-        let (api, namespace) = args.place.connect(args.all_namespaces, Retry::Yes).await?;
+        let (api, namespace) = args.connection.connect(args.all_namespaces, Retry::Yes).await?;
         let rotations = Rotations { api: &api, namespace: namespace.as_deref() };
         let query = Query { rotations, objects, format: args.output };
         let summaries = query.first_read().await?;
@@ -116,10 +116,12 @@ impl Query<'_> {
     /// read errors are shown and retried.
     async fn watch(&self, mut summaries: Vec<Summary>) -> anyhow::Result<u8> {
         let mut screen = Screen::open().filter(|_| self.format == Format::Table);
-        let (mut printed, mut trouble, mut next_read) = (None, String::new(), Instant::now());
+        let (mut printed, mut last_warning, mut next_read) = (None, String::new(), Instant::now());
         loop {
             let shown = match &mut screen {
-                Some(screen) => screen.redraw(&format!("{trouble}{}", self.text(&summaries, Some(Timestamp::now())))),
+                Some(screen) => {
+                    screen.redraw(&format!("{last_warning}{}", self.text(&summaries, Some(Timestamp::now()))))
+                }
                 None => self.print_changes(printed.replace(summaries.clone()).as_deref(), &summaries),
             };
             match shown {
@@ -132,14 +134,14 @@ impl Query<'_> {
                 continue;
             }
             match self.rotations.read(&self.objects).await {
-                Ok(read) => (summaries, trouble) = (read, String::new()),
+                Ok(read) => (summaries, last_warning) = (read, String::new()),
                 Err(error) if error.is::<Permission>() => return Err(error),
                 Err(error) => {
                     let warning = format!("warning: the status is out of date: {error:#}\n");
-                    if screen.is_none() && warning != trouble {
+                    if screen.is_none() && warning != last_warning {
                         eprint!("{warning}");
                     }
-                    trouble = warning;
+                    last_warning = warning;
                 }
             }
             // A list of a whole cluster's Rotations can be large, so a slow read is repeated less often.

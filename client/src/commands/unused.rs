@@ -7,7 +7,7 @@ use downward_csi_model::spec::is_own_volume;
 use kube::api::ListParams;
 use serde::Deserialize;
 
-use super::args::{self, Place, Retry};
+use super::args::{self, ConnectionArgs, Retry};
 use crate::terminal::print;
 use downward_csi_api::Permission;
 use downward_csi_api::collection;
@@ -15,15 +15,15 @@ use downward_csi_api::collection;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
 }
 
 /// The name of a pod that needs the driver. Nothing else is kept, since a cluster can have very many pods.
 #[derive(Deserialize)]
 #[serde(from = "Pod")]
-struct User(Option<String>);
+struct DependentPod(Option<String>);
 
-impl From<Pod> for User {
+impl From<Pod> for DependentPod {
     fn from(Pod { metadata, spec, .. }: Pod) -> Self {
         Self(spec.volumes.iter().any(is_own_volume).then(|| format!("{}/{}", metadata.namespace, metadata.name)))
     }
@@ -31,11 +31,11 @@ impl From<Pod> for User {
 
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
-        let (api, _) = args.place.connect(true, Retry::Yes).await?;
+        let (api, _) = args.connection.connect(true, Retry::Yes).await?;
         let params = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
         let needs = Permission::new("list", "pods", None);
-        let pods = api.list::<User>(&collection("api/v1", None, "pods"), params, &needs).await?;
-        let names: String = pods.items.into_iter().filter_map(|User(name)| Some(name? + "\n")).collect();
+        let pods = api.list::<DependentPod>(&collection("api/v1", None, "pods"), params, &needs).await?;
+        let names: String = pods.items.into_iter().filter_map(|DependentPod(name)| Some(name? + "\n")).collect();
         if names.is_empty() {
             eprintln!("No pod needs the driver.");
             return Ok(0);

@@ -12,7 +12,7 @@ use kube::api::{GetParams, ListParams};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::args::{self, Format, Place};
+use super::args::{self, ConnectionArgs, Format};
 use crate::adoption::{Choice, LABEL, rules};
 use crate::manifest::lookup::{list, text};
 use crate::manifest::{Findings, input, pod_specs, sources, workloads};
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
@@ -58,7 +58,7 @@ struct Labelled {
 
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
-        let (api, namespace) = args.place.connect(args.all_namespaces, args::Retry::Yes).await?;
+        let (api, namespace) = args.connection.connect(args.all_namespaces, args::Retry::Yes).await?;
         let rows = rows(&api, namespace.as_deref()).await?;
         print(&match args.output {
             Format::Json => serde_json::to_string_pretty(&serde_json::json!({"version": 1, "volumes": rows}))? + "\n",

@@ -20,7 +20,8 @@ pub fn exclude(document: &mut Yaml, pod: &FoundSpec, added: &[&str], findings: &
         return;
     }
     // A custom resource may have its pod spec anywhere, and the pod's metadata somewhere else.
-    let template = pod.spec_at.split_last().filter(|_| pod.is_in_template).and_then(|(_, above)| document.at(above));
+    let template =
+        pod.spec_positions.split_last().filter(|_| pod.is_in_template).and_then(|(_, above)| document.at(above));
     let Some(value) = template.and_then(|it| it.entry("metadata")?.entry("annotations")?.entry(EXCLUDES)) else {
         return findings.warning(pod.object.place(pod.spec), advice(&lacking));
     };

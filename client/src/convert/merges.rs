@@ -10,7 +10,7 @@ use std::rc::Rc;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 /// A key that a map defines, and that a later `<<` in the same map merges in again.
-pub struct Contested {
+pub struct MergeConflict {
     /// The line of the `<<`.
     pub line: usize,
     /// The key.
@@ -32,7 +32,7 @@ struct OpenNode {
 }
 
 /// Returns the first conflict between a key and a `<<`. The text must have no byte order mark.
-pub fn first_contested(text: &str) -> Option<Contested> {
+pub fn first_conflict(text: &str) -> Option<MergeConflict> {
     if !text.contains("<<") {
         return None;
     }
@@ -70,7 +70,7 @@ pub fn first_contested(text: &str) -> Option<Contested> {
                 _ => {}
             }
         } else if let Some((line, key)) = parent.merge_line.zip(parent.keys.intersection(&keys).min()) {
-            return Some(Contested { line, key: key.clone() });
+            return Some(MergeConflict { line, key: key.clone() });
         } else if !parent.is_map || parent.merge_line.is_some() {
             parent.keys.extend(keys.iter().cloned());
         }

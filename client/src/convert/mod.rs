@@ -6,9 +6,9 @@
 
 mod backups;
 mod edit;
+mod formatting;
 mod merges;
 mod roles;
-mod typing;
 mod variables;
 mod volumes;
 mod write;
@@ -24,8 +24,8 @@ use downward_csi_model::syntax::yaml::{Value, Yaml};
 use downward_csi_model::{DRIVER_NAME, NODE_DRIVER_NAME};
 
 use self::edit::Edit;
-use self::merges::Contested;
-use self::typing::Typing;
+use self::formatting::Formatting;
+use self::merges::MergeConflict;
 use crate::adoption::{Annotated, Choice, annotations, built_in, rules};
 use crate::manifest::{Findings, Roles, account_name, input, lookup, pod_specs, workloads};
 use crate::policy::PolicyArgs;
@@ -121,14 +121,14 @@ impl Conversion<'_> {
                 return self.findings.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message));
             }
         };
-        if let Some(Contested { line, key }) = merges::first_contested(&text) {
+        if let Some(MergeConflict { line, key }) = merges::first_conflict(&text) {
             let fault =
                 format!("<< repeats the key {key:?}, and tools differ on which wins: put one << first in the map");
             self.findings.error(format!("{name}:{line}"), fault);
         }
-        let typing = Typing::of(&text);
+        let formatting = Formatting::of(&text);
         let converted: Vec<_> = objects(&documents).iter().map(|root| self.convert(&name, root)).collect();
-        self.output += &write::documents(&converted, &typing);
+        self.output += &write::documents(&converted, &formatting);
     }
 
     /// Returns a copy of one document, with its volumes adopted and its variables added.
@@ -139,7 +139,7 @@ impl Conversion<'_> {
                 || lookup::has_env_annotations(metadata)
         };
         for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), is_wanted, &mut self.findings) {
-            let Some(spec) = copy.at(&pod.spec_at) else { continue };
+            let Some(spec) = copy.at(&pod.spec_positions) else { continue };
             let adoptions = rules::adoptions(&pod, self.args.refresh, &mut self.findings);
             self.adopted += adoptions.len();
             let driver = |needs_token: bool| {

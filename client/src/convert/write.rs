@@ -6,12 +6,12 @@
 
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
-use super::typing::{Comment, Typing};
+use super::formatting::{Comment, Formatting};
 
 /// Writes the documents of one file, with its comments. Each document starts with `---`, so that the output for several
 /// files can be concatenated.
-pub fn documents(documents: &[Yaml], typing: &Typing) -> String {
-    let mut writer = Writer { text: String::new(), typing, comments: &typing.comments };
+pub fn documents(documents: &[Yaml], formatting: &Formatting) -> String {
+    let mut writer = Writer { text: String::new(), formatting, comments: &formatting.comments };
     for document in documents {
         writer.text += "---\n";
         writer.comments_above(document.line, 0);
@@ -23,7 +23,7 @@ pub fn documents(documents: &[Yaml], typing: &Typing) -> String {
 
 struct Writer<'a> {
     text: String,
-    typing: &'a Typing,
+    formatting: &'a Formatting,
     /// The comments that have not been written yet.
     comments: &'a [Comment],
 }
@@ -45,7 +45,7 @@ impl Writer<'_> {
             }
             Value::Map(pairs) => {
                 for (key, value) in pairs {
-                    let style = self.typing.key(key, value.line);
+                    let style = self.formatting.key(key, value.line);
                     self.start_line(style.line, indent);
                     // Only a quoted key can be empty.
                     self.text += &one_line(key, style.plain && !key.is_empty());

@@ -170,12 +170,14 @@ impl<'a> Container<'a> {
     /// Whether the container can read a file with this mode and owner. Where that depends on the image's user, which
     /// the manifest does not show, the answer is yes, so that no warning is a guess.
     fn can_read(&self, mode: u32, uid: u32, gid: u32) -> bool {
-        let as_stranger = mode & if self.groups.contains(&gid) { 0o040 } else { 0o004 } != 0;
+        let as_non_owner = mode & if self.groups.contains(&gid) { 0o040 } else { 0o004 } != 0;
         match self.user {
             Some(0) if self.root_reads_all => true,
             Some(user) if user == uid => mode & 0o400 != 0,
-            Some(_) => as_stranger,
-            None => !self.non_root || as_stranger || (uid != 0 && mode & 0o400 != 0) || (gid != 0 && mode & 0o040 != 0),
+            Some(_) => as_non_owner,
+            None => {
+                !self.non_root || as_non_owner || (uid != 0 && mode & 0o400 != 0) || (gid != 0 && mode & 0o040 != 0)
+            }
         }
     }
 }

@@ -4,7 +4,7 @@ use downward_csi_model::syntax::yaml::Yaml;
 
 use super::findings::Findings;
 use super::object::ManifestObject;
-use super::search::{self, Object, Spot};
+use super::search::{self, Object, VisitedNode};
 
 /// A filter for [`find`]. It gets a candidate pod spec and the `metadata` beside it, and returns true to select the
 /// spec.
@@ -25,7 +25,7 @@ pub struct FoundSpec<'a> {
     /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
     /// The path from the document to the pod spec, as the index of the child to take at each level.
-    pub spec_at: Vec<usize>,
+    pub spec_positions: Vec<usize>,
 }
 
 /// Returns the pod specs in one document that `is_wanted` selects. `namespace` is the default for objects that have
@@ -42,7 +42,7 @@ pub fn find<'a>(
         let Object { id, root, .. } = object;
         let expected = object.built_in.filter(|(kind, _)| *kind == id.kind).map(|(_, path)| path);
         let before = found.len();
-        object.walk(&mut |Spot { node, parent, path, at }| {
+        object.walk(&mut |VisitedNode { node, parent, path, at }| {
             let metadata = parent.filter(|_| path.ends_with(&["spec"])).and_then(|parent| parent.get("metadata"));
             if path.ends_with(&["volumes"]) || !is_wanted(node, metadata) {
                 return !path.ends_with(&["volumes"]);
@@ -60,7 +60,7 @@ pub fn find<'a>(
                 is_in_template,
                 metadata,
                 spec: node,
-                spec_at: at.into(),
+                spec_positions: at.into(),
             });
             true
         });

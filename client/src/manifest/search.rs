@@ -37,7 +37,7 @@ pub struct Object<'a> {
 
 /// A node of an object, with its position, as [`Object::walk`] passes it to the visitor.
 #[derive(Clone, Copy)]
-pub struct Spot<'a, 'w> {
+pub struct VisitedNode<'a, 'w> {
     pub node: &'a Yaml,
     /// The map that has the node as a value. `None` for the object itself, and for an item of a list.
     pub parent: Option<&'a Yaml>,
@@ -97,7 +97,7 @@ impl<'a> Object<'a> {
     }
 
     /// Visits each node outside the object's `status`. `visit` returns true to descend into the node's children.
-    pub fn walk(&self, visit: &mut dyn FnMut(Spot<'a, '_>) -> bool) {
+    pub fn walk(&self, visit: &mut dyn FnMut(VisitedNode<'a, '_>) -> bool) {
         walk(self.root, None, &mut Vec::new(), &mut self.at.clone(), visit);
     }
 }
@@ -107,9 +107,9 @@ fn walk<'a>(
     parent: Option<&'a Yaml>,
     path: &mut Vec<&'a str>,
     at: &mut Vec<usize>,
-    visit: &mut dyn FnMut(Spot<'a, '_>) -> bool,
+    visit: &mut dyn FnMut(VisitedNode<'a, '_>) -> bool,
 ) {
-    if path[..] == ["status"] || !visit(Spot { node, parent, path, at }) {
+    if path[..] == ["status"] || !visit(VisitedNode { node, parent, path, at }) {
         return;
     }
     let items = node.items().iter().map(|item| (None, item));

@@ -8,7 +8,7 @@ use super::findings::Findings;
 use super::input::Input;
 use super::lookup::{fields, has_env_annotations, text};
 use super::object::{ManifestObject, NAME_RULE, in_any_case};
-use super::search::{self, Object, Spot};
+use super::search::{self, Object, VisitedNode};
 use super::sources::Index;
 
 /// A pod spec that uses the driver.
@@ -75,7 +75,7 @@ pub fn workloads<'a>(input: &'a Input, namespace: Option<&'a str>, findings: &mu
 fn add_workloads<'a>(object: &Object<'a>, found: &mut Vec<Workload<'a>>, findings: &mut Findings) -> bool {
     let (id, expected) = (object.id, object.built_in.map(|(_, path)| path));
     let mut is_annotated = false;
-    object.walk(&mut |Spot { node, parent, path, .. }| {
+    object.walk(&mut |VisitedNode { node, parent, path, .. }| {
         let volumes = our_volumes(Some(node));
         let fault = match parent {
             Some(spec) if !volumes.is_empty() => {

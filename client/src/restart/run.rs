@@ -17,10 +17,10 @@ use super::cluster::{Specs, owners};
 use super::holders::{Holders, why_still_behind};
 use super::outcomes::{Outcome, Outcomes};
 use super::preflight;
-use crate::survey::{Allow, Row, Scope, Survey, Verdict, Wait};
+use crate::survey::{Allow, Conclusion, Row, Scope, Survey, Wait};
 
 /// How often the workloads and pods are read during a rollout.
-const PAUSE: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// kubectl's values for `--dry-run`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -101,8 +101,8 @@ impl Run<'_> {
             } else if let Some(View { workload, reason, .. }) = plan.views.iter().find(|view| view.state.is_active()) {
                 wait.show(format!("{workload}: {reason}"));
                 wait.restart();
-                tokio::time::sleep(PAUSE).await;
-                self.look_again(&mut wait).await?;
+                tokio::time::sleep(POLL_INTERVAL).await;
+                self.refresh_rollouts(&mut wait).await?;
             } else if !self.is_survey_fresh {
                 self.take_survey(wait.fresh(self.scope).await?, &mut wait).await?;
             } else {
@@ -136,7 +136,7 @@ impl Run<'_> {
         (self.survey, self.is_survey_fresh) = (survey, true);
         self.holders.mark(&mut self.survey.rows);
         let read = self.read_specs().await;
-        tolerate(read, wait)
+        show_transient_error(read, wait)
     }
 
     /// Reads the workloads that are behind or are being rolled, and those on which an earlier run may have left an
@@ -162,14 +162,14 @@ impl Run<'_> {
     }
 
     /// Reads the workloads that are being rolled, and then lists the pods.
-    async fn look_again(&mut self, wait: &mut Wait) -> Result<()> {
+    async fn refresh_rollouts(&mut self, wait: &mut Wait) -> Result<()> {
         self.is_survey_fresh = false;
         let rolling = self.rolling();
         let read = async {
             self.specs.read(&self.scope.api, self.namespace, rolling).await?;
             self.scope.list_pods_again(&mut self.survey).await
         };
-        tolerate(read.await, wait)
+        show_transient_error(read.await, wait)
     }
 
     async fn send(&mut self, action: &Action, workloads: &Workloads) -> Result<Reply> {
@@ -296,7 +296,8 @@ impl Run<'_> {
 
     fn is_worth_waiting(&self, plan: &Plan) -> bool {
         let is_given_up = |name: &str| matches!(self.outcomes.get(name), Some(Outcome::StillBehind(_)));
-        let is_awaited = |row: &Row| row.verdict(self.options.allow) == Verdict::Behind && !is_given_up(&row.workload);
+        let is_awaited =
+            |row: &Row| row.conclusion(self.options.allow) == Conclusion::Behind && !is_given_up(&row.workload);
         self.survey.rows.iter().any(is_awaited)
             || !self.survey.lagging.is_empty()
             || plan.views.iter().any(|view| self.is_under_way(&view.workload))
@@ -327,7 +328,7 @@ impl Run<'_> {
 
 /// Shows a read error as a line of progress and goes on, so that a rollout survives a restart of the API server. A
 /// missing permission is still an error.
-fn tolerate(read: Result<()>, wait: &mut Wait) -> Result<()> {
+fn show_transient_error(read: Result<()>, wait: &mut Wait) -> Result<()> {
     match read {
         Err(error) if !error.is::<Permission>() => wait.show(format!("{error:#}")),
         read => read?,

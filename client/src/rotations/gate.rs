@@ -7,13 +7,13 @@ use downward_csi_rollout::plan::State;
 
 use super::requests::Rotations;
 use super::summary::Summary;
-use crate::survey::{Allow, Key, Scope, Survey, Verdict};
+use crate::survey::{Allow, Conclusion, Key, Scope, Survey};
 
 /// How long the controller gets to notice a fix that was written just before the command started.
 const TIME_TO_NOTICE_A_FIX: Duration = Duration::from_secs(3);
 
 /// What the Rotations mean for `holders --wait`.
-pub enum Signal {
+pub enum Decision {
     /// No Rotation holds up the command.
     Clear,
     /// It is not known yet whether the newest value is good. The string says why.
@@ -40,24 +40,24 @@ fn key(summary: &Summary) -> Key {
 
 impl Gate {
     /// Reads the Rotations, and decides whether the wait may end. Call this after each survey.
-    pub async fn check(&mut self, scope: &Scope, survey: &Survey, allow: Allow) -> Signal {
-        let behind = survey.rows.iter().filter(|row| row.verdict(allow) == Verdict::Behind);
+    pub async fn check(&mut self, scope: &Scope, survey: &Survey, allow: Allow) -> Decision {
+        let behind = survey.rows.iter().filter(|row| row.conclusion(allow) == Conclusion::Behind);
         self.behind.extend(behind.filter_map(|row| Some((row.namespace.clone(), row.object.clone()?))));
         if self.is_off || (scope.objects.is_empty() && self.behind.is_empty()) {
-            return Signal::Clear;
+            return Decision::Clear;
         }
         let rotations = Rotations { api: &scope.api, namespace: scope.namespace.as_deref() };
         match rotations.read_if_possible(&scope.objects).await {
-            Ok(Some(summaries)) => self.judge(summaries, !scope.objects.is_empty()),
+            Ok(Some(summaries)) => self.decide(summaries, !scope.objects.is_empty()),
             Ok(None) => {
                 self.is_off = true;
-                Signal::Clear
+                Decision::Clear
             }
-            Err(error) => Signal::Undecided(format!("cannot read the Rotations: {error:#}")),
+            Err(error) => Decision::Undecided(format!("cannot read the Rotations: {error:#}")),
         }
     }
 
-    fn judge(&mut self, mut summaries: Vec<Summary>, are_named: bool) -> Signal {
+    fn decide(&mut self, mut summaries: Vec<Summary>, are_named: bool) -> Decision {
         let failures = BTreeSet::from_iter(summaries.iter().filter(|summary| summary.has_failed()).map(key));
         let (first_read, old_failures) = self.old_failures.get_or_insert_with(|| (Instant::now(), failures.clone()));
         old_failures.retain(|key| failures.contains(key) && first_read.elapsed() < TIME_TO_NOTICE_A_FIX);
@@ -66,9 +66,9 @@ impl Gate {
         let (halted, others): (Vec<_>, Vec<_>) =
             summaries.into_iter().partition(|summary| summary.has_failed() && !old_failures.contains(&key(summary)));
         if !halted.is_empty() {
-            return Signal::Halted(halted);
+            return Decision::Halted(halted);
         }
-        others.iter().find_map(why_undecided).map_or(Signal::Clear, Signal::Undecided)
+        others.iter().find_map(why_undecided).map_or(Decision::Clear, Decision::Undecided)
     }
 }
 

@@ -5,6 +5,6 @@ pub(crate) mod output;
 mod requests;
 mod summary;
 
-pub(crate) use self::gate::{Gate, Signal};
+pub(crate) use self::gate::{Decision, Gate};
 pub(crate) use self::requests::Rotations;
 pub(crate) use self::summary::Summary;

@@ -4,16 +4,16 @@
 //! state for each use.
 
 mod drivers;
-mod look;
 pub(crate) mod object;
 pub(crate) mod output;
 mod rows;
+mod scope;
 mod versions;
 mod wait;
 mod workload;
 
-pub(crate) use self::look::{Scope, Survey};
-pub(crate) use self::rows::{Allow, Replacement, Row, State, Verdict};
+pub(crate) use self::rows::{Allow, Conclusion, Replacement, Row, State};
+pub(crate) use self::scope::{Scope, Survey};
 pub(crate) use self::versions::Key;
 pub(crate) use self::wait::Wait;
 pub(crate) use self::workload::workload_of;

@@ -6,8 +6,8 @@ use downward_csi_model::pod::Route;
 use downward_csi_model::source::ObjectName;
 use serde_json::{Value, json};
 
-use super::look::{Scope, Survey};
 use super::rows::{Allow, Replacement, Row, State};
+use super::scope::{Scope, Survey};
 use crate::terminal::{align, word};
 
 /// The version of the `-o json` format. Adding a field or an enum value does not change it.
@@ -109,11 +109,11 @@ pub fn notes(scope: &Scope, survey: &Survey, allow: Allow) -> String {
             pods_by_note.entry(note).or_default().insert(pod.clone());
         }
     }
-    lines.extend(pods_by_note.iter().filter_map(|(note, pods)| about("pod", pods, note)));
-    lines.extend(about("node", &survey.lagging, "the driver cannot yet rule out a pod that was deleted by force"));
-    lines.extend(about(
+    lines.extend(pods_by_note.iter().filter_map(|(note, pods)| note_about("pod", pods, note)));
+    lines.extend(note_about("node", &survey.lagging, "the driver cannot yet rule out a pod that was deleted by force"));
+    lines.extend(note_about(
         "node",
-        &survey.unswept,
+        &survey.unreachable,
         "the driver cannot be asked, so a pod that was deleted by force may still be running there",
     ));
     let has = |state| survey.rows.iter().any(|row| row.state == state && !row.is_catching_up);
@@ -134,7 +134,7 @@ const DELIVERED: &str = "A delivered container has the new files, but its progra
                          --allow-delivered.";
 
 /// Formats a note about some pods or nodes, naming only the first. Returns `None` if there are no names.
-fn about<'a>(kind: &str, names: impl IntoIterator<Item = &'a String>, note: &str) -> Option<String> {
+fn note_about<'a>(kind: &str, names: impl IntoIterator<Item = &'a String>, note: &str) -> Option<String> {
     let mut names = names.into_iter();
     let first = names.next()?;
     Some(match names.count() {

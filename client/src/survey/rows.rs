@@ -208,13 +208,13 @@ impl Row {
         stray.containers.iter().flat_map(|container| objects.iter().map(move |object| row(container, object))).collect()
     }
 
-    pub fn verdict(&self, allow: Allow) -> Verdict {
+    pub fn conclusion(&self, allow: Allow) -> Conclusion {
         match self.state {
-            State::Untracked if self.replacement == Some(Replacement::Awaited) => Verdict::Behind,
-            State::Untracked if !allow.untracked => Verdict::Untracked,
-            State::Delivered if !allow.delivered => Verdict::Behind,
-            State::Old | State::Unknown => Verdict::Behind,
-            State::Current | State::Delivered | State::Untracked => Verdict::Clear,
+            State::Untracked if self.replacement == Some(Replacement::Awaited) => Conclusion::Behind,
+            State::Untracked if !allow.untracked => Conclusion::Untracked,
+            State::Delivered if !allow.delivered => Conclusion::Behind,
+            State::Old | State::Unknown => Conclusion::Behind,
+            State::Current | State::Delivered | State::Untracked => Conclusion::Clear,
         }
     }
 }
@@ -233,7 +233,7 @@ pub struct Allow {
 
 /// Whether the old value can be retired. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum Conclusion {
     Clear,
     /// No container is known to be behind, but some use cannot be checked.
     Untracked,
@@ -241,7 +241,7 @@ pub enum Verdict {
     Behind,
 }
 
-impl Verdict {
+impl Conclusion {
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Clear => 0,

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::look::{Scope, Survey};
 use super::output::summary;
+use super::scope::{Scope, Survey};
 use downward_csi_api::Permission;
 
 /// The bounds of the pause between two surveys. Each survey lists the namespace's pods, so the pause grows as the wait

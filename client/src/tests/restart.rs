@@ -5,7 +5,7 @@ use downward_csi_model::source::Version;
 
 use super::*;
 use crate::restart::{Holders, why_still_behind};
-use crate::survey::{Allow, Key, State, Verdict};
+use crate::survey::{Allow, Conclusion, Key, State};
 
 const API: &str = "deployment/api";
 
@@ -72,14 +72,14 @@ fn a_pod_whose_successor_would_not_start_is_reported_with_the_reason() {
 }
 
 #[test]
-fn having_been_replaced_proves_nothing() {
-    let verdict = |mut row: Row| {
+fn a_replaced_pod_does_not_count_as_current() {
+    let conclusion = |mut row: Row| {
         rolled(1).mark(std::slice::from_mut(&mut row));
-        row.verdict(Allow::default())
+        row.conclusion(Allow::default())
     };
-    assert_eq!(verdict(Row { is_terminating: true, ..env("earlier", State::Untracked) }), Verdict::Behind);
-    assert_eq!(verdict(env("new", State::Untracked)), Verdict::Untracked);
-    assert_eq!(verdict(env("new", State::Old)), Verdict::Behind);
+    assert_eq!(conclusion(Row { is_terminating: true, ..env("earlier", State::Untracked) }), Conclusion::Behind);
+    assert_eq!(conclusion(env("new", State::Untracked)), Conclusion::Untracked);
+    assert_eq!(conclusion(env("new", State::Old)), Conclusion::Behind);
     assert_eq!(reports(&rolled(1), &[env("new", State::Untracked)], "1"), "");
     let rows = [env("earlier", State::Old), env("new", State::Old)];
     assert!(

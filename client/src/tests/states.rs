@@ -15,7 +15,7 @@ fn says(verdict: protocol::Verdict) -> Answers {
 }
 
 #[test]
-fn the_drivers_word_stands_whenever_the_container_started() {
+fn the_drivers_verdict_decides_the_state_regardless_of_the_start_time() {
     use protocol::Verdict::*;
     for (verdict, state, is_catching_up) in [
         (Current, State::Current, false),
@@ -34,7 +34,7 @@ fn the_drivers_word_stands_whenever_the_container_started() {
 }
 
 #[test]
-fn whatever_the_driver_does_not_show_is_unknown_with_a_cause() {
+fn a_use_that_the_driver_does_not_report_is_unknown_with_a_cause() {
     let current = || finding(protocol::Verdict::Current);
     for (answers, cause) in [
         (Answers::new(), "was not asked"),
@@ -94,7 +94,7 @@ fn a_known_write_is_the_creation_or_that_of_a_client_that_owns_data() {
 }
 
 #[test]
-fn each_flag_allows_only_its_own_doubt() {
+fn each_allow_flag_accepts_only_its_own_state() {
     use State::*;
     let flags =
         [(false, false), (true, false), (false, true)].map(|(delivered, untracked)| Allow { delivered, untracked });
@@ -102,7 +102,7 @@ fn each_flag_allows_only_its_own_doubt() {
         [(Current, [0, 0, 0]), (Delivered, [1, 0, 1]), (Untracked, [3, 3, 0]), (Old, [1, 1, 1]), (Unknown, [1, 1, 1])]
     {
         let row = Row { state, ..only(rows(&tracked(), &Answers::new())) };
-        assert_eq!(flags.map(|allow| row.verdict(allow).exit_status()), statuses, "{state:?}");
+        assert_eq!(flags.map(|allow| row.conclusion(allow).exit_status()), statuses, "{state:?}");
     }
 }
 

@@ -103,7 +103,7 @@ fn require(field: &str, value: &str) -> Result<(), Refusal> {
 
 /// Returns a little less than the caller's gRPC timeout, so that the caller gets an error that says why the volume is
 /// waiting.
-fn caller_patience<T>(request: &Request<T>) -> Option<Duration> {
+fn caller_timeout<T>(request: &Request<T>) -> Option<Duration> {
     let timeout = request.metadata().get("grpc-timeout")?.to_str().ok()?;
     let (amount, unit) = timeout.split_at_checked(timeout.len().checked_sub(1)?)?;
     let nanos = match unit {
@@ -145,7 +145,7 @@ impl Node for Plugin {
         &self,
         request: Request<NodePublishVolumeRequest>,
     ) -> Answer<NodePublishVolumeResponse> {
-        let wait = caller_patience(&request).map_or(self.publish_wait, |patience| patience.min(self.publish_wait));
+        let wait = caller_timeout(&request).map_or(self.publish_wait, |timeout| timeout.min(self.publish_wait));
         let work = async { self.publish(request.into_inner(), wait).await.map(|()| NodePublishVolumeResponse {}) };
         self.call("NodePublishVolume", work).await
     }

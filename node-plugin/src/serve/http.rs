@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::metrics::Exporter;
 use super::sockets::Socket;
-use crate::listen::{METRICS_TYPE, accept, listen_on, listen_on_loopback, typed};
+use crate::listen::{METRICS_TYPE, accept, listen_on, listen_on_loopback, with_content_type};
 use crate::paths::Paths;
 
 pub struct Routes {
@@ -62,7 +62,7 @@ pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Res
     let router = Router::new()
         .route("/healthz", get("standing by\n"))
         .route("/readyz", get(readyz))
-        .route("/metrics", get(async || typed(METRICS_TYPE, Some("# EOF\n".to_owned()))))
+        .route("/metrics", get(async || with_content_type(METRICS_TYPE, Some("# EOF\n".to_owned()))))
         .fallback((
             StatusCode::SERVICE_UNAVAILABLE,
             "this driver is on standby: ask the older driver pod on this node\n",
@@ -95,16 +95,18 @@ async fn readyz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(routes): State<Arc<Routes>>) -> Response {
-    typed(METRICS_TYPE, routes.exporter.encode().ok())
+    with_content_type(METRICS_TYPE, routes.exporter.encode().ok())
 }
 
 async fn inspect(State(routes): State<Arc<Routes>>) -> Response {
-    typed("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
+    with_content_type("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
 }
 
 async fn holders(State(routes): State<Arc<Routes>>, body: Bytes) -> Response {
     match serde_json::from_slice(&body) {
-        Ok(query) => typed("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok()),
+        Ok(query) => {
+            with_content_type("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok())
+        }
         Err(error) => (StatusCode::BAD_REQUEST, format!("the query is not valid: {error}\n")).into_response(),
     }
 }

@@ -59,7 +59,7 @@ impl Exporter {
         self.register_counts(&mut registry);
         self.register_state(&mut registry);
         let mut text = String::new();
-        prometheus_client::encoding::text::encode_registry(&mut text, &registry).map(|()| classic(&text))
+        prometheus_client::encoding::text::encode_registry(&mut text, &registry).map(|()| to_prometheus_text(&text))
     }
 
     fn register_counts(&self, registry: &mut Registry) {
@@ -156,7 +156,7 @@ impl Exporter {
 
 /// Converts the library's OpenMetrics output to Prometheus's text format, which every scraper and `promtool` can read.
 /// The only difference here is that OpenMetrics describes the counter `x_total` as `x`.
-fn classic(open_metrics: &str) -> String {
+fn to_prometheus_text(open_metrics: &str) -> String {
     let counters = open_metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.strip_suffix(" counter"));
     counters.fold(open_metrics.to_owned(), |text, name| text.replace(&format!(" {name} "), &format!(" {name}_total ")))
 }

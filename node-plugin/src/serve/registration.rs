@@ -19,12 +19,12 @@ use super::sockets::{Socket, incoming};
 use crate::paths::Paths;
 
 /// How often the socket file is checked, and how long to wait before retrying a registration that kubelet refused.
-const PAUSE: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Registers both of the driver's names. `registered` is true while kubelet has both.
 pub async fn keep_registered(paths: &Paths, registered: watch::Sender<bool>) -> anyhow::Result<()> {
     let names = Arc::new(Names { known: Mutex::default(), all: registered });
-    try_join_all(DRIVER_NAMES.map(|name| keep_name(paths, name, names.clone()))).await.map(drop)
+    try_join_all(DRIVER_NAMES.map(|name| keep_name_registered(paths, name, names.clone()))).await.map(drop)
 }
 
 /// The names that kubelet has registered.
@@ -44,7 +44,7 @@ impl Names {
 
 /// Keeps one driver name registered. Whenever the socket disappears or kubelet reports a failure, it recreates the
 /// socket, which makes kubelet register the driver again.
-async fn keep_name(paths: &Paths, name: &'static str, names: Arc<Names>) -> anyhow::Result<()> {
+async fn keep_name_registered(paths: &Paths, name: &'static str, names: Arc<Names>) -> anyhow::Result<()> {
     let endpoint = paths.csi_socket(name).to_string_lossy().into_owned();
     loop {
         let (socket, listener) = Socket::bind(paths.registration_socket(name))?;
@@ -54,13 +54,13 @@ async fn keep_name(paths: &Paths, name: &'static str, names: Arc<Names>) -> anyh
             Server::builder().serve_with_incoming(RegistrationServer::from_arc(registrar.clone()), incoming(listener));
         let vanished = async {
             while socket.is_in_place() {
-                sleep(PAUSE).await;
+                sleep(RETRY_INTERVAL).await;
             }
             tracing::warn!("the registration socket has gone; registering again");
         };
         let refused = async {
             registrar.failed.notified().await;
-            sleep(PAUSE).await;
+            sleep(RETRY_INTERVAL).await;
         };
         tokio::select! {
             ended = server => return ended.context("the registration server failed"),

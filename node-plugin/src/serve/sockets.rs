@@ -48,12 +48,12 @@ pub async fn lock_work_dir(paths: &Paths) -> anyhow::Result<File> {
 }
 
 async fn until_free<T>(path: &Path, take: impl Fn() -> anyhow::Result<Option<T>>) -> anyhow::Result<T> {
-    let mut told = false;
+    let mut has_logged = false;
     loop {
         if let Some(taken) = take()? {
             return Ok(taken);
         }
-        if !std::mem::replace(&mut told, true) {
+        if !std::mem::replace(&mut has_logged, true) {
             tracing::info!(path = %path.display(), "another driver holds the lock; waiting for it to end");
         }
         tokio::time::sleep(RETRY).await;

@@ -94,7 +94,7 @@ fn service_account_stands_in_where_a_pod_spec_names_none() {
     assert_eq!(check(&["--service-account", "Not Valid"], "").code, 2);
 }
 
-/// kustomize#4129
+/// kustomize does not rename objects inside `volumeAttributes` (kustomize#4129).
 #[test]
 fn it_warns_of_a_direct_name_that_the_input_has_only_renamed() {
     let warns = |secrets: &[&str], attributes: &str| {
@@ -115,14 +115,14 @@ fn it_warns_of_a_direct_name_that_the_input_has_only_renamed() {
 }
 
 #[test]
-fn the_second_name_takes_only_volumes_that_need_no_token() {
+fn the_node_driver_name_accepts_only_volumes_that_need_no_token() {
     let pod = crate::POD.replace("downward.csi", "node.downward.csi");
     let outcome = crate::check(&[], &pod);
     assert!(outcome.code == 1 && outcome.err.contains("name the driver downward.csi"), "{outcome:?}");
     assert!(crate::clean(&[], pod.replace("secrets: db, tls?", "topology: zone")).contains("topology/zone"));
 }
 
-/// Work that grew with the square of the count would take many minutes of CPU.
+/// A check that was quadratic in the number of volumes would take many minutes of CPU.
 #[test]
 fn ten_thousand_volumes_are_checked_within_a_limit_on_cpu() {
     let names = || (0..10_000).map(|index| format!("v{index}"));

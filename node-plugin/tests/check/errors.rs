@@ -94,7 +94,7 @@ fn flags_describe_the_cluster() {
 }
 
 #[test]
-fn bombs_are_refused() {
+fn input_that_would_exhaust_memory_or_stack_is_refused() {
     let aliases = (1..=40).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     let rows = [
         ("a0: &a0 x\n".to_owned() + &String::from_iter(aliases), "aliases stand for more than"),

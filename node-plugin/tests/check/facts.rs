@@ -1,9 +1,9 @@
-//! Facts, the administrator's list, and references that would stay as text.
+//! Facts, `--allow-facts`, and references that would not be expanded.
 
 use super::*;
 
 #[test]
-fn a_fact_that_needs_listing_passes_only_with_the_clusters_list() {
+fn a_restricted_fact_passes_only_with_allow_facts() {
     let files = "files: \"[{path: a, content: '${node:ip} ${otel} ${node:providerID} ${namespaceLabel:a.io/b}'}]\"";
     let pod = pod_with(&[("secrets: db, tls?", files)]);
     let outcome = check(&["--allow-facts", "node:providerID"], &pod);

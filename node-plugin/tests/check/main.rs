@@ -44,7 +44,8 @@ struct Outcome {
     err: String,
 }
 
-/// Leaves out the warning about backups, which nearly every volume here would draw. `backups.rs` tests that.
+/// Runs `check`, and drops the warning about backups, which nearly every volume here would cause. `backups.rs` tests
+/// that warning.
 fn check(arguments: &[&str], input: impl AsRef<[u8]>) -> Outcome {
     let outcome = check_in_full(arguments, input);
     let others = outcome.err.split_inclusive('\n').filter(|line| !line.contains("a Velero backup"));

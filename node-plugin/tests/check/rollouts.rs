@@ -1,4 +1,4 @@
-//! The label and the annotations that steer rollouts.
+//! The label and the annotations that configure rollouts.
 
 use crate::check;
 

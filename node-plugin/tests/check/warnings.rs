@@ -1,6 +1,6 @@
 use crate::{check, pod_with};
 
-/// The run passes, with one warning that has these words, or none if they are empty.
+/// Asserts that the run passes with one warning that contains these words, or with no warning if they are empty.
 #[track_caller]
 fn assert_warning(edits: &[(&str, &str)], words: &str) {
     let outcome = check(&[], pod_with(edits));

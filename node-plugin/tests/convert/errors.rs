@@ -1,4 +1,4 @@
-//! Bad input gives its cause and its fix, and nothing for `kubectl apply` to act on.
+//! For bad input, `convert` prints the cause and the fix, and no output that `kubectl apply` could act on.
 
 use crate::{DEPLOYMENT, clean, convert, deployment_with};
 

@@ -1,4 +1,4 @@
-//! Nothing is lost on the way through.
+//! `convert` preserves the meaning of every scalar and key, and keeps the comments.
 
 use proptest::prelude::*;
 use serde_json::json;

@@ -238,7 +238,7 @@ fn a_server_with_no_scheme_gets_a_message() {
 #[test]
 fn a_version_1_certificate_is_named_as_the_cause() {
     let server = server(|server, config| {
-        // Each signs for itself: the first as an authority, and the second with no extensions, which is version 1.
+        // Both certificates are self-signed. The first is a CA, and the second has no extensions, so it is version 1.
         let script = "key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test'
             openssl req -x509 $key -keyout ca.key -out ca.crt && openssl req -new $key -keyout key -out csr &&
             openssl x509 -req -in csr -signkey key -out crt && openssl x509 -in crt -text | grep 'Version: 1'";

@@ -33,7 +33,7 @@ impl Outcome {
         serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("{self:?}"))
     }
 
-    /// The question could not be asked, and the error has these words.
+    /// Asserts that the command could not run, and that its error contains these words.
     #[track_caller]
     fn assert_not_asked(&self, words: &str) {
         assert!(self.code == 2 && self.out.is_empty() && self.err.contains(words), "{self:?}");

@@ -13,7 +13,7 @@ use crate::{BINARY, Outcome};
 
 pub const SECRET: &str = "/api/v1/namespaces/shop/secrets/db";
 pub const PODS: &str = "/api/v1/namespaces/shop/pods";
-/// Stands for a secret value, wherever the API can hold one.
+/// A stand-in for a secret value, used wherever the API can hold one.
 pub const VALUE: &str = "hunter2";
 
 pub enum Reply {
@@ -73,7 +73,7 @@ async fn respond(reply: Reply) -> (StatusCode, String) {
 }
 
 impl Server {
-    /// `script` gives a reply, or `None` for the usual one.
+    /// Starts the server. `script` returns the reply to a request, or `None` for the default reply.
     pub fn start(script: impl Fn(&Request) -> Option<Reply> + Send + Sync + 'static) -> Self {
         let runtime = tokio::runtime::Runtime::new().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();

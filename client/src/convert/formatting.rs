@@ -6,7 +6,7 @@ use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
 /// The comments and key styles of one file.
 #[derive(Default)]
-pub struct Typing {
+pub struct Formatting {
     /// The comments, in order.
     pub comments: Vec<Comment>,
     /// The style of each key, indexed by the line of its value and by its text, since the parsed tree has only those
@@ -38,27 +38,27 @@ enum Next {
     ValueOf(String, KeyStyle),
 }
 
-impl Typing {
+impl Formatting {
     /// Collects the formatting of a text. The text must be valid for `input::documents`, and have no byte order mark.
     pub fn of(text: &str) -> Self {
-        let mut typing = Self::default();
+        let mut formatting = Self::default();
         let mut open = Vec::new();
         let mut anchor_lines = HashMap::new();
         // Only a series of JSON values can fail here, and JSON has neither comments nor keys without quotes.
         for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
             let line = span.start.line();
             match &event {
-                Event::Comment(text, _) => typing.comments.push(Comment { line, text: text.to_string() }),
+                Event::Comment(text, _) => formatting.comments.push(Comment { line, text: text.to_string() }),
                 Event::SequenceEnd | Event::MappingEnd => drop(open.pop()),
                 // In the tree, an alias has the line of its anchor.
                 Event::Alias(anchor) => {
-                    typing.take(open.last_mut(), &event, anchor_lines.get(anchor).copied().unwrap_or(line));
+                    formatting.take(open.last_mut(), &event, anchor_lines.get(anchor).copied().unwrap_or(line));
                 }
                 Event::Scalar(_, _, anchor, _)
                 | Event::SequenceStart(_, anchor, _)
                 | Event::MappingStart(_, anchor, _) => {
                     anchor_lines.insert(*anchor, line);
-                    typing.take(open.last_mut(), &event, line);
+                    formatting.take(open.last_mut(), &event, line);
                 }
                 _ => {}
             }
@@ -68,7 +68,7 @@ impl Typing {
                 _ => {}
             }
         }
-        typing
+        formatting
     }
 
     /// Returns the style of the key whose value starts on `value_line`. A key that is not found counts as quoted,

@@ -10,7 +10,7 @@ use downward_csi_model::source::{self, ObjectName};
 use kube::api::ListParams;
 
 use super::drivers::{Answers, Drivers};
-use super::rows::{Allow, Evidence, Row, State, Verdict};
+use super::rows::{Allow, Conclusion, Evidence, Row, State};
 use super::versions::{self, Key, Version, Versions};
 use super::workload::ReplicaSets;
 use crate::spelling;
@@ -20,7 +20,7 @@ use downward_csi_api::{Api, Listed, Permission};
 /// The most attempts at a survey. It is repeated if an object changed during it, or if a driver had not yet heard of a
 /// pod's deletion.
 const ATTEMPTS: usize = 5;
-const PAUSE: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// The objects and the namespace that a survey covers, and the cluster to read them from.
 pub struct Scope {
@@ -42,16 +42,16 @@ pub struct Survey {
     /// The nodes whose drivers may have missed a pod that was deleted by force.
     pub lagging: Vec<String>,
     /// The nodes that have no row, and whose drivers could not be asked about pods that were deleted by force.
-    pub unswept: Vec<String>,
+    pub unreachable: Vec<String>,
     /// The objects that changed during the survey.
-    unsteady: BTreeSet<Key>,
+    changed: BTreeSet<Key>,
 }
 
 impl Survey {
     /// Returns the worst conclusion of any row. A lagging node counts as [`Conclusion::Behind`].
-    pub fn verdict(&self, allow: Allow) -> Verdict {
-        let of_rows = self.rows.iter().map(|row| row.verdict(allow));
-        of_rows.chain(self.lagging.first().map(|_| Verdict::Behind)).max().unwrap_or(Verdict::Clear)
+    pub fn conclusion(&self, allow: Allow) -> Conclusion {
+        let of_rows = self.rows.iter().map(|row| row.conclusion(allow));
+        of_rows.chain(self.lagging.first().map(|_| Conclusion::Behind)).max().unwrap_or(Conclusion::Clear)
     }
 }
 
@@ -68,7 +68,7 @@ impl Scope {
     /// Takes a command's first survey. Fails if an object neither exists nor is used by a pod, so that a typo cannot be
     /// mistaken for a success.
     pub async fn first_survey(&self) -> anyhow::Result<Survey> {
-        let survey = self.steady_survey(true).await?;
+        let survey = self.consistent_survey(true).await?;
         for object in &self.objects {
             let exists = survey.versions.iter().any(|((_, name), version)| name == object && version.is_some());
             let is_used = survey.rows.iter().any(|row| row.object.as_ref().is_none_or(|own| own == object));
@@ -91,21 +91,21 @@ impl Scope {
     }
 
     pub async fn survey(&self) -> anyhow::Result<Survey> {
-        self.steady_survey(false).await
+        self.consistent_survey(false).await
     }
 
     /// Takes a survey, and repeats it if an object changed meanwhile or a driver was lagging.
-    async fn steady_survey(&self, is_first: bool) -> anyhow::Result<Survey> {
-        let mut survey = self.look(is_first).await?;
+    async fn consistent_survey(&self, is_first: bool) -> anyhow::Result<Survey> {
+        let mut survey = self.survey_once(is_first).await?;
         // In a broad survey some objects may never stop changing, so it gets only one retry.
         for _ in 1..if self.is_narrow() { ATTEMPTS } else { 2 } {
-            if survey.unsteady.is_empty() && survey.lagging.is_empty() {
+            if survey.changed.is_empty() && survey.lagging.is_empty() {
                 break;
             }
-            tokio::time::sleep(PAUSE).await;
-            survey = self.look(is_first).await?;
+            tokio::time::sleep(RETRY_DELAY).await;
+            survey = self.survey_once(is_first).await?;
         }
-        if let Some((_, object)) = survey.unsteady.first().filter(|_| self.is_narrow()) {
+        if let Some((_, object)) = survey.changed.first().filter(|_| self.is_narrow()) {
             bail!(
                 "{} changed during each of {ATTEMPTS} attempts: try again when it has stopped changing",
                 ObjectName::short(object)
@@ -113,7 +113,7 @@ impl Scope {
         }
         for row in &mut survey.rows {
             let key = row.object.clone().map(|object| (row.namespace.clone(), object));
-            if let Some((_, object)) = key.filter(|key| survey.unsteady.contains(key)) {
+            if let Some((_, object)) = key.filter(|key| survey.changed.contains(key)) {
                 row.state = State::Unknown;
                 row.cause =
                     Some(format!("{} keeps changing: try again when it has stopped", ObjectName::short(&object)));
@@ -129,7 +129,7 @@ impl Scope {
     /// 3. Asks all other drivers for pods that were deleted by force. A repeated survey skips this step while a row is
     ///    old or unknown, since the wait would continue anyway.
     /// 4. Reads the versions again, to detect a change during the survey.
-    async fn look(&self, is_first: bool) -> anyhow::Result<Survey> {
+    async fn survey_once(&self, is_first: bool) -> anyhow::Result<Survey> {
         let named = self.namespace.iter().flat_map(|it| self.objects.iter().map(|object| (it.clone(), object.clone())));
         let mut versions = versions::read(&self.api, named).await?;
         let Listed { items: pods, resource_version: listed_at } = self.pods().await?;
@@ -157,10 +157,10 @@ impl Scope {
         let evidence = Evidence::new(&versions, &answers, &replica_sets);
         let mut rows: Vec<_> = uses.iter().map(|(pod, used)| evidence.row(pod, used)).collect();
 
-        let mut unswept = Vec::new();
+        let mut unreachable = Vec::new();
         if is_first || !rows.iter().any(|row| matches!(row.state, State::Old | State::Unknown)) {
             let others = self.drivers().ask_all(|node| (!answers.contains_key(node)).then(|| question(node))).await?;
-            unswept.extend(others.iter().filter(|(_, answer)| answer.is_err()).map(|(node, _)| node.clone()));
+            unreachable.extend(others.iter().filter(|(_, answer)| answer.is_err()).map(|(node, _)| node.clone()));
             answers.extend(others);
         }
         let answered = || answers.iter().filter_map(|(node, answer)| Some((node, answer.as_ref().ok()?)));
@@ -174,8 +174,8 @@ impl Scope {
 
         self.require_permissions(&versions, &rows)?;
         let readable = versions.iter().filter(|(_, version)| version.is_ok()).map(|(key, _)| key.clone());
-        let (versions, unsteady) = agree(&versions, &versions::read(&self.api, readable).await?, &answers);
-        Ok(Survey { versions, rows, pods, replica_sets, lagging, unswept, unsteady })
+        let (versions, changed) = compare_versions(&versions, &versions::read(&self.api, readable).await?, &answers);
+        Ok(Survey { versions, rows, pods, replica_sets, lagging, unreachable, changed })
     }
 
     async fn pods(&self) -> anyhow::Result<Listed<Pod>> {
@@ -250,7 +250,7 @@ fn questions(
 
 /// Compares the versions that the two reads and the drivers saw. Returns the version of each object, and the objects
 /// for which more than one version was seen.
-fn agree(
+fn compare_versions(
     before: &Versions,
     after: &Versions,
     answers: &Answers,
@@ -261,11 +261,11 @@ fn agree(
         .filter_map(|(key, it)| Some((key.clone(), it.as_ref().ok()?.as_ref().map(Version::id))));
     let by_drivers = answers.values().flatten().flat_map(|answer| &answer.versions);
     let by_drivers = by_drivers.map(|seen| ((seen.namespace.clone(), seen.object.clone()), seen.version.clone()));
-    let (mut versions, mut unsteady) = (BTreeMap::new(), BTreeSet::new());
+    let (mut versions, mut changed) = (BTreeMap::new(), BTreeSet::new());
     for (key, version) in own.chain(by_drivers) {
         if versions.insert(key.clone(), version.clone()).is_some_and(|other| other != version) {
-            unsteady.insert(key);
+            changed.insert(key);
         }
     }
-    (versions, unsteady)
+    (versions, changed)
 }

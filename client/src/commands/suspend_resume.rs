@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 use downward_csi_api::Api;
 use downward_csi_model::source::ObjectName;
 
-use super::args::{self, Format, Place, Retry};
+use super::args::{self, ConnectionArgs, Format, Retry};
 use crate::rotations::{Rotations, Summary, output};
 use crate::spelling;
 use crate::terminal::print;
@@ -17,7 +17,7 @@ pub struct Args {
     #[arg(value_name = "KIND/NAME", required = true)]
     object: Vec<String>,
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
@@ -72,7 +72,7 @@ impl Args {
         let Ok([object]) = <[_; 1]>::try_from(args::rotated_objects(&self.object)?) else {
             bail!("name one Secret or ConfigMap: to change several, run the command once for each")
         };
-        let (api, namespace) = self.place.connect(false, Retry::Yes).await?;
+        let (api, namespace) = self.connection.connect(false, Retry::Yes).await?;
         let target = Target { api, namespace: namespace.context("the command needs a namespace")?, object };
         target.rotations().require_resource().await?;
         Ok(target)
