@@ -46,12 +46,12 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
 rules:
-  # To act as the node that the driver's own pod runs on, and as no other.
+  # Lets the driver impersonate the node that its own pod runs on, and no other node.
   - apiGroups: [authentication.k8s.io]
     resources: [nodes]
     verbs: ["impersonate:associated-node"]
-  # What it may ask for as that node. The API server then allows only what it allows that node's kubelet: its own Node,
-  # its own pods, and the Secrets and ConfigMaps that those pods name.
+  # The requests that the driver may make as that node. The API server then allows only what it allows the node's
+  # kubelet: the node's own Node and pods, and the Secrets and ConfigMaps that those pods name.
   - apiGroups: [""]
     resources: [nodes]
     verbs: ["impersonate-on:associated-node:list", "impersonate-on:associated-node:watch"]
@@ -61,7 +61,7 @@ rules:
       - impersonate-on:associated-node:get
       - impersonate-on:associated-node:list
       - impersonate-on:associated-node:watch
-  # To say on a pod why its volume waits.
+  # The driver posts Events on pods, for example to say why a volume is waiting.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -70,7 +70,7 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
-  # The owner chain.
+  # The driver follows each pod's chain of owners.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
@@ -100,7 +100,7 @@ subjects:
     namespace: downward-csi
 ---
 # Source: downward-csi/templates/viewer.yaml
-# Bound to nobody. Bind it to those who run `downward-csi holders` or `downward-csi restart`.
+# The chart binds this Role to nobody. Bind it to the people who run `downward-csi holders` or `downward-csi restart`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -115,7 +115,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # To reach its query port. The API server asks for both verbs for a port forward over WebSocket.
+  # To reach the driver's query port. The API server requires both verbs for a port forward over WebSocket.
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
@@ -131,7 +131,7 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
   annotations:
-    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
 spec:
   selector:
@@ -140,7 +140,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      # The new driver starts on standby beside the old driver, which is removed only once the new driver is ready.
       maxSurge: 10%
       maxUnavailable: 0
   template:
@@ -155,7 +155,8 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
-      # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
+      # The driver needs this to see what each container has mounted, to reach the container runtime, and to signal the
+      # containers that ask for a signal.
       hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
@@ -186,7 +187,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            # Variables rather than flags, so that `inspect` and `probe` find them too.
+            # These are variables rather than flags, so that the commands `inspect` and `probe` get them too.
             - name: DOWNWARD_CSI_KUBELET_DIR
               value: "/var/lib/kubelet"
             - name: DOWNWARD_CSI_WORK_DIR
@@ -196,7 +197,7 @@ spec:
           ports:
             - name: http
               containerPort: 9808
-            # On the loopback address only. `downward-csi holders` finds it by this name.
+            # This port listens only on the loopback address. `downward-csi holders` finds it by its name.
             - name: query
               containerPort: 9809
           startupProbe:
@@ -220,7 +221,8 @@ spec:
             failureThreshold: 3
             periodSeconds: 5
             timeoutSeconds: 5
-          # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
+          # There is no memory limit. The memory of volumes is charged to this container and outlives it, so a limit
+          # could kill the driver again after every restart.
           resources:
             requests:
               cpu: 100m
@@ -233,15 +235,17 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
-            # The sockets and every volume's target, at the host's own path. Bidirectional carries the driver's mounts
-            # to the host. Add no second hostPath inside or above it: that would pin old snapshots in memory.
+            # Kubelet's directory holds the sockets and every volume's target, and is mounted at the same path as on the
+            # host. Bidirectional propagation carries the driver's mounts to the host. Do not add another hostPath
+            # inside or above this directory, because it would keep old snapshots in memory.
             - name: kubelet
               mountPath: "/var/lib/kubelet"
               mountPropagation: Bidirectional
             # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
             - name: work
               mountPath: /run/downward-csi
-            # What the driver has seen of each pod, for its successor. It is used only if the node's /run is a tmpfs.
+            # What the driver has observed about each pod, kept for the driver's next run. The driver uses this
+            # directory only if the node's /run is a tmpfs.
             - name: history
               mountPath: /run/downward-csi-history
       volumes:
@@ -266,7 +270,7 @@ metadata:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
-    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
+    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes itself ignores the label.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -279,14 +283,15 @@ spec:
   tokenRequests:
     - audience: ""
       expirationSeconds: 3600
-  # Kubelet sends the token in a field that is never logged. The driver takes it in either place.
+  # Kubelet sends the token in the request's `secrets` field, which is never logged. The driver accepts the token there
+  # or in the volume context.
   serviceAccountTokenInSecrets: true
   # The driver applies fsGroup itself. Files are shared between pods, so kubelet must not change them.
   fsGroupPolicy: None
 ---
 # Source: downward-csi/templates/csidriver.yaml
-# The same driver, for volumes that need no token. Such a pod does not depend on its service account, and kubelet calls
-# the driver only to mount and to unmount.
+# A second name for the same driver, for volumes that need no token. A pod that uses this name does not depend on its
+# service account, and kubelet calls the driver only to mount and to unmount.
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:
@@ -303,8 +308,9 @@ spec:
   fsGroupPolicy: None
 ---
 # Source: downward-csi/templates/adoption.yaml
-# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
-# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each built-in volume stays in the pod. Its mounts are redirected
+# to a new CSI volume, downward-N, which takes its files from the built-in volume. `downward-csi convert` follows the
+# same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -317,7 +323,8 @@ spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  # Webhooks run after policies. A volume that a webhook adds stays with kubelet, so that the webhook finds its own
+  # changes intact if it is called again.
   reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
@@ -328,11 +335,12 @@ spec:
         resources: [pods]
     namespaceSelector:
       matchExpressions:
-        # Nothing that the driver may need in order to start must wait for the driver.
+        # Pods in the driver's own namespace are never adopted. The driver may need them in order to start.
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["downward-csi"]}
         - {key: downward.csi/adopt, operator: Exists}
   matchConditions:
-    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    # Nearly every pod has a projected volume for its service account token. That volume stays with kubelet, and does
+    # not count.
     - name: has-a-volume-to-adopt
       expression: >-
         has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
@@ -347,13 +355,15 @@ spec:
         object.spec.?os.name.orValue('') != 'windows' &&
         object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows'
   variables:
-    # The values that adopt, by their lower-case spelling. Any other value, such as `none`, leaves a volume alone.
+    # Maps each value that turns adoption on, in lower case, to its refresh mode. Any other value, such as `none`,
+    # leaves a volume alone.
     - name: modes
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
-    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
+    # True for a pod that is adopted only if it has the label itself. A pod on the host's network may have to start
+    # before the driver. A sandboxed runtime may not show the driver's mounts. And if no built-in controller owns the
+    # pod, the person or operator that created it may apply it again, or compare it with the original.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
@@ -366,14 +376,16 @@ spec:
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    # The sources of each volume: the projections of a projected volume, and otherwise the volume itself. A projected
+    # volume with no projections has null for `sources`.
     - name: sources
       expression: >-
         object.spec.volumes.map(volume,
           !has(volume.projected) ? [volume]
             : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
-    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
+    # The refresh mode of each volume, in order, or '' if the volume is not to be adopted. The label always makes a
+    # volume with only downward API data `live`, because programs wait for changes of their pod's labels and
+    # annotations.
     - name: refresh
       expression: >-
         object.spec.volumes.transformList(index, volume, variables.modes[?
@@ -389,8 +401,8 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
-    # mount that propagates back.
+    # The volumes with a mount that the driver cannot serve. The driver cannot know the path that a subPathExpr will
+    # give, has `..data` only in a `live` volume, and cannot replace a mount that has Bidirectional propagation.
     - name: badlyMounted
       expression: >-
         variables.mounts
@@ -399,15 +411,16 @@ spec:
             has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
-    # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
+    # The fields of built-in volumes that the driver knows. The driver refuses a volume with any other field, such as a
+    # field that a later Kubernetes adds.
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     - name: kinds
       expression: "['secret', 'configMap', 'downwardAPI']"
     - name: sourceFields
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
-    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
-    # is one with a path that kubelet takes and the driver might not.
+    # The indexes of the volumes to adopt. A volume that is already adopted is left out, because no container mounts it
+    # any more. So is a volume with an item path that kubelet accepts and the driver might refuse.
     - name: adopted
       expression: >-
         variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
@@ -426,7 +439,7 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken.
+    # The N of the first new volume downward-N: one more than the highest that the pod already has.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes
@@ -439,7 +452,8 @@ spec:
       expression: >-
         variables.adopted.transformMapEntry(count, index, {object.spec.volumes[index].name: variables.names[count]})
     - name: driver
-      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      # A node whose driver has yet to be upgraded may not have registered node.downward.csi, and the pod would not start
+      # there.
       expression: >-
         params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
         params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
@@ -485,8 +499,9 @@ spec:
             }])
 ---
 # Source: downward-csi/templates/adoption.yaml
-# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
-# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each built-in volume stays in the pod. Its mounts are redirected
+# to a new CSI volume, downward-N, which takes its files from the built-in volume. `downward-csi convert` follows the
+# same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -499,7 +514,8 @@ spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  # Webhooks run after policies. A volume that a webhook adds stays with kubelet, so that the webhook finds its own
+  # changes intact if it is called again.
   reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
@@ -510,11 +526,12 @@ spec:
         resources: [pods]
     namespaceSelector:
       matchExpressions:
-        # Nothing that the driver may need in order to start must wait for the driver.
+        # Pods in the driver's own namespace are never adopted. The driver may need them in order to start.
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: ["downward-csi"]}
         - {key: downward.csi/adopt, operator: DoesNotExist}
   matchConditions:
-    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    # Nearly every pod has a projected volume for its service account token. That volume stays with kubelet, and does
+    # not count.
     - name: has-a-volume-to-adopt
       expression: >-
         has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
@@ -531,13 +548,15 @@ spec:
         object.spec.?os.name.orValue('') != 'windows' &&
         object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows'
   variables:
-    # The values that adopt, by their lower-case spelling. Any other value, such as `none`, leaves a volume alone.
+    # Maps each value that turns adoption on, in lower case, to its refresh mode. Any other value, such as `none`,
+    # leaves a volume alone.
     - name: modes
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
-    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
+    # True for a pod that is adopted only if it has the label itself. A pod on the host's network may have to start
+    # before the driver. A sandboxed runtime may not show the driver's mounts. And if no built-in controller owns the
+    # pod, the person or operator that created it may apply it again, or compare it with the original.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
@@ -550,14 +569,16 @@ spec:
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    # The sources of each volume: the projections of a projected volume, and otherwise the volume itself. A projected
+    # volume with no projections has null for `sources`.
     - name: sources
       expression: >-
         object.spec.volumes.map(volume,
           !has(volume.projected) ? [volume]
             : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
-    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
+    # The refresh mode of each volume, in order, or '' if the volume is not to be adopted. The label always makes a
+    # volume with only downward API data `live`, because programs wait for changes of their pod's labels and
+    # annotations.
     - name: refresh
       expression: >-
         object.spec.volumes.transformList(index, volume, variables.modes[?
@@ -573,8 +594,8 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
-    # mount that propagates back.
+    # The volumes with a mount that the driver cannot serve. The driver cannot know the path that a subPathExpr will
+    # give, has `..data` only in a `live` volume, and cannot replace a mount that has Bidirectional propagation.
     - name: badlyMounted
       expression: >-
         variables.mounts
@@ -583,15 +604,16 @@ spec:
             has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
-    # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
+    # The fields of built-in volumes that the driver knows. The driver refuses a volume with any other field, such as a
+    # field that a later Kubernetes adds.
     - name: itemFields
       expression: "['key', 'path', 'mode', 'fieldRef', 'resourceFieldRef']"
     - name: kinds
       expression: "['secret', 'configMap', 'downwardAPI']"
     - name: sourceFields
       expression: "['secretName', 'name', 'items', 'defaultMode', 'optional']"
-    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
-    # is one with a path that kubelet takes and the driver might not.
+    # The indexes of the volumes to adopt. A volume that is already adopted is left out, because no container mounts it
+    # any more. So is a volume with an item path that kubelet accepts and the driver might refuse.
     - name: adopted
       expression: >-
         variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
@@ -610,7 +632,7 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken.
+    # The N of the first new volume downward-N: one more than the highest that the pod already has.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes
@@ -623,7 +645,8 @@ spec:
       expression: >-
         variables.adopted.transformMapEntry(count, index, {object.spec.volumes[index].name: variables.names[count]})
     - name: driver
-      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      # A node whose driver has yet to be upgraded may not have registered node.downward.csi, and the pod would not start
+      # there.
       expression: >-
         params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
         params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
@@ -669,8 +692,9 @@ spec:
             }])
 ---
 # Source: downward-csi/templates/backups.yaml
-# Keeps the driver's volumes out of Velero's backups of files, which would otherwise copy their Secrets. This policy is
-# for volumes that were written by hand. The other two do the same for those that they add.
+# Excludes the driver's volumes from Velero's file backups, which would otherwise copy the Secrets in them. This policy
+# covers volumes that were written by hand. The policies for adoption and for variables exclude the volumes that they
+# add.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -691,7 +715,8 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
-    # Running a policy costs a second admission, so this one skips a pod that another has dealt with.
+    # Running a mutating policy costs a second admission, so skip a pod whose volumes another policy has already
+    # excluded.
     - name: has-a-volume-to-exclude
       expression: >-
         has(object.spec.volumes) && size(object.spec.volumes) <= 2000 && object.spec.volumes.exists(volume,
@@ -739,7 +764,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
-  # The second policy below refuses a pod that has asked for variables and has not got them.
+  # The second policy below refuses a pod that asks for variables and did not get them.
   failurePolicy: Ignore
   # Webhooks run after policies, and may add containers.
   reinvocationPolicy: IfNeeded
@@ -759,19 +784,21 @@ spec:
       expression: >-
         object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))
           .map(key, string(key).substring(size('env.downward.csi/'))).sort()
-    # YAML reads each quoted string back as it was, so no value can end its line and begin another.
+    # The volume attribute `env`, as YAML. Each name and value is quoted, so that no value can end its line and define
+    # another variable.
     - name: env
       expression: >-
         variables.names.map(name,
           strings.quote(name) + ': ' + strings.quote(object.metadata.annotations['env.downward.csi/' + name]) + '\n'
         ).join()
     - name: driver
-      # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+      # A node whose driver has yet to be upgraded may not have registered node.downward.csi, and the pod would not start
+      # there.
       expression: >-
         params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
         params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
           ? 'node.downward.csi' : 'downward.csi'
-    # An object that is named directly is read with the pod's token.
+    # A variable that names a Secret or ConfigMap is read with the pod's token, which only the name downward.csi gets.
     - name: ownDriver
       expression: >-
         variables.env.matches(r'(?i)\$\{[^:}]*(secret|config)') ? 'downward.csi' : variables.driver
@@ -811,7 +838,8 @@ spec:
       expression: >-
         [['downward-env', 'env'], ['downward-env-driver', 'driver']].map(each,
           {'name': dyn(each[0]), 'mountPath': dyn('/run/downward.csi/' + each[1]), 'readOnly': dyn(true)})
-    # Each is optional because kubelet takes an empty value for a missing one. The driver waits for what is required.
+    # Each reference is optional, because kubelet treats an empty value as a missing key. The driver itself makes the
+    # pod wait for any required source.
     - name: references
       expression: >-
         variables.names.map(name, {'name': dyn(name), 'valueFrom': dyn({'fileKeyRef': {
@@ -827,8 +855,8 @@ spec:
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # A patch can add to a list only if the list exists. The variables go first, since a value can use $(NAME) only
-        # of the variables above it.
+        # A patch can add to a list only if the list exists. The new variables go at the start of `env`, because $(NAME)
+        # can refer only to an earlier variable.
         expression: >-
           variables.containers.map(container,
             (size(container.variables) == 0 ? [JSONPatch{op: 'add', path: container.path + '/env', value: []}] : []) +
@@ -912,7 +940,7 @@ spec:
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
 ---
 # Source: downward-csi/templates/adoption-values.yaml
-# Refuses a misspelt value of adoption's label or annotations, which would otherwise leave pods unadopted in silence.
+# Refuses a misspelt value of adoption's label or annotations, which would otherwise silently leave pods unadopted.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -923,7 +951,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
-  # A fault in an expression must not stop pods from being created.
+  # An error in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
@@ -940,7 +968,8 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [cronjobs, jobs]
   matchConditions:
-    # This spares nearly every pod the rest, which takes the API server several times as long.
+    # This cheap test lets nearly every pod skip the rest of the policy, which takes the API server several times as
+    # long.
     - name: may-have-a-setting
       expression: >-
         request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
@@ -954,7 +983,7 @@ spec:
             : request.kind.kind in ['Namespace', 'Pod'] ? each.metadata
             : request.kind.kind == 'CronJob' ? each.?spec.jobTemplate.spec.template.metadata.orValue({})
             : each.?spec.template.metadata.orValue({}))
-    # Its keys of adoption, each as KEY=VALUE.
+    # The adoption label and annotations, each as KEY=VALUE: first after this request, and then before it.
     - name: settings
       expression: >-
         variables.metadata.map(metadata,
@@ -963,7 +992,8 @@ spec:
           (size(metadata.?annotations.orValue({})) > 1000 ? {} : metadata.?annotations.orValue({}))
             .filter(key, key.startsWith('adopt.downward.csi/'))
             .map(key, key + '=' + metadata.annotations[key]))
-    # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
+    # A bad value that the object already had is allowed. Otherwise the object could not be updated at all, not even to
+    # remove a finalizer.
     - name: refused
       expression: >-
         variables.settings[0].filter(setting,
@@ -972,7 +1002,7 @@ spec:
   validations:
     - expression: size(variables.refused) == 0
       messageExpression: "variables.refused[0] + ' is not valid: use live, onRestart, never or none'"
-      # For a value that cannot be shown, such as one with a line break.
+      # The fallback for a value that cannot be part of a message, such as a value with a line break.
       message: >-
         a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none
 ---
@@ -1002,7 +1032,7 @@ spec:
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
         resources: [cronjobs, jobs]
-  # A workload's controller would only log the warning, for each of its pods.
+  # Skip Kubernetes' own controllers, which would only log the warning once for each pod that they create.
   matchConditions:
     - name: is-not-a-controller
       expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"
@@ -1023,7 +1053,7 @@ spec:
       message: "nothing acts on the label downward.csi/on-change: set the chart's nodeIdentity and rollouts.enabled to true"
 ---
 # Source: downward-csi/templates/variables.yaml
-# Refuses the annotations on a pod that would otherwise start without its variables, or wait for a driver in vain.
+# Refuses the annotations on a pod that would otherwise start without its variables, or wait forever for the driver.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1042,7 +1072,7 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
-    # Writing a large map as text takes no loop.
+    # A pod with too many annotations for a loop has its annotations formatted as text, which is then searched.
     - name: asks-for-variables
       expression: >-
         has(object.metadata.annotations) && (size(object.metadata.annotations) <= 1000
@@ -1060,13 +1090,14 @@ spec:
     - expression: size(object.metadata.annotations) <= 1000
       message: "a pod with env.downward.csi/ annotations can have at most 1000 annotations: use fewer"
     - expression: object.spec.?volumes.orValue([]).exists(volume, volume.name == 'downward-env-driver')
-      # The policy expands a hundred with room to spare, so with fewer it cannot have seen them.
+      # The mutating policy can easily expand 100 variables, counted over all containers. If there are fewer and they
+      # were not expanded, the annotations must have been added after that policy ran.
       messageExpression: >-
         size(object.metadata.annotations) <= 1000 &&
         size(object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))) * size(object.spec.containers) < 100
           ? 'the env.downward.csi/ annotations were added by a webhook, which runs too late for them to become ' +
             'variables: put at least one of them in the pod template'
-          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer'
+          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer of them'
 ---
 # Source: downward-csi/templates/adoption-values.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -37,7 +37,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
-# There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
+# The driver's own account has no access to Secrets or ConfigMaps. The driver reads them with each pod's token.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -47,15 +47,15 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
 rules:
-  # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
+  # The driver reads its own Node, for topology. RBAC cannot restrict this rule or the next to one node.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # That node's pods, for their owners and to check each request from kubelet.
+  # The driver reads its node's pods, to find their owners and to check each request from kubelet.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
-  # To say on a pod why its volume waits.
+  # The driver posts Events on pods, for example to say why a volume is waiting.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -64,7 +64,7 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
-  # The owner chain.
+  # The driver follows each pod's chain of owners.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]
@@ -94,7 +94,7 @@ subjects:
     namespace: downward-csi
 ---
 # Source: downward-csi/templates/viewer.yaml
-# Bound to nobody. Bind it to those who run `downward-csi holders` or `downward-csi restart`.
+# The chart binds this Role to nobody. Bind it to the people who run `downward-csi holders` or `downward-csi restart`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -109,7 +109,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # To reach its query port. The API server asks for both verbs for a port forward over WebSocket.
+  # To reach the driver's query port. The API server requires both verbs for a port forward over WebSocket.
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]
@@ -125,7 +125,7 @@ metadata:
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
   annotations:
-    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
 spec:
   selector:
@@ -134,7 +134,7 @@ spec:
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
-      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      # The new driver starts on standby beside the old driver, which is removed only once the new driver is ready.
       maxSurge: 10%
       maxUnavailable: 0
   template:
@@ -149,7 +149,8 @@ spec:
       serviceAccountName: downward-csi
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
-      # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
+      # The driver needs this to see what each container has mounted, to reach the container runtime, and to signal the
+      # containers that ask for a signal.
       hostPID: true
       nodeSelector:
         kubernetes.io/os: linux
@@ -179,7 +180,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            # Variables rather than flags, so that `inspect` and `probe` find them too.
+            # These are variables rather than flags, so that the commands `inspect` and `probe` get them too.
             - name: DOWNWARD_CSI_KUBELET_DIR
               value: "/var/lib/kubelet"
             - name: DOWNWARD_CSI_WORK_DIR
@@ -189,7 +190,7 @@ spec:
           ports:
             - name: http
               containerPort: 9808
-            # On the loopback address only. `downward-csi holders` finds it by this name.
+            # This port listens only on the loopback address. `downward-csi holders` finds it by its name.
             - name: query
               containerPort: 9809
           startupProbe:
@@ -213,7 +214,8 @@ spec:
             failureThreshold: 3
             periodSeconds: 5
             timeoutSeconds: 5
-          # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
+          # There is no memory limit. The memory of volumes is charged to this container and outlives it, so a limit
+          # could kill the driver again after every restart.
           resources:
             requests:
               cpu: 100m
@@ -226,15 +228,17 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
-            # The sockets and every volume's target, at the host's own path. Bidirectional carries the driver's mounts
-            # to the host. Add no second hostPath inside or above it: that would pin old snapshots in memory.
+            # Kubelet's directory holds the sockets and every volume's target, and is mounted at the same path as on the
+            # host. Bidirectional propagation carries the driver's mounts to the host. Do not add another hostPath
+            # inside or above this directory, because it would keep old snapshots in memory.
             - name: kubelet
               mountPath: "/var/lib/kubelet"
               mountPropagation: Bidirectional
             # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
             - name: work
               mountPath: /run/downward-csi
-            # What the driver has seen of each pod, for its successor. It is used only if the node's /run is a tmpfs.
+            # What the driver has observed about each pod, kept for the driver's next run. The driver uses this
+            # directory only if the node's /run is a tmpfs.
             - name: history
               mountPath: /run/downward-csi-history
       volumes:
@@ -259,7 +263,7 @@ metadata:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
     app.kubernetes.io/version: "0.3.0"
-    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes needs none.
+    # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes itself ignores the label.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -276,8 +280,8 @@ spec:
   fsGroupPolicy: None
 ---
 # Source: downward-csi/templates/csidriver.yaml
-# The same driver, for volumes that need no token. Such a pod does not depend on its service account, and kubelet calls
-# the driver only to mount and to unmount.
+# A second name for the same driver, for volumes that need no token. A pod that uses this name does not depend on its
+# service account, and kubelet calls the driver only to mount and to unmount.
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata:

@@ -2,7 +2,8 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  # From Kubernetes 1.36, install-node-identity.yaml adds adoption, and install-rollouts.yaml the controller too.
+  # On Kubernetes 1.36 or later, use install-node-identity.yaml instead to get adoption, or install-rollouts.yaml to get
+  # adoption and automatic rollouts.
   - install.yaml
 images:
   - name: localhost/downward-csi

@@ -14,7 +14,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: downward-csi, node: a}
             exp_annotations:
-              summary: The driver on a does not answer, so new pods there wait and no volume is refreshed.
+              summary: >-
+                The driver on a does not answer, so new pods that use it cannot start there and no volume is refreshed.
+                See docs/guides/troubleshooting.md#the-driver-is-not-ready
   - name: a driver that registers late is not reported
     interval: 1m
     input_series:
@@ -27,7 +29,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: a}
             exp_annotations:
-              summary: Kubelet on a has not registered the driver. Check the chart's kubeletDir.
+              summary: >-
+                Kubelet on a has not registered the driver. Check the chart's kubeletDir.
+                See docs/guides/troubleshooting.md#the-driver-is-not-ready
   - name: a missing Secret is its owner's to fix, and pages nobody
     interval: 1m
     input_series:
@@ -41,7 +45,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: a, reason: api}
             exp_annotations:
-              summary: Volumes on a are blocked by api errors. Read the driver's log.
+              summary: >-
+                Volumes on a are blocked by api errors. Read the driver's log.
+                See docs/guides/troubleshooting.md#a-rotation-does-not-arrive
   - name: reads that fail for one tenant alone page nobody
     interval: 1m
     input_series:
@@ -55,7 +61,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, node: a, reason: api}
             exp_annotations:
-              summary: Volumes on a are blocked by api errors. Read the driver's log.
+              summary: >-
+                Volumes on a are blocked by api errors. Read the driver's log.
+                See docs/guides/troubleshooting.md#a-rotation-does-not-arrive
   - name: only a long block is reported
     interval: 1m
     input_series:
@@ -68,7 +76,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: A volume on a has been blocked for over 15 minutes. `downward-csi inspect` says why.
+              summary: >-
+                A volume on a has been blocked for over 15 minutes. `downward-csi inspect` says why.
+                See docs/guides/troubleshooting.md#a-pod-does-not-start
   - name: the usual two minutes after a restart are not reported
     interval: 1m
     input_series:
@@ -81,7 +91,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: Volumes on a take no refresh, as kubelet has not published them since the driver restarted.
+              summary: >-
+                Volumes on a are not being refreshed, because kubelet has not published them again since the driver
+                restarted.
+                See docs/guides/troubleshooting.md#a-rotation-does-not-arrive
   - name: containers that a rollout replaces within the hour are not reported
     interval: 1m
     input_series:
@@ -94,7 +107,9 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: Containers on a have run on old snapshots for an hour. `downward-csi inspect --stale` lists them.
+              summary: >-
+                Containers on a have run on old snapshots for an hour. `downward-csi inspect --stale` lists them.
+                See docs/guides/troubleshooting.md#a-rotation-does-not-arrive
   - name: the cache and tmpfs count together, per node
     interval: 1m
     input_series:
@@ -110,8 +125,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, node: a}
             exp_annotations:
-              summary: Volumes on a hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.
-  - name: a halted change is reported at once, until it is mended
+              summary: >-
+                Volumes on a hold over 80% of limits.nodeBytes. At the limit, new snapshots are refused.
+                See docs/guides/troubleshooting.md#memory-grows
+  - name: a halted change is reported at once, until it is fixed
     interval: 1m
     input_series:
       - {series: 'downward_csi_rollout_halted{workload="shop/deployment/web", cause="crashLoop"}', values: '_ _ 1 1 stale'}
@@ -122,7 +139,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, workload: shop/deployment/web, cause: crashLoop}
             exp_annotations:
-              summary: The rollout of shop/deployment/web has failed (crashLoop), so its change is halted. `downward-csi status -A` says what to do.
+              summary: >-
+                The rollout of shop/deployment/web has failed (crashLoop), so its change is halted. `downward-csi status
+                -A` says what to do.
+                See docs/guides/answer-a-halt.md
       - {alertname: DownwardCSIChangeHalted, eval_time: 5m}
   - name: a stuck rollout is reported after half an hour, even if the leader changes meanwhile
     interval: 1m
@@ -136,7 +156,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: A rollout has been stuck for 30 minutes, so some pods still have an old value. `downward-csi status -A` says why.
+              summary: >-
+                A rollout has been stuck for 30 minutes, so some pods still have an old value. `downward-csi status -A`
+                says why.
+                See docs/guides/answer-a-halt.md#a-stuck-workload
       - {alertname: DownwardCSIRolloutStuck, eval_time: 40m}
   - name: the controller has an alert of its own
     interval: 1m
@@ -150,4 +173,6 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: downward-csi-controller}
             exp_annotations:
-              summary: The controller does not answer, so no change is rolled out until it is back.
+              summary: >-
+                The controller does not answer, so no change is rolled out until it is back.
+                See docs/guides/troubleshooting.md#a-change-does-not-roll-out

@@ -1,74 +1,80 @@
 image:
-  # What `make image` and `make dist` write. Push it to your registry and name that here.
+  # The default is the name that `make image` and `make dist` give the image. If you push the image to a registry, set
+  # its name there.
   repository: localhost/downward-csi
-  # Left empty, the chart's own version.
+  # If this is empty, the tag is the chart's own version.
   tag: ""
-  # sha256:...; when set, it is used instead of the tag.
+  # A digest of the form sha256:..., which is used instead of the tag when it is set.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Kubelet's --root-dir. k0s: /var/lib/k0s/kubelet. MicroK8s: /var/snap/microk8s/common/var/lib/kubelet.
+# Kubelet's --root-dir. On k0s it is /var/lib/k0s/kubelet, and on MicroK8s /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet
 
-# With true, the driver reads what its node's kubelet may read, so a built-in volume behind `from` needs no Role, and
-# pods can be adopted. It needs Kubernetes 1.36. On a running install, go through `transition` in either direction:
-# docs/guides/install.md gives the order.
+# false, transition or true. With true, each driver may read what its node's kubelet may read. Pods can then be adopted,
+# and a volume that takes its files `from` a built-in volume needs no Role. This needs Kubernetes 1.36. To turn it on or
+# off in a running install, set `transition` first. docs/guides/install.md gives the steps.
 nodeIdentity: false
 
 adoption:
-  # Whether `nodeIdentity: true` installs the admission policy that acts on the label downward.csi/adopt. Left empty, it
-  # does. If you narrow nodeSelector, tolerations or affinity, you must choose, because an adopted pod needs a driver
-  # on its node.
+  # Whether to install the admission policies that act on the label downward.csi/adopt. They need `nodeIdentity: true`,
+  # and are then installed by default. If nodeSelector, tolerations or affinity may keep the driver off some nodes, you
+  # must set this to true or false, because an adopted pod cannot start on a node that has no driver.
   enabled:
 
 rollouts:
-  # Installs the controller that acts on the label downward.csi/on-change. It needs `nodeIdentity: true`. The controller
-  # may restart any workload and evict any pod, and can read no Secret.
+  # Installs the controller that acts on the label downward.csi/on-change. This needs `nodeIdentity: true`. The
+  # controller may restart any workload and evict any pod, but cannot read Secrets.
   enabled: false
   # How many namespaces may have a rollout at a time. Each namespace rolls one workload at a time.
   parallel: 5
   # How long each workload's first new pod must stay ready, with no restart, before its other pods are replaced.
   trial: 30s
-  # How long a new pod may take from its start until it is ready. A Deployment's own progressDeadlineSeconds wins.
+  # How long a new pod may take to become ready after it starts. A Deployment's own progressDeadlineSeconds takes
+  # precedence.
   timeout: 10m
-  # For the controller's pod.
+  # The resources, nodeSelector and tolerations of the controller's pod.
   resources:
     requests: {cpu: 10m, memory: 32Mi}
   nodeSelector:
     kubernetes.io/os: linux
   tolerations: []
 
-# Whether Argo CD renders the chart, which then adds the checks on uninstalling and on nodeIdentity in a form that works
-# there. Left empty, it is true if the cluster has Argo CD's kind Application. Helm itself ignores this value.
+# Set this to true if Argo CD renders the chart. The chart then adds versions of its two safety checks, on uninstalling
+# and on changing nodeIdentity, that work under Argo CD. If this is empty, it is true when the cluster has Argo CD's
+# kind Application. The value has no effect on `helm install` and `helm upgrade`.
 argoCD:
 
-# With false, kubelet hands the driver no pod tokens under either of its names, and a volume that needs one is refused.
+# Whether kubelet passes each pod's service account token to the driver. With false, the driver refuses a volume that
+# needs the token, such as a volume that names a Secret directly.
 podTokens: true
 
 topology:
-  # Node labels that any pod may read, besides the standard topology ones: keys, or prefix/* patterns.
+  # Node labels that any pod may read, besides the standard topology labels. Each item is a key or a pattern such as
+  # example.com/*.
   extraLabels: []
 
-# What pods read as ${cluster:name}, and in ${otel}. Kubernetes itself has no name for a cluster.
+# The name that pods read as ${cluster:name} and in ${otel}. Kubernetes itself has no name for a cluster.
 clusterName: ""
 
 facts:
-  # Facts that any pod may read, besides those that are allowed by default. docs/reference/volumes.md lists them. The driver is
-  # given only the rights that these need.
+  # Facts that any pod may read, besides those that are allowed by default. docs/reference/volumes.md lists them. The
+  # chart grants the driver only the permissions that the listed facts need. For example:
   #   - node:providerID
   #   - namespaceLabel:example.com/*
   #   - top:replicas
   allow: []
 
 owners:
-  # Kinds that the owner chain may follow, besides the built-in workloads. The driver is given `get` on them, and also
-  # `list` and `watch` if facts.allow has top:replicas.
+  # Kinds of owner that the driver may read when it follows a pod's owners, besides the built-in workloads. The chart
+  # grants the driver `get` on them, and also `list` and `watch` if facts.allow has top:replicas. For example:
   #   - apiGroups: [argoproj.io]
   #     resources: [rollouts]
   extraRules: []
 
-# The driver's environment, such as HTTPS_PROXY and NO_PROXY: a list as in a container, or a map of names to values.
+# Environment variables for the driver, such as HTTPS_PROXY and NO_PROXY. Give a list, as in a container's `env`, or a
+# map of names to values.
 env:
 
 log:
@@ -82,17 +88,20 @@ limits:
   objectsPerVolume: 64
   filesPerVolume: 4096
   volumeBytes: 16777216
-  # These two count cached objects, and every snapshot that a container still holds.
+  # The memory that one namespace, and all namespaces together, may use on a node. Both limits count cached Secrets and
+  # ConfigMaps, and every snapshot that a container still holds.
   namespaceBytes: 268435456
   nodeBytes: 1073741824
 
-# How long one call from kubelet waits for a missing source. Kubelet gives up after 120 s.
+# How long the driver lets one call from kubelet wait for a missing source, such as a Secret. Kubelet gives up on a call
+# after 120 s.
 publishWaitSeconds: 110
 
-# How a snapshot's mount is replaced: beneath (Linux 6.5 or later), tuck (any kernel), or auto.
+# How the driver replaces a volume's mount with that of a new snapshot: beneath (needs Linux 6.5), tuck (works on any
+# kernel), or auto.
 swap: auto
 
-# The life of the pod tokens that kubelet hands to the driver; at least 600.
+# The lifetime of the pod tokens that kubelet passes to the driver. The minimum is 600.
 tokenExpirationSeconds: 3600
 
 # The `context=` option of every volume's tmpfs, for nodes that enforce SELinux.
@@ -102,50 +111,55 @@ selinuxContext: ""
 # The container port `http`, which serves /healthz, /readyz and /metrics.
 httpPort: 9808
 
-# The container port `query`, on the pod's loopback address only. `downward-csi holders` reaches it by a port forward,
-# which the Role downward-csi-viewer allows. With 0 there is no port and no Role, and the command needs `exec`.
+# The container port `query`, which listens only on the pod's loopback address. `downward-csi holders` reaches it
+# through a port forward, which the Role downward-csi-viewer allows. With 0, the chart creates neither the port nor the
+# Role, and the command needs permission to `exec` in the driver's pods.
 queryPort: 9809
 
-# Lets the driver see the node's processes, and so what each container has. With false, `holders` says unknown,
-# `inspect` says unsure, and no signal is sent.
+# Lets the driver see the node's processes, so that it can tell which version of a Secret each container has. With
+# false, `holders` reports containers as unknown, `inspect` reports them as unsure, and the driver sends no signals.
 hostPID: true
 
 # The path on the node of the container runtime's socket, from which `holders` learns a container's variables. If this
-# is empty, the driver tries those of containerd, k3s, k0s, MicroK8s and CRI-O.
+# is empty, the driver tries the default sockets of containerd, k3s, k0s, MicroK8s and CRI-O.
 runtimeSocket: ""
 
-# Runs the driver on the node's network, so that a network plugin can itself use the volume. httpPort is then a port of
-# the node, there is no query port, and `downward-csi holders` needs `exec`.
+# Runs the driver on the node's network, so that a network plugin can itself use the driver's volumes. httpPort is then
+# a port of the node, there is no query port, and `downward-csi holders` needs permission to `exec` in the driver's
+# pods.
 hostNetwork: false
 
-# Where the driver finds the API server, for a node on which the `kubernetes` Service does not work yet. The host must
-# be in the server's certificate. Left empty, the Service.
+# The API server's address, for nodes on which the `kubernetes` Service does not work yet when the driver starts. The
+# host must be in the server's certificate. If the host is empty, the driver uses the Service.
 apiServer:
   host: ""
   port: 443
 
-# The key of a taint that your nodes start with, such as downward.csi/not-ready. The driver takes it off its own node
-# once it is registered there. It needs Kubernetes 1.30.
+# The key of a taint that your nodes start with, such as downward.csi/not-ready. The driver removes the taint from its
+# node once kubelet has registered the driver. This needs Kubernetes 1.30.
 startupTaint: ""
 
 probes:
-  # http, or exec where a network policy keeps kubelet from reaching the pod.
+  # http or exec. Use exec if a network policy keeps kubelet from reaching the driver's pod.
   mode: http
   startup: {periodSeconds: 1, timeoutSeconds: 5, failureThreshold: 120}
   liveness: {periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6}
   readiness: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 3}
 
-# Requests only. The pages of a volume are charged to the driver, and outlive its container, so a memory limit
-# could kill it again at every restart. limits.nodeBytes bounds those pages instead.
+# The chart accepts requests, but no limits. The memory of volumes is charged to the driver and outlives its container,
+# so a memory limit could kill the driver again after every restart. Use limits.nodeBytes to bound that memory.
 resources:
   requests:
-    # The driver rarely uses this much. It decides how soon a rotation arrives on a node whose CPU is saturated.
+    # The driver rarely uses this much. The request decides how quickly a change reaches the volumes on a node whose CPU
+    # is saturated.
     cpu: 100m
     memory: 64Mi
 
-# No pod that uses the driver can start on a node without it, so it runs on every Linux node and is evicted last.
+# A pod that uses the driver cannot start on a node that has no driver. So by default the driver runs on every Linux
+# node, and is evicted last.
 priorityClassName: system-node-critical
-# GKE admits a system priority class outside kube-system only under a ResourceQuota for it. The chart's limits nothing.
+# Creates a ResourceQuota for a system priority class. GKE needs one to admit pods of that class outside kube-system.
+# The quota is too large to limit anything.
 priorityClassQuota: true
 nodeSelector:
   kubernetes.io/os: linux
@@ -153,13 +167,15 @@ tolerations:
   - operator: Exists
 affinity: {}
 
-# How many nodes are upgraded at a time. Unless hostNetwork is set, each keeps its old driver until the new one works.
+# How many nodes are upgraded at a time. Unless hostNetwork is set, each node keeps its old driver until the new driver
+# works.
 maxUnavailable: 10%
 
 podLabels: {}
 podAnnotations: {}
 
-# These two need the Prometheus Operator's resource definitions. `labels` is for your Prometheus's selectors.
+# podMonitor and prometheusRule need the Prometheus Operator's CustomResourceDefinitions. Set `labels` to match your
+# Prometheus's selectors.
 podMonitor:
   enabled: false
   interval: 30s
@@ -170,9 +186,10 @@ prometheusRule:
 
 networkPolicy:
   enabled: false
-  # Peers that may reach the port `http`, as in an ingress rule's `from`. With none, nothing may.
+  # Peers that may reach the port `http`, as in an ingress rule's `from`. If the list is empty, no peer may.
   from: []
-  # Must reach the API server, or your proxy and DNS. Add `to` with their addresses to narrow it.
+  # The egress rules must let the driver reach the API server, or your proxy and DNS. To narrow them, add `to` with
+  # those addresses.
   egress:
     - ports:
         - {protocol: TCP, port: 443}

@@ -1,8 +1,8 @@
 # Limits the driver to namespaces that an administrator has labelled. It applies to the whole cluster, so label the
 # namespaces that already use the driver first.
 #
-#   downward.csi/access=full        any volume
-#   downward.csi/access=no-owners   any that reads neither the pod's owners nor its Node's name and UID
+#   downward.csi/access=full        any volume of this driver
+#   downward.csi/access=no-owners   any volume that reads neither the pod's owners nor its Node's name and UID
 #   no label                        no volume of this driver
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -20,20 +20,23 @@ spec:
   variables:
     - name: access
       expression: namespaceObject.metadata.?labels[?'downward.csi/access'].orValue('')
-    # The attributes of each volume of the driver. Annotations for variables have become one of them by now.
+    # The attributes of each volume of the driver. A pod's env.downward.csi/ annotations have already become such a
+    # volume when this policy runs.
     - name: volumes
       expression: >-
         object.spec.?volumes.orValue([])
           .filter(v, has(v.csi) && v.csi.driver.lowerAscii() in ['downward.csi', 'node.downward.csi'])
           .map(v, v.csi.?volumeAttributes.orValue({}))
-    # What asks for owners in `files` and `env`: a reference, an item of `uses`, or a YAML escape that could spell either.
+    # Matches the text in `files` and `env` that asks for owners: a reference, an item of `uses`, or a YAML escape that
+    # could spell either.
     - name: asksForOwners
       expression: >-
         r'(?i)\$\{([^a-z]|\\.)*(controller|top|node|ownerReferences)|owners|top:replicas|\botel([^a-z0-9./_-]|$)|\\[xu\r\n]'
   validations:
     - expression: size(variables.volumes) == 0 || variables.access in ['full', 'no-owners']
       message: this namespace may not use downward.csi volumes; ask for the label downward.csi/access
-    # A volume that names nothing gets owners, so this lists what is allowed. The driver takes names in any letter case.
+    # A volume with no attributes gets owners by default, so this rule lists the attributes that are allowed. The driver
+    # accepts their names in any letter case.
     - expression: >-
         variables.access != 'no-owners' || variables.volumes.all(attributes,
           attributes.exists(name, name.lowerAscii() in ['topology', 'secrets', 'configmaps', 'from', 'files', 'env']) &&

@@ -1,14 +1,14 @@
 # Each pod of a DaemonSet creates a ConfigMap for its node, owned by the DaemonSet. The ConfigMap outlives the pod and
-# is collected with the DaemonSet. The pod needs no permission to read its own Pod or its DaemonSet.
+# is garbage-collected with the DaemonSet. The pod needs no permission to read its own Pod or its DaemonSet.
 #
-# The owner is ${top:...}, so the same volume suits a Deployment. Its pod's ${controller:...} is a ReplicaSet, which is
-# deleted some rollouts later and takes its objects with it.
+# The volume uses ${top:...}, the topmost owner, so it also works for a Deployment. In a Deployment's pod,
+# ${controller:...} is a ReplicaSet, which is deleted a few rollouts later together with the objects that it owns.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: node-report
 ---
-# This Role is for the pod's own work. The volume needs none.
+# This Role lets the pod create its ConfigMap. The volume itself needs no Role.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -56,7 +56,7 @@ spec:
                 curl -sS -o /dev/null -w '%{http_code}' --cacert $account/ca.crt -H @- --json @/context/report.json \
                   "https://kubernetes.default.svc/api/v1/namespaces/$(cat $account/namespace)/configmaps")
               echo "the API server answered $code"
-              # 409: an earlier pod on this node made it.
+              # The status 409 means that an earlier pod on this node has created the ConfigMap.
               [ "$code" = 201 ] || [ "$code" = 409 ]
               trap exit TERM; sleep 2147483647 & wait
           volumeMounts:

@@ -1,5 +1,6 @@
-# Owners and topology as environment variables, with no shell. It needs Kubernetes 1.35. The driver writes the file `env`
-# in the emptyDir, and kubelet reads it at each start of a container. zone-aware-values.yaml has the short form.
+# Owners and topology as environment variables, with no shell. It needs Kubernetes 1.35. The driver writes the file
+# `env` in the emptyDir, and kubelet reads it at each start of a container. zone-aware-values.yaml shows a shorter way,
+# with annotations.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

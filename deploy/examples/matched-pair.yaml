@@ -1,6 +1,6 @@
-# A key and its certificate in two Secrets, which cannot be written at once. The volume changes only when both carry
-# the same example.com/issue, so the pod never has a new key with an old certificate. Write the annotation together
-# with the data, as applying this file does.
+# A key and its certificate in two Secrets, which cannot be updated in one request. The volume changes only when both
+# carry the same value of the annotation example.com/issue, so the pod never has a new key with an old certificate.
+# Write the annotation together with the data, as applying this file does.
 apiVersion: v1
 kind: Secret
 metadata:
@@ -51,7 +51,8 @@ spec:
         readOnly: true
         volumeAttributes:
           matchAnnotation: example.com/issue
-          # For a server that reloads its certificate. It should resolve /tls/..data once, and read both files there.
+          # `live` suits a server that reloads its certificate. The server should resolve the link /tls/..data once, and
+          # read both files from that directory.
           refresh: live
           files: |
             - path: .

@@ -1,7 +1,7 @@
-# PostgreSQL as a non-root user, with TLS. It refuses a key that others can read, and a built-in Secret volume cannot
-# give a file to the pod's user. Here a 0600 file belongs to the pod's runAsUser.
+# PostgreSQL as a non-root user, with TLS. PostgreSQL refuses a key that others can read, and a built-in Secret volume
+# cannot make the pod's user the owner of a file. Here a 0600 file belongs to the pod's runAsUser.
 #
-# It needs the Secrets pg-tls and pg-password: README.md has the commands.
+# The pod needs the Secrets pg-tls and pg-password. README.md has the commands that create them.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

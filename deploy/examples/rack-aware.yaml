@@ -1,9 +1,9 @@
-# A node's place in the cluster, as Kafka and CockroachDB take it. This pod only prints the two files:
+# A node's zone and region, in the formats that Kafka and CockroachDB read. This pod only prints the two files:
 #   Kafka        mount server.properties where the broker reads its configuration
 #   CockroachDB  cockroach start --locality-file /config/locality
 #
-# The pod waits until its node has a zone and a region, so a replica is never placed by an empty value. To use a label
-# of your own, such as example.com/rack, have it added to the chart's topology.extraLabels.
+# The pod waits until its node has a zone and a region, so the database never places replicas by an empty value. To use
+# a label of your own, such as example.com/rack, have it added to the chart's topology.extraLabels.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,5 +1,6 @@
 # Many pods that read one large Secret, such as a bundle of certificates. Each node holds one copy for all of its pods,
-# and writes an update once. The pods share because they have the same attributes and the same service account.
+# and writes an update once. The pods can share the copy because they have the same attributes and the same service
+# account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,10 +1,11 @@
-# A configuration file that is filled in with no init container. Before, the pod would have had this, and an emptyDir:
+# A configuration file that is filled in with no init container. Without the driver, the pod would need an emptyDir and
+# an init container like this:
 #
 #   initContainers:
 #     - command: [sh, -c, "envsubst < /template/application.yml > /config/application.yml"]
 #
-# The text stays in its ConfigMap. It can name the node's topology, and otherwise only what `uses` lists. Spring's own
-# placeholders are left for Spring.
+# The template stays in its ConfigMap. It can refer to the node's topology, and to whatever `uses` lists. The driver
+# leaves Spring's own placeholders as they are.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -3,7 +3,7 @@
 #
 #   helm install kafka CHART -f zone-aware-values.yaml
 #
-# That needs the driver's nodeIdentity. Without it, on Kubernetes 1.35 or later:
+# That needs `nodeIdentity: true` in the driver's chart. Without it, on Kubernetes 1.35 or later:
 #
 #   helm template kafka CHART -f zone-aware-values.yaml | downward-csi convert --refresh none | kubectl apply -f -
 #

@@ -1,4 +1,7 @@
-{{/* Names and the selector are fixed: a cluster has one CSIDriver called downward.csi, and so one release. */}}
+{{/*
+Names and the selector are fixed, because a cluster can have only one CSIDriver called downward.csi, and so only one
+release.
+*/}}
 {{- define "downward-csi.selector" -}}
 app.kubernetes.io/name: downward-csi
 {{- end }}
@@ -9,7 +12,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Takes the probe's mode, its timing, and whether it asks for readiness. */}}
+{{/* Renders a probe. Takes a dict with `mode`, `timing` and `ready`, which is true for the readiness probe. */}}
 {{- define "downward-csi.probe" -}}
 {{- if eq .mode "exec" -}}
 exec:
@@ -35,8 +38,9 @@ nodeIdentity as text: false, transition or true.
 {{- end }}
 
 {{/*
-The query port, or nothing if it is off. With hostNetwork the loopback address is the node's:
-the port would be open to every such pod, and the viewer's Role to every port there.
+The query port, or nothing if it is off. It is always off with hostNetwork, where the loopback address is the node's.
+Every pod on the host's network could reach the port, and the Role downward-csi-viewer would allow a port forward to
+every port of the node.
 */}}
 {{- define "downward-csi.queryPort" -}}
 {{- $port := int64 .Values.queryPort -}}
@@ -58,7 +62,7 @@ The items of facts.allow, with commas between them. A bad item is refused here, 
 {{- $items := list -}}
 {{- range (.Values.facts).allow -}}
 {{- if not (regexMatch $fact (trim .)) -}}
-{{- fail (printf "facts.allow has %q, which is no fact that docs/reference/volumes.md lists: write items such as node:providerID, top:replicas or namespaceLabel:example.com/*. A node's labels go in topology.extraLabels" .) -}}
+{{- fail (printf "facts.allow has %q, which is not a known fact: write items such as node:providerID, top:replicas or namespaceLabel:example.com/*. A node's labels go in topology.extraLabels. docs/reference/volumes.md lists the facts" .) -}}
 {{- end -}}
 {{- $items = append $items (trim .) -}}
 {{- end -}}
@@ -90,7 +94,7 @@ The items of facts.allow, with commas between them. A bad item is refused here, 
 {{- if kindIs "bool" $enabled -}}
 {{- if $enabled }}true{{ end -}}
 {{- else if $narrowedBy -}}
-{{- fail (printf "%s may keep the driver off some nodes, where an adopted pod would never start: set adoption.enabled to true if no adopted pod can land on one, or else to false" $narrowedBy) -}}
+{{- fail (printf "%s may keep the driver off some nodes, where an adopted pod would never start: set adoption.enabled to true if no adopted pod can be scheduled on such a node, and otherwise to false" $narrowedBy) -}}
 {{- else -}}
 true
 {{- end -}}
@@ -101,7 +105,7 @@ true
 {{- define "downward-csi.rolls" -}}
 {{- if .Values.rollouts.enabled -}}
 {{- if ne (include "downward-csi.nodeIdentity" .) "true" -}}
-{{- fail "rollouts.enabled needs nodeIdentity: true, with which the driver can tell what each pod has. docs/guides/install.md gives the steps" -}}
+{{- fail "rollouts.enabled needs nodeIdentity: true, which lets the driver tell which version of a Secret each pod has. docs/guides/install.md gives the steps" -}}
 {{- end -}}
 true
 {{- end -}}
@@ -113,7 +117,9 @@ matchExpressions:
   - {key: app.kubernetes.io/name, operator: In, values: [downward-csi, downward-csi-controller]}
 {{- end }}
 
-{{/* These three are shared by the driver and the check before an uninstall. */}}
+{{/*
+The templates `placement`, `image` and `env` are shared by the driver and the Job that runs before an uninstall.
+*/}}
 {{- define "downward-csi.placement" -}}
 {{- $placement := dict -}}
 {{- range $field, $value := pick .Values "affinity" "imagePullSecrets" "nodeSelector" "priorityClassName" "tolerations" -}}

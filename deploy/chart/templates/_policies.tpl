@@ -1,11 +1,13 @@
-{{/* What the admission policies share. */}}
+{{/* Templates that the admission policies share. */}}
 
 {{/*
-Each policy has the driver's DaemonSet as its parameter, and so does nothing once that is gone.
+Not empty if the policies of adoption take the driver's DaemonSet as their parameter, which makes them do nothing once
+the DaemonSet is gone.
 
-Once no binding names DaemonSets, the API server's cache of them stops until it restarts (kubernetes#130887). From 1.37 it
-reads what that cache lacks. On 1.36 a second install would never adopt a pod, so there Helm and Argo CD use no
-parameter: they remove the policies together with the driver in any case.
+When no binding refers to DaemonSets any more, the API server's cache of DaemonSets stops until the server restarts
+(kubernetes#130887). From 1.37 on, the server reads a parameter that is missing from that cache. On 1.36, a second
+install would never adopt a pod. So on 1.36 the policies have no parameter under Helm and Argo CD, which remove the
+policies together with the driver anyway.
 */}}
 {{- define "downward-csi.hasParam" -}}
 {{- if or (semverCompare ">=1.37.0-0" .Capabilities.KubeVersion.Version) (not (include "downward-csi.isManaged" .)) }}true{{ end -}}
@@ -21,13 +23,14 @@ paramRef: {name: downward-csi, namespace: {{ quote .Release.Namespace }}, parame
 {{- end -}}
 {{- end }}
 
-{{/* The variable `driver`: the name for a volume that needs no token. */}}
+{{/* Defines the CEL variable `driver`: the name of the CSI driver to use for a volume that needs no token. */}}
 {{- define "downward-csi.driverVariable" -}}
 - name: driver
 {{- if eq (include "downward-csi.secondName" .) "on-every-node" }}
   expression: "'node.downward.csi'"
 {{- else if include "downward-csi.hasParam" . }}
-  # A node whose driver has yet to be upgraded may not know the second name, and the pod would not start there.
+  # A node whose driver has yet to be upgraded may not have registered node.downward.csi, and the pod would not start
+  # there.
   expression: >-
     params.?status.observedGeneration.orValue(0) == params.metadata.generation &&
     params.?status.updatedNumberScheduled.orValue(0) >= params.?status.currentNumberScheduled.orValue(0)
@@ -38,8 +41,8 @@ paramRef: {name: downward-csi, namespace: {{ quote .Release.Namespace }}, parame
 {{- end }}
 
 {{/*
-Takes the expression for a list of volumes' names. With these variables, `backupPatch` adds them to Velero's
-annotation. `downward-csi convert` does the same: change both together.
+Takes a CEL expression for a list of volume names. Defines the variables with which `backupPatch` adds those names to
+Velero's annotation. `downward-csi convert` does the same: change both together.
 */}}
 {{- define "downward-csi.backupVariables" -}}
 - name: excluded
@@ -61,19 +64,21 @@ annotation. `downward-csi convert` does the same: change both together.
 {{- end }}
 
 {{/*
-The API server's time for a loop grows with the square of its length, so no policy loops over more annotations than this.
+No policy loops over more annotations than this, because the time that the API server takes for a loop grows with the
+square of the loop's length.
 */}}
 {{- define "downward-csi.maxAnnotations" }}1000{{ end }}
 
 {{/*
-Takes two expressions for maps, and a list of keys. Gives the expression that they are equal, apart from those keys.
+Takes two CEL expressions for maps, and a list of keys. Renders an expression that is true if the maps are equal apart
+from those keys.
 */}}
 {{- define "downward-csi.sameBut" -}}
 [[dyn({{ index . 0 }}), dyn({{ index . 1 }})], [dyn({{ index . 1 }}), dyn({{ index . 0 }})]].all(pair,
   pair[0].all(key, key in {{ index . 2 }} || (key in pair[1] && pair[0][key] == pair[1][key])))
 {{- end }}
 
-{{/* Takes the root, a policy's name and its action. */}}
+{{/* Renders a ValidatingAdmissionPolicyBinding. Takes the root context, the policy's name and the action. */}}
 {{- define "downward-csi.binding" -}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -88,8 +93,9 @@ spec:
 {{- end }}
 
 {{/*
-For a policy about what people set on namespaces, pods and workloads. Workloads are among them so that whoever applies
-one sees the answer, and not only its controller.
+The resource rules of a policy that checks labels and annotations on namespaces, pods and workloads. Workloads are
+included so that the person who applies a workload sees the refusal or warning. Otherwise only the workload's controller
+would see it.
 */}}
 {{- define "downward-csi.podsAndTheirMakers" -}}
 resourceRules:
@@ -107,7 +113,10 @@ resourceRules:
     resources: [cronjobs, jobs]
 {{- end }}
 
-{{/* The variable `metadata`: that of the namespace, the pod or the pod template, after this request and before it. */}}
+{{/*
+Defines the CEL variable `metadata`, a list of two: the metadata of the namespace, the pod or the pod template after
+this request, and the same before it.
+*/}}
 {{- define "downward-csi.metadataVariable" -}}
 - name: metadata
   expression: >-

@@ -1,12 +1,14 @@
-{{/* What depends on the release that is running. `helm template` sees no cluster, and so finds none. */}}
+{{/*
+Templates that depend on the installed release. `helm template` cannot see the cluster, and so finds no release.
+*/}}
 
 {{- define "downward-csi.seesCluster" -}}
 {{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end -}}
 {{- end }}
 
 {{/*
-Not empty if Argo CD renders the chart. It runs `helm template`, and passes the kinds that the target cluster has. Those
-include Application unless Argo CD runs in another cluster, in which case the value argoCD must be set.
+Not empty if Argo CD renders the chart. Argo CD runs `helm template`, and passes the kinds that the target cluster has.
+Those kinds include Application unless Argo CD runs in another cluster, in which case the value argoCD must be set.
 */}}
 {{- define "downward-csi.underArgoCD" -}}
 {{- if not (include "downward-csi.seesCluster" .) -}}
@@ -23,7 +25,7 @@ true
 {{- or (include "downward-csi.seesCluster" .) (include "downward-csi.underArgoCD" .) -}}
 {{- end }}
 
-{{/* Refuses a change of nodeIdentity that would take a right from the drivers that still run. */}}
+{{/* Refuses a change of nodeIdentity that would take a permission away from the drivers that still run. */}}
 {{- define "downward-csi.checkUpgrade" -}}
 {{- with lookup "apps/v1" "DaemonSet" .Release.Namespace "downward-csi" -}}
 {{- $before := "false" -}}
@@ -33,12 +35,15 @@ true
 {{- $after := include "downward-csi.nodeIdentity" $ -}}
 {{- if and (ne $before $after) (not (has "transition" (list $before $after))) -}}
 {{- $command := printf "helm upgrade %s CHART -n %s --reset-then-reuse-values" $.Release.Name $.Release.Namespace -}}
-{{- fail (printf "nodeIdentity is %s, and this upgrade would make it %s, which stops rotations. To keep your values, run: %s --set NAME=VALUE. To change nodeIdentity, first run: %s --set nodeIdentity=transition" $before $after $command $command) -}}
+{{- fail (printf "nodeIdentity is %s, and this upgrade would make it %s, so the running drivers would lose permissions and stop refreshing volumes. To keep your current values, run: %s --set NAME=VALUE. To change nodeIdentity, first run: %s --set nodeIdentity=transition" $before $after $command $command) -}}
 {{- end -}}
 {{- end -}}
 {{- end }}
 
-{{/* `on-every-node` once no driver can be left that registers only downward.csi, and until then `after-rollout`. */}}
+{{/*
+Says whether every node has the driver's second name, node.downward.csi. The result is `after-rollout` while an old
+driver that registers only downward.csi may still run, and `on-every-node` after that.
+*/}}
 {{- define "downward-csi.secondName" -}}
 {{- $known := include "downward-csi.seesCluster" . -}}
 {{- with lookup "apps/v1" "DaemonSet" .Release.Namespace "downward-csi" -}}

@@ -1,5 +1,5 @@
 {{- if include "downward-csi.adopts" . -}}
-# Refuses a misspelt value of adoption's label or annotations, which would otherwise leave pods unadopted in silence.
+# Refuses a misspelt value of adoption's label or annotations, which would otherwise silently leave pods unadopted.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -8,12 +8,13 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   {{ include "downward-csi.paramKind" . }}
-  # A fault in an expression must not stop pods from being created.
+  # An error in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
     {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
   matchConditions:
-    # This spares nearly every pod the rest, which takes the API server several times as long.
+    # This cheap test lets nearly every pod skip the rest of the policy, which takes the API server several times as
+    # long.
     - name: may-have-a-setting
       expression: >-
         request.kind.kind != 'Pod' || object.metadata.?labels[?'downward.csi/adopt'].hasValue() ||
@@ -21,7 +22,7 @@ spec:
         object.metadata.annotations.exists(key, key.startsWith('adopt.downward.csi/'))
   variables:
     {{- include "downward-csi.metadataVariable" . | nindent 4 }}
-    # Its keys of adoption, each as KEY=VALUE.
+    # The adoption label and annotations, each as KEY=VALUE: first after this request, and then before it.
     - name: settings
       expression: >-
         variables.metadata.map(metadata,
@@ -30,7 +31,8 @@ spec:
           (size(metadata.?annotations.orValue({})) > {{ include "downward-csi.maxAnnotations" . }} ? {} : metadata.?annotations.orValue({}))
             .filter(key, key.startsWith('adopt.downward.csi/'))
             .map(key, key + '=' + metadata.annotations[key]))
-    # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
+    # A bad value that the object already had is allowed. Otherwise the object could not be updated at all, not even to
+    # remove a finalizer.
     - name: refused
       expression: >-
         variables.settings[0].filter(setting,
@@ -39,7 +41,7 @@ spec:
   validations:
     - expression: size(variables.refused) == 0
       messageExpression: "variables.refused[0] + ' is not valid: use live, onRestart, never or none'"
-      # For a value that cannot be shown, such as one with a line break.
+      # The fallback for a value that cannot be part of a message, such as a value with a line break.
       message: >-
         a value of downward.csi/adopt or adopt.downward.csi/VOLUME is not valid: use live, onRestart, never or none
 ---

@@ -1,10 +1,14 @@
 {{- if include "downward-csi.adopts" . -}}
-{{- /* One policy is for namespaces that have the label, and one for the rest. A pod that a policy merely looks at is
-encoded, patched and admitted twice, and only a selector can see a namespace's labels before that. */ -}}
+{{- /*
+There are two policies: one for namespaces that have the label, and one for the rest. The API server encodes, patches
+and admits a pod twice whenever a mutating policy runs on it, even if nothing changes. Only a namespaceSelector can test
+a namespace's labels before that cost is paid.
+*/ -}}
 {{- range $name, $inLabelled := dict "downward-csi-adoption" true "downward-csi-adoption-by-pod" false }}
 ---
-# Moves a new pod's built-in volumes onto the driver. Each stays as it is, and its mounts are pointed to a new volume
-# downward-N that takes its files from it. `downward-csi convert` follows the same rules: change both together.
+# Moves a new pod's built-in volumes onto the driver. Each built-in volume stays in the pod. Its mounts are redirected
+# to a new CSI volume, downward-N, which takes its files from the built-in volume. `downward-csi convert` follows the
+# same rules: change both together.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -15,7 +19,8 @@ spec:
   {{ include "downward-csi.paramKind" $ }}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
   failurePolicy: Ignore
-  # Webhooks run after policies. What one adds stays with kubelet, so that it finds its own work as it left it.
+  # Webhooks run after policies. A volume that a webhook adds stays with kubelet, so that the webhook finds its own
+  # changes intact if it is called again.
   reinvocationPolicy: Never
   matchConstraints:
     resourceRules:
@@ -26,11 +31,12 @@ spec:
         resources: [pods]
     namespaceSelector:
       matchExpressions:
-        # Nothing that the driver may need in order to start must wait for the driver.
+        # Pods in the driver's own namespace are never adopted. The driver may need them in order to start.
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ quote $.Release.Namespace }}]}
         - {key: downward.csi/adopt, operator: {{ ternary "Exists" "DoesNotExist" $inLabelled }}}
   matchConditions:
-    # Nearly every pod has the projected volume of its token, which stays with kubelet.
+    # Nearly every pod has a projected volume for its service account token. That volume stays with kubelet, and does
+    # not count.
     - name: has-a-volume-to-adopt
       expression: >-
         has(object.spec.volumes) && size(object.spec.volumes) <= 400 && object.spec.volumes.exists(volume,
@@ -49,13 +55,15 @@ spec:
         object.spec.?os.name.orValue('') != 'windows' &&
         object.spec.?nodeSelector[?'kubernetes.io/os'].orValue('') != 'windows'
   variables:
-    # The values that adopt, by their lower-case spelling. Any other value, such as `none`, leaves a volume alone.
+    # Maps each value that turns adoption on, in lower case, to its refresh mode. Any other value, such as `none`,
+    # leaves a volume alone.
     - name: modes
       expression: "{'live': 'live', 'onrestart': 'onRestart', 'never': 'never'}"
     - name: ownLabel
       expression: object.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # A pod on the host's network may have to start before the driver, and a sandboxed runtime may not show the driver's
-    # mounts. Whoever else makes a pod, a person or an operator, may apply it again or compare it with what they sent.
+    # True for a pod that is adopted only if it has the label itself. A pod on the host's network may have to start
+    # before the driver. A sandboxed runtime may not show the driver's mounts. And if no built-in controller owns the
+    # pod, the person or operator that created it may apply it again, or compare it with the original.
     - name: needsOwnLabel
       expression: >-
         object.spec.?hostNetwork.orValue(false) ||
@@ -68,14 +76,16 @@ spec:
       expression: >-
         variables.ownLabel != '' ? variables.ownLabel
           : namespaceObject.metadata.?labels[?'downward.csi/adopt'].orValue('')
-    # What each volume takes files from: its projections, or else itself. With no projections, `sources` is null.
+    # The sources of each volume: the projections of a projected volume, and otherwise the volume itself. A projected
+    # volume with no projections has null for `sources`.
     - name: sources
       expression: >-
         object.spec.volumes.map(volume,
           !has(volume.projected) ? [volume]
             : volume.projected.?sources.orValue(null) == null ? [] : volume.projected.sources)
-    # For each volume, in order, the `refresh` that it is to have, or '' if nothing asks for its adoption. Programs wait
-    # for a change of the pod's own labels and annotations, so a label makes a volume of only those `live`.
+    # The refresh mode of each volume, in order, or '' if the volume is not to be adopted. The label always makes a
+    # volume with only downward API data `live`, because programs wait for changes of their pod's labels and
+    # annotations.
     - name: refresh
       expression: >-
         object.spec.volumes.transformList(index, volume, variables.modes[?
@@ -91,8 +101,8 @@ spec:
           .map(container, container.?volumeMounts.orValue([])).flatten()
     - name: mounted
       expression: variables.mounts.map(mount, mount.name)
-    # The driver cannot know the path that a subPathExpr will give, has no `..data` unless it is `live`, and cannot swap a
-    # mount that propagates back.
+    # The volumes with a mount that the driver cannot serve. The driver cannot know the path that a subPathExpr will
+    # give, has `..data` only in a `live` volume, and cannot replace a mount that has Bidirectional propagation.
     - name: badlyMounted
       expression: >-
         variables.mounts
@@ -101,13 +111,14 @@ spec:
             has(mount.subPath) && mount.subPath.matches(r'^(\.?/)*\.\.') ||
             mount.?mountPropagation.orValue('') == 'Bidirectional')
           .map(mount, mount.name)
-    # The fields that the driver knows. It refuses a volume with any other, such as one that a later Kubernetes adds.
+    # The fields of built-in volumes that the driver knows. The driver refuses a volume with any other field, such as a
+    # field that a later Kubernetes adds.
     {{- range $name, $fields := $.Files.Get "built-in-fields.json" | fromJson }}
     - name: {{ $name }}
       expression: "['{{ join "', '" $fields }}']"
     {{- end }}
-    # The indexes of the volumes to adopt. One that was adopted before is not among them: nothing mounts its source. Nor
-    # is one with a path that kubelet takes and the driver might not.
+    # The indexes of the volumes to adopt. A volume that is already adopted is left out, because no container mounts it
+    # any more. So is a volume with an item path that kubelet accepts and the driver might refuse.
     - name: adopted
       expression: >-
         variables.needsOwnLabel && variables.ownLabel == '' || size(variables.mounts) > 1200 ? [] :
@@ -126,7 +137,7 @@ spec:
           volume.name in variables.mounted &&
           !(volume.name in variables.badlyMounted),
           index)
-    # Numbers start above the highest that is taken.
+    # The N of the first new volume downward-N: one more than the highest that the pod already has.
     - name: first
       expression: >-
         ([-1] + object.spec.volumes

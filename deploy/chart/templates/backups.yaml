@@ -1,6 +1,7 @@
 {{- if include "downward-csi.adopts" . -}}
-# Keeps the driver's volumes out of Velero's backups of files, which would otherwise copy their Secrets. This policy is
-# for volumes that were written by hand. The other two do the same for those that they add.
+# Excludes the driver's volumes from Velero's file backups, which would otherwise copy the Secrets in them. This policy
+# covers volumes that were written by hand. The policies for adoption and for variables exclude the volumes that they
+# add.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -19,7 +20,8 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
-    # Running a policy costs a second admission, so this one skips a pod that another has dealt with.
+    # Running a mutating policy costs a second admission, so skip a pod whose volumes another policy has already
+    # excluded.
     - name: has-a-volume-to-exclude
       expression: >-
         has(object.spec.volumes) && size(object.spec.volumes) <= 2000 && object.spec.volumes.exists(volume,

@@ -1,5 +1,7 @@
 {{- if include "downward-csi.rolls" . -}}
-{{- /* The commands find the drivers by their name label, so the controller has another. */ -}}
+{{- /*
+The commands find the drivers by the label app.kubernetes.io/name, so the controller needs a different value.
+*/ -}}
 {{- $labels := merge (dict "app.kubernetes.io/name" "downward-csi-controller") (include "downward-csi.labels" . | fromYaml) -}}
 {{- $metadata := dict "name" "downward-csi-controller" "labels" $labels -}}
 apiVersion: v1
@@ -8,21 +10,24 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 ---
-# There is no rule on Secrets or ConfigMaps. The policies in rollouts-accounts.yaml narrow `patch` and `delete`.
+# The controller has no access to Secrets or ConfigMaps. The policies in rollouts-accounts.yaml restrict its `patch` and
+# `delete`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- toYaml $metadata | nindent 2 }}
 rules:
-  # It watches nodes so that it does not blame a new value for a node that is down.
+  # The controller watches nodes so that it does not blame a new value when a node is down.
   - apiGroups: [""]
     resources: [namespaces, nodes]
     verbs: [list, watch]
-  # It deletes only a pod that is unready and behind. It patches a trial pod only to make kubelet report on that pod.
+  # The controller deletes only a pod that is unready and has an old value. It patches a trial pod only to make kubelet
+  # report that pod's status.
   - apiGroups: [""]
     resources: [pods]
     verbs: [delete, list, patch, watch]
-  # It evicts one pod of a workload for a trial. The API server holds that to the PodDisruptionBudgets.
+  # The controller evicts one pod of a workload for a trial. The API server checks each eviction against the
+  # PodDisruptionBudgets.
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
@@ -72,7 +77,7 @@ metadata:
   {{- toYaml $metadata | nindent 2 }}
   namespace: {{ .Release.Namespace }}
 spec:
-  # Nothing is missed while there is no controller. A second one would only stand by.
+  # One replica is enough. No change is missed while the controller is down, and a second replica would only stand by.
   replicas: 1
   # The controller of release 0.3.0 takes no part in the leader election, so it must be gone before the next one starts.
   strategy: {type: Recreate}
@@ -106,7 +111,7 @@ spec:
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
           env:
-            # With this identity, a container that restarts is the leader again at once.
+            # With the pod's UID as its identity, a restarted container becomes the leader again at once.
             - name: DOWNWARD_CSI_IDENTITY
               valueFrom:
                 fieldRef: {fieldPath: metadata.uid}
@@ -115,7 +120,9 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 9808}
-          {{- /* The command `probe` asks a driver, so there is no probe where kubelet cannot reach the pod. */}}
+          {{- /*
+          The command `probe` works only for a driver, so the controller has no probes when probes.mode is exec.
+          */}}
           {{- if eq .Values.probes.mode "http" }}
           livenessProbe:
             {{- include "downward-csi.probe" (dict "mode" "http" "timing" .Values.probes.liveness) | nindent 12 }}

@@ -12,10 +12,10 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
   annotations:
-    # For the next `helm upgrade`: whether every driver that may still run registers node.downward.csi.
+    # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: {{ include "downward-csi.secondName" . }}
     {{- if include "downward-csi.underArgoCD" . }}
-    # Argo CD can skip the pre-delete hook (argo-cd#29100), so it also deletes nothing until a person has confirmed.
+    # Argo CD can skip the pre-delete hook (argo-cd#29100), so this makes it wait for a person to confirm a deletion.
     argocd.argoproj.io/sync-options: Delete=confirm
     {{- end }}
 spec:
@@ -30,7 +30,7 @@ spec:
       maxSurge: 0
       maxUnavailable: {{ .Values.maxUnavailable }}
       {{- else }}
-      # The new driver stands by beside the old one, which goes only once the new one has shown that it works.
+      # The new driver starts on standby beside the old driver, which is removed only once the new driver is ready.
       maxSurge: {{ .Values.maxUnavailable }}
       maxUnavailable: 0
       {{- end }}
@@ -47,7 +47,8 @@ spec:
       # A Service called downward-csi would otherwise add variables with the prefix of the driver's own.
       enableServiceLinks: false
       {{- if .Values.hostPID }}
-      # To see what each container has mounted, to reach the runtime, and to signal the containers that ask for it.
+      # The driver needs this to see what each container has mounted, to reach the container runtime, and to signal the
+      # containers that ask for a signal.
       hostPID: true
       {{- end }}
       {{- if .Values.hostNetwork }}
@@ -106,7 +107,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
-            # Variables rather than flags, so that `inspect` and `probe` find them too.
+            # These are variables rather than flags, so that the commands `inspect` and `probe` get them too.
             - name: DOWNWARD_CSI_KUBELET_DIR
               value: {{ quote $kubeletDir }}
             - name: DOWNWARD_CSI_WORK_DIR
@@ -120,7 +121,7 @@ spec:
             - name: http
               containerPort: {{ int64 .Values.httpPort }}
             {{- with $queryPort }}
-            # On the loopback address only. `downward-csi holders` finds it by this name.
+            # This port listens only on the loopback address. `downward-csi holders` finds it by its name.
             - name: query
               containerPort: {{ . }}
             {{- end }}
@@ -129,7 +130,8 @@ spec:
             {{- $settings := dict "mode" $.Values.probes.mode "timing" (get $.Values.probes $probe) "ready" (eq $probe "readiness") }}
             {{- include "downward-csi.probe" $settings | nindent 12 }}
           {{- end }}
-          # No memory limit: volumes' pages are charged here and outlive the container, so one could kill it for good.
+          # There is no memory limit. The memory of volumes is charged to this container and outlives it, so a limit
+          # could kill the driver again after every restart.
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -140,15 +142,17 @@ spec:
             runAsUser: 0
             readOnlyRootFilesystem: true
           volumeMounts:
-            # The sockets and every volume's target, at the host's own path. Bidirectional carries the driver's mounts
-            # to the host. Add no second hostPath inside or above it: that would pin old snapshots in memory.
+            # Kubelet's directory holds the sockets and every volume's target, and is mounted at the same path as on the
+            # host. Bidirectional propagation carries the driver's mounts to the host. Do not add another hostPath
+            # inside or above this directory, because it would keep old snapshots in memory.
             - name: kubelet
               mountPath: {{ quote $kubeletDir }}
               mountPropagation: Bidirectional
             # Mount points that only the driver sees, and the socket for `inspect` and `probe`.
             - name: work
               mountPath: {{ $workDir }}
-            # What the driver has seen of each pod, for its successor. It is used only if the node's /run is a tmpfs.
+            # What the driver has observed about each pod, kept for the driver's next run. The driver uses this
+            # directory only if the node's /run is a tmpfs.
             - name: history
               mountPath: {{ $historyDir }}
       volumes:

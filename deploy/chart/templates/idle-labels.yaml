@@ -13,7 +13,7 @@ spec:
   failurePolicy: Ignore
   matchConstraints:
     {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
-  # A workload's controller would only log the warning, for each of its pods.
+  # Skip Kubernetes' own controllers, which would only log the warning once for each pod that they create.
   matchConditions:
     - name: is-not-a-controller
       expression: "!request.userInfo.username.startsWith('system:serviceaccount:kube-system:')"

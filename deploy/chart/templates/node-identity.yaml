@@ -1,6 +1,6 @@
 {{- if and (include "downward-csi.underArgoCD" .) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) -}}
-# Refuses a change of nodeIdentity that skips `transition`, because it would take a right from the drivers that still run.
-# Under Helm the chart itself refuses. Under Argo CD the chart cannot see the running release.
+# Refuses a change of nodeIdentity that skips `transition`, because it would take a permission away from the drivers
+# that still run. Under Helm the chart itself refuses. Under Argo CD the chart cannot see the running release.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -8,7 +8,7 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
   annotations:
-    # Before the ClusterRole.
+    # Argo CD must apply this policy before the ClusterRole.
     argocd.argoproj.io/sync-wave: "-2"
 spec:
   failurePolicy: Fail
@@ -31,7 +31,8 @@ spec:
     - expression: variables.values[0] == variables.values[1] || 'transition' in variables.values
       messageExpression: >-
         'nodeIdentity is ' + variables.values[0] + ', and this sync would make it ' + variables.values[1] +
-        ', which stops rotations. Set nodeIdentity to transition first, and wait until the DaemonSet has rolled out'
+        ', so the running drivers would lose permissions and stop refreshing volumes. ' +
+        'Set nodeIdentity to transition first, and wait until the DaemonSet has rolled out'
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -1,5 +1,6 @@
 {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
-# OpenShift admits a privileged pod only if its account may use these constraints. A Role keeps that to this namespace.
+# OpenShift admits a privileged pod only if its service account may use the SecurityContextConstraints `privileged`. A
+# Role grants that in this namespace only.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -10,7 +10,7 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 ---
 {{- if eq $nodeIdentity "false" }}
-# There is no rule on Secrets or ConfigMaps: the driver reads those with each pod's own token.
+# The driver's own account has no access to Secrets or ConfigMaps. The driver reads them with each pod's token.
 {{- end }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,18 +22,19 @@ metadata:
   annotations:
     # If the policy downward-csi-node-identity refuses these rules, the sync ends before it has changed anything else.
     argocd.argoproj.io/sync-wave: "-1"
-    # Before it applies a role, Argo CD adds the new rules to the old ones, as `kubectl auth reconcile` does. That policy
-    # would take the sum for `transition`, and allow any change. This annotation turns the first step off.
+    # Before it applies a role, Argo CD adds the new rules to the old ones, as `kubectl auth reconcile` does. The policy
+    # downward-csi-node-identity would mistake the combined rules for `transition`, and allow any change. This
+    # annotation turns that step off.
     rbac.authorization.kubernetes.io/autoupdate: "false"
   {{- end }}
 rules:
   {{- if ne $nodeIdentity "false" }}
-  # To act as the node that the driver's own pod runs on, and as no other.
+  # Lets the driver impersonate the node that its own pod runs on, and no other node.
   - apiGroups: [authentication.k8s.io]
     resources: [nodes]
     verbs: ["impersonate:associated-node"]
-  # What it may ask for as that node. The API server then allows only what it allows that node's kubelet: its own Node,
-  # its own pods, and the Secrets and ConfigMaps that those pods name.
+  # The requests that the driver may make as that node. The API server then allows only what it allows the node's
+  # kubelet: the node's own Node and pods, and the Secrets and ConfigMaps that those pods name.
   - apiGroups: [""]
     resources: [nodes]
     verbs: ["impersonate-on:associated-node:list", "impersonate-on:associated-node:watch"]
@@ -45,32 +46,34 @@ rules:
       - impersonate-on:associated-node:watch
   {{- end }}
   {{- if ne $nodeIdentity "true" }}
-  # Its own Node, for topology. RBAC cannot narrow this rule or the next to one node.
+  # The driver reads its own Node, for topology. RBAC cannot restrict this rule or the next to one node.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  # That node's pods, for their owners and to check each request from kubelet.
+  # The driver reads its node's pods, to find their owners and to check each request from kubelet.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]
   {{- end }}
   {{- if .Values.startupTaint }}
-  # To take the startup taint off its own Node. The policy downward-csi-startup-taint refuses any other change.
+  # The driver removes the startup taint from its own Node. The policy downward-csi-startup-taint refuses any other
+  # change.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [patch]
   {{- end }}
   {{- if include "downward-csi.rolls" . }}
-  # For the label downward.csi/on-change.
+  # The driver reads the label downward.csi/on-change of namespaces.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
-  # To say that a pod is behind. The policy downward-csi-condition refuses any other change.
+  # The driver sets a condition on a pod that has an old value. The policy downward-csi-condition refuses any other
+  # change.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
   {{- end }}
-  # To say on a pod why its volume waits.
+  # The driver posts Events on pods, for example to say why a volume is waiting.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -101,7 +104,7 @@ rules:
     resources: [deployments, replicasets, statefulsets]
     verbs: [list, watch]
   {{- end }}
-  # The owner chain.
+  # The driver follows each pod's chain of owners.
   - apiGroups: [""]
     resources: [replicationcontrollers]
     verbs: [get]

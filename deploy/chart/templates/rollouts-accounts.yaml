@@ -1,5 +1,6 @@
 {{- if include "downward-csi.rolls" . -}}
-# RBAC can only let the driver patch the status of every pod. This holds it to two conditions, on its own node's pods.
+# RBAC lets the driver patch the status of every pod, and cannot be narrower. This policy restricts the driver to two
+# conditions, on the pods of its own node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -24,12 +25,12 @@ spec:
           pod.?status.conditions.orValue([]).filter(condition,
             !(condition.type in ['downward.csi/Current', 'downward.csi/Replaceable'])))
   validations:
-    # A pod's token names its node.
+    # The driver's service account token names the node that the driver runs on.
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [oldObject.spec.?nodeName.orValue('')]
       message: the driver may change only the pods of the node that it runs on
       reason: Forbidden
-    # The server keeps managedFields itself, and a patch of the status cannot change the spec.
+    # The API server updates managedFields itself, and a patch of the status cannot change the spec.
     - expression: >-
         {{- include "downward-csi.sameBut" (list "oldObject.metadata" "object.metadata" "['managedFields']") | nindent 8 }} &&
         {{- include "downward-csi.sameBut" (list "oldObject.status" "object.status" "['conditions']") | nindent 8 }} &&
@@ -38,7 +39,8 @@ spec:
       reason: Forbidden
 {{ include "downward-csi.binding" (list . "downward-csi-condition" "Deny") }}
 ---
-# RBAC can only let the controller patch the whole of every workload, and delete any pod.
+# RBAC lets the controller patch any field of any workload, and delete any pod. This policy restricts the controller to
+# the changes that a rollout needs.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -72,7 +74,7 @@ spec:
     - name: annotations
       expression: variables.templates.map(template, template.metadata.?annotations.orValue({}))
   validations:
-    # The server itself keeps the generation, and a DaemonSet's count of its templates.
+    # The API server itself updates the generation, and the annotation that counts a DaemonSet's templates.
     - expression: >-
         request.operation == 'DELETE' ||
         {{- include "downward-csi.sameBut" (list "variables.before.metadata" "variables.after.metadata" "['annotations', 'generation', 'managedFields']") | nindent 8 }} &&
@@ -88,11 +90,12 @@ spec:
         variables.before.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false)) &&
         variables.conditions.exists(condition, condition.type == 'downward.csi/Current' && condition.status == 'False') &&
         !variables.conditions.exists(condition, condition.type == 'Ready' && condition.status == 'True')
-      message: the controller may delete only a pod that has a controller, and is unready and behind
+      message: the controller may delete only a pod that has a controlling owner, and is unready and behind (has an old value)
       reason: Forbidden
 {{ include "downward-csi.binding" (list . "downward-csi-controller" "Deny") }}
 ---
-# RBAC can only let the controller patch the whole of every pod, its images included.
+# RBAC lets the controller patch any field of any pod, including its images. This policy restricts the controller to one
+# toleration.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

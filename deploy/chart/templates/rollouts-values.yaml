@@ -1,6 +1,6 @@
 {{- if include "downward-csi.rolls" . -}}
-# Refuses a misspelt value of the label or the annotations that steer rollouts. `downward-csi check` refuses the same.
-# No policy matches Secrets or ConfigMaps, so only `check` sees a bad label on those.
+# Refuses a misspelt value of the label or the annotations that control rollouts. `downward-csi check` refuses the same
+# values. No policy matches Secrets or ConfigMaps, so only `check` finds a bad label on those objects.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -8,7 +8,7 @@ metadata:
   labels:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
-  # A fault in an expression must not stop pods from being created.
+  # An error in an expression must not stop pods from being created.
   failurePolicy: Ignore
   matchConstraints:
     {{- include "downward-csi.podsAndTheirMakers" . | nindent 4 }}
@@ -20,16 +20,17 @@ spec:
         object.metadata.?annotations[?'downward.csi/ignore'].hasValue() ||
         object.metadata.?annotations[?'downward.csi/min-interval'].hasValue() ||
         object.metadata.?annotations[?'downward.csi/replace-by'].hasValue()
-    # Kubernetes copies a Deployment's annotations to each new ReplicaSet. To refuse that copy of an earlier bad value
-    # would stop the Deployment's rollouts.
+    # Kubernetes copies a Deployment's annotations to each new ReplicaSet. If the Deployment already had a bad value,
+    # refusing the copy would stop its rollouts.
     - name: is-not-a-deployments-replica-set
       expression: request.kind.kind != 'ReplicaSet' || !has(object.metadata.ownerReferences)
   variables:
     {{- include "downward-csi.metadataVariable" . | nindent 4 }}
-    # The settings also count on a workload's own metadata.
+    # The settings also apply when they are on a workload's own metadata.
     - name: own
       expression: "[dyn(object), dyn(oldObject)].map(each, each == null ? dyn({}) : each.metadata)"
-  # A bad value from before this policy was installed passes, or its object could not even lose a finalizer.
+  # A bad value that the object already had is allowed. Otherwise the object could not be updated at all, not even to
+  # remove a finalizer.
   validations:
     {{- $gap := `([\s,;\[\]"\x27]|-\s)` }}
     {{- $name := `[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*` }}

@@ -1,5 +1,5 @@
 {{- if include "downward-csi.rolls" . -}}
-# The controller's `rollout/src/rotation` has the same fields: change both together.
+# The controller's types in `rollout/src/rotation` have the same fields: change both together.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
@@ -10,7 +10,7 @@ metadata:
     # Deleting the definition would delete every Rotation, and so end every halt.
     helm.sh/resource-policy: keep
     argocd.argoproj.io/sync-options: Delete=false,Prune=false
-    # A definition that Argo CD has kept does not make the Application OutOfSync.
+    # If Argo CD keeps the definition after rollouts are turned off, the Application does not become OutOfSync.
     argocd.argoproj.io/compare-options: IgnoreExtraneous
 spec:
   group: downward.csi
@@ -40,7 +40,7 @@ spec:
               type: object
               properties:
                 object:
-                  description: The Secret or ConfigMap. It is needed only if its name is too long to be part of the Rotation's.
+                  description: The Secret or ConfigMap. This field is needed only if that object's name is too long to be part of the Rotation's name.
                   type: object
                   required: [kind, name]
                   properties:
@@ -52,17 +52,17 @@ spec:
                   description: While this is true, no further workload is rolled for the Secret or ConfigMap.
                   type: boolean
                 resume:
-                  description: A request to go on after a halt. The controller acts on it once for each new value of `at`.
+                  description: A request to continue after a halt. The controller acts on it once for each new value of `at`.
                   type: object
                   required: [at]
                   properties:
                     at:
-                      description: Any text that differs from the last, such as the present time.
+                      description: Any text that differs from the previous request's, such as the current time.
                       type: string
                       minLength: 1
                       maxLength: 128
                     skip:
-                      description: The workloads to leave out of the present change, such as deployment/api.
+                      description: The workloads to leave out of the current change, such as deployment/api.
                       type: array
                       maxItems: 100
                       items: {type: string, maxLength: 512}
@@ -74,13 +74,13 @@ spec:
                   type: string
                   enum: [Waiting, Rolling, Halted, Suspended, Incomplete, Complete]
                 message:
-                  description: What is happening, and what to do if a person is needed.
+                  description: What is happening, and what to do if the rotation needs someone to act.
                   type: string
                 progress:
-                  description: How many workloads are done, out of how many.
+                  description: The number of workloads that are done, and the total number of workloads.
                   type: string
                 counts:
-                  description: How many workloads have each state.
+                  description: The number of workloads in each state.
                   type: object
                   additionalProperties: {type: integer}
                 workloads:
@@ -96,10 +96,10 @@ spec:
                         type: string
                       reason: {type: string}
                       progress:
-                        description: After the trial, how many pods have been replaced, out of how many.
+                        description: After the trial, the number of pods that have been replaced, and the total number of pods.
                         type: string
                       trialEnds:
-                        description: When the trial will have passed, if its pod stays ready.
+                        description: The time at which the trial passes, if the trial pod stays ready until then.
                         type: string
                         format: date-time
                 history:
@@ -113,7 +113,7 @@ spec:
                       outcome: {type: string}
                       message: {type: string}
                 conditions:
-                  description: Ready, Reconciling and Stalled.
+                  description: The conditions Ready, Reconciling and Stalled.
                   type: array
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys: [type]

@@ -7,7 +7,8 @@
 {{- if and (regexMatch "^([a-z0-9-]+\\.)*(kubernetes|k8s)\\.io/" .) (not $isForAutoscaler) -}}
 {{- fail "startupTaint names one of Kubernetes' own taints: choose a key of your own, such as downward.csi/not-ready" -}}
 {{- end -}}
-# RBAC can only let the driver patch every Node. This holds it to taking one taint off its own.
+# RBAC lets the driver patch every Node, and cannot be narrower. This policy restricts the driver to removing one taint
+# from its own Node.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -28,11 +29,11 @@ spec:
   variables:
     - name: taints
       expression: "[dyn(oldObject), dyn(object)].map(node, node.spec.?taints.orValue([]))"
-    # The server keeps managedFields itself, and a patch of a Node cannot change its status.
+    # The API server updates managedFields itself, and a patch of a Node cannot change its status.
     - name: mayChange
       expression: "{'metadata': 'managedFields', 'spec': 'taints'}"
   validations:
-    # A pod's token names its node.
+    # The driver's service account token names the node that the driver runs on.
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [object.metadata.name]
       message: the driver may change only the Node that it runs on

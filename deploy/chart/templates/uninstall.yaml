@@ -1,8 +1,11 @@
-{{- /* Only Helm and Argo CD run a hook. Whoever applies the output of `helm template` would run it at the install. */ -}}
+{{- /*
+Only Helm and Argo CD run hooks. If the output of `helm template` had this Job, applying it would run the Job during the
+install.
+*/ -}}
 {{- if include "downward-csi.isManaged" . -}}
 {{- $metadata := dict "name" "downward-csi-uninstall" "annotations" (dict "helm.sh/hook" "pre-delete" "helm.sh/hook-weight" "-1" "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded,hook-failed") -}}
-# Refuses `helm uninstall` while pods need the driver, since kubelet could not remove them without it. The account and its
-# right to list pods exist only while the check runs.
+# A hook that refuses `helm uninstall` while pods use the driver, because kubelet could not remove those pods without
+# the driver. The hook's service account and its permission to list pods exist only while the check runs.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -38,13 +41,13 @@ metadata:
 spec:
   {{- $waits := include "downward-csi.underArgoCD" . }}
   {{- if $waits }}
-  # The check repeats until it passes, and the Job never fails. Argo CD would replace a failed Job every few seconds, and
-  # can take each replacement for finished before it has run (argo-cd#29100).
+  # The check repeats until it passes, and the Job never fails. Argo CD would replace a failed Job every few seconds,
+  # and can mistake each replacement for a finished Job before it has run (argo-cd#29100).
   backoffLimit: 2147483647
   {{- else }}
   backoffLimit: 0
   {{- end }}
-  # Helm before 3.18 does not print the log, so it stays for a while.
+  # Helm before 3.18 does not print the Job's log, so keep the Job for an hour.
   ttlSecondsAfterFinished: 3600
   template:
     spec:

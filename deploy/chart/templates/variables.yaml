@@ -10,7 +10,7 @@ metadata:
     {{- include "downward-csi.labels" . | nindent 4 }}
 spec:
   {{ include "downward-csi.paramKind" . }}
-  # The second policy below refuses a pod that has asked for variables and has not got them.
+  # The second policy below refuses a pod that asks for variables and did not get them.
   failurePolicy: Ignore
   # Webhooks run after policies, and may add containers.
   reinvocationPolicy: IfNeeded
@@ -30,14 +30,15 @@ spec:
       expression: >-
         object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))
           .map(key, string(key).substring(size('env.downward.csi/'))).sort()
-    # YAML reads each quoted string back as it was, so no value can end its line and begin another.
+    # The volume attribute `env`, as YAML. Each name and value is quoted, so that no value can end its line and define
+    # another variable.
     - name: env
       expression: >-
         variables.names.map(name,
           strings.quote(name) + ': ' + strings.quote(object.metadata.annotations['env.downward.csi/' + name]) + '\n'
         ).join()
     {{- include "downward-csi.driverVariable" . | nindent 4 }}
-    # An object that is named directly is read with the pod's token.
+    # A variable that names a Secret or ConfigMap is read with the pod's token, which only the name downward.csi gets.
     - name: ownDriver
       expression: >-
         variables.env.matches(r'(?i)\$\{[^:}]*(secret|config)') ? 'downward.csi' : variables.driver
@@ -70,7 +71,8 @@ spec:
       expression: >-
         [['downward-env', 'env'], ['downward-env-driver', 'driver']].map(each,
           {'name': dyn(each[0]), 'mountPath': dyn('/run/downward.csi/' + each[1]), 'readOnly': dyn(true)})
-    # Each is optional because kubelet takes an empty value for a missing one. The driver waits for what is required.
+    # Each reference is optional, because kubelet treats an empty value as a missing key. The driver itself makes the
+    # pod wait for any required source.
     - name: references
       expression: >-
         variables.names.map(name, {'name': dyn(name), 'valueFrom': dyn({'fileKeyRef': {
@@ -86,8 +88,8 @@ spec:
   mutations:
     - patchType: JSONPatch
       jsonPatch:
-        # A patch can add to a list only if the list exists. The variables go first, since a value can use $(NAME) only
-        # of the variables above it.
+        # A patch can add to a list only if the list exists. The new variables go at the start of `env`, because $(NAME)
+        # can refer only to an earlier variable.
         expression: >-
           variables.containers.map(container,
             (size(container.variables) == 0 ? [JSONPatch{op: 'add', path: container.path + '/env', value: []}] : []) +
@@ -124,7 +126,7 @@ spec:
   policyName: downward-csi-variables
   {{ include "downward-csi.paramRef" . }}
 ---
-# Refuses the annotations on a pod that would otherwise start without its variables, or wait for a driver in vain.
+# Refuses the annotations on a pod that would otherwise start without its variables, or wait forever for the driver.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -141,7 +143,7 @@ spec:
         operations: [CREATE]
         resources: [pods]
   matchConditions:
-    # Writing a large map as text takes no loop.
+    # A pod with too many annotations for a loop has its annotations formatted as text, which is then searched.
     - name: asks-for-variables
       expression: >-
         has(object.metadata.annotations) && (size(object.metadata.annotations) <= {{ $most }}
@@ -159,13 +161,14 @@ spec:
     - expression: size(object.metadata.annotations) <= {{ $most }}
       message: "a pod with env.downward.csi/ annotations can have at most {{ $most }} annotations: use fewer"
     - expression: object.spec.?volumes.orValue([]).exists(volume, volume.name == 'downward-env-driver')
-      # The policy expands a hundred with room to spare, so with fewer it cannot have seen them.
+      # The mutating policy can easily expand 100 variables, counted over all containers. If there are fewer and they
+      # were not expanded, the annotations must have been added after that policy ran.
       messageExpression: >-
         size(object.metadata.annotations) <= {{ $most }} &&
         size(object.metadata.annotations.filter(key, key.startsWith('env.downward.csi/'))) * size(object.spec.containers) < 100
           ? 'the env.downward.csi/ annotations were added by a webhook, which runs too late for them to become ' +
             'variables: put at least one of them in the pod template'
-          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer'
+          : 'the policy downward-csi-variables could not expand the env.downward.csi/ annotations: use fewer of them'
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

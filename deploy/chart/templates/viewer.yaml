@@ -1,5 +1,5 @@
 {{- if include "downward-csi.queryPort" . -}}
-# Bound to nobody. Bind it to those who run `downward-csi holders` or `downward-csi restart`.
+# The chart binds this Role to nobody. Bind it to the people who run `downward-csi holders` or `downward-csi restart`.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -12,7 +12,7 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
-  # To reach its query port. The API server asks for both verbs for a port forward over WebSocket.
+  # To reach the driver's query port. The API server requires both verbs for a port forward over WebSocket.
   - apiGroups: [""]
     resources: [pods/portforward]
     verbs: [get, create]

@@ -1,8 +1,9 @@
-# Teaches Argo CD the health of a Rotation. This is a patch of Argo CD's own ConfigMap:
+# Tells Argo CD how to assess the health of a Rotation. This is a patch of Argo CD's own ConfigMap:
 #
 #   kubectl -n argocd patch configmap argocd-cm --patch-file deploy/examples/argocd/rotation-health.yaml
 #
-# A Rotation counts towards an Application's health only if it is among the Application's manifests. docs/guides/gitops.md shows one.
+# A Rotation counts towards an Application's health only if it is among the Application's manifests.
+# docs/guides/gitops.md has an example.
 apiVersion: v1
 kind: ConfigMap
 metadata:
