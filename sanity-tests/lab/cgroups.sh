@@ -4,8 +4,9 @@
 CGROUP_V2=
 [[ $(stat -fc %T /sys/fs/cgroup) != cgroup2fs ]] || CGROUP_V2=yes
 
-# The cluster's own cgroup in each hierarchy. Under v1 it is below the caller's, so that the caller's limits still
-# apply. Under v2 a cgroup with processes cannot pass controllers down, so it is at the top.
+# Prints the cluster's own cgroup in each hierarchy. Under v1 it is below the caller's cgroup, so that the caller's
+# limits still apply. Under v2 it is at the top, because a cgroup that has processes cannot delegate controllers to its
+# children.
 own_cgroups() {
   local name path
   [[ $CGROUP_V2 ]] && echo "/sys/fs/cgroup/lab-$CLUSTER" && return

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# What the test scripts share: where the checkout and the tools are, and how to report.
+# Variables and functions that the test scripts share: the paths of the checkout and the tools, and helpers to report
+# errors and to wait.
 
 LAB=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 ROOT=${LAB%/*/*}
@@ -17,10 +18,10 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
-# at_least VERSION MINIMUM, for dotted versions such as 1.37 and 6.5.
+# at_least VERSION MINIMUM: true if VERSION is MINIMUM or later. Both are dotted versions, such as 1.37 or 6.5.
 at_least() { printf '%s\n' "$2" "$1" | sort --check=quiet --version-sort; }
 
-# need COMMAND HOW
+# need COMMAND HOW: exits if the command is missing. HOW tells the user how to get it.
 need() { have "$1" || die "$1 is missing: $2"; }
 
 need_root() { ((EUID == 0)) || die "$1 needs root: run it again with sudo -E env \"PATH=\$PATH\" in front"; }

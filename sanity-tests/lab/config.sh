@@ -21,7 +21,7 @@ write_credentials() {
   mkdir -p pki
   openssl genrsa -out pki/sa.key 2048
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=test-ca -keyout pki/ca.key -out pki/ca.crt
-  # A separate leaf: rustls refuses a CA certificate that is served as the server's own.
+  # The API server gets a certificate of its own, because rustls refuses a server that presents a CA certificate.
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=kube-apiserver -CA pki/ca.crt -CAkey pki/ca.key \
     -addext basicConstraints=critical,CA:FALSE -addext extendedKeyUsage=serverAuth \
     -addext subjectAltName=IP:127.0.0.1,IP:10.200.0.1,IP:10.201.0.1,IP:::1,IP:fd00:200::1,DNS:kubernetes.default.svc \
@@ -44,7 +44,7 @@ rules:
 CONFIG
 }
 
-# write_containerd_config NODE. containerd 2 reads this format as well as containerd 1.6 does.
+# write_containerd_config NODE: uses version 2 of the format, which both containerd 1.6 and containerd 2 read.
 write_containerd_config() {
   cat >"$1/containerd.toml" <<CONFIG
 version = 2
@@ -91,7 +91,8 @@ CONFIG
     return
   fi
   printf '%s\n' 'cgroupsPerQOS: false' 'enforceNodeAllocatable: []' >>"$file"
-  # Older kubelets have none of these settings. Without the first, kubelet 1.35 and later refuse a cgroup v1 machine.
+  # Kubelets before 1.32 have none of the settings below. Without failCgroupV1, kubelet 1.35 and later refuse a cgroup
+  # v1 machine.
   at_least "$KUBERNETES" 1.32 || return 0
   echo 'failCgroupV1: false' >>"$file"
   [[ $BACK_OFF != kubelet ]] || return 0

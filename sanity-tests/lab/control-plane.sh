@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What the test cluster has once, whatever its nodes: its files and its control plane. The current directory is the
-# cluster's state, and the caller defines `supervise NAME COMMAND...`.
+# The parts of the test cluster that all nodes share: its files and its control plane. The current directory is the
+# cluster's state directory, and the caller defines `supervise NAME COMMAND...`.
 
 pack_busybox_images() {
   mkdir -p images busybox/bin && mkdir -m 1777 busybox/tmp
@@ -11,7 +11,8 @@ pack_busybox_images() {
     '{"Env":["PATH=/bin"],"Cmd":["sh","-c","trap exit TERM INT; sleep 2147483647 & wait"]}' >images/pause.tar
 }
 
-# The file apiserver.flags, with a flag on each line, changes how the API server next starts.
+# Runs the API server. A test can put additional flags in the file apiserver.flags, one on each line, for the server's
+# next start.
 run_api_server() {
   local more=()
   [[ ! -e apiserver.flags ]] || mapfile -t more <apiserver.flags

@@ -24,7 +24,7 @@ write_pod_network() {
 CONFIG
 }
 
-# raise_interfaces NUMBER
+# raise_interfaces NUMBER: gives that node its addresses, and brings its interfaces up.
 raise_interfaces() {
   ip link set lo up
   ip addr add "10.200.0.$1/24" dev eth0

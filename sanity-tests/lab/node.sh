@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# One node of the test cluster: its mounts, its runtime and its kubelet. The current directory is the cluster's state.
+# One node of the test cluster: its mounts, its runtime and its kubelet. The current directory is the cluster's state
+# directory.
 
 # shellcheck source=sanity-tests/lab/cgroups.sh
 . "$LAB/cgroups.sh"
@@ -8,7 +9,8 @@
 # shellcheck source=sanity-tests/lab/network.sh
 . "$LAB/network.sh"
 
-# Starts a service again whenever it exits, unless NAME.hold exists. A test can kill it by the id in NAME.pid.
+# supervise NAME COMMAND...: runs a service, and restarts it whenever it exits, unless the file NAME.hold exists. A test
+# can kill the service by the process id in NAME.pid.
 supervise() {
   local name=$1
   shift
@@ -34,14 +36,15 @@ isolate_node() {
   mount --bind "$node/var-lib" /var/lib
   mount --bind "$node/var-log" /var/log
   mount --bind hosts /etc/hosts
-  # Kubelet writes these machine-wide settings at start; it gets copies instead.
+  # Kubelet writes these machine-wide settings when it starts. Mount copies over them, so that the machine keeps its own
+  # values.
   for key in vm/{overcommit_memory,panic_on_oom} kernel/{panic,panic_on_oops} kernel/keys/root_max{keys,bytes}; do
     [[ -e /proc/sys/$key ]] || continue
     cat "/proc/sys/$key" >"$node/sysctl/${key//\//.}"
     mount --bind "$node/sysctl/${key//\//.}" "/proc/sys/$key"
   done
-  # The kernel lets a pod in a user namespace mount its /proc only if the node has one with nothing mounted on top of
-  # it, and the copies above cover parts of the usual one.
+  # A pod in a user namespace may mount /proc only if the node has a proc mount with nothing mounted on top of it. The
+  # copies above cover parts of /proc, so add a second, uncovered mount.
   mkdir /run/uncovered-proc
   mount -t proc proc /run/uncovered-proc
   mount --make-rshared /

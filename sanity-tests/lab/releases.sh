@@ -1,7 +1,8 @@
 # shellcheck shell=bash disable=SC2034 # the scripts that source this one use its variables
 # The releases of Kubernetes and of the runtimes that the lab can boot, and where each one is kept.
 
-# Built from source, because no package of it exists. It runs on containerd 2 and a current runc.
+# The default release of Kubernetes. It is built from source, because no package of it exists, and runs on containerd 2
+# and a current runc.
 BUILT_VERSION=$(sed -En 's/^(require)?\s+k8s.io\/kubernetes v([0-9.]+).*/\2/p' "$LAB/kubernetes/go.mod")
 BUILT=${BUILT_VERSION%.*}
 CONTAINERD_VERSION=2.3.7
