@@ -1,4 +1,4 @@
-//! What `convert` writes, on the real kubectl and kubelet of any release.
+//! Applies the output of `convert` with the real kubectl and kubelet, on any release of Kubernetes.
 
 use sanity_tests::*;
 
@@ -34,7 +34,7 @@ fn kubectl_reads_the_output_as_it_reads_the_input() {
     for (index, header) in BLOCKS.iter().enumerate() {
         input += &format!("b{index}: {header}\n    no\n\n     0440 \t\n    \t# text\n       \n\n# a comment\n");
     }
-    // Seeded, so that a failure comes again.
+    // The seed is fixed, so that a failure can be reproduced.
     let mut rng = fastrand::Rng::with_seed(1);
     let pieces = ["\n", "\n", "\n", " ", " ", "\t", "\r", "a", "no", "1", "#", ":", "-", "---", "'", "\"", "\\", "é"];
     for index in 0..2000 {

@@ -1,4 +1,4 @@
-//! What the tests of this program share.
+//! Helpers that the tests of adoption share.
 
 pub use sanity_tests::adoption::*;
 use sanity_tests::*;
@@ -8,7 +8,8 @@ pub fn ordinary(name: &str) -> PodSpec {
     PodSpec::new(name).with_spec(json!({"hostNetwork": false})).any_volume("db", secret("db"))
 }
 
-/// The same on the host's network and with a label of its own, which needs no controller and is cheaper to run.
+/// A pod that mounts the Secret `db` at `/db`, and has the adoption label itself. It needs no controller, and uses the
+/// host's network, which makes it cheaper to run.
 pub fn labelled(name: &str, mode: &str) -> PodSpec {
     with_label(PodSpec::new(name).any_volume("db", secret("db")), mode)
 }
@@ -35,7 +36,7 @@ pub fn namespace(prefix: &str) -> Namespace {
     ns
 }
 
-/// The same with the label of adoption, once the policy acts on it.
+/// Creates a namespace with the Secret `db` and the adoption label, and waits until the policy acts on the label.
 pub fn labelled_namespace(prefix: &str, value: &str) -> Namespace {
     let ns = namespace(prefix);
     label_namespace(&ns, value);

@@ -1,4 +1,4 @@
-//! Runs upstream's test program as it is. Its specs are those of the release that the lab builds.
+//! Runs Kubernetes' own test program, unmodified. Its specs come from the release that the lab builds.
 
 use sanity_tests::*;
 
@@ -8,7 +8,8 @@ const FOCUS: [&str; 2] = [
     r"\[sig-storage\] (Secrets|ConfigMap|Projected|Downward API volume|Subpath|EmptyDir wrapper|Ephemeralstorage)",
     r"should mount all volumes with proper permissions with hostUsers=false|should set FSGroup to user inside the container with hostUsers=false",
 ];
-/// The first is an alpha feature, and the second is about a kind of volume that Kubernetes has turned off.
+/// The specs to skip. The first pattern matches an alpha feature, and the second a kind of volume that Kubernetes has
+/// turned off.
 const SKIP: &str = "AtomicWriteVolumeUserFields|git_repo";
 /// How many specs run at a time.
 const PROCESSES: &str = "12";
@@ -48,7 +49,8 @@ fn run_specs(skip: &str) -> Vec<Value> {
     specs.filter(|spec| spec["LeafNodeType"] == "It" && spec["State"] != "skipped").collect()
 }
 
-/// The pod's mounted volumes that kubelet serves and the driver should. Only kubelet can make a token's volume.
+/// The pod's mounted volumes that the driver should serve, but that were left to kubelet. The service account token's
+/// volume does not count, because only kubelet can serve it.
 fn left_to_kubelet(pod: &Value) -> Vec<String> {
     let lists = ["initContainers", "containers"].map(|list| pod["spec"][list].as_array());
     let mounts = lists.into_iter().flatten().flatten().filter_map(|container| container["volumeMounts"].as_array());

@@ -43,7 +43,7 @@ async fn forward(mut request: Request<Incoming>, upstream: kube::Client) -> anyh
     }
     head.headers.remove(header::CONTENT_LENGTH);
     let mut response = upstream.send(Request::from_parts(head, body.into())).await?;
-    // As for `kubectl exec`.
+    // Forward upgraded connections, such as those of `kubectl exec`.
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         let to_server = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {

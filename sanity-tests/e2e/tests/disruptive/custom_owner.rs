@@ -1,4 +1,5 @@
-//! A custom resource at the top of the chain, before and after `owners.extraRules` allows it.
+//! A custom resource at the top of a pod's chain of owners, before and after `owners.extraRules` lets the driver read
+//! it.
 
 use sanity_tests::*;
 

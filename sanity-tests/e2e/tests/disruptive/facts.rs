@@ -22,7 +22,7 @@ const ALLOWED: [&str; 7] = [
 const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 const ZONE_ID: &str = "topology.k8s.aws/zone-id";
 
-/// Each rollout of the driver takes many seconds, so the three parts share one.
+/// Each rollout of the driver takes many seconds, so the three parts of this test share one rollout.
 #[test]
 fn facts_reach_pods_once_the_chart_lists_them() {
     let _alone = alone();
@@ -31,7 +31,7 @@ fn facts_reach_pods_once_the_chart_lists_them() {
         node::cluster(&["install"]);
     });
     set_node_facts(Some("a"));
-    // The API server lets this be set once, and never changed.
+    // The API server allows `providerID` to be set only once.
     api::patch(NODE, &json!({"spec": {"providerID": "test://node-1"}}));
     let values = format!("clusterName={},facts.allow={}", json!(CLUSTER_NAME), json!(ALLOWED));
     node::cluster(&["install", "--set-json", &values]);
@@ -58,7 +58,7 @@ fn each_reference_follows_its_source_in_each_mode_and_after_a_restart() {
         ("label:arch", api::text(&status["nodeInfo"]["architecture"])),
         ("node:ip", "10.200.0.1".to_owned()),
         ("node:ips", "10.200.0.1".to_owned()),
-        // Kubelet owns the addresses, and this one has no cloud that gives an external address.
+        // Kubelet owns the addresses, and this cluster has no cloud provider to give the node an external address.
         ("node:externalIP:-none", "none".to_owned()),
         ("node:providerID", "test://node-1".to_owned()),
         ("node:allocatable/cpu", api::text(&status["allocatable"]["cpu"])),
@@ -143,7 +143,8 @@ fn the_sdk_reads_otel_back() {
     }
 }
 
-/// The SDK reads only its own process's environment, so this runs the next test in a process that has the variable.
+/// The attributes that the OpenTelemetry SDK reads from this value. The SDK reads only its own process's environment,
+/// so this runs `the_sdk_splits_its_variable_into_attributes` in a child process that has the variable.
 fn as_the_sdk_reads(value: &str) -> Value {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", "facts::the_sdk_splits_its_variable_into_attributes", "--nocapture"]);
@@ -152,7 +153,8 @@ fn as_the_sdk_reads(value: &str) -> Value {
     serde_json::from_str(line).unwrap()
 }
 
-/// With the variable set, this prints its attributes. The Rust SDK leaves values percent-encoded, so this decodes them.
+/// If `OTEL_RESOURCE_ATTRIBUTES` is set, prints its attributes. The Rust SDK leaves values percent-encoded, so this
+/// decodes them.
 #[test]
 fn the_sdk_splits_its_variable_into_attributes() {
     if std::env::var_os("OTEL_RESOURCE_ATTRIBUTES").is_none() {
@@ -165,7 +167,7 @@ fn the_sdk_splits_its_variable_into_attributes() {
     println!("attributes: {}", json!(attributes));
 }
 
-/// `deploy/examples/shards.yaml`, which needs `top:replicas`.
+/// Runs `deploy/examples/shards.yaml`, which needs `top:replicas`.
 fn workers_take_shards() {
     let ns = Namespace::new("example-shards");
     let manifest = std::fs::read_to_string(node::repository().join("deploy/examples/shards.yaml")).unwrap();

@@ -4,7 +4,7 @@ use sanity_tests::*;
 
 const RACK: &str = "example.topology.kubernetes.io/rack";
 
-/// kubernetes#123401, and kubernetes#40610 for the pod with no Role.
+/// Covers kubernetes#123401. The pod has no Role, which covers kubernetes#40610.
 #[test]
 fn a_pod_waits_for_its_label_and_a_change_is_a_refresh_like_any_other() {
     let _alone = alone();

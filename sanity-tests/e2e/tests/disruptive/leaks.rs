@@ -1,4 +1,4 @@
-//! Values and tokens stay out of the installed driver's log at its most talkative, and off the node's disk.
+//! Values and tokens stay out of the installed driver's log at the level `trace`, and off the node's disk.
 
 use std::path::Path;
 

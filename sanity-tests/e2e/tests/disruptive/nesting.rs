@@ -4,7 +4,7 @@ use sanity_tests::*;
 
 const TOKEN: &str = "kubernetes.io/serviceaccount/token";
 
-/// Kills the driver, and waits until the next one has taken the pods' volumes back.
+/// Kills the driver, and waits until the restarted driver has recovered the pods' volumes.
 fn restart_driver(pods: &[&Pod]) {
     driver::crash();
     eventually("the volumes are taken back", || {
@@ -13,8 +13,8 @@ fn restart_driver(pods: &[&Pod]) {
     });
 }
 
-/// Rotates `db`, and waits until the pod's `live` volume has deleted its old generation, which would take along
-/// anything that was mounted in it.
+/// Rotates `db`, and waits until the pod's `live` volume has deleted its old generation. Deleting a directory also
+/// removes any mount inside it.
 fn rotate(ns: &Namespace, value: &str, live: &Pod) {
     ns.put_both("db", value);
     live.target("v").wait_for("secrets/db/key", value);
@@ -81,8 +81,8 @@ fn mounts_inside_a_volume_outlast_refreshes_and_a_driver_restart() {
     delete(&pods.each_ref());
 }
 
-/// A privileged pod whose volume is mounted `Bidirectional`, with an emptyDir inside it. Gives its container, once that
-/// has a marker in the emptyDir.
+/// Runs a privileged pod whose volume is mounted `Bidirectional`, with an emptyDir inside it. Writes a marker file in
+/// the emptyDir, and returns the pod and its container.
 fn run_bidirectional(ns: &Namespace, name: &str, attribute: (&str, &str)) -> (Pod, Container) {
     let mut spec = PodSpec::new(name)
         .volume("v", &[("secrets", "db"), attribute])
@@ -96,7 +96,8 @@ fn run_bidirectional(ns: &Namespace, name: &str, attribute: (&str, &str)) -> (Po
     (pod, container)
 }
 
-/// With `Bidirectional` the inner mount appears on the node too, and unmounting it there takes it from the container.
+/// With `Bidirectional` the inner mount appears on the node too, and unmounting it there unmounts it in the container
+/// as well.
 #[test]
 fn a_bidirectional_mount_keeps_what_is_inside_it_through_rotations_and_a_driver_restart() {
     let _alone = alone();

@@ -2,9 +2,10 @@
 
 use sanity_tests::*;
 
-/// Has kubelet republish, rather than waiting up to two minutes for that, until the pod's volumes have the value.
+/// Waits until the pod's volumes have the value, and meanwhile prompts kubelet to republish them. Unprompted, kubelet
+/// takes up to two minutes.
 fn wait_after_republish(pod: &Pod, object: &str, value: &str) {
-    // More than once, because kubelet passes over a sync that comes while it backs off from the missing driver.
+    // Prompt repeatedly, because kubelet ignores a sync while it is backing off after calls to the missing driver.
     let prompt = || {
         pod.republish();
         std::thread::sleep(std::time::Duration::from_secs(2));
@@ -18,7 +19,7 @@ fn assert_nothing_left(ns: &Namespace, pods: &[&Pod]) {
     eventually_eq("the watches are closed", [0, 0], || KINDS.map(|kind| ns.open_watches(kind)));
 }
 
-/// With cert-manager/csi-driver#33 for the pair, and secrets-store-csi-driver#1051 for the first publish.
+/// The matched pair covers cert-manager/csi-driver#33, and the waiting pod covers secrets-store-csi-driver#1051.
 #[test]
 fn a_killed_driver_changes_no_file_and_takes_its_volumes_back() {
     let _alone = alone();
@@ -57,7 +58,7 @@ fn a_killed_driver_changes_no_file_and_takes_its_volumes_back() {
     assert_nothing_left(&ns, &pods);
 }
 
-/// With cert-manager/csi-lib#8 for the deleted pod.
+/// The deleted pod covers cert-manager/csi-lib#8.
 #[test]
 fn containers_restart_while_the_driver_is_down() {
     let _alone = alone();
@@ -114,7 +115,7 @@ fn containers_restart_after_a_kubelet_restart_while_the_driver_cannot_reach_the_
     ns.put_both("db", "v2");
     pod.targets().wait_for("db", "v2");
 
-    // In the network namespace of the driver's pod, which outlives its container.
+    // The route goes in the network namespace of the driver's pod, so it survives a restart of the container.
     let server = api::text(&api::get("/api/v1/namespaces/default/services/kubernetes")["spec"]["clusterIP"]);
     let route = move |verb: &str| {
         let pid = driver::container().pid.to_string();
@@ -122,7 +123,8 @@ fn containers_restart_after_a_kubelet_restart_while_the_driver_cannot_reach_the_
     };
     route("add");
     let partition = node::Outage::until_dropped(move || route("del"));
-    // A driver that knows nothing of the pod has the most to lose by asking the API server first.
+    // Restart the driver too. It then has nothing cached about the pod, which is the worst case for a publish that
+    // depends on the API server.
     let kubelet = node::hold("kubelet");
     driver::container().kill();
     ns.put_both("db", "v3");
@@ -135,7 +137,8 @@ fn containers_restart_after_a_kubelet_restart_while_the_driver_cannot_reach_the_
     pod.targets().wait_for("db", "v3");
 }
 
-/// secrets-store-csi-driver#1079. Another pod takes the old driver's room, and then waits for the new one.
+/// Covers secrets-store-csi-driver#1079. Another pod takes the CPU that the old driver had requested, and then waits
+/// for the new driver.
 #[test]
 fn the_driver_is_replaced_on_a_full_node() {
     let _alone = alone();

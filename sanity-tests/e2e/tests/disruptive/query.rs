@@ -31,7 +31,7 @@ fn a_restarted_driver_knows_again_what_each_container_holds() {
     eventually_eq("the metric counts the container once", 1, behind);
 
     driver::crash();
-    // With kubelet away, nothing hands the volumes back to the new driver.
+    // While kubelet is stopped, nothing republishes the volumes to the new driver.
     let kubelet = node::hold("kubelet");
     eventually("the driver knows the pod", || verdicts(&pod).contains(&"fixed current".to_owned()));
     assert_known();

@@ -1,11 +1,13 @@
-//! In-place resizes, as a `downwardAPI` volume shows them through kubelet and through `from`.
+//! In-place resizes must show the same in a `downwardAPI` volume, whether kubelet serves it or the driver does through
+//! `from`.
 
 use std::time::Instant;
 
 use sanity_tests::node::Outage;
 use sanity_tests::*;
 
-/// The test cluster's pods have no cgroup of their own, and kubelet crashes if it is asked to resize such a pod.
+/// Gives each pod a cgroup until the result is dropped. The test cluster's pods normally have none, and kubelet crashes
+/// if it is asked to resize such a pod.
 fn with_pod_cgroups() -> Outage {
     let set = |from: bool, to: bool| {
         let file = node::state().join(node::NAME).join("kubelet.yaml");
@@ -20,7 +22,8 @@ fn with_pod_cgroups() -> Outage {
     })
 }
 
-/// Kubelet must not find a resize still under way once the pods' cgroups are off again.
+/// Deletes the pods when the result is dropped. Kubelet must not find a resize in progress after the pods' cgroups are
+/// turned off again.
 fn removed_at_the_end(pods: [Pod; 2]) -> Outage {
     Outage::until_dropped(move || {
         pods.iter().for_each(Pod::delete);
@@ -87,8 +90,8 @@ fn a_resize_shows_as_it_does_with_kubelet_needs_kubernetes_1_33() {
     assert_eq!(new.text("/restart/limits.memory"), "200");
     both_read("limits.memory", "200");
 
-    // All of the node's CPU can be asked for, but not granted while the other pod has some. The files
-    // show it all the same.
+    // A pod can ask for all of the node's CPU, but kubelet cannot grant that while the other pod has some. The files
+    // show the requested value anyway.
     let all = api::text(&api::get(&format!("/api/v1/nodes/{}", node::NAME))["status"]["allocatable"]["cpu"]);
     resize(resources(&all, &all, "200Mi"));
     for pod in &pods {

@@ -8,7 +8,7 @@ const RACK_FILE: &str = "topology/labels/example.com/rack";
 /// More revisions than the API server uses up when it starts.
 const GAP: u64 = 300;
 
-/// Gives the write's resourceVersion, which is etcd's revision.
+/// Writes the Secret, and returns its resourceVersion, which is etcd's revision.
 fn write(ns: &Namespace, secret: &str, value: &str) -> u64 {
     api::text(&ns.put(SECRET, secret, &[("key", value)])["metadata"]["resourceVersion"]).parse().unwrap()
 }
@@ -41,7 +41,7 @@ fn after_a_restore_of_etcd_every_volume_catches_up_and_says_so() {
     };
     etcd::back_up();
 
-    // What the restore undoes. `db` and the label get revisions that the restored etcd has yet to reach.
+    // The restore will undo these writes. `db` and the label get revisions that the restored etcd has not reached.
     advance_to(&ns, write(&ns, "unused", "") + GAP);
     let reused_version = write(&ns, "reused", "undone");
     advance_to(&ns, reused_version + GAP);

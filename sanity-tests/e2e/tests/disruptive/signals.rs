@@ -1,4 +1,4 @@
-//! Signals across a kill of the driver.
+//! Signals to containers are neither lost nor repeated when the driver is killed.
 
 use sanity_tests::*;
 
@@ -10,7 +10,8 @@ fn a_signal_that_a_killed_driver_owed_is_sent_by_the_next_and_no_other_is() {
         let spec = PodSpec::new(name).volume("v", &[("secrets", "db"), ("refresh", "live"), ("shared", "true")]);
         spec.listening().annotation("signal.downward.csi/main", "SIGHUP")
     };
-    // The probe holds the signal back, so that the kill falls between the files and the signal.
+    // The startup probe delays the signal, so that the driver is killed after it has updated the files and before it
+    // signals.
     let probe = json!({"exec": {"command": ["test", "-e", "/go"]}, "periodSeconds": 1, "failureThreshold": 600});
     let pods = [spec("owed").with_container(json!({"startupProbe": probe})), spec("told")].map(|spec| ns.run(&spec));
     let [owed, told] = pods.each_ref().map(|pod| pod.listener("main"));

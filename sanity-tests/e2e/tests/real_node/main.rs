@@ -1,5 +1,5 @@
-//! One namespace's life on a node with systemd, cgroup v2 and the systemd cgroup driver. `make qemu` runs the first test,
-//! reboots the node, and runs the second.
+//! Rotations in one namespace, on a node with systemd, cgroup v2 and the systemd cgroup driver. `make qemu` runs the
+//! first test, reboots the node, and runs the second.
 #![cfg(test)]
 
 mod workloads;
@@ -14,7 +14,7 @@ use self::workloads::{Pods, ROUTES};
 
 const ON_CHANGE: &str = "downward.csi/on-change";
 
-/// It has the namespace's name and the ID of the first boot.
+/// The file that passes the namespace's name and the first boot's ID from the first test to the second.
 fn note() -> PathBuf {
     node::state().join("before-the-reboot")
 }
@@ -45,7 +45,7 @@ fn expect_states(ns: &Namespace, adopted: [&str; 3], routes: [&str; 5]) {
     expected.sort();
     let status = i32::from(expected.iter().any(|row| !row.ends_with("current")));
     eventually("holders gives the states", || {
-        // Under emulation, questions with no pause between them would starve the runtime.
+        // Under emulation, running `holders` with no pause would starve the runtime.
         std::thread::sleep(Duration::from_secs(5));
         let ran = ns.cli("holders secret/db -o json");
         let rows = if ran.code == 2 { Vec::new() } else { ran.columns(&["workload", "container", "state"]) };
@@ -53,7 +53,7 @@ fn expect_states(ns: &Namespace, adopted: [&str; 3], routes: [&str; 5]) {
     });
 }
 
-/// Waits for the all-clear, and checks it against what each container has.
+/// Waits until `holders` reports every container as `current`, and checks that each container really has the value.
 #[track_caller]
 fn expect_everywhere(ns: &Namespace, value: &str) -> Pods {
     expect_states(ns, ["current"; 3], ["current"; 5]);
@@ -62,7 +62,8 @@ fn expect_everywhere(ns: &Namespace, value: &str) -> Pods {
     pods
 }
 
-/// Waits until the last workload has passed its trial, which may be after the all-clear.
+/// Waits until the last workload has passed its trial, which may be after `holders` has reported every container as
+/// `current`.
 #[track_caller]
 fn expect_complete_rotation(ns: &Namespace) {
     let path = ns.path("downward.csi/v1alpha1", "rotations/secret-db");

@@ -3,7 +3,7 @@
 use sanity_tests::adoption::{LABEL, admit, adopted, secret};
 use sanity_tests::*;
 
-/// Where the volume `v` has the value, which is where a listener looks for it.
+/// The path of the value in the volume `v`. The script that records signals reads the value there.
 pub const KEY: &str = "secrets/db/key";
 /// The containers of the Deployment `routes`.
 pub const ROUTES: [&str; 5] = ["init", "env", "env-from", "volume", "sub-path"];
@@ -11,7 +11,7 @@ pub const ROUTES: [&str; 5] = ["init", "env", "env-from", "volume", "sub-path"];
 pub fn create(ns: &Namespace) {
     let share = json!({"cpu": "500m", "memory": "64Mi"});
     let live = in_mode("live", "live").listening().annotation("signal.downward.csi/main", "SIGHUP");
-    // One of each QoS class.
+    // Each of these pods is in a different QoS class.
     let specs = [
         live.with_container(json!({"resources": {"limits": share}})),
         in_mode("on-restart", "onRestart").with_container(json!({"resources": {"requests": {"cpu": "10m"}}})),
@@ -71,7 +71,7 @@ impl Pods {
         self.adopted().map(|pod| pod.main().dir("v").text(KEY))
     }
 
-    /// What each of [`ROUTES`] has.
+    /// The value that each container of [`ROUTES`] has.
     pub fn other_values(&self) -> [String; 5] {
         let [env, env_from, volume, sub_path] =
             ["env", "env-from", "volume", "sub-path"].map(|name| self.routes.container(name));

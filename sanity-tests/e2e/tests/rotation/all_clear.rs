@@ -1,7 +1,7 @@
-//! No false all-clear and no false alarm: seeded random steps, and after each a comparison of `holders` with what every
-//! program has in memory.
+//! Checks that `holders` never calls a container `current` when it has an old value, or `old` when it has the newest.
+//! The test takes seeded random steps, and after each step compares `holders` with what every program has in memory.
 //!
-//! `SEED` chooses other steps, and `STEPS` another count.
+//! `SEED` sets the random seed, and `STEPS` the number of steps.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
@@ -14,16 +14,17 @@ use crate::holder::{CONTAINERS, COPY, Has, Holder, projection, route_of};
 use crate::writes::Writes;
 
 const NODES: [Node; 2] = [NODE_1, NODE_2];
-/// The pods of the first account name the objects directly, and those of the second through `from`.
+/// The two service accounts. Pods of `direct` name the objects directly, and pods of `from` take them from built-in
+/// volumes.
 const ACCOUNTS: [&str; 2] = ["direct", "from"];
 const QUIET: &str = "quiet";
-/// In steps. No row of a node can be checked while its driver is down.
+/// The most steps for which a driver is held down. No row of a node can be checked while its driver is down.
 const LONGEST_OUTAGE: usize = 6;
 /// Words from each cause of `unknown` for a container that has just exited or started.
 const BETWEEN_RUNS: [&str; 4] = ["finds no process", "has no process", "has yet to start", "latest run"];
-/// Words from each cause of `unknown` for an answer that ran out of time, as one can on a crowded machine.
+/// Words from each cause of `unknown` for an answer that timed out, which can happen on a busy machine.
 const OUT_OF_TIME: [&str; 4] = [driver::API_WAS_SLOW, "gave no answer", "answered in time", "the driver is overloaded"];
-/// How long a driver waits for the API server or for the runtime. No quicker answer can have run out of time.
+/// How long a driver waits for the API server or for the runtime. An answer that came sooner cannot have timed out.
 const SHORTEST_DEADLINE: Duration = Duration::from_millis(2500);
 
 #[derive(Clone, Copy, Debug)]
@@ -33,21 +34,21 @@ enum Step {
     RollBack,
     /// A write that changes no value.
     Annotate,
-    /// Has kubelet bring its own volumes up to date, which it would otherwise do once a minute.
+    /// Prompts kubelet to update the pods' built-in volumes, which it would otherwise do once a minute.
     Sync,
     KillContainer,
     KillDriver,
     /// Deletes a driver's pod, which loses its work directory too.
     ReplaceDriver,
-    /// Holds a node's driver down for [`LONGEST_OUTAGE`] steps, or lets the one that is down start.
+    /// Holds a node's driver down for [`LONGEST_OUTAGE`] steps, or restarts the driver that is down.
     ToggleDriver,
     /// Withdraws an account's access to one object, or gives back the access that was withdrawn.
     ToggleAccess,
-    /// Deletes a pod, or replaces the one that is terminating.
+    /// Deletes a pod, or replaces the pod that is terminating.
     TogglePod,
 }
 
-/// How often each step comes in one shuffled round. The quick count is one round, and so has every kind of step.
+/// How often each step comes in one shuffled round. The quick run is one round, and so has every kind of step.
 const ROUND: [(Step, usize); 10] = [
     (Step::Rotate, 11),
     (Step::RollBack, 3),
@@ -61,7 +62,7 @@ const ROUND: [(Step, usize); 10] = [
     (Step::TogglePod, 4),
 ];
 
-/// The fields are dropped in order, so the driver is back before the pods go.
+/// The state of the test. The fields are dropped in order, so the driver is back before the pods are deleted.
 struct World {
     /// The node whose driver is held down.
     down: Option<(Node, Outage)>,
@@ -72,29 +73,29 @@ struct World {
     revoked: Option<(&'static str, Kind)>,
     holders: Vec<Holder>,
     ns: Namespace,
-    /// By kind, every value that was written.
+    /// Every value that was written, by kind of object.
     values: BTreeMap<&'static str, Vec<String>>,
-    /// By kind, how many writes there were, those that changed no value included.
+    /// The number of writes of each kind of object, including writes that changed no value.
     writes: BTreeMap<&'static str, usize>,
-    /// For each use, that count when its state was last known.
+    /// For each container's use of an object, the number of writes at the time when its state was last known.
     known_at: BTreeMap<String, usize>,
     /// The UIDs of the pods that have outlived a driver.
     restarted_under: BTreeSet<String>,
     /// For each run of a container and each kind, how many values had been written before the step that started it.
     started_at: BTreeMap<(String, &'static str), usize>,
-    /// For each run of a container, when that step began.
+    /// For each run of a container, the time at which the step that started it began.
     started_after: BTreeMap<String, SystemTime>,
     step_began: SystemTime,
     kubelets_writes: Writes,
     /// The container that this step has killed, as its pod's name and its own.
     killed: Option<(String, &'static str)>,
-    /// The containers, by pod, name and kind, that were last killed while kubelet had yet to update its volume. Kubelet
-    /// then updates it and starts the container at once, in either order.
+    /// The containers, by pod, name and kind, that were last killed before kubelet had updated their built-in volume.
+    /// Kubelet then updates the volume and starts the container at about the same time, in either order.
     raced: BTreeSet<(String, String, &'static str)>,
     /// Whether the drivers judge variables and built-in volumes.
     has_node_identity: bool,
     random: fastrand::Rng,
-    /// How many rows had each state, and for `unknown` each fault.
+    /// The number of rows that had each state. Rows that were `unknown` are counted by the fault that explains them.
     seen: BTreeMap<String, usize>,
 }
 
@@ -133,7 +134,8 @@ fn use_of(kind: Kind, row: &Value) -> String {
     format!("{} {} {} {}", kind.name, row["podUid"], row["container"], route_of(row))
 }
 
-/// Its containers reload, or use a key that never changes.
+/// Starts a Deployment that must never need a rollout: its containers reload their files, or use a key that never
+/// changes.
 fn start_workload_that_needs_no_rollout(ns: &Namespace) {
     ns.allow_both(ACCOUNT, &["db"]);
     let spec =
@@ -259,7 +261,7 @@ impl World {
         self.restarted_under.extend(on_node.map(|holder| holder.pod.uid.clone()));
     }
 
-    /// Compares once while the driver is away, too.
+    /// Ends the node's driver with `end`, compares once while the driver is down, and waits until it is ready again.
     fn restart_driver(&mut self, node: Node, end: impl FnOnce(&Pod)) {
         self.note_restart(node);
         end(&driver::pod_on(node));
@@ -275,7 +277,7 @@ impl World {
         }
     }
 
-    /// A new pod needs its node's driver and its account's access, so it gets those back first.
+    /// Replaces a pod. The new pod needs its node's driver and its account's access, so those are restored first.
     fn replace_pod(&mut self, index: usize) {
         let Holder { node, account, .. } = self.holders[index];
         self.down.take_if(|(down, _)| *down == node);
@@ -285,7 +287,7 @@ impl World {
         self.holders[index].replace(&self.ns);
     }
 
-    /// What each container that runs now has of the object, by pod and container.
+    /// The values of the object that each running container has, by pod and container.
     fn views(&self, kind: Kind) -> BTreeMap<(String, String), Has> {
         let containers =
             self.holders.iter().flat_map(|holder| CONTAINERS.iter().chain([&COPY]).map(move |it| (holder, *it)));
@@ -295,8 +297,8 @@ impl World {
         containers.filter_map(view).collect()
     }
 
-    /// The first answers, one for each kind, that have not run out of time. The test does not cause slowness, so
-    /// slowness excuses no row.
+    /// Runs `holders` for each kind of object, and retries while a row is `unknown` because of a timeout. The test does
+    /// not cause timeouts, so they are never accepted as the explanation of a row.
     fn ask(&self) -> Vec<Ran> {
         eventually("the drivers answer in time", || {
             let (ns, start) = (&self.ns, Instant::now());
@@ -313,8 +315,9 @@ impl World {
         })
     }
 
-    /// Nothing writes the objects meanwhile, but a container can catch up while the command runs. So `old` is held
-    /// against what the container saw before, and `current` against what it sees afterwards.
+    /// Compares the output of `holders` with what the containers really have. Nothing writes the objects meanwhile, but
+    /// a container can catch up while the command runs. So `old` is checked against what the container had before the
+    /// command, and `current` against what it has afterwards.
     fn compare(&mut self) {
         self.kubelets_writes.note(&self.holders);
         let before = KINDS.map(|kind| self.views(kind));
@@ -323,7 +326,7 @@ impl World {
         let at_once = KINDS.map(|kind| self.views(kind));
         self.holders.iter().for_each(Holder::wait_until_running);
         for (((kind, ran), before), at_once) in KINDS.into_iter().zip(answers).zip(before).zip(at_once) {
-            // A container that was between two runs counts by what it then got.
+            // A container that was between two runs is judged by the values that its next run got.
             let mut after = self.views(kind);
             after.extend(at_once);
             for has in after.values() {
@@ -357,7 +360,7 @@ impl World {
         let state = api::text(&row["state"]);
         let fault = (state == "unknown").then(|| self.fault_behind(kind, row)).flatten();
         let is_right = match state.as_str() {
-            // A program takes a moment to act on its signal, and no other is on its way.
+            // A program takes a moment to act on its signal. No further signal is pending, so waiting hides no error.
             "current" if (container.as_str(), route) == ("listener", "live") && is_latest(&after.files) => {
                 eventually("the listener has read its files", || {
                     is_latest(&holder.has(&container, kind).unwrap().memory)
@@ -386,13 +389,14 @@ impl World {
         if state != "unknown" {
             self.known_at.insert(use_of(kind, row), self.writes[kind.name]);
         } else if api::text(&row["cause"]).contains("no token") {
-            // Left to itself, kubelet would take as long as a hundred steps to send one, and those would test little.
+            // Unprompted, kubelet would take as long as a hundred steps to send a token, and those steps would test
+            // little.
             holder.pod.republish();
         }
         *self.seen.entry(fault.map_or(state, str::to_owned)).or_default() += 1;
     }
 
-    /// The fault of the test's own making that explains why a row is `unknown`. The row's cause must fit the fault.
+    /// The fault, caused by the test, that explains why a row is `unknown`. The row's cause must match that fault.
     fn fault_behind(&self, kind: Kind, row: &Value) -> Option<&'static str> {
         let holder = self.holders.iter().find(|holder| row["podUid"] == holder.pod.uid)?;
         let says = |words: &str| api::text(&row["cause"]).contains(words);
@@ -418,15 +422,15 @@ impl World {
         assert!(!document["workloads"].to_string().contains(QUIET), "a needless rollout: {}", ran.err);
     }
 
-    /// Whether the row is unknown only because the driver is not quite back: it cannot read a new version until kubelet
-    /// has given it the pod's token. That is no excuse for a version that it has already answered about.
+    /// True if the row may be `unknown` because a restarted driver cannot read a new version until kubelet has sent the
+    /// pod's token. That does not explain a row for a version whose state the driver has reported before.
     fn awaits_token(&self, holder: &Holder, kind: Kind, row: &Value) -> bool {
         self.restarted_under.contains(&holder.pod.uid)
             && self.known_at.get(&use_of(kind, row)) != Some(&self.writes[kind.name])
     }
 
-    /// `kubectl exec` is too slow to run in every container after every step. A sample shows that it reads the
-    /// same as the quick way does.
+    /// Checks in one random container that `kubectl exec` reads the same values as the test reads through `/proc`.
+    /// `kubectl exec` is too slow to run in every container after every step.
     fn check_one_view_by_exec(&mut self) {
         let holder = self.random.choice(&self.holders).unwrap();
         let container = self.random.choice(CONTAINERS).unwrap();

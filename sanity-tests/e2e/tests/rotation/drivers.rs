@@ -1,4 +1,4 @@
-//! Takes the driver of one node away, and leaves the other node's alone.
+//! Stops the driver of one node without affecting the other node's driver.
 
 use nix::sys::signal::Signal;
 use sanity_tests::node::Outage;
@@ -18,7 +18,7 @@ pub fn hold(node: Node) -> Outage {
         containers[0]["image"] = image;
         api::patch(&path, &json!({"spec": {"containers": containers}}));
     };
-    // Stopped first, so that it cannot act on the SIGTERM that the change of image brings.
+    // Stop the driver first, so that it cannot act on the SIGTERM that follows the change of image.
     node::signal(running.pid, Signal::SIGSTOP);
     set_image("NO-SUCH-IMAGE".into());
     running.kill();

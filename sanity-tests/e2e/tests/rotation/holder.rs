@@ -1,11 +1,12 @@
-//! A pod that has the Secret `db` and the ConfigMap `db` in every way, and what its programs really have of them.
+//! A pod that uses the Secret `db` and the ConfigMap `db` in every possible way, and the means to read which values its
+//! programs really have.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use sanity_tests::*;
 
-/// The containers that keep running. Unless it says otherwise, each mounts every volume whole, and reads it once.
+/// The containers that keep running. Unless the list says otherwise, each mounts every volume whole, and reads it once.
 ///
 /// - `main` has variables too.
 /// - `parts` mounts single files, by `subPath`.
@@ -13,13 +14,13 @@ use sanity_tests::*;
 /// - `reloader` reads its files whenever it needs them.
 /// - `listener` reads its files again on a signal.
 pub const CONTAINERS: [&str; 5] = ["main", "parts", "sidecar", "reloader", "listener"];
-/// An init container that copies all that `main` has, and ends.
+/// An init container that copies every value that `main` has, and exits.
 pub const COPY: &str = "copy";
-/// The driver's in each mode, and kubelet's own.
+/// The pod's volumes: one of the driver's for each refresh mode, and one that kubelet serves.
 const VOLUMES: [&str; 4] = ["onrestart", "live", "never", "kubelet"];
 const SECOND_MOUNT: &str = "/pinned";
 
-/// By the name of a volume, or `env` or `envFrom`, every value that one container has of one object there.
+/// Every value of one object that one container has, by route. A route is the name of a volume, `env` or `envFrom`.
 pub type View = BTreeMap<String, Vec<String>>;
 
 /// What a container can read now, and what its program has in memory.
@@ -104,7 +105,7 @@ fn with_volume(spec: PodSpec, mode: &str, through_from: bool) -> PodSpec {
     }
 }
 
-/// One container of the pod. `whole` has only the mounts.
+/// Builds one container of the pod. `whole` is a pod whose container has every volume's mount and nothing else.
 fn container(name: &str, whole: &PodSpec) -> Value {
     let mut spec = whole.clone().with_container(json!({"name": name}));
     if ["main", COPY].contains(&name) {
@@ -190,7 +191,8 @@ impl Holder {
         });
     }
 
-    /// `None` between two runs, and until the program has read its values.
+    /// The values of the object that the container has. `None` between two runs, and until the program has read its
+    /// values.
     pub fn has(&self, container: &str, kind: Kind) -> Option<Has> {
         if container == COPY {
             let memory = printed_view(COPY, kind, &self.pod.empty_dir("copies").text("memory"))?;

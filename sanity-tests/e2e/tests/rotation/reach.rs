@@ -5,7 +5,7 @@ use sanity_tests::*;
 
 use crate::drivers;
 
-/// A pod on each node that has the old value.
+/// Runs a pod on each node and then changes the Secret, so that both pods have the old value.
 fn old_on_both_nodes(prefix: &str) -> (Namespace, [Pod; 2]) {
     let ns = Namespace::with_objects(prefix, &["db"]);
     let spec = |node: Node| PodSpec::new(node.name).volume("v", &[("secrets", "db")]).on(node);

@@ -1,5 +1,6 @@
-//! When kubelet wrote each pod's built-in volume, and when each driver was away. Together these say whether kubelet has
-//! written a projected volume twice before the driver looked, in which case the manual allows `delivered`.
+//! Records when kubelet wrote each pod's built-in volume, and when each driver was down. Together these times show
+//! whether kubelet wrote a projected volume twice between two of the driver's checks. In that case the manual allows
+//! the state `delivered`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -8,12 +9,13 @@ use sanity_tests::*;
 
 use crate::holder::Holder;
 
-/// A driver that is up looks at every volume each 20 s. The rest allows for a crowded machine.
+/// The longest time between two checks of a volume by a running driver. It checks every 20 s, and the rest allows for a
+/// busy machine.
 const LONGEST_BETWEEN_LOOKS: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Writes {
-    /// By the pod's UID.
+    /// The times at which kubelet wrote each pod's volume, by the pod's UID.
     times: BTreeMap<String, BTreeSet<SystemTime>>,
     /// Each outage of a driver, with its start and its end.
     outages: Vec<(Node, SystemTime, Option<SystemTime>)>,

@@ -1,4 +1,5 @@
-//! Authorisation over time. The driver retries some reads only once a minute, so these tests mostly wait.
+//! How volumes follow changes of a pod's permissions and tokens. The driver retries some reads only once a minute, so
+//! these tests mostly wait.
 
 use sanity_tests::*;
 
@@ -7,7 +8,7 @@ fn a_revoked_pod_never_gets_a_later_version_until_its_role_is_back() {
     let ns = Namespace::with_objects("revoked", &["db"]);
     ns.account("other");
     ns.allow_both("other", &["db"]);
-    // First, so that the shared watch is opened with its token.
+    // Start this pod first, so that the shared watch is opened with its token.
     let revoked = ns.run(&PodSpec::new("revoked").cells("db", &[]));
     let other = ns.run(&PodSpec::new("other").account("other").cells("db", &[]));
 
@@ -35,14 +36,14 @@ fn a_pod_without_permission_is_refused_although_the_cache_is_warm() {
     ns.account("stranger");
     ns.run(&PodSpec::new("allowed").cells("db", &[]));
 
-    // Being optional is no excuse.
+    // An optional object needs the permission too.
     let spec = PodSpec::new("refused").account("stranger").cells("db", &[]).volume("optional", &[("secrets", "db?")]);
     let refused = ns.start(&spec);
     refused.wait_until_blocked(7, "forbidden");
     assert_eq!(refused.mounts(), []);
     assert!(!refused.has_started());
 
-    // Doing what the Events say is enough.
+    // The commands in the Events are enough to grant the permission.
     for kind in KINDS {
         let message = refused.wait_for_event("VolumeWaiting", &["forbidden", "kubectl create role", kind.resource]);
         assert!(!message.contains("does not exist"), "{message}");
@@ -104,7 +105,7 @@ fn a_hundred_idle_pods_cost_one_watch_and_no_read_or_swap() {
     let own_mounts = || rig.mounts().into_iter().filter(|mount| !mount.point.starts_with(&clock.request.target_path));
     let (mounts, requests) = (own_mounts().collect::<Vec<_>>(), ns.requests().len());
 
-    // Kubelet's republishes, some with a renewed token, and as long as it takes the driver to poll once.
+    // Republish every volume as kubelet would, some with a renewed token. Then wait until the driver has polled once.
     volumes.iter_mut().zip(&pods).step_by(10).for_each(|(volume, pod)| volume.set_token(&pod.new_token()));
     volumes.iter().for_each(|volume| rig.publish(volume));
     polled.put_both("db", "v2");
@@ -118,7 +119,7 @@ fn a_hundred_idle_pods_cost_one_watch_and_no_read_or_swap() {
 #[test]
 fn a_renewed_token_takes_over_from_one_that_has_ended() {
     let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("renewal", &["db"]));
-    // A token lives ten minutes at least, but ends at once with the pod that it is bound to.
+    // A token cannot expire in under ten minutes. So use a token that is bound to another pod, and delete that pod.
     let (pod, lender) = (rig.pod(&ns, "pod"), rig.pod(&ns, "lender"));
     let mut cells = pod.cells("db", &[]);
     cells.volumes.iter_mut().for_each(|volume| volume.set_token(&lender.token));
@@ -130,7 +131,7 @@ fn a_renewed_token_takes_over_from_one_that_has_ended() {
     rig.wait_until_blocked(4, "api");
     assert_eq!(cells.values("db"), ["v1"; 6]);
 
-    // A 401 is no refusal of the account, so the token of another of its pods will do.
+    // A 401 rejects the token and not the account, so the driver can use the token of another pod of that account.
     let sibling = rig.pod(&ns, "sibling");
     let siblings_cells = rig.mount_cells(&sibling, "db");
     cells.wait_for("db", "v2");

@@ -1,16 +1,16 @@
-//! A pod gets all of its volumes, or holds none while it waits.
+//! Under a memory limit, a pod either gets all of its volumes or holds none of them while it waits.
 
 use nix::mount::{MntFlags, umount2};
 use sanity_tests::*;
 
 const VOLUMES: usize = 4;
 
-/// Room for three of the pods below, and half of a fourth.
+/// A rig whose namespace limit has room for three and a half of the pods that [`pod`] creates.
 fn rig() -> Rig {
     Rig::start(&["--max-namespace-bytes=6200000"])
 }
 
-/// A pod, and its volumes. Each has a ConfigMap of its own, of 200 KB.
+/// Creates a pod, and returns it with its volumes. Each volume has its own ConfigMap of 200 KB.
 fn pod(rig: &Rig, ns: &Namespace, name: &str) -> (RigPod, Vec<Volume>) {
     let names = Vec::from_iter((0..VOLUMES).map(|index| format!("{name}-{index}")));
     let account = format!("account-{name}");
@@ -25,7 +25,7 @@ fn pod(rig: &Rig, ns: &Namespace, name: &str) -> (RigPod, Vec<Volume>) {
     (pod, volumes)
 }
 
-/// Publishes every volume at once, as kubelet does. Gives how many of each pod's are mounted.
+/// Publishes every volume at once, as kubelet does. Returns the number of mounted volumes of each pod.
 fn publish(rig: &Rig, pods: &[&(RigPod, Vec<Volume>)]) -> Vec<usize> {
     in_parallel(pods, |(_, volumes)| {
         let answers = in_parallel(volumes, |volume| rig.try_publish(volume));

@@ -29,7 +29,8 @@ fn pod_of(ns: &Namespace, app: &str, other_than: Option<&Pod>) -> Pod {
     })
 }
 
-/// An owner that runs nothing. Its finalizer keeps it, and so its pod, when the garbage collector dislikes its owner.
+/// Creates a Deployment with no replicas, to serve as an owner. Its finalizer keeps the garbage collector from removing
+/// it, and so its pod, when a test gives it an invalid owner.
 fn idle_owner(ns: &Namespace, name: &str) -> Value {
     let mut deployment = PodSpec::new(name).workload("Deployment");
     merge(&mut deployment, json!({"metadata": {"finalizers": ["example.com/keep"]}, "spec": {"replicas": 0}}));
@@ -140,7 +141,7 @@ fn a_cycle_a_replaced_owner_and_a_hostile_name_each_end_the_chain() {
     api::delete(&ns.path("apps/v1", "deployments/replaced"));
     idle_owner(&ns, "replaced");
 
-    // Put in a URL unchecked, either name would reach `real`, and its UID would match.
+    // If the driver put the last two names in a URL without checking them, it would read `real`, whose UID would match.
     let cases = [
         ("cycle", idle_owner(&ns, "partner"), "closes a cycle"),
         ("stale", replaced, "was replaced"),
@@ -186,7 +187,7 @@ fn pods_that_start_together_share_the_look_ups_and_a_republish_makes_none() {
     let volumes = in_parallel(0..PODS, |n| {
         rig.pod_from(&ns, owned(PodSpec::new(&format!("p{n}")), &near)).volume("v", &[("owners", "chain")])
     });
-    // Once a later pod is served, the driver knows of all these.
+    // Once the driver has served a later pod, it knows all of the pods above.
     rig.mount(&ns, "last", &[]);
     let start = audit::Mark::now();
     let look_ups = || {

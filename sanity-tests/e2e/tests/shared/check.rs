@@ -1,4 +1,4 @@
-//! `check`, beside a real publish, the real API server and real Helm.
+//! Compares the command `check` with a real publish and with the real API server, and runs it on Helm's output.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -8,7 +8,8 @@ fn check(manifest: &str) -> Result<String, String> {
     node::try_run(&[Rig::binary().to_str().unwrap(), "check"], manifest)
 }
 
-/// Attributes from good and bad pieces. Whatever is required exists, and whatever is optional does too.
+/// Random attributes, made of valid and invalid pieces. Every source that they name exists, whether it is required or
+/// optional.
 fn random_attributes(rng: &mut fastrand::Rng) -> Vec<(&'static str, String)> {
     let mut pick = |pieces: &'static str| {
         let (good, bad) = pieces.split_once("  !  ").unwrap();
@@ -66,7 +67,7 @@ fn soak_check_agrees_with_a_publish() {
     assert!((cases / 5..cases * 4 / 5).contains(&accepted), "{accepted} of {cases} were accepted");
 }
 
-/// The volume has the files that `check` listed, with their modes and owners, and no others.
+/// Asserts that the volume has the files that `check` listed, with their modes and owners, and no others.
 fn assert_listed(listing: &str, volume: &Files) {
     let mut files = Vec::new();
     for line in listing.lines().skip(1) {

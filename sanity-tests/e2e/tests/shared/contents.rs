@@ -146,7 +146,7 @@ fn fs_group_lets_the_group_read_and_never_widens_a_mode() {
     assert_eq!(member.main().metadata("onrestart-secrets/secrets/db").mode() & 0o7777, 0o755);
 }
 
-/// As Redpanda's chart does.
+/// Redpanda's chart runs a script from a volume in this way.
 #[test]
 fn a_script_runs_straight_from_the_volume() {
     let ns = Namespace::with_objects("script", &["db"]);

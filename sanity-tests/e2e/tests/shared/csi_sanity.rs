@@ -1,4 +1,4 @@
-//! Upstream csi-sanity. docs/design/csi-sanity.md gives the reason for each skip.
+//! Runs the upstream test suite csi-sanity. docs/design/csi-sanity.md gives the reason for each skip.
 
 use std::path::Path;
 
@@ -6,7 +6,7 @@ use sanity_tests::{adapter::Adapter, *};
 
 const CONTROLLER_SPECS: &str = r"\[Controller Server\]";
 
-/// Gives the number of specs that passed.
+/// Runs csi-sanity against the socket, and returns the number of specs that passed.
 fn csi_sanity(rig: &Rig, socket: &Path, skip: &str) -> usize {
     let report = rig.file("report.json");
     let output = node::run(&[

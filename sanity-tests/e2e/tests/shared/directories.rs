@@ -1,4 +1,4 @@
-//! Volumes that are alike mount one directory, which no pod's end may take from another.
+//! Identical volumes mount the same directory. Removing one pod must not take that directory away from another pod.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -51,7 +51,7 @@ fn a_later_pod_has_a_directory_that_names_the_version_it_read() {
 fn a_shared_directory_goes_with_its_last_pod_whichever_driver_sees_each_end() {
     for restart_before in 0..=3 {
         let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("last-pod", &["db"]));
-        // This keeps the pool alive, so that the directory does not go with it.
+        // This volume keeps the pool's tmpfs mounted, so that the shared directory has to be deleted by itself.
         let bystander = rig.mount(&ns, "bystander", &[DB, ("owners", "direct")]);
         let volumes = ["a", "b", "c"].map(|pod| rig.mount(&ns, pod, &[DB]));
         let shared = rig.container(&volumes[0]);

@@ -34,7 +34,8 @@ test_each_example!(
     "zone-aware-values.yaml" => a_charts_pod_annotations_give_the_zone_needs_kubernetes_1_35,
 );
 
-/// The example as written, but for what the test cluster lacks: public images, and DNS outside the node's own network.
+/// The text of an example, adjusted for what the test cluster lacks: public images, and DNS outside the node's own
+/// network.
 fn example(name: &str) -> String {
     let mut text = std::fs::read_to_string(node::repository().join("deploy/examples").join(name)).unwrap();
     for image in ["postgres:15", "curlimages/curl:8.11.1"] {
@@ -57,9 +58,9 @@ fn roles(manifest: &str) -> String {
         .unwrap()
 }
 
-/// Applies the Roles and then the manifest, and gives the pod on the real node.
+/// Applies the Roles and then the manifest, and returns the pod that runs on the real node.
 fn apply(ns: &Namespace, roles: &str, manifest: &str, app: &str) -> Pod {
-    // A pod that names no account is refused until the controller has made this one.
+    // A pod that names no account is refused until Kubernetes has created the account `default`.
     eventually("the default account exists", || api::find(&ns.path("v1", "serviceaccounts/default")));
     kubectl(ns, &["apply", "-f", "-"], roles);
     kubectl(ns, &["apply", "-f", "-"], manifest);

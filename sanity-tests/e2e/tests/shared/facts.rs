@@ -1,4 +1,5 @@
-//! Facts and filters under the chart's default values. The program `disruptive` tests the facts that need listing.
+//! Facts and filters under the chart's default values. The program `disruptive` tests the facts that `facts.allow` must
+//! list.
 
 use sanity_tests::*;
 

@@ -1,4 +1,5 @@
-//! What a built-in source does beyond kubelet's own volumes. `oracle` has what they must have in common.
+//! What the driver can do with a built-in volume as a source, beyond what kubelet does. The module `oracle` tests what
+//! the two must have in common.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -4,12 +4,12 @@ use sanity_tests::*;
 
 const KIB: usize = 1024;
 
-/// Publishes volumes until not even the smallest fits. Gives the last refusal's message.
+/// Publishes volumes until not even the smallest fits. Returns the last refusal's message.
 fn fill(rig: &Rig, ns: &Namespace) -> String {
     let pod = rig.pod(ns, "filler");
     let refusals = [100 * KIB, 10 * KIB, 0].map(|size| {
         let files = json!([{"path": "f", "content": "x".repeat(size)}]).to_string();
-        // These volumes share nothing, so each one takes more.
+        // These volumes share nothing, so each takes more memory.
         let own = [("refresh", "live"), ("shared", "false")];
         let volume = |n| pod.volume(&format!("v{size}-{n}"), &[("files", &files), own[0], own[1]]);
         (0..1000).find_map(|n| rig.try_publish(&volume(n)).err()).expect("a limit is reached")
@@ -54,7 +54,8 @@ fn wait_for(volumes: &[Volume; 3], letter: &str) {
     });
 }
 
-/// When the rotation comes no container holds an old snapshot, so there is nothing that a restart could free.
+/// Rotates a Secret in a full namespace. No container holds an old snapshot at the time of a rotation, so a restart
+/// could free nothing.
 fn rotate_in_a_full_namespace(mode: &str) {
     let (rig, ns, volumes) = full_namespace(mode);
     for letter in ["b", "c", "d"] {

@@ -1,4 +1,4 @@
-//! What `docs/guides/gitops.md` says of Helm, with that page's own snippets.
+//! Tests what `docs/guides/gitops.md` says about Helm, by running that page's own snippets.
 
 use std::fs;
 use std::path::Path;

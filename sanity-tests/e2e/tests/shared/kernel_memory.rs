@@ -1,4 +1,5 @@
-//! The budget against the kernel's own count, for files whose cost is not in their bytes.
+//! Compares the driver's accounting of memory with the kernel's, especially for files that cost more than their
+//! content.
 
 use sanity_tests::*;
 
@@ -30,8 +31,8 @@ fn soak_deep_directories_are_refused_at_the_namespaces_limit() {
     assert_eq!(rig.mount(&neighbour, "pod", &[("secrets", "db")]).text("secrets/db/key"), "v1");
 }
 
-/// Mounts volumes with the attributes in each layout, and compares the counts. A restarted driver, which has only the
-/// mounts to go by, must come to the same count.
+/// Mounts volumes with these attributes under `onRestart` and under `live`, and compares the driver's count of bytes
+/// with the kernel's. A restarted driver, which can only examine the mounts, must arrive at the same count.
 fn assert_held_bytes_match(ns: &Namespace, volumes: usize, attributes: &[(&str, &str)]) {
     for mode in ["onRestart", "live"] {
         let rig = Rig::start(&[]);
@@ -64,7 +65,7 @@ fn soak_held_bytes_match_the_kernel_for_many_empty_files() {
     let ns = Namespace::with_objects("empty-files", &["keys"]);
     let keys: Vec<_> = (0..2000).map(|n| format!("key-{n}")).collect();
     ns.put(CONFIG_MAP, "keys", &keys.iter().map(|key| (key.as_str(), "")).collect::<Vec<_>>());
-    // With its owners, each volume has a directory to itself.
+    // A volume that has its pod's owners shares its directory with no other volume.
     assert_held_bytes_match(&ns, count(12, 100), &[("configMaps", "keys"), ("owners", "direct")]);
 }
 

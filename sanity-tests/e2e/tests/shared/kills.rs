@@ -1,4 +1,4 @@
-//! SIGKILL at random moments, while volumes are published, rotated, read and unpublished.
+//! Kills the driver at random moments, while volumes are published, rotated, read and unpublished.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use crate::live::generations;
 
 test_each_swap!(soak_no_reader_sees_a_partial_volume_and_nothing_is_left_over, soak_the_same_holds_through_from);
 
-/// Enough that writing a snapshot takes a while.
+/// The number of keys, which is large enough that writing a snapshot takes a while.
 const KEYS: usize = 24;
 
 fn keys() -> Vec<String> {
@@ -22,7 +22,8 @@ fn write(ns: &Namespace, version: usize) {
     KINDS.into_iter().for_each(|kind| _ = ns.put(kind, "db", &data));
 }
 
-/// Starts a container, and gives the one version that all of its files must have.
+/// Reads the volume as a new container would, asserts that all of its files have the same version, and returns that
+/// version.
 fn read_whole(rig: &Rig, cell: Cell, volume: &Volume) -> usize {
     let container = rig.container(volume);
     let start = Instant::now();
@@ -34,7 +35,8 @@ fn read_whole(rig: &Rig, cell: Cell, volume: &Volume) -> usize {
         Ok(values) if values.len() == KEYS && values.iter().all(|value| *value == values[0]) => {
             values[0].parse().unwrap()
         }
-        // A replaced live generation is promised for only so long, and this thread may have had no CPU.
+        // The driver keeps a replaced generation only for a short time, and this thread may have been starved for
+        // longer.
         _ if cell.mode == "live" && start.elapsed() > Duration::from_secs(2) => read_whole(rig, cell, volume),
         other => panic!("{cell:?} is not whole: {other:?}"),
     }
@@ -44,7 +46,7 @@ fn soak_no_reader_sees_a_partial_volume_and_nothing_is_left_over(swap: &str) {
     kill_at_random(swap, |rig, ns, pod| rig.pod(ns, pod).cells("db", &[]));
 }
 
-/// Here the two pods also share the tmpfs of each `live` volume, which one of them keeps joining and leaving.
+/// With `from`, the two pods also share the tmpfs of each `live` volume, which one of them keeps joining and leaving.
 fn soak_the_same_holds_through_from(swap: &str) {
     kill_at_random(swap, |rig, ns, pod| {
         let add = |spec: PodSpec, cell: Cell| {

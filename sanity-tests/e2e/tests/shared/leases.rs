@@ -1,13 +1,13 @@
-//! A container takes write leases on its own files. Any plain `open` of one then waits 45 s, until the kernel takes the
-//! lease away.
+//! A container that takes write leases on its own files must not block the driver. A plain `open` of a leased file
+//! waits 45 s, until the kernel breaks the lease.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use sanity_tests::*;
 
-/// Opens the files, becomes their owner, takes the leases and never gives them up. It ends with its standard input.
-/// It is Perl because `F_SETLEASE` (1024) would need unsafe Rust.
+/// A script that opens the files, becomes their owner, takes the leases and never releases them. It exits when its
+/// standard input closes. It is in Perl because `F_SETLEASE` (1024) would need unsafe Rust.
 const HOLDER: &str = r#"
     use Fcntl; $SIG{IO} = "IGNORE"; $| = 1;
     @files = map { open(my $file, "<", $_) or die "$_: $!"; $file } @ARGV;
@@ -27,8 +27,8 @@ fn take_leases(containers: &[Files], paths: &[&str]) -> Child {
     holder
 }
 
-/// The leases that the kernel has not taken away, which it does only once someone has waited out the whole time. One
-/// that it has taken is gone, or is an active read lease.
+/// The number of leases that the kernel has not broken. It breaks a lease only after an `open` has waited for the whole
+/// time. A broken lease is gone, or has become an active read lease.
 fn leases_left(holder: &Child) -> usize {
     let descriptors = Files::new(format!("/proc/{}/fdinfo", holder.id())).tree();
     let is_kept = |line: &&str| line.contains("LEASE") && (line.contains("BREAKING") || line.contains("WRITE"));
@@ -62,7 +62,7 @@ fn write_leases_hold_up_nothing_across_a_driver_restart() {
 
     for (name, volume) in names.iter().zip(&volumes) {
         tenant.put_both(name, "new");
-        // By its size, since opening the old file would make this test wait for the lease.
+        // Check the file's size, since opening the old file would make this test wait for the lease.
         eventually("the tenant's own rotation arrives", || volume.metadata("key").len() == 3);
     }
     rig.metrics().assert_no_critical_alert();

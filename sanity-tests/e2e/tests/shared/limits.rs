@@ -1,4 +1,4 @@
-//! The limits, and a source that changes too fast to follow.
+//! The driver's limits on volumes and memory, and a source that changes too fast for the driver to follow each change.
 
 use sanity_tests::*;
 
@@ -94,7 +94,7 @@ fn soak_fast_changes_are_coalesced(swap: &str) {
     let cells = rig.mount_cells(&rig.pod(&ns, "pod"), "db");
     let container = cells.container(&rig);
     let resident = || node::heap(rig.pid()) as usize;
-    // As fast as the API server takes them.
+    // Writes the objects as fast as the API server accepts the writes.
     let burst = |changes: usize| {
         in_parallel(KINDS, |kind| {
             (0..changes).for_each(|version| _ = ns.put(kind, "db", &[("key", format!("{version:SIZE$}"))]));

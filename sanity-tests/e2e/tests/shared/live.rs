@@ -91,7 +91,7 @@ fn soak_a_non_root_reader_never_fails(kind: Kind) {
     let container = ns.run(&live_pod(kind, "pod").script(&script).with_spec(user)).main();
 
     let mut expected = String::new();
-    // After the first 30, a `live` volume takes one change a second.
+    // After its first 30 changes, a `live` volume takes one change a second.
     for version in 0..=count(10, 300) {
         ns.put(kind, "db", &[("key", value(version))]);
         expected += &value(version);

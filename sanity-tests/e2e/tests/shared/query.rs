@@ -1,11 +1,11 @@
-//! The driver's answer to who holds an old value, for containers on the real kubelet.
+//! The driver's answers to queries about which containers have an old value, on the real kubelet.
 
 use sanity_tests::driver::holders;
 use sanity_tests::*;
 
 const MODE_NAMES: [(&str, &str); 3] = [("live", "live"), ("never", "never"), ("restart", "onRestart")];
 
-/// Waits until the pod's status shows every container running, so that one question gets the lasting answer.
+/// Waits until the pod's status shows every container running, so that the answer to the next query is stable.
 fn run(ns: &Namespace, spec: &PodSpec) -> Pod {
     let pod = ns.run(spec);
     eventually("every container runs", || {

@@ -1,4 +1,5 @@
-//! A pod whose last Event is a warning hears of the recovery, even from a later run of the driver.
+//! A pod whose last Event is a warning gets `VolumeRecovered` when the cause has gone, even if the driver has restarted
+//! since.
 
 use sanity_tests::*;
 
@@ -23,7 +24,7 @@ fn a_volume_that_was_blocked_before_a_driver_restart_reports_its_recovery() {
         rig.restart();
     });
 
-    // The new driver never sees the first cause, and does see the second.
+    // The first Secret is back before the new driver looks for it. The second is still missing at that time.
     ns.put(SECRET, "db", &[("key", "v2")]);
     [&healthy_volume, &early_volume, &late_volume, &waiting_volume].into_iter().for_each(|volume| rig.publish(volume));
     rig.wait_until_blocked(1, "missing");

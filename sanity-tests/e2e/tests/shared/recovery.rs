@@ -1,4 +1,4 @@
-//! A driver that starts on what an earlier run left behind.
+//! A new run of the driver takes over the mounts and files that an earlier run left behind.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -18,7 +18,8 @@ test_each_kind!(
 const NONE: Option<&str> = None;
 const GENERATION: &str = "..2025_01_02_03_04_05.1234567890";
 
-/// A snapshot in format 1, to the byte. Later drivers must take this over, so never change it.
+/// Writes a snapshot exactly as format 1 stores it. Later drivers must be able to take such a snapshot over, so never
+/// change this.
 fn write_snapshot(root: &Path, cell: Cell, value: &str) {
     let meta = format!(
         r#"{{"format":1,"refresh":"{}","takenAt":"2025-01-02T03:04:05.678Z","sources":[{{"kind":"{}","name":"db","uid":"0b6c1c5e-6a0e-4d5b-9d55-3f1f1c0a7e11","resourceVersion":"7"}}]}}"#,
@@ -33,7 +34,8 @@ fn write_snapshot(root: &Path, cell: Cell, value: &str) {
     node::run(&["chmod", "-R", "u=rwX,go=rX", root.to_str().unwrap()]);
 }
 
-/// Format 1's two layouts. Gives the directory to mount.
+/// Writes a volume in format 1, which has one layout for `live` and another for the other modes. Returns the directory
+/// to mount.
 fn write_volume(tmpfs: &Path, cell: Cell, value: &str) -> PathBuf {
     if cell.mode != "live" {
         write_snapshot(&tmpfs.join("1"), cell, value);
@@ -96,7 +98,7 @@ fn an_interrupted_swap_is_finished_before_the_driver_serves(kind: Kind) {
     assert_eq!([&container, &volume].map(|files| files.text(&kind.path("db", "key"))), ["old", "new"]);
 }
 
-/// kubernetes#121472. The random kills rarely land on this instant, so the test lays it out.
+/// Covers kubernetes#121472. The random kills rarely hit this instant, so the test creates the resulting state by hand.
 fn a_live_update_that_was_cut_off_after_the_rename_is_repaired(kind: Kind) {
     let (rig, ns) = (Rig::new(&[]), Namespace::with_objects("renamed", &["db"]));
     let (volume, cell) =

@@ -2,7 +2,7 @@
 
 use sanity_tests::*;
 
-/// kubernetes#50345 for the `subPath` mounts.
+/// The `subPath` mounts cover kubernetes#50345.
 #[test]
 fn a_container_keeps_its_snapshot_until_it_restarts() {
     let ns = Namespace::with_objects("rotation", &["db"]);
@@ -61,7 +61,7 @@ fn a_change_of_owners_is_a_refresh_like_any_other() {
     assert_eq!(is_owned(pod.restart()), [true, true, false]);
 }
 
-/// kubernetes#29791 for `never`.
+/// The mode `never` covers kubernetes#29791.
 #[test]
 fn the_last_good_snapshot_stays_whole_while_a_required_object_is_gone() {
     let ns = Namespace::with_objects("last-good", &["db", "tls", "extra"]);
@@ -144,7 +144,7 @@ fn only_a_matching_set_makes_a_snapshot() {
     old.targets().wait_for("cert", "v2");
     assert_eq!(old.targets().values("key"), by_mode("v2", "v2", "v1"));
 
-    // Equal but empty is no match.
+    // Two empty annotations do not count as a match.
     ns.put_both_in_set("key", "v3", "");
     ns.put_both_in_set("cert", "v3", "");
     old.wait_until_blocked(4, "unmatched");

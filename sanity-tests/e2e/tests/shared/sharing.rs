@@ -1,4 +1,4 @@
-//! One watch and one copy for many pods, and memory that comes back.
+//! Many pods share one watch and one copy of an object, and the memory is freed when they no longer need it.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
@@ -128,7 +128,7 @@ fn churn_with_failing_publishes_leaves_nothing() {
             let volume = pod.volume("v", &[(cell.kind.attribute, objects), ("refresh", cell.mode)]);
             match rig.try_publish(&volume).map_err(|status| status.code()) {
                 Ok(()) => assert_eq!(objects, "db"),
-                // After this code kubelet sends no unpublish.
+                // Kubelet sends no unpublish after this error code.
                 Err(Code::InvalidArgument) if objects.contains("Bad") => continue,
                 Err(code) => assert_eq!((code, objects), (Code::ResourceExhausted, "db, wide")),
             }

@@ -62,7 +62,7 @@ fn only_the_main_process_of_a_named_container_is_signalled_and_only_after_a_chan
         let spec = listening("web").container("unnamed").container("second").with_spec(sharing);
         let pod = ns.run(&spec.annotation("signal.downward.csi/second", "sigusr2"));
         let [main, unnamed, second] = ["main", "unnamed", "second"].map(|name| pod.listener(name));
-        // It ends with the pod, which the namespace deletes even if this test fails.
+        // The thread ends with the pod, which is deleted even if this test fails.
         let for_exec = pod.clone();
         std::thread::spawn(move || for_exec.exec_listener("main"));
         eventually("the command listens", || main.exists("listens-exec"));

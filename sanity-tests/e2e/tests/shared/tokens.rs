@@ -2,7 +2,7 @@
 
 use sanity_tests::*;
 
-/// Rotates `db` until the pod has an Event with this reason, and gives the last value. One rotation is not enough,
+/// Rotates `db` until the pod has an Event with this reason, and returns the last value. One rotation is not enough,
 /// because the API server goes on accepting a token for some seconds after its last good use.
 fn rotate_until_event(ns: &Namespace, pod: &Pod, reason: &str) -> String {
     let mut version = 1;
@@ -37,7 +37,8 @@ fn a_recreated_service_account_is_named_and_replacing_one_pod_mends_the_others()
     container.wait_for("v/secrets/db/key", "later");
 }
 
-/// kubernetes#116481. No token can expire in under ten minutes, so this one is bound to another pod, and ends with it.
+/// kubernetes#116481. No token can expire in under ten minutes, so the test uses a token that is bound to another pod,
+/// and deletes that pod.
 #[test]
 fn a_terminating_pod_that_outlives_its_token_stops_refreshing_with_no_alert() {
     let (rig, ns) = (Rig::start(&[]), Namespace::with_objects("outlives", &["db"]));

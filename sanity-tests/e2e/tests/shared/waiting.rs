@@ -24,7 +24,7 @@ fn no_container_starts_until_every_required_file_is_there() {
     pod.wait_for_event("VolumeRecovered", &[]);
 }
 
-/// cert-manager/csi-driver#117, and kubernetes#40610 for the label.
+/// Covers cert-manager/csi-driver#117. The label covers kubernetes#40610.
 #[test]
 fn kubelet_shows_each_refusal_on_the_pod() {
     let ns = Namespace::new("refused");
@@ -95,7 +95,7 @@ fn an_event_follows_each_new_reason_and_is_not_repeated(kind: Kind) {
         pod.wait_for_event("VolumeWaiting", &["forbidden"]);
         ns.allow(ACCOUNT, kind, &["db"]);
         pod.wait_for_event("VolumeWaiting", &["does not exist"]);
-        // Twenty versions, one reason.
+        // The volume waits for the same reason through twenty versions, which must cause only one Event.
         (0..20).for_each(|version| _ = ns.put(kind, "db", &[("key", version.to_string())]));
         pod.wait_for_event("VolumeWaiting", &["example.com/set"]);
         ns.put_both_in_set("db", "v1", "1");

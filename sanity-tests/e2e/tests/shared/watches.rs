@@ -1,4 +1,5 @@
-//! Watches that lag, expire or break, and an API server that goes away. A relay in front of the real one does that.
+//! Watches that lag, expire or break, and an API server that goes away. A relay in front of the real API server causes
+//! these faults.
 
 use sanity_tests::*;
 
@@ -101,7 +102,7 @@ fn without_the_api_server_mounted_volumes_are_served_and_new_ones_wait() {
     cells.wait_for("db", "v2");
 }
 
-/// A busy test machine cannot write that fast, so the relay plays back the events of earlier writes.
+/// A busy test machine cannot make a hundred writes a second, so the relay plays back the events of earlier writes.
 #[test]
 fn a_hundred_events_a_second_cost_about_ten_reads_a_second() {
     let (relay, rig, ns, cells) = watched("replayed", &["db"]);

@@ -55,7 +55,8 @@ fn the_startup_taint_goes_once_the_driver_is_registered_needs_kubernetes_1_30() 
 fn the_drivers_account_can_change_a_node_in_no_other_way_needs_kubernetes_1_30() {
     let _alone = alone();
     let _values = install(&format!("startupTaint={TAINT}"));
-    // A rig's node has no driver, so it keeps its taints. Its pod stands in for the driver's, to bind a token to.
+    // A rig's Node has no installed driver, so it keeps its taints. A pod on it stands in for the driver's pod, so that
+    // a token can be bound to that node.
     let (own, other) = (Rig::new(&[]), Rig::new(&[]));
     let spec = PodSpec::new("stand-in").account("downward-csi");
     let spec = spec.with_spec(
@@ -67,7 +68,7 @@ fn the_drivers_account_can_change_a_node_in_no_other_way_needs_kubernetes_1_30()
     for rig in [&own, &other] {
         node::run(&["kubectl", "taint", "node", &rig.node, &format!("{TAINT}:NoSchedule")]);
     }
-    // The node controller changes these taints meanwhile, so each try looks for the taint's place afresh.
+    // The node controller changes these taints meanwhile, so each attempt looks up the taint's index again.
     let try_patch = |token: &str, rig: &Rig, key: &str, more: &[Value]| {
         let path = format!("/api/v1/nodes/{}", rig.node);
         let taints = api::get(&path)["spec"]["taints"].take();
@@ -118,7 +119,7 @@ fn with_host_network_a_volume_works_on_a_node_that_has_no_pod_network() {
         api::get("/api/v1/nodes/node-2").to_string().contains("NetworkReady=false")
     });
 
-    // A driver that starts now finds the node as a new one is.
+    // Restart the driver, so that it starts as it would on a new node.
     let earlier = driver::pod_on(NODE_2);
     earlier.delete();
     earlier.wait_until_gone();

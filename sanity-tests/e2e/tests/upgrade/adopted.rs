@@ -1,4 +1,5 @@
-//! The upgrade from 4cf87fc, whose adopted pods have volumes of another shape and another driver's name.
+//! The upgrade from the release at commit 4cf87fc, whose adopted pods have a different layout of volumes and use the
+//! name `downward.csi`.
 
 use sanity_tests::adoption::{LABEL, admit, adopted, secret};
 use sanity_tests::node::Outage;
@@ -39,7 +40,7 @@ fn pods_that_4cf87fc_adopted_go_on_working_needs_kubernetes_1_36() {
     assert_eq!(adopted(&live.object())[0], "v downward-source-0 live");
     let mounts = pods.each_ref().map(Pod::mounts);
 
-    // The old driver goes on serving, and does not know the second name.
+    // The old driver goes on serving, and has not registered node.downward.csi.
     let chart = node::repository().join("deploy/chart").display().to_string();
     let upgrade = ["helm", "upgrade", "downward-csi", &chart, "-n", driver::NAMESPACE, "--reset-then-reuse-values"];
     node::run(&[&upgrade[..], &["--set", "image.tag=no-such-tag,image.pullPolicy=Never"]].concat());

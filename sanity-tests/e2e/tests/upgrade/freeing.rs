@@ -1,4 +1,5 @@
-//! This build frees memory in the pools that the released one made, which it laid out by other rules.
+//! This build must be able to free memory in the pools that a released driver created, although that driver used a
+//! different layout.
 
 #[path = "../shared/freeing/cases.rs"]
 mod cases;

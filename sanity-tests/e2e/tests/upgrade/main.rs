@@ -13,7 +13,8 @@ use std::path::PathBuf;
 
 use sanity_tests::*;
 
-/// Besides the six cells, a volume in each mode has every other kind of source.
+/// The attributes of three more volumes, one for each refresh mode, which have every kind of source that the six cells
+/// lack.
 const OTHER_SOURCES: [(&str, &str); 3] = [
     ("owners", "chain"),
     ("topology", "zone, example.com/rack"),
@@ -26,7 +27,8 @@ fn spec(name: &str) -> PodSpec {
     })
 }
 
-/// Each file of each volume, on the node and in the container: its text, and what shows that it was not replaced.
+/// Each file of each volume, on the node and in the container, with its text and with the metadata that would change if
+/// the file were replaced.
 fn files(pod: &Pod) -> BTreeMap<String, String> {
     let container = pod.main();
     let mut found = BTreeMap::new();
@@ -42,14 +44,15 @@ fn files(pod: &Pod) -> BTreeMap<String, String> {
     found
 }
 
-/// Both images have the same tag, so only the binary shows which of them runs.
+/// Asserts that the running driver has the binary from this image archive. Both images have the same tag, so only the
+/// binary tells them apart.
 fn assert_driver_is_from(archive: &str) {
     let compare = r#"layer=$(tar -xOf "$0" manifest.json | jq -r '.[0].Layers[0]')
         tar -xOf "$0" "$layer" | tar -xO ./usr/local/bin/downward-csi | cmp - "/proc/$1/exe""#;
     node::run(&["sh", "-ec", compare, archive, &driver::container().pid.to_string()]);
 }
 
-/// The values that the operator gave, less the checksum by which `cluster install` restarts the driver.
+/// The values that the operator gave, without the checksum by which `cluster install` restarts the driver.
 fn given_values() -> Value {
     let values = node::run(&["helm", "get", "values", "downward-csi", "-n", driver::NAMESPACE, "-o", "json"]);
     let mut values: Value = serde_json::from_str(&values).unwrap();
@@ -93,7 +96,7 @@ fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     let before = (files(&pod), pod.mounts());
     let (old_driver, old_values) = (driver::pod(), given_values());
 
-    // The flag is that of docs/guides/install.md. The annotation replaces the pod even if the two images are the same.
+    // docs/guides/install.md gives this flag. The annotation replaces the pod even if the two images are the same.
     node::cluster(&["install", "--reset-then-reuse-values", "--set-string", "podAnnotations.image-checksum=new"]);
     assert_ne!(driver::pod().uid, old_driver.uid);
     assert_driver_is_from(&std::env::var("DRIVER_IMAGE").expect("`cluster run` sets DRIVER_IMAGE"));
@@ -107,7 +110,8 @@ fn an_upgrade_from_the_release_changes_no_file_and_rotations_arrive() {
     });
     assert_eq!((files(&pod), pod.mounts()), before);
 
-    // The release wrote no imprints. The snapshots that are still mounted have got theirs at the takeover.
+    // The released driver wrote no key digests. The new driver has added them to the snapshots that were still mounted
+    // when it took over.
     let of_fixed = ["main live current", "main never current", "main onrestart current"];
     assert_eq!(driver::holders(&pod, "fixed"), of_fixed);
     let states = |state: &str| driver::holders(&pod, "db").iter().filter(|row| row.ends_with(state)).count();

@@ -1,4 +1,5 @@
-//! The upgrade from 3571b58, whose controller kept its record of each workload's rollout in a Lease.
+//! The upgrade from the release at commit 3571b58, whose controller kept its record of each workload's rollout in a
+//! Lease.
 
 use sanity_tests::node::Outage;
 use sanity_tests::*;
@@ -29,7 +30,7 @@ impl Site {
         eventually("a pod has been replaced", || self.history.created().into_iter().next())
     }
 
-    /// The URL path of the Lease in which 3571b58 records the rollout of that StatefulSet.
+    /// The URL path of the Lease in which 3571b58 records the rollout of the StatefulSet that went first.
     fn lease(&self) -> String {
         let workload = api::get(&self.ns.path("apps/v1", &format!("statefulsets/{}", self.first())));
         let uid = api::text(&workload["metadata"]["uid"]);

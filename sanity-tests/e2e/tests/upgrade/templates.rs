@@ -1,4 +1,5 @@
-//! What 3571b58 mounted keeps its bytes, although this build knows more references, labels and filters.
+//! Volumes that the release at commit 3571b58 mounted keep their content, although this build knows more references,
+//! labels and filters.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use sanity_tests::*;
 
 use crate::{assert_driver_is_from, install_the_release, uninstall};
 
-/// Under 3571b58, only the last line has references.
+/// A template in which 3571b58 recognises references only on the last line.
 const TEMPLATE: &str = "${cluster:name} ${cluster:uid} ${namespace:default} ${namespace:uid} ${otel} $${otel}
 ${node:ip} $${node:ip} ${node:providerID} ${top:replicas} ${pod:ip} ${nodeAnnotation:a} ${secret:other/key|trim}
 ${label:os} ${node:name} ${secret:db/key} $${label:zone}";

@@ -1,10 +1,10 @@
-//! What a driver that reads as its node can reach, and whom it gives that to.
+//! Which objects a driver with `nodeIdentity` can read, and which pods it serves them to.
 
 use sanity_tests::*;
 
 use crate::support::*;
 
-/// Whether the API server answers a GET with this token, as the token's own account or as a node.
+/// True if the API server allows a GET with this token, either as the token's own account or impersonating a node.
 #[track_caller]
 fn may_read(token: &str, as_node: Option<Node>, path: &str) -> bool {
     let user = as_node.map(|node| format!("system:node:{}", node.name)).unwrap_or_default();
@@ -67,7 +67,7 @@ fn a_name_given_directly_needs_a_role_whatever_the_node_holds() {
     let specs = [
         PodSpec::new("attribute").volume("v", &[("secrets", "db")]),
         PodSpec::new("reference").volume("v", &[("files", "[{path: p, content: '${secret:db/key}'}]")]),
-        // Its own built-in volume lets the node read the Secret, but not the pod's account.
+        // The pod's built-in volume lets the node read the Secret, but the pod's service account still may not.
         labelled("both", "live").volume("v", &[("from", "db"), ("secrets", "db")]),
     ];
     let pods = specs.map(|spec| ns.start(&spec));

@@ -25,8 +25,8 @@ fn api_server_without_the_feature() -> Server {
     })
 }
 
-/// Starts the driver, which must serve whatever the API server does. Once its log has these words, returns that log and
-/// the output of its readiness probe, and kills it.
+/// Starts the driver, which must serve whatever state the API server is in. Once the log has these words, kills the
+/// driver, and returns its log and the output of its readiness probe.
 fn run_until(rig: &Rig, words: &str) -> (String, String) {
     let earlier = rig.logs().len();
     rig.serve();

@@ -53,7 +53,7 @@ fn old_snapshots_that_containers_hold_are_counted_across_restarts_of_the_driver(
     let mut pods = Vec::new();
     for (index, letter) in (0..).zip(["a", "b", "c"]) {
         ns.put(SECRET, "db", &[("key", value(letter))]);
-        // The second has only a part of its snapshot.
+        // The second pod mounts only a part of its snapshot.
         let spec = labelled(letter, "onRestart");
         pods.push(ns.run(&if index == 1 {
             spec.with_container(json!({"volumeMounts": []})).sub_path("db", "key", "/key")

@@ -1,10 +1,11 @@
-//! Other people's controllers and programs, which must work in an adopted namespace as they do in any other.
+//! Third-party controllers and programs, which must work in an adopted namespace as they do in any other.
 
 use sanity_tests::*;
 
 use crate::support::*;
 
-/// As Istio's and Kyverno's webhooks do: a volume or a mount of the same name is merged into, and any other is added.
+/// Builds a patch as Istio's and Kyverno's webhooks do. It merges into the volume and the mount named `mesh` if they
+/// exist, and adds them otherwise.
 fn merge_mesh_by_name(pod: &Value) -> Value {
     let merged = |list: &str, item: Value| {
         let items = pod.pointer(list).and_then(Value::as_array).unwrap();

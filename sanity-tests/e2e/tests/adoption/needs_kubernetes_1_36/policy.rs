@@ -1,4 +1,5 @@
-//! Which volumes the policy adopts, by server-side dry runs. `convert` must give the same in every case.
+//! Checks which volumes the policy adopts, with server-side dry runs. `convert` must give the same result in every
+//! case.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +17,9 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
         &["--node-identity", "--refresh", label],
         &Value::from_iter(pods.iter().map(|pod| pod.0.clone())).to_string(),
     );
-    // The API server fills in defaults, such as modes. The policy leaves the driver's namespace alone, and with another
-    // prefix the annotations for variables are not refused there.
+    // Pass the converted pods through the API server too, so that they get the same defaults, such as modes. This uses
+    // the driver's namespace, which the policy leaves alone. The annotations for variables are refused there, so they
+    // get another prefix first.
     let converted = converted.replace("env.downward.csi/", "env.example.com/");
     let defaulted = kubectl(driver::NAMESPACE, &["create", "--dry-run=server", "-o=json", "-f-"], &converted);
     let defaulted: Vec<Value> =
@@ -37,7 +39,8 @@ pub fn admit_and_convert(ns: &Namespace, label: &str, pods: &[PodSpec]) -> Vec<V
     admitted
 }
 
-/// The same for rows of a pod and the mode that its one volume should get, which is "" if it should be left alone.
+/// Admits and converts the pod of each row, and asserts that its one volume gets the row's refresh mode. The mode ""
+/// means that the volume must not be adopted.
 #[track_caller]
 fn assert_modes(ns: &Namespace, label: &str, rows: &[(PodSpec, &str)]) {
     let pods: Vec<_> = rows.iter().map(|(pod, _)| pod.clone()).collect();
@@ -47,7 +50,7 @@ fn assert_modes(ns: &Namespace, label: &str, rows: &[(PodSpec, &str)]) {
     }
 }
 
-/// A RuntimeClass, without which the API server refuses a pod that names it.
+/// Creates a RuntimeClass and returns its name. The API server refuses a pod whose RuntimeClass does not exist.
 pub fn runtime_class(ns: &Namespace) -> String {
     api::create("/apis/node.k8s.io/v1/runtimeclasses", &json!({"metadata": {"name": ns.name}, "handler": "runc"}));
     ns.name.clone()
@@ -251,13 +254,13 @@ fn no_policy_runs_on_a_pod_for_which_nothing_asks() {
         runs_so_far() - before
     };
     assert!(runs_for(&with_label(web(), "live")) >= PODS, "the metric does not count the policy's runs");
-    // Not zero, because a controller of an earlier test may still make a pod.
+    // The count may be above zero, because a controller from an earlier test may still create a pod.
     assert!(runs_for(&web()) < PODS);
     let only_a_token = PodSpec::new("web").with_spec(json!({"automountServiceAccountToken": true}));
     assert!(runs_for(&with_label(only_a_token, "live")) < PODS);
 }
 
-/// A loop over a map costs the API server the square of its size.
+/// The time that the API server takes for a CEL loop over a map grows with the square of the map's size.
 #[test]
 fn thirty_five_thousand_annotations_cost_the_policies_little() {
     let _cluster = whole_cluster();

@@ -1,4 +1,4 @@
-//! What a workload gains by adoption.
+//! What adoption gives a workload: fast updates with no Role, and one copy of a Secret for each node.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +9,7 @@ use sanity_tests::*;
 
 use crate::support::*;
 
-/// Applies a Deployment and a generated Secret with this value, by kustomize, and gives the new pod.
+/// Applies a Deployment and a generated Secret with this value, by kustomize, and returns the new pod.
 fn deploy(ns: &Namespace, value: &str) -> Pod {
     let directory = tempfile::tempdir().unwrap();
     let deployment = ordinary("web").sub_path("db", "key", "/tmp/key").workload("Deployment");
@@ -32,7 +32,7 @@ fn rolled_out(ns: &Namespace) -> Pod {
     pod
 }
 
-/// The value in the whole volume, and the one through `subPath`.
+/// The value that the container sees in the whole volume, and the value that it sees through `subPath`.
 fn values(container: &Container) -> [String; 2] {
     ["db/key", "tmp/key"].map(|path| container.text(path))
 }
@@ -53,7 +53,7 @@ fn an_unedited_deployment_from_kustomize_rotates_and_rolls_back_with_no_role() {
         container.wait_for("db/key", value);
         written.elapsed()
     });
-    // The median, since other tests are starting pods on the same two cores.
+    // Check the median, since other tests are starting pods on the same two cores.
     delays.sort();
     println!("rotations took {delays:?}");
     assert!(delays[2] < Duration::from_millis(500), "{delays:?}");
@@ -112,8 +112,8 @@ fn after_sigkill_a_rotation_arrives_without_kubelet() {
     let container = live.main();
     let address = driver::address();
 
-    // Only kubelet can start the driver again, so it is stopped just after. If it was quick enough to publish a volume
-    // in between, the rotation would show nothing, and the driver is killed once more.
+    // Only kubelet can restart the driver, so kubelet is stopped just after the restart. If kubelet has published a
+    // volume in between, the test would prove nothing, so the driver is killed again.
     let _kubelet = eventually("the driver has restarted, and has had no publish", || {
         driver::pod().restart();
         let outage = node::hold("kubelet");

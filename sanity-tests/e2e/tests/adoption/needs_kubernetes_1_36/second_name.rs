@@ -1,4 +1,5 @@
-//! Volumes of `node.downward.csi`, for which kubelet asks for no token and calls only once.
+//! Volumes that use the driver's second name, `node.downward.csi`. Kubelet requests no token for them, and publishes
+//! them only once.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -45,7 +46,7 @@ fn kubelet_never_rewrites_its_record_of_an_adopted_volume_and_the_manual_cures_a
     }
     assert_eq!(written("db"), first);
 
-    // The sync that this deletion brings may write the file once more.
+    // Deleting the pod makes kubelet sync it, which may write the file once more.
     let keep_empty = || drop(std::fs::OpenOptions::new().write(true).truncate(true).open(record("by-hand")));
     let main = pod.main();
     meanwhile(keep_empty, || {

@@ -15,7 +15,7 @@ fn set(values: &str) {
     node::cluster(&["install", "--reset-then-reuse-values", "--set", values]);
 }
 
-/// Dropping the result puts this program's usual values back.
+/// Returns a guard that restores this test program's usual chart values when it is dropped.
 pub fn restore_afterwards() -> Outage {
     Outage::until_dropped(|| {
         driver::install_as(true);
@@ -30,7 +30,8 @@ fn a_driver_that_may_not_act_as_its_node_says_why_and_is_not_ready() {
     let _restore = restore_afterwards();
     set("nodeIdentity=transition");
     let before = NODES.map(|node| driver::pod_on(node).uid);
-    // The rules of `false`, under a driver that is told `true`. The rollout cannot finish, so it is not waited for.
+    // Install the RBAC rules of `nodeIdentity: false` with a driver that is told `true`. The rollout cannot finish, so
+    // do not wait for it.
     let chart = node::repository().join("deploy/chart").display().to_string();
     let values = "nodeIdentity=false,env.DOWNWARD_CSI_NODE_IDENTITY=true";
     node::run(&["helm", "upgrade", "downward-csi", &chart, "-n", driver::NAMESPACE, "--reuse-values", "--set", values]);
@@ -87,7 +88,7 @@ fn with_a_role(name: &str, node: Node) -> PodSpec {
     spec.volume("direct", &[("secrets", "db"), ("topology", "zone"), ("owners", "direct"), ("refresh", "live")])
 }
 
-/// Pods on both nodes, which must notice nothing of a change to `nodeIdentity`.
+/// One pod on each node. A change of `nodeIdentity` must not affect these pods.
 pub struct Witnesses {
     ns: Namespace,
     pods: [(Pod, Container); 2],
@@ -144,7 +145,7 @@ impl Witnesses {
     }
 }
 
-/// Replaces the pods of the DaemonSet `web`, and gives the new ones.
+/// Replaces the pods of the DaemonSet `web`, and returns the new pods.
 fn replace_pods(ns: &Namespace) -> Vec<Pod> {
     kubectl(&ns.name, &["rollout", "restart", "daemonset/web"], "");
     rolled_out(ns)

@@ -1,4 +1,4 @@
-//! Ordinary Helm commands, none of which may take a working driver from the pods.
+//! Ordinary Helm commands must never leave the pods without a working driver.
 
 use sanity_tests::*;
 
@@ -75,12 +75,12 @@ fn an_uninstall_is_refused_while_pods_need_the_driver_and_nothing_is_adopted_wit
     ns.put(SECRET, "db", &[("key", "v2")]);
     pod.main().wait_for("db/key", "v2");
 
-    // Helm now takes the release to be half uninstalled. This is the manual's cure.
+    // Helm now considers the release half uninstalled. This is the fix that the manual gives.
     let history: Value = serde_json::from_str(&helm("history", &["-o", "json"]).unwrap()).unwrap();
     helm("rollback", &[&history.as_array().unwrap().last().unwrap()["revision"].to_string()]).unwrap();
     helm("upgrade", &["--reset-then-reuse-values", "--dry-run=server"]).unwrap();
 
-    // As after `kubectl delete -f` of the other plain manifest, which leaves the policies.
+    // Delete only the DaemonSet and leave the policies, as `kubectl delete -f` with the wrong plain manifest would.
     pod.delete();
     pod.wait_until_gone();
     eventually("no pod needs the driver", || node::try_run(&[Rig::binary().to_str().unwrap(), "unused"], ""));

@@ -36,7 +36,8 @@ fn an_image_with_no_shell_gets_its_zone_rack_and_owner_from_annotations_alone() 
             .fold(PodSpec::new("web").on(NODE_2), |spec, (name, value)| {
                 spec.annotation(&format!("env.downward.csi/{name}"), value)
             });
-    // The driver's image has one program and nothing else. This command of it waits for its input.
+    // The driver's image contains only the driver's binary. Its command `check` waits for standard input, and so keeps
+    // the container running.
     let program = json!({
         "image": driver::daemon_set()["spec"]["template"]["spec"]["containers"][0]["image"],
         "command": ["downward-csi", "check"], "args": ["--namespace", "$(ZONE)"], "stdin": true,

@@ -1,4 +1,4 @@
-//! Upgrade and removal, as `docs/guides/install.md` has them.
+//! Upgrades and removes the driver as `docs/guides/install.md` describes.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -8,7 +8,7 @@ use sanity_tests::*;
 const KEY: &str = "secrets/db/key";
 const MODES: [&str; 3] = ["onRestart", "live", "never"];
 
-/// A running pod with a volume in each mode, named after it.
+/// Runs a pod with one volume for each refresh mode. Each volume is named after its mode.
 fn pod_in_every_mode(ns: &Namespace) -> Pod {
     ns.put(SECRET, "db", &[("key", "v1")]);
     ns.allow(ACCOUNT, SECRET, &["db"]);
@@ -118,7 +118,7 @@ fn kustomize_installs_the_manifests_with_node_identity_and_another_image_needs_k
         let manifests = deploy.path("install-node-identity.yaml").display().to_string();
         move || drop(node::run(&["kubectl", "delete", "-f", &manifests]))
     });
-    // The one warning is of the namespace, which Helm had made.
+    // The only expected warning is about the namespace, which Helm had created.
     assert!(applied.err.lines().all(|line| line.contains("namespaces/downward-csi is missing")), "{applied:?}");
     driver::wait_until_ready();
     assert_eq!(driver::pod().object()["spec"]["containers"][0]["image"], image);

@@ -1,4 +1,4 @@
-//! API servers that are set up otherwise than the test cluster's.
+//! API servers that are configured differently from the test cluster's.
 
 use std::process::Command;
 
@@ -19,7 +19,7 @@ plugins:
             - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 ";
 
-/// Upgrades the release without waiting for it, and gives what Helm says on standard error.
+/// Upgrades the release without waiting for it, and returns Helm's standard error.
 fn upgrade(values: &str) -> String {
     let chart = node::repository().join("deploy/chart");
     let mut helm = Command::new("helm");
@@ -50,7 +50,8 @@ fn an_api_server_that_speaks_only_http_1_serves_volumes_and_rotations_needs_kube
     let _alone = alone();
     let ns = Namespace::with_objects("http1", &["db"]);
     let earlier = ns.run(&PodSpec::new("earlier").cells("db", &[]));
-    // The driver falls back for the rest of its run, and the other tests are of HTTP/2.
+    // The driver falls back to HTTP/1.1 for the rest of its run. Restart it afterwards, so that the other tests use
+    // HTTP/2.
     let _restart = Outage::until_dropped(driver::crash);
     let _http1 = node::with_api_server_flags(&["--disable-http2-serving"]);
     let pod =
@@ -87,7 +88,7 @@ fn a_driver_that_has_never_reached_the_api_server_holds_up_its_rollout() {
 fn tokens_move_to_the_secrets_under_running_pods_with_no_warning_needs_kubernetes_1_35() {
     let _alone = alone();
     let path = "/apis/storage.k8s.io/v1/csidrivers/downward.csi";
-    // As a chart that was installed on Kubernetes 1.34 has left it.
+    // Unset the field, as a chart that was installed on Kubernetes 1.34 would have left it.
     let earlier = api::patch(path, &json!({"spec": {"serviceAccountTokenInSecrets": null}}));
     assert_eq!(earlier["spec"]["serviceAccountTokenInSecrets"], Value::Null);
     let ns = Namespace::with_objects("in-secrets", &["db"]);

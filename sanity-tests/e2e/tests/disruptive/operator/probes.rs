@@ -36,7 +36,7 @@ fn assert_outlives_an_api_outage(pod: &Pod) {
 #[test]
 fn soak_probes_pass_over_ipv4_and_through_an_api_outage() {
     let _alone = alone();
-    // The long run has the chart's own period, and so its whole window.
+    // The soak run uses the chart's default period, so the outage outlasts the liveness probe's real failure threshold.
     let _values =
         install(&[&format!("probes.liveness.periodSeconds={}", count(1, 10)), "probes.readiness.periodSeconds=1"]);
     let pod = driver::pod();

@@ -44,7 +44,7 @@ fn no_proxy_decides_the_route_to_the_api_server() {
     ns.put(SECRET, "db", &[("key", "v1")]);
     ns.allow(ACCOUNT, SECRET, &["db"]);
     let pod = rig.pod(&ns, "web");
-    // The API server, NO_PROXY, the route, and what the one warning names.
+    // Each case has the API server's host, NO_PROXY, the expected route, and text that the single warning must contain.
     let cases = [
         (IPV4, "", Proxied, Some(IPV4)),
         (IPV6, "", Proxied, Some("fd00:200::1")),

@@ -1,4 +1,5 @@
-//! Argo CD installs, upgrades and removes the chart, whose guards must work although `lookup` is empty.
+//! Argo CD installs, upgrades and removes the chart. The chart's safety checks must work although Helm's `lookup` finds
+//! nothing under Argo CD.
 
 use sanity_tests::adoption::{self, LABEL, admit};
 use sanity_tests::*;
@@ -137,7 +138,7 @@ fn a_commit_upgrades_the_driver_and_the_second_name_waits_for_the_rollout_needs_
     wait_for_name("node.downward.csi");
     let pod = ns.run(&adopted_pod().named("user"));
 
-    // Until an upgrade has reached every node, some driver may not know the second name.
+    // Until an upgrade has reached every node, some driver may not have registered node.downward.csi.
     let old_driver = driver::pod();
     commit_chart("no-such-tag");
     application.wait_for_sync();
@@ -195,7 +196,8 @@ fn the_driver_is_removed_only_when_no_pod_uses_it_and_the_deletion_is_confirmed(
     wait_for_adoption();
 }
 
-/// Argo CD can take a hook for finished before the hook has run: argo-cd#29100. Removing the finalizer has that effect.
+/// Argo CD can mistake a hook for finished before the hook has run: argo-cd#29100. The test simulates that by removing
+/// the finalizer.
 #[test]
 fn if_argo_cd_skips_the_hook_it_deletes_nothing_without_a_confirmation() {
     let _alone = alone();

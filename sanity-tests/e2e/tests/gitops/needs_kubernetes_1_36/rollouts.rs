@@ -15,7 +15,7 @@ struct Shop {
 }
 
 impl Shop {
-    /// Takes the kind and the name of each workload.
+    /// Creates the Application, and waits until it is healthy. `workloads` has the kind and the name of each workload.
     fn start(workloads: &[(&str, &str)]) -> Self {
         example::install();
         let health_check = format!("--patch-file={}", example::path("rotation-health.yaml").display());
@@ -61,7 +61,7 @@ impl Shop {
 }
 
 impl Drop for Shop {
-    /// Otherwise self-heal would go on restoring the objects of a namespace that is being deleted.
+    /// Deletes the Application, so that self-heal does not recreate the workloads that the test's cleanup deletes.
     fn drop(&mut self) {
         drop(api::request("DELETE", &self.application.path(), &Value::Null));
     }
@@ -111,7 +111,7 @@ fn a_good_commit_finishes_and_the_application_stays_in_sync_during_the_trial() {
     });
     assert_eq!(spec()["minReadySeconds"], Value::Null);
 
-    // A later commit of the Deployment itself leaves the rollout's annotation, and so the pod.
+    // A later commit of the Deployment itself keeps the rollout's annotation, and so does not replace the pod.
     let template = spec()["template"].take();
     let mut deployment = shop.ns.worker("api", Failure::Crash).workload("Deployment");
     deployment["spec"]["revisionHistoryLimit"] = 5.into();
@@ -155,7 +155,7 @@ fn halt_and_revert(kind: &str, lost: usize) {
     // At its usual speed, self-heal restores the bad value before the failed workload has recovered.
     shop.revert_with_kubectl();
     history.losing_at_most(lost, "self-heal has restored the bad value", || shop.secret_is("bad"));
-    // The controller may or may not try the value again. It has had the time to do so once the value has crashed more often.
+    // The controller may or may not try the value again. Five more crashes give it enough time to do so.
     let crashes = || api::list(&shop.ns.path("v1", "pods")).iter().map(restarts).sum::<u64>();
     let (earlier, first) = (crashes(), format!("{}/first", kind.to_lowercase()));
     history.losing_at_most(lost, "the same workload has failed", || {

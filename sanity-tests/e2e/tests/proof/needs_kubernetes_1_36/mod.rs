@@ -1,4 +1,4 @@
-//! What these tests share.
+//! Helpers that the tests of `holders` and `restart` share.
 
 mod oracle;
 mod platforms;
@@ -27,12 +27,12 @@ fn write(ns: &Namespace, key: &str, other: &str) {
     ns.put(SECRET, "db", &[("key", key), ("other", other)]);
 }
 
-/// It mounts the Secret `db` at `/db`, by a built-in volume.
+/// A pod that mounts the Secret `db` at `/db`, through a built-in volume.
 fn with_volume(name: &str) -> PodSpec {
     PodSpec::new(name).any_volume("db", secret("db"))
 }
 
-/// It has the key `key` of the Secret `db` in the variable `KEY`.
+/// A pod that has the key `key` of the Secret `db` in the variable `KEY`.
 fn with_env(name: &str) -> PodSpec {
     let from_key = json!({"secretKeyRef": {"name": "db", "key": "key"}});
     PodSpec::new(name).with_container(json!({"env": [{"name": "KEY", "valueFrom": from_key}]}))
@@ -45,8 +45,8 @@ fn adopt(ns: &Namespace, mut spec: PodSpec, mode: &str) -> PodSpec {
     spec
 }
 
-/// Makes the pod's one container an init container, which runs `script` and ends. A container `main` follows it, which
-/// has only the `emptyDir` that they share at `/copy`.
+/// Turns the pod's only container into an init container that runs `script` and exits. Adds a container `main`, whose
+/// only mount is an `emptyDir` that both containers share at `/copy`.
 fn in_init_container(spec: PodSpec, script: &str) -> PodSpec {
     let init = spec.any_volume("copy", json!({"emptyDir": {}}));
     let mut init = init.script(&format!("{script}; exit")).with_container(json!({"name": "init"}));
@@ -68,7 +68,7 @@ fn run(ns: &Namespace, spec: &PodSpec) -> Pod {
     ready(ns.start(spec))
 }
 
-/// Creates a workload of one pod, and gives that once it is ready.
+/// Creates a workload of one pod, and returns the pod once it is ready.
 fn run_as(kind: &str, ns: &Namespace, spec: &PodSpec) -> Pod {
     ns.create(&spec.workload(kind));
     pod_of(ns, &api::text(&spec.0["metadata"]["name"]))
@@ -80,7 +80,7 @@ fn pod_of(ns: &Namespace, workload: &str) -> Pod {
     }))
 }
 
-/// How often the workload's pod template has been changed. `path` is as in `deployments/web`.
+/// How often the workload's pod template has been changed. `path` has the form `deployments/web`.
 fn rollouts(ns: &Namespace, path: &str) -> i64 {
     let metadata = api::get(&ns.path("apps/v1", path))["metadata"].take();
     // A Deployment's generation also counts the removal of the trial's `minReadySeconds`.
@@ -90,7 +90,7 @@ fn rollouts(ns: &Namespace, path: &str) -> i64 {
     }
 }
 
-/// The first answer of `holders` that has no unknown row, as one can on a crowded machine.
+/// Runs `holders` until no row is `unknown`. A busy machine can cause such rows for a moment.
 fn holders(ns: &Namespace, arguments: &str) -> Ran {
     eventually("no row is unknown", || match ns.cli(format!("holders -o json {arguments}").trim_end()) {
         ran if ran.out.contains("\"unknown\"") => Err(ran.err),
@@ -103,12 +103,12 @@ fn states(ns: &Namespace) -> Vec<String> {
     holders(ns, "secret/db").columns(&["pod", "container", "state"])
 }
 
-/// The file in which the driver notes what it has seen of the pod.
+/// The file in which the driver records what it has observed about the pod.
 fn history(pod: &Pod) -> PathBuf {
     Path::new("/run/downward-csi-history").join(&pod.uid)
 }
 
-/// Has kubelet bring its own volumes up to date, until the container has this text in the file.
+/// Prompts kubelet to update the pod's built-in volumes, until the container has this text in the file.
 fn sync_until(pod: &Pod, path: &str, text: &str) {
     eventually_eq(&format!("{} has its new file", pod.name), text, || {
         pod.republish();

@@ -1,4 +1,4 @@
-//! Stand-ins for platforms that the test cluster cannot run. `runtime.rs` has the one for CRI-O.
+//! Stand-ins for platforms that the test cluster cannot run. `runtime.rs` has the stand-in for CRI-O.
 
 use super::*;
 
@@ -30,7 +30,7 @@ fn a_node_that_runs_docker_gives_untracked_and_is_rolled() {
     let pod = run_as("Deployment", &ns, &with_env("web").any_volume("db", secret("db")));
     let mut statuses = pod.object()["status"]["containerStatuses"].take();
     statuses[0]["containerID"] = format!("docker://{}", "0".repeat(64)).into();
-    // Kubelet puts the true status back within seconds, so each attempt writes it again.
+    // Kubelet restores the real status within seconds, so each attempt writes the fake status again.
     let under_docker = |line: &str| {
         api::patch(&format!("{}/status", pod.path()), &json!({"status": {"containerStatuses": statuses}}));
         ns.cli(line)

@@ -1,4 +1,5 @@
-//! What a program has, as against what its files have.
+//! The value that a program has in memory can differ from the value in its files. These tests check that `holders`
+//! tells the two apart.
 
 use super::*;
 
@@ -15,7 +16,7 @@ fn changed_files_are_only_delivered_until_something_shows_that_they_were_read() 
     holders(&ns, "secret/db --allow-delivered").exits(0);
     assert_eq!(driver::inspect(&pods[0])[0]["containers"][0]["snapshot"], "delivered");
 
-    // A program that reads its file at its first request may have come upon the value in between.
+    // A program that reads its file at its first request may have read the intermediate value.
     let in_memory = Vec::from_iter(pods.iter().map(|pod| pod.exec("cat /db/key").unwrap()));
     write(&ns, "v1", "o1");
     pods.iter().for_each(|pod| sync_until(pod, "db/key", "v1"));
@@ -27,7 +28,7 @@ fn changed_files_are_only_delivered_until_something_shows_that_they_were_read() 
     eventually_eq("one has restarted, and one is listed", ["live main current", "none main current"], || states(&ns));
 }
 
-/// It has the Secret `db`, the ConfigMap `settings` and its annotation `note` in one volume, at `/all`.
+/// A pod that has the Secret `db`, the ConfigMap `settings` and its annotation `note` in one volume, at `/all`.
 fn with_three_sources(name: &str) -> PodSpec {
     let field = json!({"path": "note", "fieldRef": {"fieldPath": "metadata.annotations['note']"}});
     let sources =
@@ -188,7 +189,8 @@ fn a_new_driver_gives_the_same_answers() {
 #[test]
 fn a_value_that_came_and_went_while_the_driver_was_down_was_delivered() {
     let _whole = whole_cluster();
-    // While the driver is down, the first has a value for a while. In the second, only another source changes.
+    // While the driver is down, the first pod's Secret changes and changes back. In the second pod, only another source
+    // changes.
     let [(flipped, saw_it), (steady, never_saw_it)] = ["flipped", "steady"].map(|prefix| {
         let ns = namespace(prefix);
         ns.put(CONFIG_MAP, "settings", &[("level", "info")]);

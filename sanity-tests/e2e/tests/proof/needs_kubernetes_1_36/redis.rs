@@ -1,8 +1,8 @@
-//! A real rotation, as the manual has it: Debian's Redis, and one client for each route.
+//! Rotates a real password as the manual describes, with Debian's Redis and one client for each way to use a Secret.
 
 use super::*;
 
-/// Each client connects anew several times a second, with the password that `KEY` has in its memory.
+/// The clients' script. It reconnects several times a second, with the password in its shell variable `KEY`.
 const CONNECT: &str = r#"while :; do
   $BEFORE_EACH
   redis-cli -p 16379 --user app --pass "$KEY" --no-auth-warning echo hello >/new 2>&1 || true
@@ -16,7 +16,7 @@ fn client(spec: PodSpec, start: &str) -> PodSpec {
         .script(&format!("{LOAD}; FILE=/db/key; {start}\n{CONNECT}"))
 }
 
-/// Each client, and whether only a new pod gets it onto a new password.
+/// Each client's pod, and true if the client needs a new pod to get a new password.
 fn clients(ns: &Namespace) -> Vec<(PodSpec, bool)> {
     let adopted = |name, mode| adopt(ns, with_volume(name), mode);
     let env_from = PodSpec::new("env-from").with_container(json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
@@ -38,7 +38,7 @@ fn clients(ns: &Namespace) -> Vec<(PodSpec, bool)> {
     ]
 }
 
-/// Waits for three more answers, and gives the different ones that the client has ever had.
+/// Waits for three more answers from Redis, and returns all of the client's answers without consecutive duplicates.
 fn answers(pod: &Pod) -> Vec<String> {
     let all = || {
         Vec::from_iter(

@@ -1,4 +1,4 @@
-//! A `restart` that can be left alone.
+//! `restart` is safe to run unattended: it stops at a bad value, and reports what it cannot do.
 
 use super::*;
 
@@ -6,14 +6,14 @@ use super::*;
 fn a_value_that_crashes_the_program_takes_down_only_the_first_workload() {
     let _shared = shared_cluster();
     let ns = namespace("crash");
-    // It passes for ready for a moment, as a program with no probe does.
+    // The pod counts as ready for a moment before it exits, because it has no readiness probe.
     let spec = |name| with_env(name).script("test $KEY = v1 || { sleep 1; exit 7; }");
     let pods = in_parallel(["a", "b", "c"], |name| run_as("StatefulSet", &ns, &spec(name)));
     let containers = Vec::from_iter(pods.iter().map(Pod::main));
     write(&ns, "bad", "o1");
     holders(&ns, "secret/db").exits(1);
     let ran = ns.cli("restart secret/db").exits(1);
-    // On a crowded machine a pod can be unknown at the first look, and another workload then goes first.
+    // On a busy machine a pod can be `unknown` at the first check, and another workload then goes first.
     let rolled = |name: &&str| rollouts(&ns, &format!("statefulsets/{name}")) > 0;
     let [first] = Vec::from_iter(["a", "b", "c"].into_iter().filter(rolled))[..] else { panic!("{ran:?}") };
     ran.says(&format!("statefulset/{first} failed: pod {first}-0 is in a crash loop"))
@@ -141,7 +141,8 @@ fn a_late_crash_costs_one_pod_or_none_and_the_next_run_finishes() {
         // Flux removes the fields of every manager whose name starts with kubectl.
         let managers = deployment["metadata"]["managedFields"].to_string();
         assert!(!managers.contains("kubectl-"), "{managers}");
-        // The other Deployment needs no patch if its failed pod recovers by itself, and the trial evicts the last old pod.
+        // The Recreate Deployment may need no patch: its failed pod can recover by itself, and the trial evicts the
+        // last old pod.
         assert!(may_lose > 0 || managers.contains("downward-csi-restart"), "{managers}");
     });
 }

@@ -1,5 +1,5 @@
-//! A container runtime that is down, slow, of another make, or answers nonsense. The driver is pointed at a socket of
-//! the test's, which passes its calls on to the node's containerd and spoils the answers.
+//! A container runtime that is down, is slow, is CRI-O, or sends malformed answers. The driver uses a socket that the
+//! test serves. The test forwards each call to the node's containerd, and alters the answer.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::*;
 
 const SOCKET: &str = "/run/spoilt.sock";
 
-/// `None` leaves the call unanswered.
+/// A function that alters an answer of the runtime. If it returns `None`, the call is never answered.
 type Spoil = fn(ContainerStatusResponse) -> Option<Result<ContainerStatusResponse, Status>>;
 
 #[derive(Clone)]
@@ -123,7 +123,8 @@ fn a_bad_runtime_gives_unknown_in_time_and_holds_up_no_volume() {
     check_cri_o(&spoiler);
 }
 
-/// CRI-O does not say which variables came from kubelet, so the driver tells them from the image's own.
+/// CRI-O does not say which variables came from kubelet, so the driver has to tell them apart from the image's own
+/// variables.
 fn check_cri_o(spoiler: &Spoiler) {
     let spec = with_env("web").with_container(json!({"envFrom": [{"secretRef": {"name": "db"}}]}));
     let states = |ns: &Namespace| ns.cli("holders secret/db -o json").columns(&["through", "state"]);
@@ -140,7 +141,7 @@ fn check_cri_o(spoiler: &Spoiler) {
     }
 }
 
-/// As CRI-O does, this leaves out kubelet's own list of variables, sets `TERM` and gives the host name.
+/// Makes an answer look like CRI-O's: leaves out kubelet's own list of variables, sets `TERM` and gives the host name.
 fn as_cri_o(answer: ContainerStatusResponse) -> Option<Result<ContainerStatusResponse, Status>> {
     with_info(answer, |info| {
         info["config"].take();
@@ -149,7 +150,7 @@ fn as_cri_o(answer: ContainerStatusResponse) -> Option<Result<ContainerStatusRes
     })
 }
 
-/// The same for a container that started an hour before the driver first saw it.
+/// Like [`as_cri_o`], for a container that started an hour before the driver first saw it.
 fn as_cri_o_an_hour_later(mut answer: ContainerStatusResponse) -> Option<Result<ContainerStatusResponse, Status>> {
     answer.status.as_mut()?.created_at -= 3600 * 1_000_000_000;
     as_cri_o(answer)

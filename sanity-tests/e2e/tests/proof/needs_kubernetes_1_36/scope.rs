@@ -1,4 +1,5 @@
-//! Several objects, none, every namespace, no permission on the Secret, and the command `volumes`.
+//! `holders` with several objects, with no object and across all namespaces; `restart` by a user who cannot read the
+//! Secret; and the command `volumes`.
 
 use super::*;
 

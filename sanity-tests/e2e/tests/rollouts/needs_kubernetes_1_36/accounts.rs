@@ -1,4 +1,4 @@
-//! What the two accounts can do, with the tokens that their pods really have.
+//! What the driver's and the controller's service accounts can do, tested with the tokens of their real pods.
 
 use sanity_tests::driver::controller;
 use sanity_tests::*;
@@ -11,7 +11,7 @@ fn credentials(pod: &Pod) -> (String, String) {
     (token, node::state().join("pki/ca.crt").display().to_string())
 }
 
-/// Runs kubectl with the pod's token, and as no one else.
+/// Runs kubectl with the pod's token, and no other credentials.
 fn as_pod(pod: &Pod, ns: &Namespace, words: &[&str]) -> Result<String, String> {
     let (token, authority) = credentials(pod);
     let kubectl = ["kubectl", "--kubeconfig=/dev/null", "--server=https://127.0.0.1:443", "-n", &ns.name];

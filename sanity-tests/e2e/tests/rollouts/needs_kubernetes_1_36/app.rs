@@ -24,8 +24,8 @@ pub const ROUTES: [Route; 6] =
 
 /// A namespace with the label `roll`, this mode of adoption, and `db` at `v1`.
 ///
-/// All Secrets named `db` count as copies, and a trial that takes a pod away waits for the trials of its copies. So use
-/// [`tenant`] unless every workload of the test surges.
+/// The controller treats all Secrets named `db` as copies, and a trial that takes a pod away waits for the trials of
+/// the other copies. So use [`tenant`] unless every workload of the test surges.
 pub fn namespace(prefix: &str, adopt: &str) -> Namespace {
     let ns = Namespace::with_objects(prefix, &["db"]);
     label(&ns, Some("roll"));
@@ -98,7 +98,7 @@ pub struct App<'a> {
 }
 
 impl<'a> App<'a> {
-    /// A DaemonSet always has two pods.
+    /// The manifest of a workload. `replicas` is ignored for a DaemonSet, which has one pod on each of the two nodes.
     pub fn manifest(kind: &str, pod: &PodSpec, replicas: usize) -> Value {
         let mut workload = pod.workload(kind);
         if kind != "DaemonSet" {
@@ -124,19 +124,19 @@ impl<'a> App<'a> {
         Self { ns, path: ns.path("apps/v1", &format!("{kind}s/{name}")), name, replicas }
     }
 
-    /// Its pods that are not being deleted.
+    /// The workload's pods that are not being deleted.
     pub fn pods(&self) -> Vec<Value> {
         let mut pods = api::list(&self.ns.path("v1", &format!("pods?labelSelector=app%3D{}", self.name)));
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         pods
     }
 
-    /// Those to which a Service would send requests.
+    /// The workload's ready pods, to which a Service would send requests.
     pub fn ready(&self) -> Vec<Value> {
         self.pods().into_iter().filter(|pod| condition(pod, "Ready")["status"] == "True").collect()
     }
 
-    /// What each pod answers.
+    /// The value that each pod reports.
     pub fn values(&self) -> Vec<String> {
         self.pods().iter().map(ask).collect()
     }
@@ -166,7 +166,7 @@ impl<'a> App<'a> {
         revisions.len() as u64 - 1
     }
 
-    /// The messages of its Events with this reason.
+    /// The messages of the workload's Events with this reason.
     pub fn events(&self, reason: &str) -> Vec<String> {
         events(self.ns, &self.name, reason)
     }
@@ -226,7 +226,8 @@ pub fn uids(pods: &[Value]) -> Vec<String> {
     pods.iter().map(|pod| api::text(&pod["metadata"]["uid"])).collect()
 }
 
-/// Has the controller roll a new workload of the namespace. That takes it longer than to start any rollout that was due.
+/// Waits until the controller has had time to start any rollout that was due. It does so by making the controller roll
+/// a new workload in the namespace, which takes longer.
 pub fn let_the_controller_catch_up(ns: &Namespace) {
     let name = format!("fence-{:x}", fastrand::u32(..));
     ns.put(CONFIG_MAP, &name, &[("key", "1")]);

@@ -1,4 +1,5 @@
-//! A pod that kubelet is in no hurry to restart. The soak runs this on a cluster with kubelet's default back-off.
+//! A revert does not wait for a crashed pod's long restart back-off. The soak runs this on a cluster with kubelet's
+//! default back-off.
 
 use std::time::Duration;
 

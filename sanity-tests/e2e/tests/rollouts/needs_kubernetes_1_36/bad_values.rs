@@ -1,4 +1,4 @@
-//! A value on which the program exits.
+//! A value that makes the program exit halts the rollout, and a revert or a fix lets it finish.
 
 use sanity_tests::*;
 

@@ -6,7 +6,7 @@ use sanity_tests::*;
 const CURRENT: &str = "downward.csi/Current";
 const REPLACEABLE: &str = "downward.csi/Replaceable";
 const IMAGE: &str = "localhost/busybox:1";
-/// A container that is given this image stays between two runs, as it would during a long back-off.
+/// An image that does not exist. A container that is given this image cannot restart, which imitates a long back-off.
 const ABSENT_IMAGE: &str = "localhost/absent:1";
 
 fn namespace(prefix: &str) -> Namespace {
@@ -110,14 +110,16 @@ fn hold_between_runs(pod: &Pod) {
     });
 }
 
-/// How often the driver has patched the status of a pod of the namespace, apart from the fences.
+/// How often the driver has patched the status of a pod of the namespace, apart from the pods that
+/// [`let_the_driver_catch_up`] starts.
 fn patches(ns: &Namespace, since: Mark) -> usize {
     let requests = since.since(&format!("/namespaces/{}/pods/", ns.name));
     let by_driver = requests.iter().filter(|it| it.resource == "pods/status" && it.user.ends_with(":downward-csi"));
     by_driver.filter(|it| !it.name.starts_with("fence-")).count()
 }
 
-/// Waits until the driver has judged the namespace again, by making a new pod, the fence, fall behind.
+/// Waits until the driver has evaluated the namespace again. It starts a new pod, the *fence*, changes that pod's
+/// ConfigMap, and waits for the pod's condition.
 fn let_the_driver_catch_up(ns: &Namespace) {
     let name = format!("fence-{:x}", fastrand::u32(..));
     ns.put(CONFIG_MAP, &name, &[("key", "1")]);
@@ -227,7 +229,7 @@ fn soak_the_condition_does_not_flap_while_a_container_keeps_crashing() {
             watch.map(|event| event["object"].clone()).take_while(|it| it["metadata"]["deletionTimestamp"].is_null());
         let mut reports = Vec::from_iter(states.map(|it| report(&it)).filter(|report| !report.is_empty()));
         reports.dedup();
-        // Each step is to a later version, or from behind to current.
+        // Each change of the condition must be to a later version, or from behind to current.
         let place = |report: &String| (versions.iter().position(|it| report.ends_with(it)), report.starts_with("True"));
         assert!(reports.iter().all(|report| place(report).0.is_some()), "{}: {reports:#?}", pod.name);
         assert!(reports.iter().map(place).is_sorted(), "{}: {reports:#?}", pod.name);

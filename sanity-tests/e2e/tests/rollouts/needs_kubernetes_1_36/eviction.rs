@@ -1,4 +1,4 @@
-//! Workloads whose pods are evicted one at a time, because the controller changes no template of theirs.
+//! Workloads whose pods are evicted one at a time, because the controller does not change their pod templates.
 
 use sanity_tests::*;
 
@@ -6,7 +6,8 @@ use super::app::{self, App, BAD};
 
 const REPLACE_BY: &str = "downward.csi/replace-by";
 
-/// An object of a custom kind, as an owner reference. Its kind is defined here, so that the garbage collector finds it.
+/// Creates an object of a custom kind, and returns an owner reference to it. Also creates the kind's CRD, so that the
+/// garbage collector finds the owner.
 fn custom_owner(ns: &Namespace, group: &str, kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let version =
@@ -34,7 +35,7 @@ fn an_argo_rollout_is_rolled_within_its_budget_and_loses_one_pod_to_a_bad_value(
     let ns = Tenant::new("argo");
     let web = argo_rollout(&ns, &ns.worker("web", Failure::Crash), 3);
     web.wait_for("v1");
-    // With a number of pods, a budget needs no `scale` subresource of their controller.
+    // A budget with an absolute `minAvailable` does not need the pods' controller to have a `scale` subresource.
     let spec = |pods: u32| json!({"minAvailable": pods, "selector": {"matchLabels": {"app": "web"}}});
     let budget =
         json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec(3)});

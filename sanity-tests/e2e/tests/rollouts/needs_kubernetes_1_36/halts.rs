@@ -1,4 +1,4 @@
-//! A halt belongs to the Secret. While it stands, no further healthy pod is taken away for that Secret.
+//! A halt belongs to the Secret. While it lasts, no further healthy pod is taken away for that Secret.
 
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! What could make a controller roll for ever, or twice.
+//! Situations that could make the controller roll a workload forever, or twice for one change.
 
 use std::time::{Duration, Instant};
 

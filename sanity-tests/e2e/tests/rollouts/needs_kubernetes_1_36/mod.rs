@@ -1,3 +1,5 @@
+//! The tests of automatic rollouts, which need `nodeIdentity` and so Kubernetes 1.36.
+
 mod accounts;
 mod app;
 mod back_off;

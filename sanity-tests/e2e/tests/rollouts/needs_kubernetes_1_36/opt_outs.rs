@@ -104,7 +104,7 @@ fn the_label_on_an_object_acts_on_pods_that_are_behind_and_outlasts_a_deletion()
     set(&tenant.secret_path(), "labels", ON_CHANGE, Some("none"));
     eventually_eq("the condition has gone", "", || current(&pod.object()));
 
-    // The driver has seen the deletion once it says that a new pod would not start.
+    // The driver has seen the deletion once the pod's condition says that a new pod would not start.
     api::delete(&flags_path);
     set(&tenant.secret_path(), "labels", ON_CHANGE, None);
     eventually_eq("the pod is blocked", "False Blocked", || current(&pod.object()));

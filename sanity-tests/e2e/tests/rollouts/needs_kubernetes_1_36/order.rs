@@ -1,4 +1,5 @@
-//! The order in which the workloads of a namespace get a change: the safest first, unless `downward.csi/after` differs.
+//! The order in which the workloads of a namespace get a change: the safest first, unless `downward.csi/after` sets
+//! another order.
 
 use sanity_tests::*;
 
@@ -12,7 +13,7 @@ fn a_surging_deployment_goes_first_and_a_database_with_one_replica_last() {
     // An order that depended on a race could be right by chance in one namespace.
     in_parallel(0..2, |_| {
         let ns = Tenant::new("order");
-        // The names sort against the right order.
+        // The alphabetical order of the names is the reverse of the expected order.
         let pod = |name| ns.worker(name, Failure::Crash);
         let apps = [
             App::start(&ns, "StatefulSet", &pod("database"), 1),
@@ -85,7 +86,7 @@ fn a_cycle_is_refused_with_the_names_of_its_members() {
     });
     members.iter().for_each(|app| app.wait_for("v1"));
     let history = PodHistory::start(&ns);
-    // This workload is outside the cycle, and its pod is not in the history's count.
+    // This workload is outside the cycle, and the history does not count its pod as lost.
     let [outsider] = app::databases(&ns, ["outsider"]);
     ns.write("v2");
 

@@ -1,4 +1,4 @@
-//! One write, and then no command.
+//! One write of a Secret reaches every kind of workload, however the workload uses the Secret, with no further command.
 
 use sanity_tests::*;
 
@@ -7,7 +7,7 @@ use super::app::{self, App, ROUTES, Route, ask, server, server_of, write};
 #[test]
 fn soak_every_kind_of_workload_gets_a_change_by_every_route() {
     let _cluster = shared_cluster();
-    // Each shift gives every kind another route. All six make the whole table.
+    // Each shift pairs every kind of workload with a different route. The six shifts together cover every pair.
     for shift in 0..count(1, ROUTES.len()) {
         in_parallel(["none", "live", "onRestart", "never"].into_iter().enumerate(), |(row, adopt)| {
             let ns = app::tenant("routes", adopt);
@@ -33,7 +33,7 @@ fn soak_every_kind_of_workload_gets_a_change_by_every_route() {
 fn a_service_of_three_answers_every_request_throughout() {
     let _cluster = shared_cluster();
     let ns = app::namespace("service", "none");
-    // As any service must, it outlasts the moment in which clients have yet to hear that it is going.
+    // Like any real service, the pod keeps serving for a while after its deletion, until its clients have noticed.
     let pod = server("web", Route::Env)
         .with_container(json!({"lifecycle": {"preStop": {"sleep": {"seconds": 5}}}}))
         .with_spec(json!({"terminationGracePeriodSeconds": 6}));

@@ -1,4 +1,4 @@
-//! Random writes and kills on the real cluster. `SEED` picks another run.
+//! Random writes and kills on the real cluster. `SEED` sets the random seed.
 
 use std::collections::BTreeSet;
 
@@ -19,13 +19,13 @@ fn soak_after_random_steps_every_program_has_the_newest_value_and_no_rollout_was
 
 fn run(adopt: &str, steps: usize, kills: bool, random: &mut fastrand::Rng) {
     let ns = app::tenant("seeded", adopt);
-    // These use every key of the Secret, or only `key`.
+    // The Deployment gets a random route, which may use every key of the Secret. The StatefulSet uses only `key`.
     let routes = [ROUTES[random.usize(..ROUTES.len())], app::Route::Env];
     let apps = [("Deployment", routes[0]), ("StatefulSet", routes[1])];
     let apps = apps.map(|(kind, route)| App::start(&ns, kind, &server_of(&ns.secret, &kind.to_lowercase(), route), 1));
     apps.iter().for_each(|app| app.wait_for("v1"));
     let templates = apps.each_ref().map(|app| api::watch(app.path.rsplit_once('/').unwrap().0, &app.name));
-    // The versions at which `key` got another value, and those at which anything did.
+    // `changes` has the versions at which any key changed, and the versions at which `key` changed.
     let (mut value, mut other, mut changes) = ("v1".to_owned(), 0, [BTreeSet::new(), BTreeSet::new()]);
     for step in 0..=steps {
         let (before, last) = ((value.clone(), other), step == steps);
@@ -54,11 +54,13 @@ fn run(adopt: &str, steps: usize, kills: bool, random: &mut fastrand::Rng) {
         let events = events.take_while(|event| event["type"] != "DELETED");
         let stamps = events.filter_map(|event| {
             let stamp = event["object"]["spec"]["template"]["metadata"]["annotations"][ROLLED_FOR].as_str()?;
-            // A report of the object's deletion can still stand when its successor is rolled out. Alone, it is no cause.
+            // The annotation may also name the object's deletion, if a node still reports that when the new object is
+            // rolled out. A deletion alone must not cause a rollout.
             let version = stamp.strip_prefix(&format!("{object}@"))?.trim_end_matches(&format!(", {object}@deleted"));
             Some(version.parse::<u64>().unwrap_or_else(|_| panic!("{} was rolled for {stamp}", app.name)))
         });
-        // A revert goes back to an earlier stamp. Between any two others, something that the pods use must have changed.
+        // A revert restores an earlier value of the annotation. Between any two other values, something that the pods
+        // use must have changed.
         let stamps: BTreeSet<_> = stamps.collect();
         println!("{adopt} {}: {} rollouts for {} changes", app.name, stamps.len(), changes.len());
         for (earlier, stamp) in std::iter::once(&0).chain(&stamps).zip(&stamps) {

@@ -40,7 +40,7 @@ fn a_disruption_budget_makes_a_workload_stuck_and_is_never_bypassed() {
     let guarded = App::start(&ns, "StatefulSet", &ns.worker("guarded", Failure::Crash), 2);
     guarded.wait_for("v1");
     let (history, budget) = (PodHistory::start(&ns), budget(&ns, &guarded, 0));
-    // This workload comes later in the order, and its pod is not in the history's count.
+    // This workload comes later in the order, and the history does not count its pod as lost.
     let [next] = app::databases(&ns, ["next"]);
     ns.write("v2");
 

@@ -1,3 +1,5 @@
+//! The rows and exit statuses of `holders`, on a cluster without `nodeIdentity`.
+
 use std::process::Command;
 
 use super::*;

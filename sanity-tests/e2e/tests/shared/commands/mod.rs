@@ -6,7 +6,7 @@ mod restart;
 
 use sanity_tests::*;
 
-/// Runs a command again for as long as a driver leaves a row unknown, as one can on a crowded machine.
+/// Retries a command while it reports a problem with a driver, which can happen on a busy machine.
 fn answered(command: impl Fn() -> Ran) -> Ran {
     eventually("the driver answers in time", || match command() {
         ran if ran.err.contains("the driver on ") => Err(ran.err),
@@ -14,18 +14,18 @@ fn answered(command: impl Fn() -> Ran) -> Ran {
     })
 }
 
-/// The Secret `db` in the variable `KEY`.
+/// Gives the pod the Secret `db` in the variable `KEY`.
 fn with_env(spec: PodSpec) -> PodSpec {
     spec.with_container(json!({"env": [{"name": "KEY", "valueFrom": {"secretKeyRef": {"name": "db", "key": "key"}}}]}))
 }
 
-/// The Secret `db` in the volume `v`.
+/// Gives the pod the Secret `db` in the volume `v`.
 fn with_volume(spec: PodSpec, refresh: &str) -> PodSpec {
     spec.volume("v", &[("secrets", "db"), ("refresh", refresh)])
 }
 
-/// Waits until the API shows every container of the pod as running, since a second that is now over. A write from then
-/// on has a later timestamp than their starts.
+/// Waits until every container of the pod is running, and started in an earlier second than the current one. Timestamps
+/// have whole seconds, so any later write then has a later timestamp than the starts.
 fn wait_until_a_write_is_later(pod: &Pod) {
     eventually("the pod's containers started in an earlier second", || {
         let object = pod.object();

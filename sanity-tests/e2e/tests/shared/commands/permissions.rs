@@ -1,3 +1,5 @@
+//! The permissions that `holders` and `restart` need, and the advice that they give when one is missing.
+
 use super::*;
 
 #[test]

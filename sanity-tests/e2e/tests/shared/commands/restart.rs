@@ -1,6 +1,8 @@
+//! Which workloads `restart` rolls and which it leaves alone, on a cluster without `nodeIdentity`.
+
 use super::*;
 
-/// Creates the workload, and gives its pods once they run.
+/// Creates the workload, and returns its pods once they run.
 fn run(ns: &Namespace, spec: &PodSpec, kind: &str, replicas: usize, more: Value) -> Vec<Pod> {
     let mut workload = spec.workload(kind);
     if kind != "DaemonSet" {
@@ -29,7 +31,8 @@ fn values(ns: &Namespace) -> Vec<String> {
 #[test]
 fn it_ends_only_when_no_container_has_the_old_value() {
     let ns = Namespace::with_objects("retire", &["db"]);
-    // Its container outlives the start of its successor, which is when a rollout counts as complete.
+    // This pod's container keeps running after its replacement has started, which is when Kubernetes calls a rollout
+    // complete.
     let slow_to_stop =
         with_env(PodSpec::new("billing")).script("trap '' TERM").with_spec(json!({"terminationGracePeriodSeconds": 8}));
     let workloads = [

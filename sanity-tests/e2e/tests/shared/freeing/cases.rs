@@ -1,5 +1,5 @@
-//! Namespaces whose pods fill more than half of their limit. The upgrade test runs these too, so each takes the build
-//! that first mounts the volumes.
+//! Test cases in which a namespace's pods fill more than half of its memory limit. The upgrade test runs them too, so
+//! each case takes the path of the driver binary that first mounts the volumes.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ fn scale() -> usize {
     count(16, 1)
 }
 
-/// What ten volumes of [`bulk`] hold, with a tenth to spare.
+/// The bytes that ten volumes from [`bulk`] hold, plus a tenth.
 fn one_set() -> u64 {
     (165_000_000 / scale()) as u64
 }
@@ -27,7 +27,7 @@ fn rotate(ns: &Namespace, letter: &str) {
     ns.put(SECRET, "db", &[("key", letter.repeat(1_000_000 / scale()))]);
 }
 
-/// Fifteen files that each hold the Secret, and that no other volume can share.
+/// A volume of fifteen files. Each file holds the Secret, and no other volume can share it.
 fn bulk(pod: &RigPod, volume: &str) -> Volume {
     let content = |n| format!("${{secret:db/key}} ${{pod:name}} {volume} {n}");
     let files = Value::from_iter((0..15).map(|n| json!({"path": format!("f{n}"), "content": content(n)})));
@@ -77,7 +77,7 @@ pub fn replace_a_big_pod_beside_a_tiny_one(first_binary: &Path) {
     assert!(container.text("secrets/db/key") == value, "the tiny pod's file has changed");
 }
 
-/// The old and the new files of all ten do not fit together.
+/// Rotates the Secret of ten large volumes, whose old and new files do not all fit under the limit together.
 pub fn rotate_ten_big_pods(first_binary: &Path, restart_the_driver: bool) {
     let (rig, ns) = start(first_binary, "ten-pods");
     let volumes: Vec<_> = (0..10).map(|n| bulk(&rig.pod(&ns, &format!("p{n}")), "v")).collect();

@@ -7,7 +7,7 @@ fn inspect(arguments: &[&str]) -> String {
     node::run(&[&exec, arguments].concat())
 }
 
-/// Each container of the namespace that `--stale` lists, with its verdict.
+/// Each container of the namespace that `--stale` lists, with its state.
 fn stale(ns: &Namespace) -> Vec<String> {
     let report: Value = serde_json::from_str(&inspect(&["--stale", "-o", "json"])).unwrap();
     let volumes = report["volumes"].as_array().unwrap().iter().filter(|volume| volume["namespace"] == ns.name);
@@ -50,7 +50,7 @@ fn inspect_stale_lists_a_never_pod_once_the_api_has_another_value() {
     let pod = ns.run(&PodSpec::new("web").volume("v", &[("secrets", "db"), ("refresh", "never")]));
     eventually("inspect knows the container", || driver::inspect(&pod)[0]["containers"][0]["snapshot"] == "current");
     api::patch(&ns.path("v1", "secrets/db"), &json!({"metadata": {"labels": {"changes": "no-byte"}}}));
-    // A read that takes too long leaves the driver unsure. The first verdict that it does give must be right.
+    // A read that takes too long leaves the driver unsure. The first definite state that it reports must be right.
     let verdict = || eventually("the driver is sure", || Some(stale(&ns)).filter(|rows| *rows != ["main unsure"]));
     assert_eq!(verdict(), [""; 0]);
     ns.put(SECRET, "db", &[("key", "v2")]);

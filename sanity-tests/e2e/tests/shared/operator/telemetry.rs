@@ -1,4 +1,4 @@
-//! Metrics, as Prometheus takes them, and logs.
+//! The driver's metrics, scraped by a real Prometheus, and its logs.
 
 use sanity_tests::*;
 

@@ -1,4 +1,4 @@
-//! What the generator keeps clear of, because it takes a set order of events.
+//! Comparisons with kubelet that need a fixed order of events, and that the random generator therefore avoids.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -1,4 +1,5 @@
-//! Both sides of the rows in "Differences from kubelet's volumes" that the random comparison keeps clear of.
+//! Tests the manual's table "Differences from kubelet's volumes", for both kubelet and the driver. The random
+//! comparison avoids these cases.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -19,7 +19,7 @@ pub struct Case {
 
 pub struct GeneratedVolume {
     pub name: String,
-    /// Its mode in the pod that takes it from the driver.
+    /// The volume's refresh mode in the pod where the driver serves it.
     pub refresh: &'static str,
     pub definition: Value,
 }
@@ -30,7 +30,7 @@ pub struct GeneratedMount {
     pub volume: usize,
     pub path: String,
     pub is_sub_path: bool,
-    /// Where something else is mounted inside this, relative to `path`.
+    /// The place inside this mount where another volume is mounted, relative to `path`.
     pub inner: Option<&'static str>,
 }
 
@@ -104,7 +104,7 @@ fn witness() -> GeneratedVolume {
     }
 }
 
-/// Adds one container's mounts to the case, and gives its `volumeMounts`. `main` mounts some part of every volume.
+/// Adds one container's mounts to the case, and returns its `volumeMounts`. `main` mounts some part of every volume.
 fn mounts(rng: &mut Rng, case: &mut Case, container: &'static str, sure_paths: &[Vec<String>]) -> Vec<Value> {
     let mut all = Vec::new();
     let mut add = |volume: usize, path: String, sub_path: &str, inner| {
@@ -138,7 +138,8 @@ fn mounts(rng: &mut Rng, case: &mut Case, container: &'static str, sure_paths: &
     [all, scratch].concat()
 }
 
-/// Requests are small, so that many pods fit on the node, and always set, since a limit would stand in for them.
+/// Random requests and limits. Requests are small, so that many pods fit on the node. A limit always comes with a
+/// request, since the request would otherwise default to the limit.
 fn resources(rng: &mut Rng) -> Value {
     let mut resources = json!({"requests": {}, "limits": {}});
     for (name, requests, limits) in [
@@ -237,7 +238,8 @@ impl SourceMaker<'_> {
         })
     }
 
-    /// Often the name of a key, so that it meets the files of a whole object. No file has a directory's name.
+    /// A random path for an item. It is often the name of a key, so that it collides with the files of a whole object.
+    /// No file has the name of a directory.
     fn path(&mut self, may_repeat: bool, is_sure: bool) -> String {
         let deep = "d/".repeat(40);
         let directory = pick(self.rng, &["", "", "", "", "dir/", "dir/sub/", ".dot/", "x..y.d/", &deep]).to_owned();
@@ -245,7 +247,8 @@ impl SourceMaker<'_> {
             pick(self.rng, &["a", "b", "tls.crt", ".hidden", "app.yaml", "with space", "世界", "tab\tand\nline"]);
         let mut path = format!("{directory}{name}");
         let mut typed = path.clone();
-        // Which of two spellings of one path wins is left to chance in kubelet, so an odd one gets a name of its own.
+        // In kubelet, chance decides which of two spellings of one path wins. So a path with an unusual spelling gets a
+        // unique name.
         let is_odd = self.rng.u8(..8) == 0;
         if is_odd || !may_repeat && self.item_paths.contains(&path) {
             path += &format!("-{}", self.item_paths.len());

@@ -1,4 +1,4 @@
-//! Kubelet is the oracle for `from`: a pod must see the same files from the driver as from its built-in volumes.
+//! Compares the driver with kubelet: a pod must see the same files through `from` as it would in its built-in volumes.
 
 mod cases;
 mod differences;
@@ -38,7 +38,8 @@ fn soak_random_volumes_have_kubelets_files() {
     assert!(files > volumes * 4, "the volumes are nearly empty");
 }
 
-/// Gives the number of files that it has compared.
+/// Runs the pod of this seed with kubelet's volumes and with the driver's. Returns the number of files that were
+/// compared.
 fn compare_one_pod(seed: usize) -> usize {
     let rng = &mut Rng::with_seed(seed as u64);
     let ns = Namespace::new(&format!("oracle-{seed}"));
@@ -92,8 +93,8 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Waits until each mount has what kubelet's has, or else what it had at the start: `is_kept` says which, from
-    /// the volume's mode and whether the mount has a `subPath`.
+    /// Waits until each of the driver's mounts has the expected files. Those are kubelet's files, or the mount's own
+    /// files from the start if `is_kept` returns true for its refresh mode and for whether it has a `subPath`.
     ///
     /// Each volume that refreshes must also be the same on the node.
     fn compare(&mut self, when: &str, is_kept: fn(&str, bool) -> bool) {

@@ -1,4 +1,5 @@
-//! What a program can notice of its files besides their bytes: locks, times, gaps, and other pods.
+//! Compares the driver with kubelet on what a program can observe besides the content of its files: locks, modification
+//! times, moments when a file is missing, and the effects of other pods.
 
 use std::os::unix::fs::MetadataExt;
 

@@ -3,7 +3,8 @@
 use fastrand::Rng;
 use sanity_tests::*;
 
-/// The first three always exist and have the [`LASTING_KEYS`], so a volume may require those. The rest come and go.
+/// The names of the objects. The first three always exist and have the [`LASTING_KEYS`], so a volume may require those.
+/// The rest are created and deleted at random.
 pub const OBJECTS: [&str; 5] = ["one", "two", IMMUTABLE, "three", "four"];
 pub const LASTING_OBJECTS: usize = 3;
 const IMMUTABLE: &str = "immutable";
@@ -14,8 +15,8 @@ const EMPTY: &str = "empty";
 pub const STAGE_KEY: &str = "stage";
 pub const METADATA_KEYS: [&str; 4] = ["tier", "example.com/team", "Z", "a.b_c"];
 
-/// Each class of character that Go quotes in a way of its own, and some that it leaves as they are. U+1FAE8 came with
-/// Unicode 15.0, and U+1FAE9 after it.
+/// A character from each class that Go quotes in a special way, and some characters that it leaves as they are. U+1FAE8
+/// was added in Unicode 15.0, and U+1FAE9 in a later version.
 const CHARACTERS: &str = "ab =$'\"\\\n\r\t\x00\x07\x08\x0b\x0c\x1b\x7f\u{85}\u{a0}\u{ad}é\u{301}世\u{200b}\u{2028}\u{3000}\
                           \u{e000}\u{feff}\u{fffd}\u{ffff}😀\u{1fae8}\u{1fae9}\u{e0001}\u{10ffff}";
 
@@ -28,8 +29,8 @@ fn text(rng: &mut Rng) -> String {
     (0..rng.usize(..24)).map(|_| if rng.u8(..4) == 0 { rng.char(..) } else { pick(rng, &characters) }).collect()
 }
 
-/// Writes or deletes each object for this stage. Gives the name and the stage key's value of each one that now exists,
-/// as `RESOURCE-NAME`.
+/// Writes or deletes each object for this stage. For each object that now exists, returns `RESOURCE-NAME` and the value
+/// of its [`STAGE_KEY`].
 pub fn write(ns: &Namespace, rng: &mut Rng, stage: usize) -> Vec<(String, String)> {
     let mut existing = Vec::new();
     for kind in KINDS {

@@ -1,4 +1,5 @@
-//! One pod, run twice: as it is, and with its built-in volumes behind `from`.
+//! The same pod, run twice: once with kubelet serving its built-in volumes, and once with the driver serving them
+//! through `from`.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -14,7 +15,8 @@ pub struct Twins {
 }
 
 impl Twins {
-    /// Creates both, and does not wait. `volumes` has the name and the `refresh` of each that the driver is to serve.
+    /// Creates both pods, and does not wait. `volumes` has the name and the refresh mode of each volume that the driver
+    /// is to serve.
     pub fn start<'a>(ns: &Namespace, spec: &PodSpec, volumes: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let adopt = |spec: PodSpec, (name, refresh)| spec.behind_from(name, &[("refresh", refresh)]);
         let adopted = volumes.into_iter().fold(spec.clone(), adopt);
@@ -25,7 +27,8 @@ impl Twins {
         [&self.kubelet, &self.driver]
     }
 
-    /// Waits for a condition. Meanwhile it has kubelet sync its own pod, which it would do only once a minute.
+    /// Waits for a condition. Meanwhile it prompts kubelet to sync the pod that kubelet serves, which would otherwise
+    /// happen only once a minute.
     #[track_caller]
     pub fn until<E: Display>(&self, what: &str, mut condition: impl FnMut() -> Result<(), E>) {
         let mut last_sync = Instant::now();
@@ -38,7 +41,7 @@ impl Twins {
         });
     }
 
-    /// Waits until `main` sees the same at `path` in both pods, and gives that.
+    /// Waits until `main` sees the same files at `path` in both pods, and returns them.
     #[track_caller]
     pub fn agree_on(&self, path: &str) -> View {
         let views = || self.both().map(|pod| view::of(pod, &pod.main().path(path), None));

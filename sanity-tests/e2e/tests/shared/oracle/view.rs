@@ -1,4 +1,4 @@
-//! Reads all that can be seen of a mount, in a form in which kubelet's and the driver's can be compared.
+//! Reads everything that is visible in a mount, in a form that allows kubelet's mount and the driver's to be compared.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,7 +7,8 @@ use std::path::Path;
 
 use sanity_tests::Pod;
 
-/// Kubelet adds the first two to its own copy of a pod, and the harness sets the third at random.
+/// Annotations that differ between the two pods. Kubelet adds the first two to its own copy of a pod, and the harness
+/// sets the third at random.
 const IGNORED_ANNOTATIONS: [&str; 3] =
     ["kubernetes.io/config.seen=", "kubernetes.io/config.source=", "example.com/sync="];
 
@@ -16,7 +17,8 @@ pub type View = BTreeMap<String, Seen>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Seen {
-    /// The driver's are always `0755` and root's, while kubelet's depend on `fsGroup` and on how they came about.
+    /// A directory. Its mode and owner are not compared: the driver's directories are always `0755` and root's, while
+    /// kubelet's depend on `fsGroup` and on how they were created.
     Directory,
     File {
         mode: String,
@@ -27,7 +29,8 @@ pub enum Seen {
     Unreadable(std::io::ErrorKind),
 }
 
-/// Follows links, as a reader would. It does not look into `inner`, where something else is mounted.
+/// Reads everything at or below `root`, following symlinks as a program would. Skips the content of `inner`, where
+/// another volume is mounted.
 pub fn of(pod: &Pod, root: &Path, inner: Option<&str>) -> View {
     let mut view = View::new();
     let mut pending = vec![String::new()];
@@ -51,7 +54,8 @@ pub fn of(pod: &Pod, root: &Path, inner: Option<&str>) -> View {
     view
 }
 
-/// `..data`, and the generations that it points to, whose names hold a time. `..meta` is no such name.
+/// True for `..data` and for the generation directories that it points to, whose names contain a time. False for
+/// `..meta`.
 fn is_machinery(name: &str) -> bool {
     name == "..data" || name.strip_prefix("..").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }

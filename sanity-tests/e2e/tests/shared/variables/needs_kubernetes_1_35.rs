@@ -3,7 +3,8 @@
 use sanity_tests::driver::holders;
 use sanity_tests::*;
 
-/// Reading the file would count as kubelet's read does, so this goes through the container's read-only mount.
+/// Waits until the variables file has this text. It reads through the container's read-only mount, because the driver
+/// would mistake a read on the node for kubelet's.
 fn wait_for_file(pod: &Pod, volume: &str, text: &str) {
     pod.main().dir(&format!("{volume}-env")).wait_for("env", text);
 }

@@ -1,4 +1,5 @@
-//! The driver writes as root in a directory of the pod's. Here the test plays kubelet, and the pod too.
+//! The driver writes the variables file as root, in a directory that belongs to the pod, so it must not trust what it
+//! finds there. These tests act as both kubelet and the pod.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -84,7 +85,7 @@ fn what_is_planted_is_replaced_or_blocks_the_volume_and_is_never_followed() {
         rig.wait_until_blocked(0, "invalid");
     }
 
-    // The file that was last replaced is freed only a moment later, so one filling may not be enough.
+    // The file that was last replaced is freed only a moment later, so the tmpfs may have to be filled more than once.
     eventually("the volume is blocked", || {
         drop(fs::write(empty_dir.path("filler"), vec![0; 1 << 20]));
         rotate();
@@ -103,7 +104,7 @@ fn soak_a_mounted_volume_has_its_variables_whenever_the_driver_is_killed() {
         let (pod, volume, empty_dir) = pod(&rig, &ns, &format!("web-{round}"));
         mount_tmpfs(&rig, &pod);
         let is_mounted = || volume.exists("secrets");
-        // Each round is cut off at the first sight of one step of the publish.
+        // In each round, the driver is killed as soon as a randomly chosen step of the publish is visible.
         let has_got_there =
             [&(|| !empty_dir.list("").is_empty()) as &dyn Fn() -> bool, &|| volume.exists(""), &is_mounted];
         let has_got_there = random.choice(has_got_there).unwrap();

@@ -1,4 +1,5 @@
-//! Random containers whose variables collide in every way, the objects that they name, and one change of an object.
+//! Generates random containers whose variables collide in every way, the objects that they name, and one change of an
+//! object.
 
 use std::collections::BTreeMap;
 
@@ -9,10 +10,11 @@ use sanity_tests::*;
 pub const IMAGE_VARIABLES: [(&str, &str); 3] = [("PATH", "/bin"), ("LANG", "C"), ("B", "image")];
 /// The `emptyDir` that has the file of each `fileKeyRef`.
 pub const FILES: &str = "files";
-/// That file. The keys `empty`, `blank` and `absent` give no value.
+/// The content of the file that each `fileKeyRef` reads. The keys `empty`, `blank` and `absent` give no value.
 pub const FILE: &str = "# a comment\none='1'\nempty=''\nblank= 'x'\n  lines='a\nabsent=b'  # another\none='again'\n";
 
-/// Names that the image, the runtime or a service link also sets, and one that a prefix can make.
+/// Variable names that the image, the runtime or a service link also sets, and one name that an `envFrom` prefix can
+/// produce.
 const NAMES: [&str; 13] = [
     "B",
     "P_A",
@@ -80,7 +82,7 @@ fn value(rng: &mut Rng, name: &str, address: &str) -> String {
 }
 
 impl Group {
-    /// The objects' names start with `prefix`.
+    /// Generates a group whose objects have names that start with `prefix`.
     pub fn new(rng: &mut Rng, prefix: &str, address: &str) -> Self {
         let names = vec!["A", pick(rng, &NAMES), pick(rng, &NAMES)];
         let entry = |rng: &mut Rng| {

@@ -1,5 +1,6 @@
-//! Kubelet is the oracle for variables. After a change of an object, `holders` must not call a container `current` if a
-//! twin that starts now gets other variables, and must not call it `old` if the twin gets the same.
+//! Checks `holders` against the variables that kubelet really sets. Each random container has a *twin*: the same
+//! container, started with the changed object. `holders` must not call a container `current` if its twin gets different
+//! variables, and must not call it `old` if its twin gets the same variables.
 
 mod generate;
 mod twins;
@@ -11,7 +12,7 @@ use sanity_tests::*;
 use self::twins::{CONTAINERS_PER_POD, Environment, Twins};
 
 const PODS_PER_BATCH: usize = 5;
-/// Part of the one cause of `unknown` that asking again does not clear.
+/// Text from the only cause of `unknown` that a retry does not clear.
 const AMBIGUOUS: &str = "has several possible sources";
 
 #[derive(Default)]
@@ -23,7 +24,7 @@ struct Results {
 
 /// A failure names its pod's seed. `ORACLE_SEED` sets the first one.
 ///
-/// In the long run the driver is down during every third batch, and so has no record of how those containers started.
+/// In the soak run the driver is down during every third batch, and so has no record of how those containers started.
 #[test]
 fn soak_random_containers_are_judged_as_their_twins_show() {
     let _cluster = (is_soak().then(whole_cluster), (!is_soak()).then(shared_cluster));
@@ -77,7 +78,7 @@ fn run_batch(seeds: &[usize], is_driver_down: bool, results: &mut Results) {
     }
 }
 
-/// The rows of the first answer in which every `unknown` is one that lasts. A crowded machine can cause others.
+/// Runs `holders` until no row is `unknown` for a temporary reason, as can happen on a busy machine. Returns the rows.
 fn rows(ns: &Namespace, objects: &str) -> Vec<Value> {
     eventually("the driver answers in time", || {
         let rows = ns.cli(format!("holders -o json {objects}").trim_end()).holders();
@@ -86,7 +87,7 @@ fn rows(ns: &Namespace, objects: &str) -> Vec<Value> {
     })
 }
 
-/// The worst state among a container's rows. A question that names no object leaves out the rows that are `current`.
+/// The worst state among a container's rows. When no object is named, `holders` leaves out the rows that are `current`.
 fn worst(rows: &[Value], pod: &str, container: usize) -> &'static str {
     let own = rows.iter().filter(|row| row["pod"] == pod && row["container"] == format!("c{container}"));
     let states = BTreeSet::from_iter(own.map(|row| api::text(&row["state"])));

@@ -65,7 +65,7 @@ fn container(index: usize, variables: Value, file: &str, sleeps: bool) -> Value 
     container
 }
 
-/// The pod's first init container writes the file of the `fileKeyRef`s.
+/// A pod with these containers, preceded by an init container that writes the file for the `fileKeyRef`s.
 fn pod(name: &str, output: &Path, init_containers: Vec<Value>, containers: Vec<Value>) -> PodSpec {
     let spec = PodSpec::new(name).any_volume(FILES, json!({"emptyDir": {}}));
     let spec = spec.with_container(json!({"command": ["sh", "-c", format!("printf %s \"$0\" >/{FILES}/env"), FILE]}));
@@ -76,9 +76,9 @@ fn pod(name: &str, output: &Path, init_containers: Vec<Value>, containers: Vec<V
 }
 
 impl Twins {
-    /// Creates the objects and both pods. `address` is that of the Service `cache`.
+    /// Creates the objects and both pods. `address` is the address of the Service `cache`.
     ///
-    /// A twin names a copy of the changed object. So it cannot get the earlier data from kubelet's cache.
+    /// A twin names a copy of the changed object, so that it cannot get the earlier data from kubelet's cache.
     pub fn start(ns: &Namespace, seed: usize, address: &str) -> Self {
         let (rng, name) = (&mut Rng::with_seed(seed as u64), format!("seed-{seed}"));
         let groups =
@@ -91,13 +91,13 @@ impl Twins {
             for _ in 0..CONTAINERS_PER_GROUP {
                 let (index, own) = (variables.len(), group.variables(rng));
                 let of_twin = serde_json::from_str(&own.to_string().replace(&group.changed.name, &copy.name)).unwrap();
-                // The first is an init container that finishes.
+                // The first container is an init container, and exits.
                 originals.push(container(index, own.clone(), &format!("{index}"), index > 0));
                 twins.push(container(index, of_twin, &format!("{index}-twin"), false));
                 variables.push(own);
             }
         }
-        // The second is a sidecar.
+        // The second container is a sidecar.
         originals[1]["restartPolicy"] = "Always".into();
         let (ordinary, output) = (originals.split_off(2), tempfile::tempdir_in("/run").unwrap());
         let specs = [

@@ -12,7 +12,7 @@ use super::sickness::{Sickness, sick_deployment};
 #[test]
 fn five_stuck_namespaces_give_up_their_turn_after_a_minute() {
     let _cluster = whole_cluster();
-    // As many as `rollouts.parallel` allows at a time.
+    // Five is the number of namespaces that `rollouts.parallel` allows at a time.
     let stuck = [(); 5].map(|()| Tenant::new("stuck"));
     let sick = in_parallel(&stuck, |ns| sick_deployment(ns, Sickness::Unschedulable));
     let sixth = Tenant::new("sixth");

@@ -1,4 +1,4 @@
-//! Changes that come while a part is down.
+//! Secrets that change while the controller, a driver or the API server is down.
 
 use nix::sys::signal::Signal;
 use sanity_tests::driver::controller;
@@ -21,7 +21,7 @@ fn nothing_is_missed_or_repeated_across_kills_and_an_outage() {
     };
     apps.iter().for_each(|app| app.wait_for("v1"));
 
-    // The controller hears nothing of the change, and dies again in the middle of a rollout.
+    // The controller is frozen during the change, and is killed again in the middle of a rollout.
     node::signal(controller().main().pid, Signal::SIGSTOP);
     write(&ns, "v2");
     eventually_eq("the node has reported", "False Old", || current(&apps[0].pods()[0]));
@@ -30,7 +30,7 @@ fn nothing_is_missed_or_repeated_across_kills_and_an_outage() {
     controller().restart();
     finish(1);
 
-    // Nor does the driver hear of a delete and a create.
+    // The driver is frozen while the Secret is deleted and created again.
     node::signal(driver::container().pid, Signal::SIGSTOP);
     ns.delete(SECRET, "db");
     write(&ns, "v3");
@@ -42,7 +42,7 @@ fn nothing_is_missed_or_repeated_across_kills_and_an_outage() {
     finish(3);
 }
 
-/// A driver that starts anew knows only the Secret's newest version, which is not the version that failed.
+/// A restarted driver knows only the Secret's newest version, which is not the version that failed.
 #[test]
 fn a_halt_outlasts_a_new_annotation_and_restarts_of_the_drivers_and_the_controller() {
     let _cluster = whole_cluster();

@@ -1,5 +1,5 @@
-//! Each shape of workload, crossed with each way to fail. A bad value costs at most one healthy pod, and costs a
-//! workload that surges none.
+//! Tests each shape of workload (its kind, strategy and size) with each way to fail. One such pair is a *cell*. A bad
+//! value may take down at most one healthy pod, and none of a workload that surges.
 
 mod shape;
 
@@ -35,7 +35,7 @@ fn try_cell(shape: Shape, failure: Failure) {
     let ns = Tenant::new("matrix");
     let mut manifest = shape.manifest(&ns.worker("app", failure));
     if failure == Failure::NeverReady && shape.kind() == "Deployment" {
-        // It must be longer than the minReadySeconds that a trial sets.
+        // The deadline must be longer than the minReadySeconds that a trial sets.
         manifest["spec"]["progressDeadlineSeconds"] = (trial() + 10).into();
     }
     let app = App::of(&ns, &ns.create(&manifest));
@@ -85,7 +85,8 @@ fn every_cell() -> Vec<(Shape, Failure)> {
     cells
 }
 
-/// Together with the other tests of this module, these cells have every strategy and every failure.
+/// The cells of the quick run. Together with the other tests of this module, they cover every strategy and every
+/// failure.
 fn some_cells() -> Vec<(Shape, Failure)> {
     vec![
         (Shape(Strategy::Default, 1), liveness()),

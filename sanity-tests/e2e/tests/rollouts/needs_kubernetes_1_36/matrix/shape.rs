@@ -63,7 +63,8 @@ impl Shape {
     /// The number of pods that may start with a bad value. A `maxSurge` of 25% is rounded up.
     pub fn may_start(self) -> usize {
         match self.0 {
-            // Its `maxSurge` does not cover nodes whose old pod has been ready for less than the trial's `minReadySeconds`.
+            // A DaemonSet's `maxSurge` does not cover nodes whose old pod has been ready for less than the trial's
+            // `minReadySeconds`.
             Strategy::SurgingDaemon => self.1,
             _ if self.surges() => self.1.div_ceil(4),
             _ => 1,
