@@ -1,4 +1,5 @@
-//! The flags that decide which attributes are accepted. `check` takes the same ones as `serve`, to agree with it.
+//! The flags that decide which volume attributes are accepted. `check` and `serve` share them, so that they accept the
+//! same volumes.
 
 use anyhow::Context;
 use downward_csi_model::limits::Limits;
@@ -12,19 +13,20 @@ pub struct PolicyArgs {
     /// Facts that pods may read besides the defaults, such as node:providerID or namespaceLabel:example.com/*
     #[arg(long, env = "DOWNWARD_CSI_ALLOW_FACTS", value_delimiter = ',', value_name = "FACTS")]
     allow_facts: Vec<String>,
-    /// The limit on the bytes of a volume's attributes
+    /// The maximum size of a volume's attributes, in bytes
     #[arg(long, env = "DOWNWARD_CSI_MAX_ATTRIBUTE_BYTES", default_value_t = Limits::DEFAULT.attribute_bytes)]
     max_attribute_bytes: u64,
-    /// The limit on a volume's Secrets and ConfigMaps
+    /// The maximum number of Secrets and ConfigMaps in a volume
     #[arg(long, env = "DOWNWARD_CSI_MAX_OBJECTS", default_value_t = Limits::DEFAULT.objects)]
     max_objects: u64,
-    /// The limit on a volume's files
+    /// The maximum number of files in a volume
     #[arg(long, env = "DOWNWARD_CSI_MAX_FILES", default_value_t = Limits::DEFAULT.files)]
     max_files: u64,
 }
 
 impl PolicyArgs {
-    /// `others` has the limits that depend on the data, and so have no flag here.
+    /// Builds the policy from the flags. `others` supplies the limits that depend on the size of the data, which have
+    /// no flag here.
     pub fn policy(&self, others: Limits) -> anyhow::Result<Policy> {
         let labels = LabelPolicy::new(&self.extra_labels).context("--extra-labels")?;
         let facts = FactPolicy::new(&self.allow_facts).context("--allow-facts")?;

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use downward_csi_client::commands::args::{self, Place, Retry};
+use downward_csi_client::commands::args::{self, ConnectionArgs, Retry};
 use downward_csi_client::terminal::{block_on, word};
 use downward_csi_rollout::controller::{self, Config, Election, Monitor, Summary};
 use downward_csi_rollout::plan::{Actor, Settings};
@@ -18,31 +18,33 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::listen::{METRICS_TYPE, accept, listen_on, typed};
+use crate::listen::{METRICS_TYPE, accept, listen_on, with_content_type};
 use crate::logging::{self, Format, Level};
 
 #[derive(clap::Args)]
 pub struct Args {
-    // The namespace is where the controller keeps the Lease of its leader election.
+    // The controller keeps the Lease for its leader election in this namespace.
     #[command(flatten)]
-    place: Place,
-    /// How many namespaces may have a rollout at a time
+    connection: ConnectionArgs,
+    /// How many namespaces may have a rollout in progress at the same time
     #[arg(long, value_name = "N", default_value = "5")]
     parallel: NonZeroUsize,
     /// How long each workload's first new pod must stay ready before its other pods are replaced
     #[arg(long, default_value = args::DEFAULT_TRIAL, value_parser = args::timeout)]
     trial: Duration,
-    /// How long a new pod may take from its start until it is ready, unless its Deployment has a deadline of its own
+    /// How long a new pod may take to become ready after it starts, unless its Deployment sets its own deadline
     #[arg(long, default_value = "10m", value_parser = args::timeout)]
     timeout: Duration,
-    /// This controller's name in the leader election, which no other may have [default: a random one]
+    /// This controller's unique name in the leader election [default: a random name]
     #[arg(long, env = "DOWNWARD_CSI_IDENTITY")]
     identity: Option<String>,
     /// The port of /healthz, /readyz and /metrics
     #[arg(long, default_value_t = 9808)]
     http_port: u16,
+    /// The least severe level to log
     #[arg(long, default_value = "info", ignore_case = true)]
     log_level: Level,
+    /// The log format
     #[arg(long, default_value = "text", ignore_case = true)]
     log_format: Format,
 }
@@ -53,7 +55,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     logging::start(args.log_level, args.log_format);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
     block_on(async {
-        let (api, namespace) = args.place.connect(false, Retry::No).await?;
+        let (api, namespace) = args.connection.connect(false, Retry::No).await?;
         let settings =
             Settings { actor: Actor::Controller, trial: args.trial, timeout: args.timeout, per_namespace: 1 };
         let config = Config { namespace: namespace.unwrap_or_default(), parallel: args.parallel.get(), settings };
@@ -63,10 +65,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let router = Router::new()
             .route("/healthz", get(healthz))
             .route("/readyz", get(readyz))
-            .route("/metrics", get(async |State(monitor): Shared| typed(METRICS_TYPE, encode(&monitor))))
+            .route("/metrics", get(async |State(monitor): Shared| with_content_type(METRICS_TYPE, encode(&monitor))))
             .with_state(monitor.clone());
         let mut terminate = signal(SignalKind::terminate())?;
-        // The controller may stop at any instant: the Rotations say where to go on.
+        // It is safe to stop the controller at any point, because the Rotations record its progress.
         tokio::select! {
             never = controller::run(api, election.clone(), &config, monitor) => match never {},
             never = accept(listen_on(args.http_port)?, router) => match never {},
@@ -87,7 +89,9 @@ async fn healthz(State(monitor): Shared) -> (StatusCode, &'static str) {
 async fn readyz(State(monitor): Shared) -> (StatusCode, &'static str) {
     match monitor.is_ready() {
         true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the controller has not read the cluster: its log says why\n"),
+        false => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the controller has not read the cluster's state: its log says why\n")
+        }
     }
 }
 
@@ -95,7 +99,7 @@ fn encode(monitor: &Monitor) -> Option<String> {
     let Summary { waiting, rolling, stuck, halted } = monitor.summary();
     let mut registry = Registry::with_prefix("downward_csi");
     for (name, help, count) in [
-        ("rollouts_waiting", "Workloads that need a rollout which has not begun", waiting),
+        ("rollouts_waiting", "Workloads whose rollout has not started yet", waiting),
         ("rollouts_running", "Rollouts that are under way", rolling),
         ("rollouts_stuck", "Workloads that are held up by something other than the new value", stuck),
     ] {
@@ -105,7 +109,11 @@ fn encode(monitor: &Monitor) -> Option<String> {
     for (workload, cause) in halted {
         failed.get_or_create(&[("workload", workload), ("cause", word(cause))]).set(1);
     }
-    registry.register("rollout_halted", "1 for each rollout that has failed, and halts its Secrets", failed);
+    registry.register(
+        "rollout_halted",
+        "1 for each failed rollout that halts the rotation of a Secret or ConfigMap",
+        failed,
+    );
     let events = Family::<[(&str, String); 1], Counter>::default();
     for (reason, count) in monitor.events() {
         events.get_or_create(&[("reason", format!("{reason:?}"))]).inc_by(count);

@@ -1,4 +1,4 @@
-//! `downward-csi inspect`: the node's volumes, and the containers that still run on an old snapshot.
+//! `downward-csi inspect`: lists the node's volumes, and the containers that still run on an old snapshot.
 
 use anyhow::Context;
 use clap::ValueEnum;
@@ -11,12 +11,13 @@ use crate::paths::Paths;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Output,
-    /// Only the volumes with a container that is, or may be, on an old snapshot
+    /// List only the volumes with a container that is, or may be, on an old snapshot
     #[arg(long)]
     stale: bool,
-    /// Print the driver's answer to this question of `downward-csi holders`. Both are JSON
+    /// Send this JSON query to the driver and print its JSON response. `downward-csi holders` uses this flag
     #[arg(long, value_name = "JSON", conflicts_with_all = ["output", "stale"])]
     query: Option<String>,
     #[command(flatten)]
@@ -37,10 +38,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let body = block_on(local::admin(&args.paths, "/inspect", None))?;
     let mut report: Report =
-        serde_json::from_slice(&body).context("the driver is of another version than this binary")?;
+        serde_json::from_slice(&body).context("the running driver and this binary are different versions")?;
     if args.stale {
         // A volume that cannot refresh may hold an old snapshot while its containers all count as current, so the list
-        // below leaves it out. Warn of that, because `--stale` is what people run before they revoke an old value.
+        // below leaves it out. Warn about such volumes, because people run `--stale` before they revoke an old value.
         let halted = |volume: &&VolumeReport| match volume.state {
             State::Mounted => volume.blocked.is_some(),
             State::AwaitingRepublish => volume.refresh != Some(Refresh::Never),
@@ -64,7 +65,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(print(&text)?)
 }
 
-/// A row for each volume, in aligned columns, and then the cause for each volume that is blocked.
+/// Formats a table with a row for each volume, followed by the cause for each volume that is blocked.
 fn table(volumes: &[VolumeReport]) -> String {
     let head =
         ["NAMESPACE", "POD", "VOLUME", "REFRESH", "STATE", "AGE", "ON OLD SNAPSHOT", "SOURCES"].map(str::to_owned);
@@ -103,7 +104,7 @@ fn row(volume: &VolumeReport) -> [String; 8] {
     cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
 }
 
-/// A time in the largest unit of which it has at least two, such as `90s` or `5m`.
+/// Formats a duration in the largest unit of which it has at least two, such as `90s` or `5m`.
 fn age(seconds: i64) -> String {
     match seconds {
         ..120 => format!("{seconds}s"),

@@ -7,52 +7,47 @@ use downward_csi_model::spec::{ENV_ANNOTATION_PREFIX, Spec};
 use downward_csi_model::syntax::is_label_key;
 use downward_csi_model::syntax::yaml::{Value, Yaml};
 
+use super::rules::never_adopted;
+use crate::manifest::lookup::env_annotations;
 use crate::manifest::{Findings, FoundSpec, scalars, sources};
 
-/// The names of the two volumes that the annotations stand for.
+/// The names of the two volumes that are added to a pod which has the annotations.
 pub const EMPTY_DIR: &str = "downward-env";
 pub const DRIVER_VOLUME: &str = "downward-env-driver";
 
-/// The API server of an older cluster says only that it does not know a field, or that a `valueFrom` is empty.
+/// A note to print when a manifest uses variables. An older API server would only report an unknown field or an empty
+/// `valueFrom`, which does not point to the cause.
 pub const VERSION_NOTE: &str = "note: variables need Kubernetes 1.35 or later\n";
 
-/// What a pod's annotations ask for.
+/// The environment variables that a pod's `env.downward.csi/` annotations ask for.
 pub struct Annotated<'a> {
-    /// The variables, in order.
+    /// The names of the variables, sorted.
     pub names: Vec<&'a str>,
-    /// The `env` attribute that gives them.
+    /// The value of the volume attribute `env` that defines the variables.
     pub attribute: String,
-    /// The start of a message about them.
+    /// The location of the annotations, with which messages about them start.
     pub place: String,
 }
 
-/// Whether this metadata has such an annotation.
-pub fn has_any(metadata: Option<&Yaml>) -> bool {
-    of(metadata).next().is_some()
-}
-
-/// Each such annotation, as its key and its value.
-fn of(metadata: Option<&Yaml>) -> impl Iterator<Item = (&str, &Yaml)> {
-    let pairs = metadata.and_then(|metadata| metadata.get("annotations")).map(Yaml::pairs).unwrap_or_default();
-    pairs.iter().map(|(key, value)| (&**key, &**value)).filter(|(key, _)| key.starts_with(ENV_ANNOTATION_PREFIX))
-}
-
 impl<'a> Annotated<'a> {
-    /// `None` if the pod has none, or if they can have no effect. Notes what the API server would refuse.
+    /// Reads the pod's annotations, and reports those that the API server would refuse. Returns `None` if the pod has
+    /// no such annotation, or if they can have no effect.
     pub fn read(pod: &FoundSpec<'a>, findings: &mut Findings) -> Option<Self> {
-        let (_, first) = of(pod.metadata).next()?;
+        let (_, first) = env_annotations(pod.metadata).next()?;
         let place = format!("{}, annotations {ENV_ANNOTATION_PREFIX}*", pod.object.place(first));
         if pod.spec.get("containers").is_none() {
-            findings
-                .warning(place, "they are not a pod's, and so do nothing: move them to the pod template's metadata");
+            findings.warning(
+                place,
+                "these annotations are not on a pod, and so do nothing: move them to the pod template's metadata",
+            );
             return None;
         }
-        if let Some(reason) = pod.never_adopted() {
-            findings.error(place, format!("the pod cannot have them, since {reason}: remove them"));
+        if let Some(reason) = never_adopted(pod) {
+            findings.error(place, format!("the pod cannot use these annotations, since {reason}: remove them"));
             return None;
         }
         let mut values = BTreeMap::new();
-        for (key, node) in of(pod.metadata) {
+        for (key, node) in env_annotations(pod.metadata) {
             match value(key, node) {
                 Ok(text) => drop(values.insert(&key[ENV_ANNOTATION_PREFIX.len()..], text)),
                 Err(fault) => findings.error(pod.object.place(node), format!("the annotation {key:?} {fault}")),
@@ -62,7 +57,7 @@ impl<'a> Annotated<'a> {
         Some(Self { attribute: lines.collect(), names: values.into_keys().collect(), place })
     }
 
-    /// The volume that they stand for, unless the driver would refuse it.
+    /// Parses the volume that the annotations expand to. If the driver would refuse it, reports why and returns `None`.
     pub fn parse(&self, pod: &FoundSpec, policy: &Policy, findings: &mut Findings) -> Option<Spec> {
         let spec = Spec::parse([("env", &*self.attribute), ("envVolume", EMPTY_DIR)], policy);
         let spec = spec.and_then(|spec| spec.with_volumes(&sources::of(pod.spec)));
@@ -73,8 +68,8 @@ impl<'a> Annotated<'a> {
 fn value<'a>(key: &str, node: &'a Yaml) -> Result<&'a str, &'static str> {
     match &node.value {
         _ if !is_label_key(key) => Err(
-            "has a key that Kubernetes refuses: end it with up to 63 of a-z, A-Z, 0-9 and _-., with none of the last \
-                 three at either end",
+            "has a key that Kubernetes refuses: after the slash, use at most 63 letters, digits, '_', '-' and '.', and \
+             start and end with a letter or digit",
         ),
         _ if node.is_null() => Err("has no value: give it one, or remove it"),
         Value::Scalar { text, plain } if !(*plain && scalars::is_typed(text)) => Ok(text),
@@ -82,7 +77,7 @@ fn value<'a>(key: &str, node: &'a Yaml) -> Result<&'a str, &'static str> {
     }
 }
 
-/// As CEL's `strings.quote` writes it, which YAML reads back as the same text.
+/// Quotes a string as CEL's `strings.quote` does. YAML reads the result back as the same string.
 fn quoted(text: &str) -> String {
     let escape = |character| match character {
         '"' | '\\' => format!("\\{character}"),

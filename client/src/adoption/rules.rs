@@ -18,12 +18,16 @@ use crate::manifest::{Findings, FoundSpec};
 
 pub const LABEL: &str = "downward.csi/adopt";
 pub const ANNOTATION_PREFIX: &str = "adopt.downward.csi/";
-/// Beyond these, the policy would cost the API server too much.
+/// The namespace in which the manual and `deploy/install.yaml` install the driver. Only the chart can know if another
+/// namespace is used.
+const DRIVER_NAMESPACE: &str = "downward-csi";
+/// The most volumes and mounts that a pod may have. For a larger pod, the admission policy would cost the API server
+/// too much.
 const MAX_VOLUMES: usize = 400;
 const MAX_MOUNTS: usize = 1200;
-/// The driver takes any path of this length.
+/// The longest item path that is adopted. The driver accepts every path of up to this many characters.
 const MAX_PATH: usize = 500;
-/// The controllers that do not compare their pods with what they asked for.
+/// The controllers whose pods are safe to change, because they do not compare a pod with the spec that they asked for.
 const CONTROLLERS: [(&str, &str); 5] = [
     ("apps/v1", "ReplicaSet"),
     ("apps/v1", "StatefulSet"),
@@ -32,7 +36,7 @@ const CONTROLLERS: [(&str, &str); 5] = [
     ("v1", "ReplicationController"),
 ];
 
-/// A value of the label, of an annotation or of `--refresh`. It holds `None` for the value `none`.
+/// A refresh mode from the adoption label, an adoption annotation or `--refresh`. It holds `None` for the value `none`.
 #[derive(Clone, Copy, Debug)]
 pub struct Choice(Option<Refresh>);
 
@@ -62,19 +66,20 @@ pub struct Adoption {
     pub source: String,
     /// The name of the driver's volume.
     pub name: String,
-    /// The mode of the driver's volume.
+    /// The refresh mode of the driver's volume.
     pub refresh: Refresh,
 }
 
-/// The volumes to adopt, in order. Notes a warning for each built-in volume that is left alone, and an error for a bad
-/// label or annotation. `default` stands for the namespace's label.
+/// Returns the volumes to adopt, in order. Reports a warning for each built-in volume that is left alone, and an error
+/// for a bad label or annotation. `default` takes the place of the namespace's label.
 pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> Vec<Adoption> {
     let mut last_number = highest_number(list(pod.spec, "volumes"));
     let mut adoptions = Vec::new();
     for (_, volume, decision) in decisions(pod, default.refresh().ok_or("--refresh is none"), findings) {
         let adoption = decision.and_then(|refresh| {
             last_number = last_number.and_then(|last| last.checked_add(1));
-            let number = last_number.ok_or(format!("a {ADOPTED_PREFIX}N has too high a number: rename it"))?;
+            let number =
+                last_number.ok_or(format!("a volume named {ADOPTED_PREFIX}N has too high a number: rename it"))?;
             Ok(Adoption { source: text(volume, "name").to_owned(), name: format!("{ADOPTED_PREFIX}{number}"), refresh })
         });
         match adoption {
@@ -88,8 +93,9 @@ pub fn adoptions(pod: &FoundSpec, default: Choice, findings: &mut Findings) -> V
     adoptions
 }
 
-/// Each built-in volume with its place in the list, and its mode or the reason why it stays with kubelet. `default` is
-/// the namespace's mode, or the reason why it has none.
+/// Decides whether each built-in volume is adopted. Returns the volume's index, the volume, and either its refresh mode
+/// or the reason why kubelet keeps serving it. `default` is the namespace's mode, or the reason why the namespace has
+/// none.
 pub fn decisions<'a>(
     pod: &FoundSpec<'a>,
     default: Result<Refresh, &str>,
@@ -112,7 +118,7 @@ pub fn decisions<'a>(
     list(pod.spec, "volumes").iter().enumerate().filter(|(_, volume)| is_built_in(volume)).filter_map(decide).collect()
 }
 
-/// Why the admission policy passes over a pod that `convert` would take.
+/// Returns the reason if the pod has too many volumes or mounts for the admission policy. `convert` has no such limit.
 pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
     let (volumes, mounts) = (list(spec, "volumes").len(), mounts(spec).values().map(Vec::len).sum::<usize>());
     (volumes > MAX_VOLUMES || mounts > MAX_MOUNTS).then(|| {
@@ -123,16 +129,16 @@ pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
     })
 }
 
-/// The mode of the volume that the pod's `env.downward.csi/` annotations stand for.
+/// Returns the refresh mode of the volume that is added for the pod's `env.downward.csi/` annotations.
 pub fn refresh_of_variables(pod: &FoundSpec, default: Choice) -> Refresh {
-    // `adoptions` reports a bad label.
+    // The findings are dropped, because `adoptions` already reports a bad label.
     match Choices::read(pod, &mut Findings::default()).label.unwrap_or(default) {
         Choice(Some(Refresh::Never)) => Refresh::Never,
         _ => Refresh::OnRestart,
     }
 }
 
-/// What the pod's own label and annotations ask for.
+/// The refresh modes that the pod's own label and annotations ask for.
 struct Choices<'a> {
     label: Option<Choice>,
     by_volume: HashMap<&'a str, Choice>,
@@ -154,7 +160,7 @@ impl<'a> Choices<'a> {
         Self { label, by_volume: by_volume.collect() }
     }
 
-    /// The mode of one volume, or else the setting that says `none`.
+    /// Returns the refresh mode of one volume. The error names the setting that turns adoption off for it.
     fn refresh(&self, volume: &Yaml, default: Result<Refresh, &str>) -> Result<Refresh, String> {
         let name = text(volume, "name");
         let by_label = match (self.by_volume.get(name), self.label) {
@@ -162,20 +168,36 @@ impl<'a> Choices<'a> {
             (None, Some(choice)) => choice.0.ok_or(format!("the label {LABEL} is none")),
             (None, None) => default.map_err(str::to_owned),
         };
-        // Programs wait for a change of the pod's own labels and annotations.
+        // A volume with only downward API items is always live, because programs watch it for changes of the pod's
+        // labels and annotations.
         by_label.map(|refresh| if has_object(volume) { refresh } else { Refresh::Live })
     }
 }
 
-/// Why none of the pod's volumes can be adopted.
+/// Returns the reason if the admission policies never change this pod, whatever its labels and annotations ask for.
+pub fn never_adopted(pod: &FoundSpec) -> Option<&'static str> {
+    let annotations = pod.metadata.and_then(|metadata| metadata.get("annotations"));
+    let says_windows = |map, key| pod.spec.get(map).is_some_and(|map| text(map, key) == "windows");
+    if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
+        Some("this is the mirror of a static pod")
+    } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
+        Some("the driver does not run on Windows")
+    } else if pod.object.namespace == Some(DRIVER_NAMESPACE) {
+        Some("the pod is in the driver's own namespace")
+    } else {
+        None
+    }
+}
+
+/// Returns the reason if none of the pod's volumes can be adopted.
 fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     let FoundSpec { spec, metadata, .. } = *pod;
     let owners = metadata.map(|metadata| list(metadata, "ownerReferences")).unwrap_or_default();
     let controller = owners.iter().find(|owner| owner.get("controller").is_some_and(is_true));
     let controller = controller.map(|owner| (text(owner, "apiVersion"), text(owner, "kind")));
-    let ask = |cause: &str| Some(format!("{cause}: to adopt it all the same, give the pod the label {LABEL}"));
+    let ask = |cause: &str| Some(format!("{cause}: to adopt its volumes anyway, give the pod the label {LABEL}"));
 
-    if let Some(reason) = pod.never_adopted() {
+    if let Some(reason) = never_adopted(pod) {
         Some(reason.to_owned())
     } else if has_own_label {
         None
@@ -186,26 +208,26 @@ fn pod_exclusion(pod: &FoundSpec, has_own_label: bool) -> Option<String> {
     } else if pod.is_pod && controller.is_none() {
         ask("the pod has no controller")
     } else if let Some((_, kind)) = controller.filter(|controller| pod.is_pod && !CONTROLLERS.contains(controller)) {
-        ask(&format!("the operator of the pod's {kind} may compare it with what it asked for"))
+        ask(&format!("the operator of the pod's {kind} may compare it with the spec that the operator asked for"))
     } else {
         None
     }
 }
 
-/// Why one built-in volume, which has these mounts, cannot be adopted.
+/// Returns the reason if this built-in volume cannot be adopted. `mounts` are its `volumeMounts`.
 fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<String> {
     let claims = pod.root.get("spec").map(|spec| list(spec, "volumeClaimTemplates")).unwrap_or_default();
     let has_its_name = |claim: &Yaml| claim.get("metadata").is_some_and(|it| text(it, "name") == text(volume, "name"));
 
     if let Some(field) = unknown_field(volume) {
         Some(format!("the driver cannot serve {field:?}"))
-    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelets_own(path)) {
+    } else if item_paths(volume).any(|path| path.chars().count() > MAX_PATH || is_kubelet_internal(path)) {
         Some(format!("the path of an item has over {MAX_PATH} characters, or starts with .."))
     } else if mounts.is_empty() {
         Some("no container of this pod spec mounts it".to_owned())
     } else if mounts.iter().any(|mount| !text(mount, "subPathExpr").is_empty()) {
         Some("it is mounted with subPathExpr".to_owned())
-    } else if mounts.iter().any(|mount| is_kubelets_own(text(mount, "subPath"))) {
+    } else if mounts.iter().any(|mount| is_kubelet_internal(text(mount, "subPath"))) {
         Some("it is mounted with a subPath that starts with ..".to_owned())
     } else if mounts.iter().any(|mount| text(mount, "mountPropagation") == "Bidirectional") {
         Some("it is mounted Bidirectional".to_owned())
@@ -217,8 +239,8 @@ fn volume_exclusion(pod: &FoundSpec, volume: &Yaml, mounts: &[&Yaml]) -> Option<
     }
 }
 
-/// Whether a path leads through `..data`, or another name of kubelet's layout.
-fn is_kubelets_own(sub_path: &str) -> bool {
+/// True if a path starts with `..data`, or with another of the `..` names that kubelet uses internally.
+fn is_kubelet_internal(sub_path: &str) -> bool {
     sub_path.split('/').find(|part| !["", "."].contains(part)).is_some_and(|first| first.starts_with(".."))
 }
 
@@ -233,8 +255,8 @@ fn mounts(spec: &Yaml) -> HashMap<&str, Vec<&Yaml>> {
     mounts
 }
 
-/// The highest N of the volumes called `downward-N`, or -1 if there is none. `None` if one is too large for the
-/// policy's integers.
+/// Returns the highest N among the volumes named `downward-N`, or -1 if there is no such volume. Returns `None` if an N
+/// is too large for the admission policy's integers.
 fn highest_number(volumes: &[Rc<Yaml>]) -> Option<i64> {
     let mut numbers = volumes.iter().filter_map(|volume| adopted_digits(text(volume, "name")));
     numbers.try_fold(-1, |highest: i64, digits| Some(highest.max(digits.parse().ok()?)))

@@ -6,12 +6,12 @@ use downward_csi_rollout::kinds::KINDS;
 use crate::manifest::lookup::{fields, list, text};
 use crate::manifest::object::ManifestObject;
 use crate::manifest::scalars;
-use crate::manifest::search::{Object, Spot};
+use crate::manifest::search::{Object, VisitedNode};
 
 pub const LABELS: &str = "labels";
 pub const ANNOTATIONS: &str = "annotations";
 
-/// What a `metadata` belongs to. That decides which settings work in it.
+/// The kind of thing that a `metadata` block belongs to, which decides the settings that work in the block.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     Namespace,
@@ -26,15 +26,16 @@ pub enum Subject {
     Other,
 }
 
-pub struct Metadata<'a> {
-    /// The object that has this metadata, at its top or further down.
+/// One `metadata` block in a manifest.
+pub struct MetadataBlock<'a> {
+    /// The object that contains this block, at its top level or nested.
     pub object: ManifestObject<'a>,
     pub subject: Subject,
     node: &'a Yaml,
 }
 
-impl<'a> Metadata<'a> {
-    /// The keys and values of [`LABELS`] or of [`ANNOTATIONS`].
+impl<'a> MetadataBlock<'a> {
+    /// Returns the keys and values in `map`, which is [`LABELS`] or [`ANNOTATIONS`].
     pub fn entries(&self, map: &str) -> impl Iterator<Item = (&'a str, &'a Yaml)> + use<'a> {
         self.node.get(map).into_iter().flat_map(fields)
     }
@@ -44,23 +45,24 @@ impl<'a> Metadata<'a> {
     }
 }
 
-/// Every `metadata` in the object. A ReplicaSet that has an owner is left out, since it only has copies of the owner's
-/// labels and annotations.
-pub fn all<'a>(object: &Object<'a>) -> Vec<Metadata<'a>> {
+/// Returns every `metadata` block in the object. A ReplicaSet that has an owner is skipped, since it only has copies of
+/// the owner's labels and annotations.
+pub fn all<'a>(object: &Object<'a>) -> Vec<MetadataBlock<'a>> {
     let mut found = Vec::new();
     let has_owner = object.root.get("metadata").is_some_and(|own| !list(own, "ownerReferences").is_empty());
     if object.id.kind == "ReplicaSet" && has_owner {
         return found;
     }
-    object.walk(&mut |Spot { node, parent, path, .. }| {
+    object.walk(&mut |VisitedNode { node, parent, path, .. }| {
         let Some(parent) = parent.filter(|_| path.ends_with(&["metadata"])) else { return true };
-        found.push(Metadata { object: object.id, subject: subject(object, parent, path), node });
+        found.push(MetadataBlock { object: object.id, subject: subject(object, parent, path), node });
         false
     });
     found
 }
 
-/// `parent` is the map that has the `metadata`. `path` has the keys that lead from the object to the `metadata`.
+/// Works out what a `metadata` block belongs to. `parent` is the map that contains the block, and `path` has the keys
+/// that lead to the block from the object.
 fn subject(object: &Object, parent: &Yaml, path: &[&str]) -> Subject {
     let is_own = path.len() == 1;
     let is_argo = text(object.root, "apiVersion").starts_with("argoproj.io/");
@@ -78,7 +80,7 @@ fn subject(object: &Object, parent: &Yaml, path: &[&str]) -> Subject {
     }
 }
 
-/// The text of a label or an annotation. The error is for a value that Kubernetes would refuse.
+/// Returns the value of a label or an annotation. Fails if it is not a string, which Kubernetes would refuse.
 pub fn string(value: &Yaml) -> Result<&str, &'static str> {
     match &value.value {
         Value::Scalar { text, plain } if !(*plain && scalars::is_typed(text)) => Ok(text),

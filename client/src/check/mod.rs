@@ -1,6 +1,5 @@
 //! `downward-csi check`: validates the volumes in manifests with the driver's own parser, and needs no cluster.
 
-mod appended;
 mod defined;
 mod file_key_refs;
 mod listing;
@@ -8,6 +7,7 @@ mod metadata;
 mod reloader;
 mod reloading;
 mod rollouts;
+mod self_references;
 mod spelling;
 
 use std::io::{self, Write};
@@ -23,7 +23,7 @@ use self::defined::DefinedObjects;
 use crate::adoption::{Annotated, annotations, backups};
 use crate::manifest::object::account_name;
 use crate::manifest::{
-    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, pod_specs, search, volume, workloads,
+    Findings, FoundSpec, PodSpec, Roles, ValidVolume, Workload, input, lookup, pod_specs, search, volume, workloads,
 };
 use crate::policy::PolicyArgs;
 
@@ -32,16 +32,17 @@ pub struct Args {
     /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Print the least Roles and RoleBindings that the pods need, for `kubectl apply -f -`
+    /// Print the minimal Roles and RoleBindings that the pods need, for `kubectl apply -f -`
     #[arg(long)]
     rbac: bool,
-    /// The namespace of objects that name none
+    /// The namespace of objects that do not specify one
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The cluster has the chart's nodeIdentity, so objects that only a built-in volume names need no Role
+    /// Assume that the chart is installed with nodeIdentity, so objects that are used only through a built-in volume
+    /// need no Role
     #[arg(long)]
     node_identity: bool,
-    /// The service account of pod specs that name none, such as those in an operator's custom resource
+    /// The service account of pod specs that do not specify one, such as those in an operator's custom resource
     #[arg(long, value_name = "NAME", value_parser = account_name)]
     service_account: Option<String>,
     #[command(flatten)]
@@ -67,10 +68,10 @@ pub fn run(args: Args) -> ExitCode {
             run.volumes(&workload);
         }
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
-            annotations::has_any(metadata) || file_key_refs::references(spec).next().is_some()
+            lookup::has_env_annotations(metadata) || file_key_refs::references(spec).next().is_some()
         };
         for document in &input.documents {
-            // The search for volumes has reported what is wrong with the objects themselves.
+            // `workloads` has already reported any errors in the objects themselves.
             let ignored = &mut Findings::default();
             for object in search::objects(&input.name, document, args.namespace.as_deref(), ignored) {
                 for metadata in metadata::all(&object) {
@@ -100,7 +101,8 @@ pub fn run(args: Args) -> ExitCode {
     }
 
     let output = match args.rbac {
-        // The output is usually piped to `kubectl apply`, whose success with some of the Roles would hide the error.
+        // Print nothing after an error. The output is usually piped to `kubectl apply`, which would apply some of the
+        // Roles and succeed, and so hide the error.
         true if findings.has_errors() => String::new(),
         true => roles.to_yaml().unwrap_or_else(|error| {
             findings.error("cannot write the Roles", error);
@@ -116,7 +118,7 @@ pub fn run(args: Args) -> ExitCode {
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-/// What the inputs so far have come to.
+/// The state of one run of `check`, which accumulates over the inputs.
 struct Run<'a> {
     args: &'a Args,
     policy: Policy,
@@ -139,18 +141,20 @@ impl Run<'_> {
         }
     }
 
-    /// Checks a pod's annotations and its `fileKeyRef`s.
+    /// Checks a pod's `env.downward.csi/` annotations and its `fileKeyRef`s.
     fn variables(&mut self, found: &FoundSpec) {
         let volumes: Vec<_> = workloads::our_volumes(found.spec.get("volumes"));
         let workload = Workload::new(found.object, found.spec, volumes);
-        // `volumes` has reported the faults of these.
+        // The findings are dropped, because `Self::volumes` has already reported the errors in these volumes.
         let check = |node| volume::check(node, &workload, &self.policy, &mut Findings::default());
         let own: Vec<_> = workload.volumes.iter().copied().filter_map(check).collect();
         let is_expanded = own.iter().any(|volume| volume.name == annotations::DRIVER_VOLUME);
         let mut specs: Vec<_> = own.into_iter().map(|volume| volume.spec).collect();
 
         let annotated = Annotated::read(found, &mut self.findings);
-        annotated.iter().for_each(|annotated| appended::warn_about(&workload, &annotated.names, &mut self.findings));
+        annotated
+            .iter()
+            .for_each(|annotated| self_references::warn_about(&workload, &annotated.names, &mut self.findings));
         if let Some(annotated) = annotated
             && let Some(spec) = annotated.parse(found, &self.policy, &mut self.findings)
             && !is_expanded

@@ -1,6 +1,6 @@
-//! Gives the equivalent of each of Reloader's annotations. `docs/guides/move-from-reloader.md` has the same table.
+//! Suggests the equivalent of each of Reloader's annotations. `docs/guides/move-from-reloader.md` has the same table.
 //!
-//! These are never errors, because Reloader may still be in use.
+//! The suggestions are warnings and never errors, because Reloader may still be in use.
 
 use std::fmt::Display;
 
@@ -11,14 +11,14 @@ use downward_csi_model::change::settings::{
 use downward_csi_model::syntax::spelling::misspelt;
 use downward_csi_model::syntax::yaml::Yaml;
 
-use super::metadata::{ANNOTATIONS, Metadata, Subject, string};
+use super::metadata::{ANNOTATIONS, MetadataBlock, Subject, string};
 use crate::manifest::Findings;
 
 const DOMAIN: &str = "reloader.stakater.com";
 const SECRET_AUTO: &str = "secret.reloader.stakater.com/auto";
 const CONFIG_MAP_AUTO: &str = "configmap.reloader.stakater.com/auto";
 
-pub fn check(metadata: &Metadata, findings: &mut Findings) {
+pub fn check(metadata: &MetadataBlock, findings: &mut Findings) {
     let is_reloaders = |key: &str| key.split_once('/').is_some_and(|(prefix, _)| prefix.ends_with(DOMAIN));
     for (key, value) in metadata.entries(ANNOTATIONS).filter(|(key, _)| is_reloaders(key)) {
         let place = metadata.object.place(value);
@@ -31,8 +31,9 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     }
 }
 
-/// The rest of a sentence about the annotation. `None` for an opt-out that counts as ours.
-fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
+/// Returns the advice for an annotation, worded to follow the annotation's name in a sentence. Returns `None` if the
+/// annotation needs no change, as for an opt-out that downward-csi honours too.
+fn advice(key: &str, value: &str, metadata: &MetadataBlock) -> Option<String> {
     let roll = format!("the label {ON_CHANGE}=roll on the namespace or the pod template");
     let is_set = |key| metadata.get(ANNOTATIONS, key).and_then(Yaml::text).is_some_and(is_true);
     let covers_both_kinds = is_set(RELOADER_AUTO) || (is_set(SECRET_AUTO) && is_set(CONFIG_MAP_AUTO));
@@ -41,7 +42,7 @@ fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
         RELOADER_AUTO if value.eq_ignore_ascii_case("false") => match metadata.subject {
             Subject::Pod | Subject::Workload | Subject::Custom => return None,
             Subject::SecretOrConfigMap | Subject::Namespace => equivalent(format!("the label {ON_CHANGE}=none")),
-            Subject::Other => "opts nothing out here: move it to the pod template's metadata".to_owned(),
+            Subject::Other => "has no effect here: move it to the pod template's metadata".to_owned(),
         },
         RELOADER_AUTO if is_true(value) => equivalent(roll),
         RELOADER_AUTO => format!("is neither \"true\" nor \"false\": to opt out, use the label {ON_CHANGE}=none"),
@@ -78,7 +79,7 @@ fn advice(key: &str, value: &str, metadata: &Metadata) -> Option<String> {
         "deployment.reloader.stakater.com/pause-period" => {
             let time = if min_interval(value).is_ok() { value } else { "TIME" };
             format!(
-                "has a near equivalent: the annotation {MIN_INTERVAL}: {time:?}, the least time between two rollouts"
+                "has a near equivalent: the annotation {MIN_INTERVAL}: {time:?}, the minimum time between two rollouts"
             )
         }
         "deployment.reloader.stakater.com/paused-at" => {

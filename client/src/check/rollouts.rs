@@ -1,25 +1,25 @@
-//! Checks the label and the annotations that steer rollouts.
+//! Checks the label and the annotations that configure rollouts.
 
 use downward_csi_model::change::OnChange;
 use downward_csi_model::change::settings::{
     AFTER, IGNORE, Ignored, MIN_INTERVAL, ON_CHANGE, REPLACE_BY, after, min_interval, replace_by,
 };
 
-use super::metadata::{ANNOTATIONS, LABELS, Metadata, Subject, string};
+use super::metadata::{ANNOTATIONS, LABELS, MetadataBlock, Subject, string};
 use crate::manifest::Findings;
 
 pub const KEYS: [&str; 5] = [ON_CHANGE, IGNORE, MIN_INTERVAL, AFTER, REPLACE_BY];
 
-pub fn check(metadata: &Metadata, findings: &mut Findings) {
+pub fn check(metadata: &MetadataBlock, findings: &mut Findings) {
     for key in KEYS {
         let (home, other) = if key == ON_CHANGE { (LABELS, ANNOTATIONS) } else { (ANNOTATIONS, LABELS) };
         if let Some(value) = metadata.get(other, key) {
-            let warning = format!("{key} does nothing among the {other}: move it to the {home}");
+            let warning = format!("{key} does nothing in the {other}: move it to the {home}");
             findings.warning(metadata.object.place(value), warning);
         }
         let Some(value) = metadata.get(home, key) else { continue };
         let place = metadata.object.place(value);
-        // The API server takes any value of the label on a Secret or ConfigMap.
+        // The API server accepts any value of the label on a Secret or ConfigMap.
         let takes_any_value = key == ON_CHANGE && metadata.subject == Subject::SecretOrConfigMap;
         match string(value).map(|text| (text, fault(key, text).filter(|_| !takes_any_value))) {
             Err(fault) => findings.error(place, format!("{key}: {fault}")),
@@ -33,7 +33,7 @@ pub fn check(metadata: &Metadata, findings: &mut Findings) {
     }
 }
 
-/// Why the chart's policy would refuse this value.
+/// Returns the reason if the chart's admission policy would refuse this value.
 fn fault(key: &str, text: &str) -> Option<String> {
     match key {
         ON_CHANGE => OnChange::parse(text).err(),
@@ -44,7 +44,7 @@ fn fault(key: &str, text: &str) -> Option<String> {
     }
 }
 
-/// A warning if the setting does nothing in the metadata of this subject.
+/// Returns a warning if the setting has no effect in the metadata of this subject.
 fn misplaced(key: &str, text: &str, subject: Subject) -> Option<String> {
     let is = |value| key == ON_CHANGE && OnChange::parse(text) == Ok(value);
     match subject {

@@ -9,11 +9,12 @@ use downward_csi_rollout::plan::{Actor, Settings};
 use super::args::{self, Common, Format, Retry};
 use crate::restart::{self, DryRun, Options, Outcomes};
 use crate::rotations::{self, Rotations, Summary};
-use crate::survey::{Scope, Verdict, output};
+use crate::survey::{Conclusion, Scope, output};
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The exit status is 1 if a rollout fails or an object is halted, and otherwise that of holders."
+    after_help = "The exit status is 1 if a rollout fails or an object's rotation is halted. Otherwise it is the same as \
+                  for `downward-csi holders`."
 )]
 pub struct Args {
     /// Secrets or ConfigMaps, such as secret/db or cm/settings
@@ -21,20 +22,21 @@ pub struct Args {
     objects: Vec<String>,
     #[command(flatten)]
     common: Common,
-    /// How many workloads to roll at a time; a bad value can cost each of them a pod
+    /// How many workloads to roll at a time. A bad value can take down one pod in each of them
     #[arg(long, value_name = "N", default_value = "1")]
     parallel: NonZeroUsize,
     /// How long each workload's first new pod must stay ready before its other pods are replaced
     #[arg(long, default_value = args::DEFAULT_TRIAL, value_parser = args::timeout)]
     trial: Duration,
-    /// Say what would be rolled, and change nothing
+    /// Print what would be rolled, and change nothing
     #[arg(long, num_args = 0..=1, require_equals = true, ignore_case = true)]
     #[arg(value_name = "HOW", default_value = "none", default_missing_value = "client")]
     dry_run: DryRun,
-    /// How long to wait for each rollout besides its trial, and then for the containers that are still behind
+    /// How long to wait for each rollout, not counting its --trial, and afterwards for containers that still have an
+    /// old value
     #[arg(long, default_value = args::DEFAULT_TIMEOUT, value_parser = args::timeout)]
     timeout: Duration,
-    /// The command always waits. It takes the flag so that a line written for `holders` works here too.
+    /// Has no effect, because `restart` always waits. It is accepted so that the flags of `holders` work here too.
     #[arg(short, long, hide = true)]
     wait: bool,
 }
@@ -48,7 +50,7 @@ pub fn run(args: &Args) -> ExitCode {
         halted.iter().for_each(|summary| eprintln!("{level}: {}", rotations::output::halt(summary)));
         if !halted.is_empty() && dry_run == DryRun::None {
             eprintln!("Nothing was restarted.");
-            return Ok(Verdict::Behind.exit_status());
+            return Ok(Conclusion::Behind.exit_status());
         }
         let settings = Settings { actor: Actor::Restart, trial, timeout, per_namespace: args.parallel.get() };
         let mut outcomes = Outcomes::new(args.common.output == Format::Json);
@@ -56,12 +58,12 @@ pub fn run(args: &Args) -> ExitCode {
             restart::run(scope, &Options { settings, allow: args.common.allow, dry_run }, &mut outcomes).await?;
         let mut json = output::json(scope, &survey);
         json["workloads"] = outcomes.to_json();
-        let verdict = args.common.report(scope, &survey, &json)?;
-        Ok(if outcomes.has_failure() { Verdict::Behind } else { verdict }.exit_status())
+        let conclusion = args.common.report(scope, &survey, &json)?;
+        Ok(if outcomes.has_failure() { Conclusion::Behind } else { conclusion }.exit_status())
     })
 }
 
-/// The halted Rotations of the objects. A restart would give their bad value to further workloads.
+/// Returns the halted Rotations of the objects. A restart would spread their bad value to more workloads.
 async fn halted(scope: &Scope) -> anyhow::Result<Vec<Summary>> {
     let rotations = Rotations { api: &scope.api, namespace: scope.namespace.as_deref() };
     Ok(rotations.read_if_possible(&scope.objects).await?.into_iter().flatten().filter(Summary::is_halted).collect())

@@ -9,7 +9,7 @@ use downward_csi_api::Permission;
 use downward_csi_model::source::ObjectName;
 use jiff::Timestamp;
 
-use super::args::{self, Format, Place, Retry};
+use super::args::{self, ConnectionArgs, Format, Retry};
 use crate::rotations::output::{self, Style};
 use crate::rotations::{Rotations, Summary};
 use crate::screen::Screen;
@@ -22,7 +22,9 @@ const TICK: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-#[command(after_help = "Exit status: 1 if a rotation is halted, else 0. It is 2 if the question could not be asked.")]
+#[command(
+    after_help = "The exit status is 1 if a rotation is halted, 2 if the command could not run, and otherwise 0."
+)]
 pub struct Args {
     /// Secrets or ConfigMaps, such as secret/db or cm/settings [default: all that have a rotation]
     #[arg(value_name = "KIND/NAME")]
@@ -31,11 +33,11 @@ pub struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[command(flatten)]
-    place: Place,
+    connection: ConnectionArgs,
     /// Keep showing the progress until interrupted
     #[arg(short, long)]
     watch: bool,
-    /// The form of the result
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
 }
@@ -50,7 +52,7 @@ struct Query<'a> {
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
         let objects = args::rotated_objects(&args.objects)?;
-        let (api, namespace) = args.place.connect(args.all_namespaces, Retry::Yes).await?;
+        let (api, namespace) = args.connection.connect(args.all_namespaces, Retry::Yes).await?;
         let rotations = Rotations { api: &api, namespace: namespace.as_deref() };
         let query = Query { rotations, objects, format: args.output };
         let summaries = query.first_read().await?;
@@ -68,7 +70,8 @@ pub fn run(args: &Args) -> ExitCode {
 }
 
 impl Query<'_> {
-    /// Refuses a misspelt name, since that must not look like an object with no halt.
+    /// Reads the Rotations, and fails on a misspelt name. Otherwise a typo would look like an object that is not
+    /// halted.
     async fn first_read(&self) -> anyhow::Result<Vec<Summary>> {
         self.rotations.require_resource().await?;
         let summaries = self.rotations.read(&self.objects).await?;
@@ -97,7 +100,10 @@ impl Query<'_> {
     fn text(&self, summaries: &[Summary], now: Option<Timestamp>) -> String {
         let mut text = if summaries.is_empty() { String::new() } else { output::text(summaries, self.style(now)) };
         for object in self.without_rotation(summaries) {
-            text += &format!("{} has no rotation: no pod that rolls by itself is behind on it.\n", object.short());
+            text += &format!(
+                "{} has no rotation: no pod with automatic rollouts has an old value of it.\n",
+                object.short()
+            );
         }
         match self.rotations.namespace {
             _ if !text.is_empty() => text,
@@ -106,13 +112,16 @@ impl Query<'_> {
         }
     }
 
-    /// Ends only when the reader of the output has gone, or the user has lost the permission. It outlasts other errors.
+    /// Keeps printing the status until the output is closed or the user loses the permission to read Rotations. Other
+    /// read errors are shown and retried.
     async fn watch(&self, mut summaries: Vec<Summary>) -> anyhow::Result<u8> {
         let mut screen = Screen::open().filter(|_| self.format == Format::Table);
-        let (mut printed, mut trouble, mut next_read) = (None, String::new(), Instant::now());
+        let (mut printed, mut last_warning, mut next_read) = (None, String::new(), Instant::now());
         loop {
             let shown = match &mut screen {
-                Some(screen) => screen.redraw(&format!("{trouble}{}", self.text(&summaries, Some(Timestamp::now())))),
+                Some(screen) => {
+                    screen.redraw(&format!("{last_warning}{}", self.text(&summaries, Some(Timestamp::now()))))
+                }
                 None => self.print_changes(printed.replace(summaries.clone()).as_deref(), &summaries),
             };
             match shown {
@@ -125,14 +134,14 @@ impl Query<'_> {
                 continue;
             }
             match self.rotations.read(&self.objects).await {
-                Ok(read) => (summaries, trouble) = (read, String::new()),
+                Ok(read) => (summaries, last_warning) = (read, String::new()),
                 Err(error) if error.is::<Permission>() => return Err(error),
                 Err(error) => {
                     let warning = format!("warning: the status is out of date: {error:#}\n");
-                    if screen.is_none() && warning != trouble {
+                    if screen.is_none() && warning != last_warning {
                         eprint!("{warning}");
                     }
-                    trouble = warning;
+                    last_warning = warning;
                 }
             }
             // A list of a whole cluster's Rotations can be large, so a slow read is repeated less often.

@@ -1,4 +1,5 @@
-//! `downward-csi volumes`: lists the pods' volumes that are on the driver, and why each built-in one is not.
+//! `downward-csi volumes`: lists the volumes that the driver serves, and why it does not serve the other built-in
+//! volumes.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -11,7 +12,7 @@ use kube::api::{GetParams, ListParams};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::args::{self, Format, Place};
+use super::args::{self, ConnectionArgs, Format};
 use crate::adoption::{Choice, LABEL, rules};
 use crate::manifest::lookup::{list, text};
 use crate::manifest::{Findings, input, pod_specs, sources, workloads};
@@ -28,8 +29,8 @@ pub struct Args {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     #[command(flatten)]
-    place: Place,
-    /// The form of the result
+    connection: ConnectionArgs,
+    /// The output format
     #[arg(short, long, default_value = "table", ignore_case = true)]
     output: Format,
 }
@@ -44,7 +45,7 @@ struct Row {
     served_by: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     refresh: Option<Refresh>,
-    /// Why kubelet serves it.
+    /// Why the volume is not adopted, if kubelet serves it.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
@@ -57,11 +58,11 @@ struct Labelled {
 
 pub fn run(args: &Args) -> ExitCode {
     args::exit_status(async {
-        let (api, namespace) = args.place.connect(args.all_namespaces, args::Retry::Yes).await?;
+        let (api, namespace) = args.connection.connect(args.all_namespaces, args::Retry::Yes).await?;
         let rows = rows(&api, namespace.as_deref()).await?;
         print(&match args.output {
             Format::Json => serde_json::to_string_pretty(&serde_json::json!({"version": 1, "volumes": rows}))? + "\n",
-            Format::Table if rows.is_empty() => "No pod has a built-in volume, or one of the driver.\n".to_owned(),
+            Format::Table if rows.is_empty() => "No pod has a built-in volume or a volume of the driver.\n".to_owned(),
             Format::Table => table(&rows, args.all_namespaces),
         })?;
         Ok(0)
@@ -78,7 +79,7 @@ async fn rows(api: &Api, namespace: Option<&str>) -> anyhow::Result<Vec<Row>> {
     let pods = api.list::<Box<RawValue>>(&collection("api/v1", namespace, "pods"), params, &needs).await?;
     let mut rows = Vec::new();
     for json in pods.items {
-        // `convert` has the admission policy's rules, and reads a pod as the item of a manifest.
+        // The adoption rules work on manifests, so wrap the pod in a list and parse it as one.
         let manifest = format!(r#"{{"kind": "PodList", "items": [{json}]}}"#);
         let documents =
             input::documents(&manifest).map_err(|_| anyhow!("the API server has sent a pod that cannot be read"))?;
@@ -98,12 +99,12 @@ async fn rows(api: &Api, namespace: Option<&str>) -> anyhow::Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// The mode that the namespace's label asks for, or why there is none.
+/// Returns the refresh mode that the namespace's label asks for. The inner error says why the namespace has no mode.
 async fn mode_of(api: &Api, name: &str) -> anyhow::Result<Result<Refresh, String>> {
     let request = collection("api/v1", None, "namespaces").get_metadata(name, &GetParams::default());
     let found: Partial<Labelled> = match api.send(request, &Permission::new("get", "namespaces", name)).await {
         Err(error) if error.is::<Permission>() => {
-            return Ok(Err(format!("the pod has no label {LABEL}, and you may not read its namespace's")));
+            return Ok(Err(format!("the pod has no label {LABEL}, and you may not read its namespace's labels")));
         }
         Ok(None) => bail!("there is no namespace {name:?}: check -n"),
         Ok(Some(found)) => found,

@@ -9,7 +9,8 @@ use crate::adoption::EXCLUDES;
 use crate::adoption::backups::{advice, excluded, to_exclude};
 use crate::manifest::{Findings, FoundSpec};
 
-/// `document` is the copy in which `pod` has got the volumes that `added` names.
+/// Adds the pod's volumes of the driver to Velero's annotation in `document`, the converted copy. `added` names the
+/// volumes that the conversion has added to `pod`.
 pub fn exclude(document: &mut Yaml, pod: &FoundSpec, added: &[&str], findings: &mut Findings) {
     let before = excluded(pod);
     let mut listed: HashSet<_> = before.split(',').collect();
@@ -19,7 +20,8 @@ pub fn exclude(document: &mut Yaml, pod: &FoundSpec, added: &[&str], findings: &
         return;
     }
     // A custom resource may have its pod spec anywhere, and the pod's metadata somewhere else.
-    let template = pod.spec_at.split_last().filter(|_| pod.is_in_template).and_then(|(_, above)| document.at(above));
+    let template =
+        pod.spec_positions.split_last().filter(|_| pod.is_in_template).and_then(|(_, above)| document.at(above));
     let Some(value) = template.and_then(|it| it.entry("metadata")?.entry("annotations")?.entry(EXCLUDES)) else {
         return findings.warning(pod.object.place(pod.spec), advice(&lacking));
     };

@@ -1,13 +1,14 @@
-//! `downward-csi convert`: makes the admission policies' changes to manifests, for clusters that have no policy.
+//! `downward-csi convert`: applies the admission policies' changes to manifests, for clusters without those policies.
 //!
-//! It finds each pod spec, moves the volumes that `adoption` picks in a copy of the document (`volumes`), adds what
-//! its annotations ask for (`variables`) and Velero's annotation (`backups`), and writes that out (`write`).
+//! The command finds each pod spec and edits a copy of its document. `volumes` moves the adopted volumes onto the
+//! driver, `variables` adds what the pod's annotations ask for, and `backups` adds Velero's annotation. Then `write`
+//! prints the copy.
 
 mod backups;
 mod edit;
+mod formatting;
 mod merges;
 mod roles;
-mod typing;
 mod variables;
 mod volumes;
 mod write;
@@ -23,8 +24,8 @@ use downward_csi_model::syntax::yaml::{Value, Yaml};
 use downward_csi_model::{DRIVER_NAME, NODE_DRIVER_NAME};
 
 use self::edit::Edit;
-use self::merges::Contested;
-use self::typing::Typing;
+use self::formatting::Formatting;
+use self::merges::MergeConflict;
 use crate::adoption::{Annotated, Choice, annotations, built_in, rules};
 use crate::manifest::{Findings, Roles, account_name, input, lookup, pod_specs, workloads};
 use crate::policy::PolicyArgs;
@@ -34,19 +35,21 @@ pub struct Args {
     /// Manifests in YAML or JSON, or directories of them; `-` or none reads standard input
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Stands for the namespace's label: live, onRestart, never or none. A pod's own label and annotations win
+    /// The refresh mode of converted volumes: live, onRestart or never, or none to leave them unconverted. It takes the
+    /// place of the namespace's label, so a pod's own label and annotations override it
     #[arg(long, value_name = "MODE", default_value = "live")]
     refresh: Choice,
-    /// Add the Roles and RoleBindings that the pods need where the chart's nodeIdentity is false
+    /// Add the Roles and RoleBindings that the pods need if the chart is installed without nodeIdentity
     #[arg(long)]
     rbac: bool,
-    /// The cluster has the chart's nodeIdentity, so name the driver node.downward.csi, as the policies do
+    /// Assume that the chart is installed with nodeIdentity, and use the driver name node.downward.csi as the chart's
+    /// admission policies do
     #[arg(long)]
     node_identity: bool,
-    /// The namespace of objects that name none, for their Roles
+    /// The namespace of objects that do not specify one, used for their Roles
     #[arg(short, long)]
     namespace: Option<String>,
-    /// The service account of pod specs that name none, for their Roles
+    /// The service account of pod specs that do not specify one, used for their Roles
     #[arg(long, value_name = "NAME", value_parser = account_name, requires = "rbac")]
     service_account: Option<String>,
     #[command(flatten, next_help_heading = "For --rbac, which checks the driver's volumes as `check` does")]
@@ -75,7 +78,8 @@ pub fn run(args: &Args) -> ExitCode {
             &roles::needed_by(&output, Roles::new(args.node_identity), namespace, account, &policy, &mut findings);
     }
 
-    // The output is usually piped to `kubectl apply`, whose success with some of the objects would hide an error.
+    // Print nothing after an error. The output is usually piped to `kubectl apply`, which would apply some of the
+    // objects and succeed, and so hide the error.
     if !findings.has_errors()
         && let Err(error) = crate::terminal::print(&output)
     {
@@ -91,7 +95,7 @@ pub fn run(args: &Args) -> ExitCode {
     if findings.has_errors() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
 
-/// What the files so far have come to.
+/// The state of one run of `convert`, which accumulates over the files.
 struct Conversion<'a> {
     args: &'a Args,
     findings: Findings,
@@ -117,25 +121,25 @@ impl Conversion<'_> {
                 return self.findings.error(format!("{name}:{}", error.line), format!("bad YAML: {}", error.message));
             }
         };
-        if let Some(Contested { line, key }) = merges::first_contested(&text) {
+        if let Some(MergeConflict { line, key }) = merges::first_conflict(&text) {
             let fault =
                 format!("<< repeats the key {key:?}, and tools differ on which wins: put one << first in the map");
             self.findings.error(format!("{name}:{line}"), fault);
         }
-        let typing = Typing::of(&text);
+        let formatting = Formatting::of(&text);
         let converted: Vec<_> = objects(&documents).iter().map(|root| self.convert(&name, root)).collect();
-        self.output += &write::documents(&converted, &typing);
+        self.output += &write::documents(&converted, &formatting);
     }
 
-    /// A copy of one document, with its volumes adopted and its variables added.
+    /// Returns a copy of one document, with its volumes adopted and its variables added.
     fn convert(&mut self, file: &str, root: &Yaml) -> Yaml {
         let mut copy = root.clone();
         let is_wanted = |spec: &Yaml, metadata: Option<&Yaml>| {
             lookup::list(spec, "volumes").iter().any(|it| built_in::is_built_in(it) || workloads::is_own(it))
-                || annotations::has_any(metadata)
+                || lookup::has_env_annotations(metadata)
         };
         for pod in pod_specs::find(file, root, self.args.namespace.as_deref(), is_wanted, &mut self.findings) {
-            let Some(spec) = copy.at(&pod.spec_at) else { continue };
+            let Some(spec) = copy.at(&pod.spec_positions) else { continue };
             let adoptions = rules::adoptions(&pod, self.args.refresh, &mut self.findings);
             self.adopted += adoptions.len();
             let driver = |needs_token: bool| {
@@ -157,7 +161,8 @@ impl Conversion<'_> {
     }
 }
 
-/// The documents, with the items of any that is a bare list in its place. jq prints those, and kubectl refuses them.
+/// Returns the documents, and replaces each one that is a bare list with its items. jq prints such lists, and kubectl
+/// refuses them.
 fn objects(documents: &[Rc<Yaml>]) -> Vec<&Yaml> {
     let documents = documents.iter().filter(|document| !document.is_null());
     documents

@@ -1,22 +1,20 @@
-//! Finds pod specs together with their metadata: where each built-in kind has one, and anywhere in a custom resource.
+//! Finds pod specs together with their metadata, in built-in workloads and anywhere in a custom resource.
 
 use downward_csi_model::syntax::yaml::Yaml;
 
 use super::findings::Findings;
-use super::lookup::text;
 use super::object::ManifestObject;
-use super::search::{self, Object, Spot};
+use super::search::{self, Object, VisitedNode};
 
-/// Where the manual and `deploy/install.yaml` put the driver. Only the chart can know of another place.
-const DRIVER_NAMESPACE: &str = "downward-csi";
-
-/// Says whether to find a map, given the `metadata` that stands beside it.
+/// A filter for [`find`]. It gets a candidate pod spec and the `metadata` beside it, and returns true to select the
+/// spec.
 pub type IsWanted = fn(&Yaml, Option<&Yaml>) -> bool;
 
+/// A pod spec that [`find`] has found, with its surroundings.
 pub struct FoundSpec<'a> {
     /// The object that holds the pod spec, for messages.
     pub object: ManifestObject<'a>,
-    /// The whole of that object.
+    /// The root node of the object that holds the pod spec.
     pub root: &'a Yaml,
     /// Whether the object is a Pod, rather than something that makes pods.
     pub is_pod: bool,
@@ -26,28 +24,12 @@ pub struct FoundSpec<'a> {
     pub metadata: Option<&'a Yaml>,
     /// The pod spec: the map that has the list of volumes.
     pub spec: &'a Yaml,
-    /// The way from the document to the pod spec: the position of the child to take at each level.
-    pub spec_at: Vec<usize>,
+    /// The path from the document to the pod spec, as the index of the child to take at each level.
+    pub spec_positions: Vec<usize>,
 }
 
-impl FoundSpec<'_> {
-    /// Why the admission policies leave this pod alone, whatever it asks for.
-    pub fn never_adopted(&self) -> Option<&'static str> {
-        let annotations = self.metadata.and_then(|metadata| metadata.get("annotations"));
-        let says_windows = |map, key| self.spec.get(map).is_some_and(|map| text(map, key) == "windows");
-        if annotations.is_some_and(|annotations| annotations.get("kubernetes.io/config.mirror").is_some()) {
-            Some("this is the mirror of a static pod")
-        } else if says_windows("os", "name") || says_windows("nodeSelector", "kubernetes.io/os") {
-            Some("the driver does not run on Windows")
-        } else if self.object.namespace == Some(DRIVER_NAMESPACE) {
-            Some("the pod is in the driver's own namespace")
-        } else {
-            None
-        }
-    }
-}
-
-/// Searches one document. `namespace` is for the objects that name none.
+/// Returns the pod specs in one document that `is_wanted` selects. `namespace` is the default for objects that have
+/// none.
 pub fn find<'a>(
     file: &'a str,
     document: &'a Yaml,
@@ -60,7 +42,7 @@ pub fn find<'a>(
         let Object { id, root, .. } = object;
         let expected = object.built_in.filter(|(kind, _)| *kind == id.kind).map(|(_, path)| path);
         let before = found.len();
-        object.walk(&mut |Spot { node, parent, path, at }| {
+        object.walk(&mut |VisitedNode { node, parent, path, at }| {
             let metadata = parent.filter(|_| path.ends_with(&["spec"])).and_then(|parent| parent.get("metadata"));
             if path.ends_with(&["volumes"]) || !is_wanted(node, metadata) {
                 return !path.ends_with(&["volumes"]);
@@ -78,12 +60,12 @@ pub fn find<'a>(
                 is_in_template,
                 metadata,
                 spec: node,
-                spec_at: at.into(),
+                spec_positions: at.into(),
             });
             true
         });
         if !object.has_kind && found.len() > before {
-            findings.error(id.place(root), "there is no kind: give convert whole Kubernetes objects");
+            findings.error(id.place(root), "there is no kind: pass complete Kubernetes objects to convert");
         }
     }
     found

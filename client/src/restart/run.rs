@@ -1,4 +1,4 @@
-//! The loop of `restart`: look at the cluster, plan, send the request, and report.
+//! The loop of `restart`: read the cluster, plan, send the planned request, and report.
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -17,10 +17,10 @@ use super::cluster::{Specs, owners};
 use super::holders::{Holders, why_still_behind};
 use super::outcomes::{Outcome, Outcomes};
 use super::preflight;
-use crate::survey::{Allow, Row, Scope, Survey, Verdict, Wait};
+use crate::survey::{Allow, Conclusion, Row, Scope, Survey, Wait};
 
-/// Between two looks at a rollout.
-const PAUSE: Duration = Duration::from_millis(500);
+/// How often the workloads and pods are read during a rollout.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// kubectl's values for `--dry-run`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -28,10 +28,10 @@ pub enum DryRun {
     /// Roll the workloads
     #[value(alias = "false")]
     None,
-    /// Send no change
+    /// Send no change to the API server
     #[value(alias = "true")]
     Client,
-    /// Have the API server check each change, and store none
+    /// Have the API server validate each change without storing it
     Server,
 }
 
@@ -52,7 +52,7 @@ struct Run<'a> {
     specs: Specs,
     holders: Holders,
     ledger: Ledger,
-    /// Each workload, with a permission that the user is known to have for it.
+    /// The pairs of workload and permission that have been checked already.
     allowed: HashSet<(String, String)>,
     /// The workloads whose leftover `minReadySeconds` has been removed.
     cleaned: BTreeSet<String>,
@@ -82,7 +82,8 @@ pub async fn run(scope: &Scope, options: &Options, outcomes: &mut Outcomes) -> R
 }
 
 impl Run<'_> {
-    /// Each survey can bring more to roll: a driver comes back, a key is restored, or an object changes.
+    /// Rolls workloads until none is left, one fails or the timeout expires. Each survey can find more to roll, for
+    /// example when a driver comes back, a key is restored, or an object changes.
     async fn roll(&mut self) -> Result<()> {
         let timeout = self.options.settings.timeout;
         let mut wait = Wait::start(timeout);
@@ -100,8 +101,8 @@ impl Run<'_> {
             } else if let Some(View { workload, reason, .. }) = plan.views.iter().find(|view| view.state.is_active()) {
                 wait.show(format!("{workload}: {reason}"));
                 wait.restart();
-                tokio::time::sleep(PAUSE).await;
-                self.look_again(&mut wait).await?;
+                tokio::time::sleep(POLL_INTERVAL).await;
+                self.refresh_rollouts(&mut wait).await?;
             } else if !self.is_survey_fresh {
                 self.take_survey(wait.fresh(self.scope).await?, &mut wait).await?;
             } else {
@@ -112,7 +113,8 @@ impl Run<'_> {
         }
     }
 
-    /// Asking the drivers is costly, so it is done only before a plan that takes a rollout to another stage.
+    /// Plans the next step. Querying the drivers is expensive, so the survey is repeated only if the plan would send a
+    /// request or move a rollout to another stage.
     async fn plan(&mut self, wait: &mut Wait) -> Result<(Workloads, Plan)> {
         loop {
             let (workloads, mut ledger, board) = (self.observe(), self.ledger.clone(), Board::new(1));
@@ -134,10 +136,11 @@ impl Run<'_> {
         (self.survey, self.is_survey_fresh) = (survey, true);
         self.holders.mark(&mut self.survey.rows);
         let read = self.read_specs().await;
-        tolerate(read, wait)
+        show_transient_error(read, wait)
     }
 
-    /// Reads the workloads that are behind or are being rolled, and those that an earlier run may have left a trial on.
+    /// Reads the workloads that are behind or are being rolled, and those on which an earlier run may have left an
+    /// unfinished trial.
     async fn read_specs(&mut self) -> Result<()> {
         let reports = self.holders.reports(&self.survey.rows, &self.survey.versions);
         let holders = HashSet::<_>::from_iter(self.survey.rows.iter().map(|row| &row.pod_uid));
@@ -149,7 +152,7 @@ impl Run<'_> {
         let mut others = owners(&self.survey, was_restarted);
         others.retain(|owner| !behind.contains(owner));
         self.specs.read(&self.scope.api, self.namespace, behind).await?;
-        // A user needs no permission for a workload that is current.
+        // Errors are ignored, because the user needs no permission for a workload that is current.
         drop(self.specs.read(&self.scope.api, self.namespace, others).await);
         Ok(())
     }
@@ -159,14 +162,14 @@ impl Run<'_> {
     }
 
     /// Reads the workloads that are being rolled, and then lists the pods.
-    async fn look_again(&mut self, wait: &mut Wait) -> Result<()> {
+    async fn refresh_rollouts(&mut self, wait: &mut Wait) -> Result<()> {
         self.is_survey_fresh = false;
         let rolling = self.rolling();
         let read = async {
             self.specs.read(&self.scope.api, self.namespace, rolling).await?;
             self.scope.list_pods_again(&mut self.survey).await
         };
-        tolerate(read.await, wait)
+        show_transient_error(read.await, wait)
     }
 
     async fn send(&mut self, action: &Action, workloads: &Workloads) -> Result<Reply> {
@@ -198,7 +201,8 @@ impl Run<'_> {
         }
     }
 
-    /// Fails if the user lacks a permission that any workload which is behind would need, so that no run stops halfway.
+    /// Checks up front that the user has the permissions for every workload that is behind, so that a run does not stop
+    /// halfway.
     async fn require_permissions(&mut self, workloads: &Workloads) -> Result<()> {
         let patch = Request::Patch { annotation: Edit::Keep, min_ready_seconds: Edit::Keep };
         for (name, action) in plan::preview(workloads, &self.options.settings, Timestamp::now()) {
@@ -219,14 +223,14 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Why the workload's new pods would not start, if they would not.
+    /// Returns the reason if the workload's new pods would not start.
     async fn obstacle(&self, name: &str, workloads: &Workloads) -> Result<Option<String>> {
         let like = workloads[name].live().max_by_key(|pod| (pod.is_behind(), pod.node.is_some()));
         let pod = self.survey.pods.iter().find(|pod| like.is_some_and(|like| like.uid == pod.metadata.uid));
         preflight::obstacle(self.scope, pod.context("its pod is not listed")?).await
     }
 
-    /// Lists what a run would do.
+    /// Reports what a run would do, for `--dry-run`.
     async fn preview(&mut self) -> Result<()> {
         let workloads = self.observe();
         for (name, action) in plan::preview(&workloads, &self.options.settings, Timestamp::now()) {
@@ -292,13 +296,15 @@ impl Run<'_> {
 
     fn is_worth_waiting(&self, plan: &Plan) -> bool {
         let is_given_up = |name: &str| matches!(self.outcomes.get(name), Some(Outcome::StillBehind(_)));
-        let is_awaited = |row: &Row| row.verdict(self.options.allow) == Verdict::Behind && !is_given_up(&row.workload);
+        let is_awaited =
+            |row: &Row| row.conclusion(self.options.allow) == Conclusion::Behind && !is_given_up(&row.workload);
         self.survey.rows.iter().any(is_awaited)
             || !self.survey.lagging.is_empty()
             || plan.views.iter().any(|view| self.is_under_way(&view.workload))
     }
 
-    /// Gives an outcome to each workload that has none. `reason` is why the waiting ones are left, if it is not their own.
+    /// Ends the run, and records an outcome for each workload that has none or is stuck in its rollout. `reason` says
+    /// why the waiting workloads are left alone. If it is empty, each workload's own reason is used.
     async fn stop(&mut self, plan: &Plan, reason: &str, wait: &mut Wait) -> Result<()> {
         for view in &plan.views {
             let outcome = match view.state {
@@ -320,8 +326,9 @@ impl Run<'_> {
     }
 }
 
-/// A read that fails counts as no progress, so that a rollout outlasts a restart of the API server.
-fn tolerate(read: Result<()>, wait: &mut Wait) -> Result<()> {
+/// Shows a read error as a line of progress and goes on, so that a rollout survives a restart of the API server. A
+/// missing permission is still an error.
+fn show_transient_error(read: Result<()>, wait: &mut Wait) -> Result<()> {
     match read {
         Err(error) if !error.is::<Permission>() => wait.show(format!("{error:#}")),
         read => read?,

@@ -1,17 +1,19 @@
-//! Finds out who holds an object. `look.rs` reads the objects' metadata and the pods, and asks the drivers. `rows.rs`
-//! gives each use its state from that.
+//! Finds out which containers hold a Secret or ConfigMap, and whether they have its newest value.
+//!
+//! `scope.rs` reads the objects' metadata and the pods, and queries the drivers. `rows.rs` turns the results into a
+//! state for each use.
 
 mod drivers;
-mod look;
 pub(crate) mod object;
 pub(crate) mod output;
 mod rows;
+mod scope;
 mod versions;
 mod wait;
 mod workload;
 
-pub(crate) use self::look::{Scope, Survey};
-pub(crate) use self::rows::{Allow, Replacement, Row, State, Verdict};
+pub(crate) use self::rows::{Allow, Conclusion, Replacement, Row, State};
+pub(crate) use self::scope::{Scope, Survey};
 pub(crate) use self::versions::Key;
 pub(crate) use self::wait::Wait;
 pub(crate) use self::workload::workload_of;

@@ -1,5 +1,5 @@
-//! The probes and metrics on a TCP port, `/holders` on a port of the loopback address, and all of those with `/inspect`
-//! on a Unix socket. No route redirects.
+//! The driver's HTTP endpoints. The probes and metrics are served on a TCP port, and `/holders` on a loopback port. The
+//! admin socket serves all of them, and `/inspect` too. No route redirects.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 
 use super::metrics::Exporter;
 use super::sockets::Socket;
-use crate::listen::{METRICS_TYPE, accept, listen_on, listen_on_loopback, typed};
+use crate::listen::{METRICS_TYPE, accept, listen_on, listen_on_loopback, with_content_type};
 use crate::paths::Paths;
 
 pub struct Routes {
@@ -38,7 +38,7 @@ impl Routes {
 
         let public =
             Router::new().route("/healthz", get(healthz)).route("/readyz", get(readyz)).route("/metrics", get(metrics));
-        // The names of pods and Secrets are not for the network.
+        // `/holders` and `/inspect` reveal the names of pods and Secrets, so they are not served to the network.
         let query = Router::new().route("/holders", post(holders));
         let admin = public.clone().merge(query.clone()).route("/inspect", get(inspect));
         let routes = Arc::new(self);
@@ -52,8 +52,8 @@ impl Routes {
     }
 }
 
-/// Answers the probes while another driver serves the node. It is ready once it has shown that it could take over, and
-/// Kubernetes then ends the other.
+/// Answers the probes while another driver serves the node. This driver reports ready once it has shown that it could
+/// take over, and Kubernetes then stops the other driver.
 pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Result<Infallible> {
     let readyz = async |State(standby): State<Arc<Standby>>| match standby.unreadiness() {
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, format!("{cause}\n")),
@@ -62,8 +62,11 @@ pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Res
     let router = Router::new()
         .route("/healthz", get("standing by\n"))
         .route("/readyz", get(readyz))
-        .route("/metrics", get(async || typed(METRICS_TYPE, Some("# EOF\n".to_owned()))))
-        .fallback((StatusCode::SERVICE_UNAVAILABLE, "this driver stands by: ask the node's older one\n"))
+        .route("/metrics", get(async || with_content_type(METRICS_TYPE, Some("# EOF\n".to_owned()))))
+        .fallback((
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this driver is on standby: ask the older driver pod on this node\n",
+        ))
         .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)))
         .with_state(Arc::new(standby));
     let (tcp, (_socket, unix)) = (listen_on(port)?, Socket::bind(paths.admin_socket())?);
@@ -71,7 +74,8 @@ pub async fn stand_by(standby: Standby, paths: &Paths, port: u16) -> anyhow::Res
     Ok(tokio::join!(accept(tcp, router.clone()), accept(unix, router)).0)
 }
 
-/// Fails only if kubelet could not call the driver, which a restart mends. The API server plays no part.
+/// The liveness probe. It fails only if kubelet could not call the driver, which a restart fixes. It does not depend on
+/// the API server.
 async fn healthz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
     match crate::local::probe_csi(&routes.paths).await {
         Ok(()) => (StatusCode::OK, "ok\n".to_owned()),
@@ -91,16 +95,18 @@ async fn readyz(State(routes): State<Arc<Routes>>) -> (StatusCode, String) {
 }
 
 async fn metrics(State(routes): State<Arc<Routes>>) -> Response {
-    typed(METRICS_TYPE, routes.exporter.encode().ok())
+    with_content_type(METRICS_TYPE, routes.exporter.encode().ok())
 }
 
 async fn inspect(State(routes): State<Arc<Routes>>) -> Response {
-    typed("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
+    with_content_type("application/json", serde_json::to_string(&routes.volumes.inspect().await).ok())
 }
 
 async fn holders(State(routes): State<Arc<Routes>>, body: Bytes) -> Response {
     match serde_json::from_slice(&body) {
-        Ok(query) => typed("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok()),
+        Ok(query) => {
+            with_content_type("application/json", serde_json::to_string(&routes.volumes.holders(&query).await).ok())
+        }
         Err(error) => (StatusCode::BAD_REQUEST, format!("the query is not valid: {error}\n")).into_response(),
     }
 }

@@ -46,7 +46,7 @@ fn each_fault_is_an_error_that_names_its_cause() {
         ("volumes:", "Volumes:", "move them to spec.volumes"),
         ("kind: Pod", "kind: Deployment", "move them to spec.template.spec.volumes"),
         ("      csi:", "      secret:", "name it in volumes[].csi.driver"),
-        ("      csi:", "      emptyDir: {}\n      csi:", "cannot stand beside csi"),
+        ("      csi:", "      emptyDir: {}\n      csi:", "is not allowed beside csi"),
         ("- name: v\n      csi", "- name: My_Volume\n      csi", "needs a name"),
         ("  volumes:", "  volumes:\n    - {name: v, emptyDir: {}}", "another volume has this name"),
         ("  volumes:", "\tvolumes:", "indent with spaces"),
@@ -94,7 +94,7 @@ fn flags_describe_the_cluster() {
 }
 
 #[test]
-fn bombs_are_refused() {
+fn input_that_would_exhaust_memory_or_stack_is_refused() {
     let aliases = (1..=40).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
     let rows = [
         ("a0: &a0 x\n".to_owned() + &String::from_iter(aliases), "aliases stand for more than"),

@@ -1,6 +1,6 @@
 use crate::{check, pod_with};
 
-/// The run passes, with one warning that has these words, or none if they are empty.
+/// Asserts that the run passes with one warning that contains these words, or with no warning if they are empty.
 #[track_caller]
 fn assert_warning(edits: &[(&str, &str)], words: &str) {
     let outcome = check(&[], pod_with(edits));
@@ -62,7 +62,7 @@ fn it_warns_of_mounts_that_cannot_work() {
     assert_warning(&[(at, nested)], "");
     assert_warning(&[(at, nested), ("secrets: db, tls?", "files: '[{path: cache, directory: true}]'")], "");
     assert_warning(&[("name: v", "name: other")], "no container mounts it");
-    assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is kubelet's to set");
+    assert_warning(&[("secrets:", "csi.storage.k8s.io/pod.name:")], "is set by kubelet");
 }
 
 #[test]
