@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   hard:
     pods: 1G
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -44,7 +44,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # Lets the driver impersonate the node that its own pod runs on, and no other node.
   - apiGroups: [authentication.k8s.io]
@@ -89,7 +89,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -109,7 +109,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -129,7 +129,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
   annotations:
     # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -148,7 +148,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -165,7 +165,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.3.0"
+          image: "localhost/downward-csi:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -269,7 +269,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes itself ignores the label.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -299,7 +299,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -318,7 +318,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -509,7 +509,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -702,7 +702,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -761,7 +761,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # The second policy below refuses a pod that asks for variables and did not get them.
@@ -895,7 +895,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -908,7 +908,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption-by-pod
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -921,7 +921,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-backups
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -934,7 +934,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -948,7 +948,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # An error in an expression must not stop pods from being created.
@@ -1015,7 +1015,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1061,7 +1061,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -1107,7 +1107,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption-values
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1121,7 +1121,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-idle-labels
   validationActions: [Warn]
@@ -1134,7 +1134,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}

@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   hard:
     pods: 1G
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
   namespace: downward-csi
 ---
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 ---
 # Source: downward-csi/templates/rotations.yaml
 # The controller's types in `rollout/src/rotation` have the same fields: change both together.
@@ -56,7 +56,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
   annotations:
     # Deleting the definition would delete every Rotation, and so end every halt.
     helm.sh/resource-policy: keep
@@ -192,7 +192,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
 rules:
   # The controller watches nodes so that it does not blame a new value when a node is down.
@@ -233,7 +233,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # Lets the driver impersonate the node that its own pod runs on, and no other node.
   - apiGroups: [authentication.k8s.io]
@@ -288,7 +288,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [downward.csi]
@@ -304,7 +304,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [downward.csi]
@@ -318,7 +318,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: downward-csi-controller}
 subjects:
@@ -332,7 +332,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -350,7 +350,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
   namespace: downward-csi
 rules:
@@ -368,7 +368,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -386,7 +386,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
   namespace: downward-csi
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: downward-csi-controller}
@@ -402,7 +402,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
   annotations:
     # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -421,7 +421,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -438,7 +438,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.3.0"
+          image: "localhost/downward-csi:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -542,7 +542,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: downward-csi
     app.kubernetes.io/name: downward-csi-controller
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   name: downward-csi-controller
   namespace: downward-csi
 spec:
@@ -557,7 +557,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi-controller
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
     spec:
       serviceAccountName: downward-csi-controller
       enableServiceLinks: false
@@ -565,7 +565,7 @@ spec:
       tolerations: []
       containers:
         - name: controller
-          image: "localhost/downward-csi:0.3.0"
+          image: "localhost/downward-csi:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -616,7 +616,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes itself ignores the label.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -646,7 +646,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]
@@ -665,7 +665,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -856,7 +856,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # If an expression fails or costs too much, the pod is created as it was, and kubelet serves its volumes.
@@ -1049,7 +1049,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -1108,7 +1108,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # The second policy below refuses a pod that asks for variables and did not get them.
@@ -1242,7 +1242,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1255,7 +1255,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption-by-pod
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1268,7 +1268,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-backups
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1281,7 +1281,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1295,7 +1295,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   # An error in an expression must not stop pods from being created.
@@ -1363,7 +1363,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1407,7 +1407,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1469,7 +1469,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -1510,7 +1510,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   # An error in an expression must not stop pods from being created.
   failurePolicy: Ignore
@@ -1594,7 +1594,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -1624,7 +1624,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   paramKind: {apiVersion: apps/v1, kind: DaemonSet}
   failurePolicy: Ignore
@@ -1670,7 +1670,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-adoption-values
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}
@@ -1684,7 +1684,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-condition
   validationActions: [Deny]
@@ -1697,7 +1697,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-controller
   validationActions: [Deny]
@@ -1710,7 +1710,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-trial-pods
   validationActions: [Deny]
@@ -1723,7 +1723,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-rollouts-values
   validationActions: [Deny]
@@ -1736,7 +1736,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-rollouts-workload-label
   validationActions: [Warn]
@@ -1749,7 +1749,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   policyName: downward-csi-variables
   paramRef: {name: downward-csi, namespace: "downward-csi", parameterNotFoundAction: Allow}

@@ -17,7 +17,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 spec:
   hard:
     pods: 1G
@@ -34,7 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 ---
 # Source: downward-csi/templates/rbac.yaml
 # The driver's own account has no access to Secrets or ConfigMaps. The driver reads them with each pod's token.
@@ -45,7 +45,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # The driver reads its own Node, for topology. RBAC cannot restrict this rule or the next to one node.
   - apiGroups: [""]
@@ -83,7 +83,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -103,7 +103,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
 rules:
   # To find the driver of each node.
   - apiGroups: [""]
@@ -123,7 +123,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
   annotations:
     # Tells the next `helm upgrade` whether every driver that may still run registers node.downward.csi.
     downward.csi/second-name: after-rollout
@@ -142,7 +142,7 @@ spec:
       labels:
         app.kubernetes.io/instance: downward-csi
         app.kubernetes.io/name: downward-csi
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         cluster-autoscaler.kubernetes.io/enable-ds-eviction: "false"
     spec:
@@ -159,7 +159,7 @@ spec:
       - operator: Exists
       containers:
         - name: driver
-          image: "localhost/downward-csi:0.3.0"
+          image: "localhost/downward-csi:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - serve
@@ -262,7 +262,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     # OpenShift admits an inline volume to a restricted pod only with this label. Kubernetes itself ignores the label.
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
@@ -289,7 +289,7 @@ metadata:
   labels:
     app.kubernetes.io/name: downward-csi
     app.kubernetes.io/instance: "downward-csi"
-    app.kubernetes.io/version: "0.3.0"
+    app.kubernetes.io/version: "0.4.0"
     security.openshift.io/csi-ephemeral-volume-profile: restricted
 spec:
   volumeLifecycleModes: [Ephemeral]

@@ -79,7 +79,7 @@ impl<'a> Crowd<'a> {
         table
             .row(format!("API requests for one rotation, {route}"), self.rotate_once(SMALL).1)
             .beside(&baseline.rotation);
-        for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 30, &baseline.large)] {
+        for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 50, &baseline.large)] {
             // A `live` volume takes one change a second in the long run.
             let is_live = matches!(route, Route::Adopted("live") | Route::Token("live"));
             let pause = if size == SMALL && !is_live { PAUSE / 2 } else { PAUSE * 2 };
@@ -133,7 +133,7 @@ fn adopted_live(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Bas
     own.row("CPU, 100 idle pods", idle.driver);
 
     crowd.rotation_rows(adopted, baseline);
-    own.row("resident memory, 100 pods, after 130 updates", Figure::kib(resident(pid)));
+    own.row("resident memory, 100 pods, after 150 updates", Figure::kib(resident(pid)));
     crowd.stop();
 }
 
