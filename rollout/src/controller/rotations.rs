@@ -22,6 +22,13 @@ pub struct Rotations<'a> {
 impl Rotations<'_> {
     /// Fails if anyone has changed the Rotation since `existing` was read, so the engine never acts on a stale ledger.
     pub async fn store(self, object: &ObjectName, existing: Option<&Rotation>, status: Status) -> anyhow::Result<()> {
+        if let Some(existing) =
+            existing.filter(|it| it.status.as_ref().is_some_and(|old| rotation::can_wait(old, &status)))
+        {
+            // Only the cache gets this status. The next write stores it, unless a watch or a restart has dropped it.
+            self.remember(Some(Rotation { status: Some(status), ..existing.clone() }));
+            return Ok(());
+        }
         let (name, params) = (rotation::name_of(object), PostParams::default());
         let mut body = json!({"apiVersion": API_VERSION, "kind": "Rotation", "metadata": {"name": name}});
         let version = match existing {

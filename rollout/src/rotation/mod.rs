@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::record::{StoredRecord, load};
+pub use self::record::{StoredRecord, can_wait, load};
 pub use self::status::statuses;
 use crate::plan::{Control, State};
 

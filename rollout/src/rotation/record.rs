@@ -9,12 +9,12 @@ use downward_csi_model::source::ObjectName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Rotation;
+use super::{Rotation, Status};
 use crate::plan::{Ledger, Rollout, Secret};
 
 const FORMAT: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Record {
     format: u32,
     secret: Secret,
@@ -48,6 +48,21 @@ pub(super) fn store(ledger: &Ledger, object: &ObjectName, secret: &Secret) -> St
     };
     let rollouts = ledger.rollouts.iter().filter(|(_, rollout)| rollout.change.has(object)).map(part).collect();
     json!(Record { format: FORMAT, secret: secret.clone(), rollouts }).into()
+}
+
+/// True if `new` need not be written until something else changes. That is so if users would see no difference, and a
+/// controller that restarts with `stored` would find the rest out again from the pods, or by repeating a harmless request.
+pub fn can_wait(stored: &Status, new: &Status) -> bool {
+    let essentials = |status: &Status| {
+        let mut record = serde_json::from_str::<Record>(&status.record.0).ok()?;
+        (record.secret.reported, record.secret.behind) = Default::default();
+        for Rollout { progress, proof, .. } in record.rollouts.values_mut() {
+            (progress.is_stopping, progress.stopped_at) = Default::default();
+            proof.iter_mut().for_each(|proof| proof.confirmation = Default::default());
+        }
+        Some((Status { record: StoredRecord::default(), ..status.clone() }, record))
+    };
+    essentials(stored).is_some_and(|stored| Some(stored) == essentials(new))
 }
 
 /// The ledger that one namespace's Rotations hold. The error is the name of a Rotation whose record cannot be read.

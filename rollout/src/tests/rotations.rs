@@ -76,3 +76,14 @@ fn a_record_of_another_format_is_not_taken_for_an_empty_one() {
     status.record = record.into();
     assert_eq!(rotation::load([&stored]), Err("secret-db".to_owned()));
 }
+
+#[test]
+fn a_rollout_writes_its_rotation_only_when_its_stage_or_its_visible_status_changes() {
+    for shape in [SURGE, Shape::Recreate] {
+        let mut cluster = cluster(&[("a", shape, 3)]);
+        cluster.write(DB, None);
+        cluster.until_phase(Phase::Complete);
+        assert!(cluster.written.len() <= 9, "{shape:?}: {} writes\n{}", cluster.written.len(), cluster.describe());
+        assert_eq!(cluster.written.last().map(|(_, status)| status), cluster.status(DB));
+    }
+}

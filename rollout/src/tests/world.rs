@@ -35,6 +35,8 @@ pub struct World {
     pub secrets: Secrets,
     pub down_nodes: BTreeSet<u32>,
     pub rotations: BTreeMap<ObjectName, Rotation>,
+    /// Every status that has reached the API server. `rotations` is the controller's cache, and can have a later one.
+    pub written: Vec<(ObjectName, Status)>,
     pub events: Vec<(u64, Event)>,
     pub requests: Vec<(u64, Action)>,
     /// How many healthy pods rollouts have taken from workloads that a Secret's value was bad for at the time.
@@ -127,6 +129,7 @@ impl World {
             secrets: [super::DB, "other"].map(|name| (name, first.clone())).into(),
             down_nodes: BTreeSet::new(),
             rotations: BTreeMap::new(),
+            written: Vec::new(),
             events: Vec::new(),
             requests: Vec::new(),
             lost: 0,
@@ -273,6 +276,9 @@ impl World {
         to_wake: &mut Vec<String>,
     ) -> Option<()> {
         let (mut answered, mut cleaned) = (None, BTreeSet::new());
+        if self.happens(4) {
+            self.forget_unwritten();
+        }
         for _ in 0..100 {
             let mut ledger = rotation::load(self.rotations.values()).unwrap();
             if let Some((action, reply)) = answered.take() {
@@ -281,10 +287,12 @@ impl World {
             let plan = plan::plan(observed, &mut ledger, board.others(name), &SETTINGS, time(now));
             to_wake.extend(board.update(name, &ledger, &plan, time(now)));
             for (object, status) in rotation::statuses(&ledger, &plan.views, |it| self.rotations.get(it), time(now)) {
-                if self.rotations.get(&object).and_then(|it| it.status.as_ref()) != Some(&status) {
+                let cached = self.rotations.get(&object).and_then(|it| it.status.as_ref());
+                if !cached.is_some_and(|cached| *cached == status || rotation::can_wait(cached, &status)) {
                     self.survive(now)?;
-                    self.rotation(&object).status = Some(status);
+                    self.written.push((object.clone(), status.clone()));
                 }
+                self.rotation(&object).status = Some(status);
             }
             self.events.extend(plan.events.into_iter().map(|event| (now, event)));
             self.next_pass = plan.next_pass.map(|next| now + plan::between(time(now), next).as_secs());
@@ -307,7 +315,17 @@ impl World {
     fn survive(&mut self, now: u64) -> Option<()> {
         let crashes = self.happens(60);
         self.is_controller_down_until = if crashes { now + 3 } else { self.is_controller_down_until };
+        if crashes {
+            self.forget_unwritten();
+        }
         (!crashes).then_some(())
+    }
+
+    /// Replaces each cached status with the last written one, as a restart or a new list of the Rotations does.
+    fn forget_unwritten(&mut self) {
+        for (object, rotation) in &mut self.rotations {
+            rotation.status = self.written.iter().rfind(|(own, _)| own == object).map(|(_, status)| status.clone());
+        }
     }
 
     fn apply(&mut self, action: &Action, now: u64) -> Reply {
