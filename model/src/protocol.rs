@@ -159,11 +159,11 @@ pub enum Doubt {
          replace the pod"
     )]
     Unrecorded,
-    #[error("the container has no process, and will get the old value if it is starting just now")]
+    #[error("the container has no process, and will get the old value if its start is already in progress")]
     Prepared,
     #[error("the container's variables changed at about the same time as it started: restart it to be sure")]
     StartedAsVariablesChanged,
-    #[error("the container has yet to start, and kubelet may give it an old value from its cache")]
+    #[error("the container has not started yet, and kubelet may give it an old value from its cache")]
     Starting,
     #[error("the pod's status does not show the container's latest run yet")]
     StatusLags,
@@ -194,7 +194,7 @@ pub enum Doubt {
     RuntimeDown,
     #[error("the container runtime has not answered in time")]
     RuntimeSlow,
-    #[error("the container runtime's answer has a form that the driver does not know")]
+    #[error("the container runtime's answer has a format that the driver cannot read")]
     RuntimeUnreadable,
     #[error("the container runtime has no record of the container's last run: replace the pod")]
     RuntimeForgot,
@@ -211,12 +211,13 @@ impl Doubt {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase")]
 pub enum Gap {
-    #[error("the driver judges variables and built-in volumes only with the chart's nodeIdentity")]
+    #[error("the driver can check environment variables and built-in volumes only with the chart's nodeIdentity")]
     NoNodeIdentity,
     #[error("the driver finds no socket of the container runtime: set the chart's runtimeSocket, and keep its hostPID")]
     NoRuntime,
     #[error(
-        "the driver judges variables and built-in volumes only under containerd and CRI-O, and this node has neither"
+        "the driver can check environment variables and built-in volumes only under containerd and CRI-O, and this \
+         node has neither"
     )]
     OtherRuntime,
 }

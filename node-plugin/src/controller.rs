@@ -21,9 +21,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::listen::{METRICS_TYPE, accept, listen_on, with_content_type};
 use crate::logging::{self, Format, Level};
 
+const AFTER_HELP: &str = "\
+The controller always watches every namespace. -n (--namespace) only chooses the namespace of the Lease that it uses
+for leader election.";
+
 #[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
 pub struct Args {
-    // The controller keeps the Lease for its leader election in this namespace.
     #[command(flatten)]
     connection: ConnectionArgs,
     /// How many namespaces may have a rollout in progress at the same time

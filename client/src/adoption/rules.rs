@@ -123,8 +123,8 @@ pub fn too_large_for_policy(spec: &Yaml) -> Option<String> {
     let (volumes, mounts) = (list(spec, "volumes").len(), mounts(spec).values().map(Vec::len).sum::<usize>());
     (volumes > MAX_VOLUMES || mounts > MAX_MOUNTS).then(|| {
         format!(
-            "the pod has {volumes} volumes and {mounts} mounts, and the policy takes at most {MAX_VOLUMES} and \
-             {MAX_MOUNTS}: use downward-csi convert"
+            "the pod has {volumes} volumes and {mounts} mounts, but the adoption policy accepts at most \
+             {MAX_VOLUMES} and {MAX_MOUNTS}: use downward-csi convert"
         )
     })
 }

@@ -17,7 +17,8 @@ Container states:
 
 Exit status:
   0  every container is current, or is allowed by an --allow flag
-  1  a container is old, delivered or unknown; with --wait, also as soon as a rotation is halted
+  1  a container is old, delivered or unknown, or a driver has not yet seen the deletion of a pod;
+     with --wait, the wait has timed out or a rotation is halted
   2  the command could not run, for example because of a bad argument or a missing permission
   3  a container is untracked, and status 1 does not apply";
 

@@ -48,7 +48,7 @@ pub fn table(scope: &Scope, survey: &Survey) -> String {
     lines.extend(rows.iter().map(cells));
     lines.dedup();
     match (rows.is_empty(), scope.is_narrow()) {
-        (true, _) => format!("{left_out} current, and none that is not.\n"),
+        (true, _) => format!("{left_out} current, and none in any other state.\n"),
         (false, true) => align(&lines),
         (false, false) => align(&lines) + &format!("{left_out} current, not shown.\n"),
     }

@@ -31,14 +31,15 @@ use crate::store;
 /// Longer than kubelet's longest pause between two publishes of a volume.
 const LINGER: Duration = Duration::from_secs(300);
 const SWAP_TIMEOUT_AT_STOP: Duration = Duration::from_secs(2);
-const NO_TOKEN: &str = "kubelet sent no token for the pod, and the volume names objects directly: take them from a built-in \
-                        volume with the attribute from, or name the driver downward.csi, which has tokens unless the \
-                        chart's podTokens is false";
-const WENT_BACK: &str = "has gone back to an earlier state of its sources, as it does after a restore of etcd: repeat \
-                         any rotation that the restore has undone";
-const KEPT_DIRECTORY: &str = "a subPath mount got a directory there while the file was absent, and kubelet cannot \
-                              mount a file in its place: replace the pod";
-const STOPPED: &str = "keeps its last snapshot: its pod is terminating, and kubelet sends no more tokens";
+const NO_TOKEN: &str = "kubelet sent no token for the pod, and the driver needs one to read the objects that the \
+                        volume names directly: take them from a built-in volume (from), or name the driver \
+                        downward.csi in the volume. Kubelet sends tokens to that driver unless the chart's podTokens \
+                        is false";
+const WENT_BACK: &str = "now has an earlier version of its sources, which happens after a restore of etcd: repeat any \
+                         rotation that the restore has undone";
+const KEPT_DIRECTORY: &str = "a directory was created at that path for a subPath mount while the file was absent, and \
+                              kubelet cannot mount a file in its place: replace the pod";
+const STOPPED: &str = "keeps its last snapshot: its pod is terminating, so kubelet no longer sends tokens for it";
 
 pub struct Worker {
     context: Arc<Context>,

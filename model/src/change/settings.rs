@@ -93,7 +93,7 @@ pub fn workload(text: &str) -> Result<String, String> {
     });
     named.ok_or_else(|| {
         let hint = hint_for_kind(text, &["deployment", "statefulset", "daemonset"]);
-        format!("{} names no workload{hint}: write items such as statefulset/db, deployment/api", quote(text))
+        format!("{} does not name a workload{hint}: write items such as statefulset/db, deployment/api", quote(text))
     })
 }
 
@@ -119,7 +119,11 @@ impl Ignored {
             parts.and_then(|(kind, name)| Some((Kind::as_typed(kind)?, (name != "*").then(|| name.to_owned()))));
         parsed.ok_or_else(|| {
             let hint = hint_for_kind(item, &["secret", "configmap"]);
-            format!("{} names no object{hint}: write items such as secret/db, configmap/flags or secret/*", quote(item))
+            format!(
+                "{} does not name a Secret or ConfigMap{hint}: write items such as secret/db, configmap/flags or \
+                 secret/*",
+                quote(item)
+            )
         })
     }
 

@@ -61,11 +61,11 @@ pub fn fault(key: &str, value: &str, containers: &[&str]) -> Option<String> {
     let fault = if key == RELOADS {
         let is_known = |name: &&str| *name == "*" || containers.iter().any(|known| known.eq_ignore_ascii_case(name));
         let unknown = Reloading::new(Some(value)).0.into_iter().find(|name| !is_known(name))?;
-        format!("lists {}, which is no container of the pod: write names from {containers:?}, or *", quote(unknown))
+        format!("lists {}, which is not a container of the pod: write names from {containers:?}, or *", quote(unknown))
     } else if !containers.contains(&key.strip_prefix(SIGNAL_PREFIX)?) {
-        "names no container of the pod: end its key with a container's name".to_owned()
+        "does not name a container of the pod: end its key with a container's name".to_owned()
     } else if Signal::parse(value).is_none() {
-        "names no signal that the driver sends: write SIGHUP, SIGUSR1 or SIGUSR2".to_owned()
+        "has an unsupported signal: write SIGHUP, SIGUSR1 or SIGUSR2".to_owned()
     } else {
         return None;
     };

@@ -43,7 +43,8 @@ impl<'a> Templates<'a> {
             if entry.optional {
                 return Ok(None);
             }
-            let absent = if may_be_secret { "what it names does not exist".to_owned() } else { absent.to_string() };
+            let absent =
+                if may_be_secret { "the referenced value does not exist".to_owned() } else { absent.to_string() };
             return Err(Problem::Missing(format!(
                 "{place}: line {line} of its template: {absent}: create the missing value, or give the reference a \
                  :-default"

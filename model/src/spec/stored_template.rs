@@ -15,8 +15,8 @@ use crate::syntax::{Refusal, is_label_key, quote, values};
 /// The maximum number of references in all the templates of one volume. A parsed reference uses many times more memory
 /// than its text.
 pub const MAX_REFERENCES: usize = 10_000;
-const REDACTED_CAUSE: &str = "what it names is not in the entry's uses, or is a label or a fact that is not allowed: \
-    add it, or take the reference out of the template";
+const REDACTED_CAUSE: &str = "the referenced value is not in the entry's uses, or is a label or a fact that is not \
+    allowed: add it, or take the reference out of the template";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct StoredTemplate {

@@ -72,14 +72,14 @@ fn it_names_an_annotation_about_reloading_that_cannot_work() {
     for (annotation, words) in [
         ("signal.downward.csi/main: hup", ""),
         ("downward.csi/reloads: '*'", ""),
-        ("downward.csi/reloads: 'main, mian'", r#"lists "mian", which is no container"#),
+        ("downward.csi/reloads: 'main, mian'", r#"lists "mian", which is not a container"#),
     ] {
         assert_warning(&[("metadata:", &annotated(annotation)), live], words);
     }
     assert_warning(&[("metadata:", &annotated("signal.downward.csi/main: HUP"))], "has no effect unless");
     for (annotation, words) in [
-        ("signal.downward.csi/mian: HUP", r#"mian" names no container"#),
-        ("signal.downward.csi/main: KILL", "names no signal"),
+        ("signal.downward.csi/mian: HUP", r#"mian" does not name a container"#),
+        ("signal.downward.csi/main: KILL", "has an unsupported signal"),
         ("downward.csi/reloads: [main]", "put it in quotes"),
     ] {
         let outcome = check(&[], pod_with(&[("metadata:", &annotated(annotation)), live]));

@@ -105,7 +105,7 @@ fn phase(ledger: &Ledger, object: &ObjectName, secret: &Secret, workloads: &[Wor
         };
         (Phase::Incomplete, message)
     } else {
-        (Phase::Complete, "No node reports a pod that is behind".to_owned())
+        (Phase::Complete, "No node reports a pod with an old value".to_owned())
     }
 }
 

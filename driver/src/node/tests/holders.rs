@@ -102,13 +102,13 @@ async fn a_container_that_is_being_made_on_the_old_snapshot_is_not_current() {
     node.rotate("v2", 2).await;
     let bound = format!("{}/web/volume-subpaths/v/main/0", node.proc.pods_dir());
     node.proc.set_own(7, &bind(1, "/1/secrets/db/a", &bound));
-    node.assert_unknown("starting just now").await;
+    node.assert_unknown("start is already in progress").await;
     node.proc.set_own(7, &bind(2, "/1/secrets/db/a", &bound));
     assert_eq!(node.verdict().await, "current");
 
     let mounts = bind(1, "/1/secrets/db/a", "/run/containerd/task/rootfs/v");
     node.proc.start(&Fake { mounts, ..node.proc.container(11, "web", "main") });
-    node.assert_unknown("starting just now").await;
+    node.assert_unknown("start is already in progress").await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -191,8 +191,9 @@ impl EntryBuilder {
             return;
         }
         if none {
-            self.causes
-                .add("topology: \"none\" cannot stand beside other items: remove either \"none\" or the other items");
+            self.causes.add(
+                "topology: \"none\" cannot be combined with other items: remove either \"none\" or the other items",
+            );
         }
 
         let labels = Labels { has_all: all, keys: keys.keys().cloned().collect() };

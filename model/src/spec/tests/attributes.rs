@@ -16,7 +16,7 @@ fn each_bad_attribute_is_refused_with_its_cause() {
         ("topology", "example.com/rack?", "topology.extraLabels"),
         ("topology", "eviltopology.kubernetes.io/x", "is not allowed"),
         ("topology", "topology.kubernetes.io/../x", "is not a label key"),
-        ("topology", "none, zone", "cannot stand beside"),
+        ("topology", "none, zone", "cannot be combined with"),
         ("secrets", "other/db", "own namespace"),
         ("secrets", "DB", "lower-case"),
         ("secrets", "..", "is not the name of a Secret"),

@@ -21,7 +21,7 @@ const QUIET: &str = "quiet";
 /// The most steps for which a driver is held down. No row of a node can be checked while its driver is down.
 const LONGEST_OUTAGE: usize = 6;
 /// Words from each cause of `unknown` for a container that has just exited or started.
-const BETWEEN_RUNS: [&str; 4] = ["finds no process", "has no process", "has yet to start", "latest run"];
+const BETWEEN_RUNS: [&str; 4] = ["finds no process", "has no process", "has not started yet", "latest run"];
 /// Words from each cause of `unknown` for an answer that timed out, which can happen on a busy machine.
 const OUT_OF_TIME: [&str; 4] = [driver::API_WAS_SLOW, "gave no answer", "answered in time", "the driver is overloaded"];
 /// How long a driver waits for the API server or for the runtime. An answer that came sooner cannot have timed out.

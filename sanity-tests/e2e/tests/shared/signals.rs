@@ -140,7 +140,7 @@ fn an_annotation_that_cannot_work_is_a_warning_and_spoils_no_other() {
     let spec =
         spec.annotation("signal.downward.csi/nobody", "SIGHUP").annotation("signal.downward.csi/frozen", "SIGHUP");
     let pod = ns.run(&spec);
-    let faults = ["killed\" names no signal", "nobody\" names no container", "frozen\" has no effect"];
+    let faults = ["killed\" has an unsupported signal", "nobody\" does not name a container", "frozen\" has no effect"];
     pod.wait_for_event("SignalInvalid", &faults);
     let [main, killed] = ["main", "killed"].map(|name| pod.listener(name));
     rotate(&ns, "v2");

@@ -226,7 +226,9 @@ fn four_hundred_volumes_are_adopted_and_of_a_thousand_volumes_says_why_not() {
         with_label(with_many_volumes(1000), "live").with_spec(json!({"nodeName": null, "schedulerName": "none"}));
     let pod = ns.create(&with_metadata(unscheduled, json!({"ownerReferences": null})).0);
     assert_eq!(volumes(&pod).len(), 1000);
-    ns.cli("volumes").exits(0).says("the pod has 1000 volumes and 3000 mounts, and the policy takes at most 400");
+    ns.cli("volumes")
+        .exits(0)
+        .says("the pod has 1000 volumes and 3000 mounts, but the adoption policy accepts at most 400");
 }
 
 #[test]

@@ -148,7 +148,7 @@ fn an_annotation_that_cannot_work_gets_an_event_although_the_pod_is_not_adopted(
     let ns = namespace("annotations");
     for (name, key, value, reason, words) in [
         ("plain", "signal.downward.csi/main", "HUP", "SignalInvalid", "has no effect: adopt the pod as live"),
-        ("typo", "signal.downward.csi/mian", "HUP", "SignalInvalid", "mian\" names no container"),
+        ("typo", "signal.downward.csi/mian", "HUP", "SignalInvalid", "mian\" does not name a container"),
         ("listed", RELOADS, "main, mian", "ReloadsInvalid", "lists \"mian\""),
     ] {
         ns.start(&with_volume(name).annotation(key, value)).wait_for_event(reason, &[words]);

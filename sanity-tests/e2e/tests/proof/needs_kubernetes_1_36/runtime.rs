@@ -91,7 +91,7 @@ fn a_bad_runtime_gives_unknown_in_time_and_holds_up_no_volume() {
     let spoiler = serve();
     holders(&ns, "secret/db").exits(0);
 
-    let nonsense = "a form that the driver does not know";
+    let nonsense = "a format that the driver cannot read";
     let spoilt: [(Option<Spoil>, &str); 7] = [
         (Some(|_| None), "has not answered in time"),
         (Some(|answer| Some(Err(Status::internal(answer.info["info"].clone())))), nonsense),

@@ -13,7 +13,7 @@ fn a_wide_question_prints_only_what_is_not_current() {
         run(ns, &spec.with_spec(json!({"automountServiceAccountToken": true})))
     });
     holders(&shop, "").exits(0);
-    assert_eq!(shop.cli("holders").exits(0).out, "2 current, and none that is not.\n");
+    assert_eq!(shop.cli("holders").exits(0).out, "2 current, and none in any other state.\n");
     write(&other, "v2", "o1");
     write(&shop, "v2", "o1");
     let named = holders(&shop, "secret/db cm/settings").exits(1);
