@@ -1,4 +1,5 @@
-//! Requests to the API server as the user, with a time limit, and with errors that quote no object and no credential.
+//! Sends requests to the API server as the user. Requests have a timeout, and errors never quote an object or a
+//! credential.
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use tower::buffer::BufferLayer;
 use super::permission::Permission;
 
 const TIME_LIMIT: Duration = Duration::from_secs(20);
-/// How many objects one response may hold. This is kubectl's number.
+/// The maximum number of objects in one page of a list, the same as kubectl's.
 const PAGE: u32 = 500;
 /// The status codes with which an admission webhook, a policy or the API server's own validation denies a request.
 const DENIALS: [u16; 3] = [400, 403, 422];
@@ -34,8 +35,8 @@ pub struct Api {
 #[error("{message}")]
 pub struct Refused {
     message: String,
-    /// True if the API server or a policy has judged the request, and would refuse it again. False for a cause that
-    /// passes, such as overload or a webhook that does not answer.
+    /// True if the API server or a policy evaluated the request, and would refuse it again. False for a temporary
+    /// cause, such as overload or a webhook that does not answer.
     pub is_denial: bool,
 }
 
@@ -72,14 +73,15 @@ struct ListMetadata {
     next_page: Option<String>,
 }
 
-/// The builder of requests for the objects of one kind. `api` is `api/v1` or `apis/apps/v1`. No namespace stands for all.
+/// Returns a request builder for one kind of object. `api` is a path such as `api/v1` or `apis/apps/v1`. A `namespace`
+/// of `None` means all namespaces.
 pub fn collection<'a>(api: &str, namespace: impl Into<Option<&'a str>>, resource: &str) -> Request {
     let namespace = namespace.into().map(|name| format!("/namespaces/{name}")).unwrap_or_default();
     Request::new(format!("/{api}{namespace}/{resource}"))
 }
 
 impl Api {
-    /// Sends nothing, but runs the kubeconfig's login command if it has one.
+    /// Creates the client. This sends no request, but runs the kubeconfig's login command if there is one.
     pub fn new(config: kube::Config) -> anyhow::Result<Self> {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
@@ -88,7 +90,7 @@ impl Api {
         Ok(Self { client, server })
     }
 
-    /// Sends a request, and reads the response. Gives `None` if the object does not exist.
+    /// Sends a request and parses the response. Returns `None` if the object does not exist.
     pub async fn send<T: DeserializeOwned>(&self, request: Built, needs: &Permission) -> anyhow::Result<Option<T>> {
         match self.text(request?).await? {
             // serde's own message is dropped, because it can quote a value.
@@ -110,13 +112,13 @@ impl Api {
         }
     }
 
-    /// The outer error is that the time limit has passed.
+    /// Sends a request and returns the response body. The outer error means that the request timed out.
     async fn text(&self, request: http::Request<Vec<u8>>) -> anyhow::Result<kube::Result<String>> {
         let response = tokio::time::timeout(TIME_LIMIT, self.client.request_text(request)).await;
         response.map_err(|_| anyhow!("the API server {} gave no answer in {TIME_LIMIT:?}", self.server))
     }
 
-    /// Every object that `params` selects.
+    /// Lists every object that `params` selects.
     pub async fn list<T: DeserializeOwned>(
         &self,
         collection: &Request,
@@ -156,7 +158,7 @@ impl Api {
         Ok(all)
     }
 
-    /// Fails with `needs` itself if the user lacks that permission for the object of this name.
+    /// Checks that the user has the permission `needs` for the named object. If not, the error is `needs` itself.
     pub async fn require(&self, needs: &Permission, name: &str) -> anyhow::Result<()> {
         let reviews = collection("apis/authorization.k8s.io/v1", None, "selfsubjectaccessreviews");
         for attributes in needs.resource_attributes(name) {
@@ -168,7 +170,8 @@ impl Api {
         Ok(())
     }
 
-    /// The error to show for a failed request. It is `needs` itself if the user lacks that permission.
+    /// Converts a failed request's error into one for the user. Returns `needs` itself if the user lacks that
+    /// permission.
     pub fn explain(&self, error: &kube::Error, needs: &Permission) -> anyhow::Error {
         match error {
             // An admission policy refuses with 403 too. Only the authoriser's message has these words.
@@ -185,12 +188,13 @@ impl Api {
     }
 }
 
-/// Left to itself, kube runs a login command three times, to see whether it gives a token or a certificate.
+/// Builds a client. By default, kube runs a login command three times to see whether it returns a token or a
+/// certificate, which this function avoids.
 fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
     let Some(with_token) = config.auth_layer()? else { return config.try_into() };
     let user = &mut config.auth_info;
     (user.exec, user.auth_provider, user.token, user.token_file, user.password) = Default::default();
-    // A token that is renewed needs a service that can be cloned, which the buffer gives.
+    // Renewing a token needs a service that can be cloned, which the buffer layer provides.
     Ok(ClientBuilder::try_from(config)?.with_layer(&BufferLayer::new(64)).with_layer(&with_token).build())
 }
 
@@ -203,7 +207,7 @@ fn describe(server: &str, error: &kube::Error) -> anyhow::Error {
             (code, "Invalid" | "Failed to parse error data") => anyhow!("{server} answered with status {code}"),
             (code, _) => anyhow!("the API server answered with status {code}: {}", status.message),
         },
-        // These two would quote the login command's output, which holds the token.
+        // These two errors would quote the login command's output, which contains the token.
         kube::Error::Auth(AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_)) => {
             anyhow!("the kubeconfig's login command failed: run `kubectl auth whoami` to see why")
         }
@@ -214,7 +218,7 @@ fn describe(server: &str, error: &kube::Error) -> anyhow::Error {
         ),
         kube::Error::RustlsTls(error) => anyhow!("cannot use the kubeconfig's certificates: {error}"),
         kube::Error::InferKubeconfig(error) => anyhow!("cannot use the kubeconfig: {error}"),
-        // This would quote the proxy's password.
+        // This error would quote the proxy's password.
         kube::Error::ProxyProtocolUnsupported { .. } => anyhow!("the proxy must be an http, https or socks5 URL"),
         _ => {
             let error: &dyn std::error::Error = error;

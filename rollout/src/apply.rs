@@ -14,7 +14,7 @@ use crate::plan::{Action, Actor, Edit, Reply, Request};
 /// The key of the toleration that makes kubelet report on a trial pod. The chart's admission policy names it too.
 const TOLERATION: &str = "downward.csi/trial";
 
-/// One workload, and the means to change it.
+/// Applies the engine's actions to one workload.
 #[derive(Clone, Copy)]
 pub struct Applier<'a> {
     pub api: &'a Api,
@@ -31,7 +31,7 @@ struct Generation {
 
 impl Applier<'_> {
     pub async fn apply(self, action: &Action) -> Reply {
-        // No pod is taken away for a rollout that could not go on afterwards.
+        // Check the later patch with a dry run first, so that no pod is removed for a rollout that could not continue.
         if action.needs_patch_later {
             let patch = Request::Patch { annotation: Edit::Set("dry run".to_owned()), min_ready_seconds: Edit::Keep };
             if let Err(error) = self.send(&patch, true).await {
@@ -55,8 +55,8 @@ impl Applier<'_> {
         }
     }
 
-    /// Returns the object's generation after a patch. Every request names a UID, which keeps it off a later object of
-    /// the same name.
+    /// Sends a request, and returns the object's generation if it was a patch. Every request names a UID, so it cannot
+    /// affect a newer object with the same name.
     pub async fn send(self, request: &Request, dry_run: bool) -> anyhow::Result<i64> {
         let (needs, pods) = (self.needs(request), collection("api/v1", self.namespace, "pods"));
         let only = |uid: &String| DeleteParams {
@@ -107,9 +107,10 @@ impl Applier<'_> {
     }
 }
 
-/// What the engine is told about a request that has failed.
+/// Converts a failed request's error into the reply for the engine.
 fn reply_for(request: &Request, error: &anyhow::Error) -> Reply {
-    // A few refusals of a confirmation let a trial pass without one, so only a denial may count as a refusal there.
+    // After a few refused confirmations, a trial passes unconfirmed. So for a confirmation, only a denial counts as a
+    // refusal.
     let counts = |refused: &Refused| refused.is_denial || !matches!(request, Request::Confirm { .. });
     match error.is::<Permission>() || error.downcast_ref().is_some_and(counts) {
         true => Reply::Refused(describe(request, error)),

@@ -15,30 +15,31 @@ use super::api::{Api, Auth, Body, Failure, MAX_OBJECT, Query, Verb, escape, pars
 use super::wire;
 use crate::backoff::{self, Backoff};
 
-/// The server ends each watch after a time in this range, as it does kubelet's.
+/// The range, in seconds, of the timeout after which the server ends a watch, as it does for kubelet's watches.
 const WATCH_SECONDS: Range<u64> = 1800..3600;
 /// The server sends a bookmark every minute. A watch that is silent for a time in this range may have stalled, and is
 /// replaced.
 const SILENT_SECONDS: Range<u64> = 180..300;
-/// Not every server sends bookmarks while nothing changes. After a silence of this length, the next watch expects none.
+/// After a silence of this length, the next watch expects no bookmarks. Some servers send none while nothing changes.
 const MISSED_BOOKMARKS: Duration = Duration::from_secs(150);
-/// Such a watch shows that it is alive only by ending on time, so it is short.
+/// The timeout range for a watch without bookmarks. It is short, because only ending on time shows that such a watch is
+/// alive.
 const QUIET_WATCH_SECONDS: Range<u64> = 300..600;
-/// The server starts a watch's clock a little before the driver sees it open.
+/// A margin for the watch timeout, which the server starts slightly before the driver sees the watch open.
 const TIMEOUT_SLACK: Duration = Duration::from_secs(5);
-/// A watch that lasted this long was healthy, however it ended.
+/// A watch that lasted this long counts as healthy, regardless of how it ended.
 const HEALTHY: Duration = Duration::from_secs(10);
 
-/// What a feed keeps up to date.
+/// The receiver of a feed's objects and changes.
 pub trait Sink: Send {
     type Item: DeserializeOwned;
-    /// Whether a list may go back in time. If not, the first one is a consistent read.
+    /// True if a list may return an outdated state. If false, the first list is a consistent read.
     const LIST_MAY_BE_STALE: bool;
 
     fn listed(&mut self, items: Vec<Self::Item>) -> Result<(), Failure>;
     fn changed(&mut self, item: Self::Item, deleted: bool) -> Result<(), Failure>;
     fn opened(&mut self) {}
-    /// A mirror has lost its place, so the sink may be out of date until the next list.
+    /// Called when `mirror` has lost its position, so the sink may be out of date until the next list.
     fn interrupted(&mut self) {}
     fn failed(&mut self, _failure: &Failure) {}
 }
@@ -46,23 +47,24 @@ pub trait Sink: Send {
 pub struct Feed {
     resource: &'static str,
     uri: String,
-    /// Whether `mirror` reads as the node, where the driver may.
+    /// True if `mirror` uses the node's identity when the driver is allowed to.
     as_node: bool,
     position: Position,
-    /// Whether the last watch went without bookmarks.
+    /// True if the last watch received no bookmarks.
     is_quiet: bool,
     backoff: Backoff,
 }
 
 /// How much of the collection the sink has seen, which decides the feed's next request.
 enum Position {
-    /// Nothing that can be built on. Next is a list of the newest state, which the API server may take from etcd.
+    /// No usable version is known. The next request lists the newest state, which the API server may read from etcd.
     Unknown,
-    /// Everything up to this version, if the API server still has the same history. After a restore of etcd it has
-    /// not, and a watch from here would be accepted and stay silent. So next is a list that is no older, which the
-    /// server either answers from its cache or refuses as too new.
+    /// The sink has everything up to this version, unless etcd has been restored. After a restore, the server would
+    /// accept a watch from this version and send nothing. So the next request is a list that is at least as new, which
+    /// the server either answers from its cache or refuses as too new.
     Behind(String),
-    /// Everything up to this version, from a list or from a watch that has just run its full time. Next is a watch.
+    /// The sink has everything up to this version, from a list or from a watch that has just run until its timeout. The
+    /// next request is a watch.
     At(String),
 }
 
@@ -81,7 +83,7 @@ impl Position {
 #[derive(Debug)]
 pub struct Round {
     pub result: Result<(), Failure>,
-    /// How long the watch was open. It is zero if none was.
+    /// How long the watch was open, or zero if no watch was opened.
     watched: Duration,
 }
 
@@ -103,13 +105,13 @@ struct WatchEvent<'a> {
 }
 
 impl Feed {
-    /// The objects at `path` whose `field` is `value`.
+    /// Creates a feed of the objects at `path` whose `field` is `value`.
     pub fn new(resource: &'static str, path: &str, field: &str, value: &str) -> Self {
         let uri = format!("{path}?fieldSelector={field}%3D{}", escape(value));
         Self { resource, uri, as_node: true, position: Position::Unknown, is_quiet: false, backoff: Backoff::default() }
     }
 
-    /// The objects at `path` that have this label. `mirror` reads them with the driver's own account.
+    /// Creates a feed of the objects at `path` that have this label. `mirror` reads them with the driver's own account.
     pub fn labelled(resource: &'static str, path: &str, label: &str) -> Self {
         let uri = format!("{path}?labelSelector={}", escape(label));
         Self {
@@ -122,17 +124,17 @@ impl Feed {
         }
     }
 
-    /// Has `mirror` read with the driver's own account, even where the driver may act as its node.
+    /// Makes `mirror` use the driver's own account, even if the driver may act as its node.
     pub fn with_own_account(self) -> Self {
         Self { as_node: false, ..self }
     }
 
-    /// Follows the collection as the driver or as its node, for ever. A version that is sent to `relist` ends the
-    /// watch, for a list that is no older.
+    /// Follows the collection forever, as the driver or as its node. Sending a version to `relist` ends the watch, and
+    /// starts a list that is at least as new as that version.
     pub async fn mirror(mut self, api: &Api, mut sink: impl Sink, mut relist: watch::Receiver<String>) {
         let mut failing = false;
         loop {
-            // A fresh list is given time, or a stream of new pods would never let one finish.
+            // Do not interrupt a new list immediately, or a stream of new pods could keep every list from finishing.
             let listing = self.must_list();
             relist.mark_unchanged();
             let asked = async {
@@ -174,7 +176,7 @@ impl Feed {
         !matches!(self.position, Position::At(_))
     }
 
-    /// How long to wait after `round`, before the next.
+    /// Returns how long to wait between `round` and the next round.
     pub fn pause(&mut self, round: &Round) -> Duration {
         if round.was_healthy() {
             self.backoff = Backoff::default();
@@ -182,11 +184,12 @@ impl Feed {
         if round.was_healthy() && round.result.is_ok() { Duration::ZERO } else { self.backoff.next(backoff::OUTAGE) }
     }
 
-    /// Lists if need be, and watches until the watch ends. Dropping this loses nothing.
+    /// Lists the collection if necessary, and then watches it until the watch ends. The future is safe to cancel.
     pub async fn follow<S: Sink>(&mut self, api: &Api, auth: &Auth, sink: &mut S) -> Round {
         let version = match &self.position {
             Position::At(version) => Ok(version.clone()),
-            // Boxed, like the opening of the watch, so that an idle watch does not carry room for a request.
+            // This future and the one that opens the watch are boxed, so that an idle watch reserves no memory for
+            // them.
             Position::Unknown | Position::Behind(_) => Box::pin(self.list(api, auth, sink)).await,
         };
         match version {
@@ -238,12 +241,13 @@ impl Feed {
         round
     }
 
-    /// Fails if the watch is still open after `longest`, or if bookmarks are expected and it falls silent.
+    /// Passes a watch's events to the sink. Fails if the watch is still open after `longest`, or if bookmarks are
+    /// expected and the watch goes silent.
     async fn read<S: Sink>(&mut self, mut body: Body, sink: &mut S, longest: Duration) -> Result<(), Failure> {
         let was_quiet = std::mem::take(&mut self.is_quiet);
         let silence_timeout = if was_quiet { longest } else { Duration::from_secs(fastrand::u64(SILENT_SECONDS)) };
         let end = Instant::now() + longest;
-        // Not a line codec: that would keep a buffer as large as the largest event for each idle watch.
+        // A line codec is not used, because it would keep a buffer as large as the largest event for each idle watch.
         let mut line = Vec::new();
         loop {
             let heard = Instant::now();
@@ -287,7 +291,8 @@ mod tests {
     use super::*;
     use crate::kube::api::{Endpoint, OwnToken, Transport};
 
-    /// Each request's end, as it must be, with the status and body of its answer.
+    /// The expected requests. Each item has the suffix that a request must have, and the status and body of the
+    /// response.
     struct Script(Mutex<VecDeque<(&'static str, u16, &'static str)>>);
 
     impl Transport for Script {

@@ -1,4 +1,4 @@
-//! The node's volumes as a whole: kubelet's calls go in here, and questions about them.
+//! The entry point for kubelet's calls and for queries about the node's volumes.
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -36,7 +36,7 @@ pub struct Volumes {
 }
 
 impl Volumes {
-    /// How many of the runtime's blocking threads the volumes use at most.
+    /// The maximum number of the runtime's blocking threads that the volumes use.
     pub const THREADS: usize = FILE_WORK.total;
 
     /// Finishes any interrupted swap, and starts to watch the node. It needs no answer from the API server.
@@ -101,12 +101,13 @@ impl Volumes {
         Arc::new(Self { kubelet_dir, context, registry, _tasks: tasks.map(AbortOnDropHandle::new).collect() })
     }
 
-    /// Returns when the volume is mounted, which is at once if it already is. Waits for its sources until `deadline`.
+    /// Mounts a volume, waiting for its sources until `deadline`. Returns immediately if it is already mounted.
     pub async fn publish(self: &Arc<Self>, target: &str, call: &Call<'_>, deadline: Instant) -> Result<(), Error> {
         let target = Target::parse(&self.kubelet_dir, target)?;
         let request = Request::new(call, &target);
-        // After a restart of kubelet no container of the pod starts until this is answered, so it waits for nothing,
-        // not even a blocking thread. The check is safe on this one: a mount pins every directory above it in memory.
+        // After kubelet restarts, none of the pod's containers start until this call is answered, so do not wait even
+        // for a blocking thread. The check is safe on an async thread, because a mount pins its parent directories in
+        // memory.
         if self.is_known_mounted(&target)
             && !matches!(self.context.storage.is_mounted(&target), Ok(false) | Err(store::Error::Layout(_)))
         {
@@ -122,7 +123,7 @@ impl Volumes {
             || worker.is_some_and(|worker| worker.status.lock().state == State::Mounted)
     }
 
-    /// A target that the driver cannot have mounted is left alone, and is no error.
+    /// Unmounts a volume. If the driver cannot have mounted the target, this does nothing and succeeds.
     pub async fn unpublish(self: &Arc<Self>, target: &str) -> Result<(), Error> {
         match Target::parse(&self.kubelet_dir, target) {
             Ok(target) => self.ask(target, Message::Unpublish).await,
@@ -130,7 +131,7 @@ impl Volumes {
         }
     }
 
-    /// What the volume at `target` holds.
+    /// Returns the usage statistics of the volume at `target`.
     pub async fn usage(&self, target: &str) -> Result<Usage, Error> {
         let target = Target::parse(&self.kubelet_dir, target).map_err(|_| Error::NotFound)?;
         let storage = self.context.storage.clone();
@@ -138,7 +139,7 @@ impl Volumes {
         self.context.threads.run(&namespace, move || storage.usage(&target)).await?.ok_or(Error::NotFound)
     }
 
-    /// Ends the publishes that wait and finishes the swaps that have begun. Every volume stays mounted.
+    /// Ends the waiting publishes and finishes the swaps in progress. Every volume stays mounted.
     pub async fn stop(&self) {
         let stopped: Vec<_> = {
             let mut registry = self.registry.lock();
@@ -150,21 +151,21 @@ impl Volumes {
         }
     }
 
-    /// The state of each volume, in the order of namespace, pod and volume. It costs next to nothing, because it judges
-    /// no container.
+    /// Returns the state of each volume, sorted by namespace, pod and volume. This is cheap, because it examines no
+    /// container.
     pub fn report(&self) -> Report {
         let statuses = self.registry.lock().statuses();
         let pods = &self.context.cluster.pods;
         Report::of(statuses.into_iter().map(|(target, status)| status.describe(&target, pods.get(target.pod_uid()))))
     }
 
-    /// As [`Self::report`], but with what each container has in fact mounted, and with each `never` volume compared
-    /// with the API. It looks at every process of the node.
+    /// Like [`Self::report`], but also finds what each container has mounted, and compares each `never` volume with the
+    /// API server. This scans every process on the node.
     pub async fn inspect(&self) -> Report {
         inspect::report(&self.context, &self.registry).await
     }
 
-    /// What the containers of the question's pods have of its objects. The answer comes within 5 s.
+    /// Reports, within 5 s, which values of the question's objects the containers of its pods have.
     pub async fn holders(&self, question: &Question) -> Answer {
         query::answer(&self.context, &self.registry, question).await
     }
@@ -174,32 +175,32 @@ impl Volumes {
         self.context.containers_behind.load(Ordering::Relaxed)
     }
 
-    /// Of how many running containers the driver could not tell that.
+    /// The number of running containers whose snapshot the driver could not identify.
     pub fn containers_unsure(&self) -> usize {
         self.context.containers_unsure.load(Ordering::Relaxed)
     }
 
-    /// Whether the API server answers the driver's own account. Unlike a volume's trouble, no tenant can cause `false`.
+    /// True if the API server answers requests from the driver's own account. No tenant can make this false.
     pub fn is_api_up(&self) -> bool {
         self.context.cluster.pods.is_up()
     }
 
-    /// Why the driver cannot serve pods although it runs, if it cannot.
+    /// Returns the reason why the running driver cannot serve pods, or `None` if it is ready.
     pub fn unreadiness(&self) -> Option<&'static str> {
         self.context.cluster.pods.unreadiness()
     }
 
-    /// Takes each taint with this key off the driver's Node, whenever it has one while `registered` is true.
+    /// Removes every taint with this key from the driver's Node, whenever one is present and `registered` is true.
     pub async fn keep_untainted(&self, key: &str, registered: watch::Receiver<bool>) -> Infallible {
         self.context.cluster.keep_untainted(key, registered).await
     }
 
-    /// The counters that the volumes and their sources keep.
+    /// The metrics of the volumes and their sources.
     pub fn metrics(&self) -> &Metrics {
         &self.context.metrics
     }
 
-    /// The memory that the volumes hold.
+    /// The budget that tracks the volumes' memory.
     pub fn budget(&self) -> &Budget {
         &self.context.budget
     }
@@ -208,7 +209,7 @@ impl Volumes {
         self.send(target, message)?.await.unwrap_or_else(|_| Err(Error::stopping()))
     }
 
-    /// Starts the target's worker if it has none.
+    /// Sends a message to the target's worker, and starts the worker if there is none.
     fn send(
         &self,
         target: Target,

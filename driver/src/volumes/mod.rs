@@ -1,4 +1,4 @@
-//! Publishes, refreshes and recovers one volume. All three are one path: gather the sources, render, install.
+//! Publishes, refreshes and recovers a volume. All three use the same steps: gather the sources, render and install.
 //!
 //! Each target has one worker task, so calls for it never overlap and a volume that waits delays no other. Start with
 //! `Worker::publish`, and then `phase.rs`, which has the rule for when a worker tries again.

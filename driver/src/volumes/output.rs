@@ -1,4 +1,4 @@
-//! A volume's files, as its worker handles them. Rendering and every file call run off the async threads.
+//! The worker's handle to a volume's files. Rendering and all file operations run on blocking threads.
 
 use std::sync::Arc;
 
@@ -20,40 +20,42 @@ use crate::budget::{Charge, Holder};
 use crate::context::Context;
 use crate::store::{self, Files, Outcome, VARIABLES_COST};
 
-/// About what a volume costs the driver's process, besides its spec: its tasks, and its pod in the mirror.
+/// The approximate memory that the driver uses for a volume's tasks and its cached pod. The spec is counted separately.
 const VOLUME_OVERHEAD: u64 = 24 << 10;
 
-/// End this with `close` or `remove`: dropping the files unmounts their pool, which blocks.
+/// The files of one volume, and the state of its mounted snapshot. Call `close` or `remove` instead of dropping this,
+/// because dropping the files unmounts their pool, which blocks.
 pub struct Output {
     context: Arc<Context>,
     pub plan: Arc<Plan>,
-    /// Only the one piece of work that the worker awaits ever locks this.
+    /// The lock is never contended: only the blocking job that the worker is awaiting takes it.
     files: Arc<Mutex<Box<dyn Files>>>,
-    /// Of the mounted snapshot.
+    /// The metadata of the mounted snapshot.
     pub meta: Option<Arc<Meta>>,
-    /// Whether that is the volume's first, so that no container can have started on an earlier one.
+    /// True if the mounted snapshot is the volume's first, so no container can have started on an earlier one.
     pub is_first_snapshot: bool,
-    /// The immutable objects that it keeps.
+    /// The immutable objects that the mounted snapshot keeps.
     pub kept: Vec<ObjectName>,
     absences: Absences,
     /// When the files next need a cleanup.
     pub cleanup_at: Option<Instant>,
-    /// Whether the pod's last Event is a warning from an earlier run. `None` until the files have been looked at.
+    /// True if the pod's last Event is a warning from an earlier run of the driver. `None` until the files have been
+    /// examined.
     warned_earlier: Option<bool>,
-    /// The version and the data of each object, as last installed.
+    /// The version and the data digest of each object in the last installed snapshot.
     installed: Vec<(Version, Digest)>,
     /// Whether a snapshot is mounted, by this run of the driver or an earlier one.
     is_mounted: bool,
-    /// The files that the last snapshot left out for a directory at a `subPath`.
+    /// The files that the last snapshot left out because a `subPath` mount has a directory at their path.
     hidden: Vec<String>,
-    /// The warnings of the last snapshot, which the pod has been given.
+    /// The last snapshot's warnings, which have already been reported on the pod.
     warnings: Vec<Warning>,
-    /// There from when a `live` volume is mounted.
+    /// The task that sends reload signals to containers. It starts when a `live` volume is mounted.
     signals: Option<AbortOnDropHandle<()>>,
     _charge: Charge,
 }
 
-/// What came of a refresh.
+/// The result of a refresh.
 pub struct Refreshed {
     pub installed: Result<Outcome, Blocked>,
     /// The result of the cleanup that must follow an install.
@@ -66,7 +68,7 @@ pub struct Refreshed {
     pub new_warnings: Vec<Warning>,
 }
 
-/// A snapshot that the store has been given.
+/// A snapshot that has been passed to the store for installation.
 struct Offered {
     outcome: Outcome,
     meta: Meta,
@@ -75,8 +77,8 @@ struct Offered {
 }
 
 impl Output {
-    /// The volume counts against its namespace, though never to refuse one that is `mounted` already. So does its
-    /// spec, which YAML aliases can make hundreds of times as large as the attributes.
+    /// Charges the volume to its namespace's memory budget. A volume that is already `mounted` is charged but never
+    /// refused. The charge includes the spec, which YAML aliases can make hundreds of times as large as the attributes.
     pub fn new(context: Arc<Context>, plan: Plan, mounted: bool) -> Result<Box<Self>, Exceeded> {
         let mut charge = context.budget.charge(&plan.pod.namespace, Holder::Cache);
         let subscriptions = plan.spec.objects().len() as u64 * SUBSCRIPTION_OVERHEAD;
@@ -107,10 +109,11 @@ impl Output {
         }))
     }
 
-    /// Until when to keep the mounted snapshot, because an optional object has gone and may be back in a moment.
+    /// If an optional object has just disappeared and may be recreated, returns the time until which to keep the
+    /// mounted snapshot.
     pub async fn awaits_return(&mut self, gathered: &Gathered) -> Option<Instant> {
         let until = self.absences.awaited_until(self.meta.as_deref(), &gathered.objects)?;
-        // The loss of a required object blocks the volume, which the pod is told at once.
+        // Do not wait if a required object is missing too. That blocks the volume, and is reported immediately.
         let (plan, gathered, limits) = (self.plan.clone(), gathered.clone(), self.context.policy.limits);
         let render = move || Rendering::obstacle(&plan, &gathered, &limits).is_none();
         self.context.threads.run(&self.plan.pod.namespace, render).await.then_some(until)
@@ -158,7 +161,7 @@ impl Output {
         Refreshed { installed, cleaned_up, went_back, newly_hidden, new_warnings }
     }
 
-    /// The chain of owners that the mounted files show, if they show one.
+    /// Returns the owner chain that is stored in the mounted files, if they contain one.
     pub async fn mounted_chain(&mut self) -> Option<Chain> {
         let spec = Some(self.plan.spec.clone()).filter(|spec| spec.needs_chain())?;
         self.then_clean_up(move |files| render::read_chain(&spec, |path| files.read(path))).await.0
@@ -170,12 +173,12 @@ impl Output {
         self.meta.clone()
     }
 
-    /// Says, once, whether an earlier run left a warning as its last word to the pod.
+    /// Returns true, at most once, if the last Event that an earlier run of the driver posted on the pod was a warning.
     pub fn take_earlier_warning(&mut self) -> bool {
         self.warned_earlier.as_mut().is_some_and(std::mem::take)
     }
 
-    /// Finishes a swap, and deletes the files whose time is up.
+    /// Finishes any pending swap, and deletes the files that have expired.
     pub async fn clean_up(&mut self) -> Result<(), Blocked> {
         self.then_clean_up(|_| ()).await.1
     }
@@ -210,7 +213,7 @@ impl Output {
         (result, cleaned_up.map(drop).map_err(Blocked::from))
     }
 
-    /// Lets go of the files. What is mounted stays.
+    /// Releases the files without unmounting the volume.
     pub async fn close(self) {
         let files = self.files;
         self.context.threads.run(&self.plan.pod.namespace, move || drop(files)).await;
@@ -223,7 +226,7 @@ impl Output {
     }
 }
 
-/// This blocks.
+/// Renders a snapshot and passes it to the store. This function blocks.
 fn render_and_install(
     plan: &Plan,
     gathered: &Gathered,

@@ -1,4 +1,4 @@
-//! The node's volumes by target: the way to each worker, and what each shows of itself.
+//! The node's volumes by target path, with each worker's inbox and status.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,17 +15,18 @@ use super::report::Status;
 
 pub struct Registry {
     pub workers: HashMap<Target, Handle>,
-    /// What an earlier run mounted, until kubelet publishes or unpublishes it again. A damaged volume has no metadata.
+    /// The volumes that an earlier run of the driver mounted, and that kubelet has not published or unpublished since.
+    /// A damaged volume has no metadata.
     pub inherited: HashMap<Target, Option<Arc<Meta>>>,
     pub stopping: bool,
-    /// What the workers use to share their renderings.
+    /// Lets the workers share their renderings.
     pub batches: Batches,
 }
 
 pub struct Handle {
-    /// The messages are boxed, since even an empty channel has room for 32.
+    /// Sends messages to the worker. They are boxed because even an empty channel allocates room for 32.
     pub inbox: mpsc::UnboundedSender<Box<Message>>,
-    /// Only the worker writes this, and it never reads it.
+    /// The volume's status. Only the worker writes it, and the worker never reads it.
     pub status: Arc<Mutex<Status>>,
 }
 

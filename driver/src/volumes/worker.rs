@@ -1,4 +1,4 @@
-//! The task that owns one target, and takes it from phase to phase.
+//! The task that manages the volume at one target path, and moves it through its phases.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,8 @@ use crate::backoff::{Backoff, at};
 use crate::context::Context;
 use crate::store;
 
-/// Longer than kubelet's longest pause between two publishes of a volume.
+/// How long a worker stays in `Phase::Lingering`. This exceeds kubelet's longest pause between two publishes of a
+/// volume.
 const LINGER: Duration = Duration::from_secs(300);
 const SWAP_TIMEOUT_AT_STOP: Duration = Duration::from_secs(2);
 const NO_TOKEN: &str = "kubelet sent no token for the pod, and the driver needs one to read the objects that the \
@@ -46,20 +47,20 @@ pub struct Worker {
     batches: Batches,
     target: Target,
     phase: Phase,
-    /// There from the first publish that names the pod.
+    /// Posts Events on the pod. `None` until a publish identifies the pod.
     notifier: Option<Notifier>,
-    /// The time that `phase::retry` has set, and the back-off that it draws on.
+    /// The time of the next retry, as decided by `phase::retry` using `backoff`.
     retry_at: Option<Instant>,
     backoff: Backoff,
-    /// When the driver had word of the oldest change whose snapshot the store has deferred.
+    /// When the driver learned of the oldest change whose snapshot the store has deferred.
     deferred_since: Option<Instant>,
     status: Arc<Mutex<Status>>,
 }
 
-/// What a worker wakes for.
+/// The reason why a worker wakes up.
 enum Wake {
     Message(Message),
-    /// A publish that waits has reached its deadline, or its caller has gone.
+    /// A waiting publish has reached its deadline, or its caller has disconnected.
     CallerLeaves(Reply),
     CleanUp,
     Retry,
@@ -68,8 +69,9 @@ enum Wake {
 }
 
 impl Worker {
-    /// The worker of `target`, which is started if there is none. `locked` is `registry`. A worker takes that lock to
-    /// end, so a message that is sent under it is never left in the inbox of one that has ended.
+    /// Returns the worker for `target`, and starts one if there is none. `locked` is the locked content of `registry`.
+    /// A worker takes the same lock before it exits, so a message sent under the lock never goes to a worker that has
+    /// exited.
     pub fn of<'a>(
         context: &Arc<Context>,
         registry: &Arc<Mutex<Registry>>,
@@ -83,7 +85,7 @@ impl Worker {
         workers.entry(target).or_insert_with_key(start)
     }
 
-    /// `inherited` is what an earlier run left at the target.
+    /// Starts a worker task. `inherited` describes the volume that an earlier run of the driver left at the target.
     fn spawn(
         context: Arc<Context>,
         registry: Arc<Mutex<Registry>>,
@@ -118,7 +120,7 @@ impl Worker {
         registry: Arc<Mutex<Registry>>,
     ) {
         loop {
-            // Boxed, so that an idle volume does not carry room for the work.
+            // The future is boxed so that an idle worker does not reserve memory for it.
             let work = match self.next(&mut inbox).await {
                 Some(wake) => Box::pin(self.handle(wake)),
                 None => return,
@@ -174,15 +176,15 @@ impl Worker {
         }
     }
 
-    /// A publish, from kubelet's call to its answer:
+    /// Handles a publish call from kubelet, in these steps:
     ///
     /// 1. If the target is mounted already, answer at once.
     /// 2. Validate the request.
     /// 3. Count the volume against its namespace.
     /// 4. Start to read the sources, and leave the call waiting.
     ///
-    /// The worker must hear an unpublish or a deadline meanwhile, so it goes back to `run`. When `Inputs` has one
-    /// version of every source, `refresh` does the rest, as it does for each later change:
+    /// The worker then returns to `run`, because it must handle an unpublish or a deadline while the call waits. When
+    /// `Inputs` has a version of every source, `refresh` does the remaining steps, as it does for each later change:
     ///
     /// 5. Render the snapshot, and install it.
     /// 6. Answer the calls that wait.
@@ -211,7 +213,7 @@ impl Worker {
             }
             (Ok(_), Ok(publish)) => publish,
         };
-        // Any call that waits already goes on waiting with this one.
+        // Calls that are already waiting continue to wait, together with this call.
         let mut callers = self.close().await;
         callers.add(reply, deadline);
         // 3.
@@ -228,7 +230,7 @@ impl Worker {
         }
     }
 
-    /// Steps 5 to 7 of `publish`, and all of a rotation.
+    /// Renders and installs a snapshot. This is steps 5 to 7 of `publish`, and also handles every later change.
     async fn refresh(&mut self, gathered: Gathered) {
         let is_first = self.phase.is_waiting();
         let noticed = self.deferred_since.take().unwrap_or(gathered.noticed);
@@ -291,7 +293,8 @@ impl Worker {
         tracing::info!("published");
     }
 
-    /// A republish has been answered already, whatever comes of this.
+    /// Handles a repeated publish of a mounted volume. Kubelet already has its answer, so nothing here can fail the
+    /// call.
     async fn republish(&mut self, request: Box<Request>) {
         tracing::debug!("republished");
         self.identify(&request);
@@ -351,7 +354,7 @@ impl Worker {
         self.context.threads.run(&named.unwrap_or_else(|| self.context.namespace_of(&self.target)), work).await
     }
 
-    /// Ends the phase and leaves the target as it is. Gives the publishes that were waiting.
+    /// Ends the current phase without changing the target. Returns the publish calls that were waiting.
     async fn close(&mut self) -> Callers {
         self.retry_at = None;
         let (callers, output) = self.phase.end();
@@ -365,10 +368,10 @@ impl Worker {
         self.remove(Error::Unavailable("the volume was unpublished while it waited".to_owned())).await
     }
 
-    /// Ends a first publish. After most errors kubelet sends no unpublish, so nothing of the volume may stay.
+    /// Fails a first publish and removes the volume, because kubelet sends no unpublish after most errors.
     async fn fail(&mut self, error: Error) {
         tracing::warn!(%error, "refused");
-        // `remove` logs a failure of its own, and kubelet is better served by `error`.
+        // `remove` logs its own failure, and `error` is more useful to kubelet.
         drop(self.remove(error).await);
     }
 
@@ -411,7 +414,7 @@ impl Worker {
         std::future::pending().await
     }
 
-    /// Answers a publish whose time is up, and stops reading the sources if no other waits.
+    /// Fails a publish that has timed out, and stops reading the sources if no other publish is waiting.
     async fn give_up(&mut self, reply: Reply) {
         let blocked = self.notifier.as_ref().and_then(Notifier::blocked).map(|(blocked, _)| blocked.message.clone());
         let lingers = blocked.is_some();
@@ -436,7 +439,7 @@ impl Worker {
         self.forget_trouble();
     }
 
-    /// Says whether the files are in order.
+    /// Cleans up the volume's files. If that fails, marks the volume as blocked and returns false.
     async fn clean_up(&mut self) -> bool {
         let Some(output) = self.phase.output() else { return true };
         let Err(blocked) = output.clean_up().await else { return true };
@@ -465,7 +468,7 @@ impl Worker {
         self.deferred_since = None;
         let is_pod_ending = self.phase.inputs().is_some_and(|inputs| inputs.is_pod_deleting());
         let mounted = self.phase.is_mounted();
-        // Kubelet calls again after a refusal for memory, and the room that was set aside for the volume must last.
+        // Kubelet retries a publish that was refused for lack of memory, so the volume's reservation must be kept.
         if blocked.cause.reason() != Reason::Limit {
             self.phase.inputs().into_iter().for_each(Inputs::release_room);
         }
@@ -475,7 +478,7 @@ impl Worker {
             let message = format!("the pod is being deleted; it waited because {}", blocked.message);
             self.fail(Error::Unavailable(message)).await;
         } else if is_pod_ending && blocked.cause == Cause::TokenRefused {
-            // This is no fault, and nothing will mend it.
+            // This is normal for a terminating pod, and a retry cannot succeed.
             self.freeze();
             self.notifier.iter_mut().for_each(|notifier| notifier.announce(false, "RefreshStopped", STOPPED));
         } else if let Some(notifier) = &mut self.notifier {
@@ -483,8 +486,8 @@ impl Worker {
         }
     }
 
-    /// Sets the timer, if the outcome calls for one. A timer that is set already is never put off, or a source that
-    /// changes often would keep it from ever firing.
+    /// Sets the retry timer if the outcome needs a retry. A timer that is already set is never postponed, because a
+    /// source that changes often could otherwise keep it from firing.
     fn schedule(&mut self, outcome: Outcome) -> Retry {
         let retry = phase::retry(outcome, self.phase.is_waiting(), &mut self.backoff);
         if let Retry::After(delay) = retry {
@@ -498,7 +501,7 @@ impl Worker {
         self.retry_at = None;
     }
 
-    /// Derives what `inspect` and the metrics see.
+    /// Updates the status that `inspect` and the metrics read.
     fn show(&self) {
         let state = if self.phase.is_mounted() { State::Mounted } else { State::Waiting };
         let pod = self.notifier.as_ref().map(|notifier| notifier.pod().clone());

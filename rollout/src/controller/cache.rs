@@ -1,4 +1,4 @@
-//! The controller's copy of the cluster, and the observed state of one namespace that it makes from that.
+//! The controller's cache of the cluster, from which it builds the observed state of a namespace.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -23,10 +23,10 @@ use crate::rotation::{Rotation, Status};
 pub struct Cache {
     pods: Mirror<Arc<OwnedPod>>,
     replica_sets: Mirror<Arc<ReplicaSet>>,
-    /// In the order of [`KINDS`].
+    /// One mirror for each kind of workload, in the order of [`KINDS`].
     workloads: [Mirror<(Arc<Owner>, Arc<Spec>)>; KINDS.len()],
     pub rotations: Mirror<Arc<Rotation>>,
-    /// Only the namespaces that have the label.
+    /// The value of the on-change label, for each namespace that has it.
     labels: Mirror<OnChange>,
     down_nodes: Mirror<()>,
     /// True from the end of any list until [`Cache::take_relisted`] is called.
@@ -40,16 +40,16 @@ struct OwnedPod {
     /// The pod's controller, or else the pod itself.
     owner: Owner,
     label: Option<OnChange>,
-    /// There if the owner is of no built-in kind, and is rolled by eviction.
+    /// Set only if the owner is not of a built-in kind, and is rolled by eviction.
     spec: Option<Arc<Spec>>,
 }
 
 #[derive(PartialEq)]
 struct ReplicaSet {
     uid: String,
-    /// The workload that its pods belong to.
+    /// The workload that the ReplicaSet's pods belong to.
     workload: Owner,
-    /// There if that workload is rolled by eviction and is no Deployment. `replicas` are those of this ReplicaSet.
+    /// Set only if the workload is rolled by eviction and is not a Deployment. Its `replicas` are this ReplicaSet's.
     spec: Option<Spec>,
 }
 
@@ -72,7 +72,7 @@ struct Node {
 }
 
 impl Cache {
-    /// `wake` gets the name of each namespace in which something has changed.
+    /// Creates an empty cache, which sends a namespace's name to `wake` whenever something in the namespace changes.
     pub fn new(wake: UnboundedSender<String>) -> Self {
         let (pods, replica_sets, workloads, rotations, labels, down_nodes, is_relisted) = Default::default();
         Self { pods, replica_sets, workloads, rotations, labels, down_nodes, is_relisted, wake }
@@ -83,19 +83,19 @@ impl Cache {
         drop(self.wake.send(namespace.to_owned()));
     }
 
-    /// False while any watch is down. The engine must not act then, since it could miss what it has done itself.
+    /// True if every watch is up. Otherwise the engine must not act, because it could miss its own earlier changes.
     pub fn is_current(&self) -> bool {
         let others = [self.pods.is_current(), self.replica_sets.is_current(), self.rotations.is_current()];
         let cluster_wide = [self.labels.is_current(), self.down_nodes.is_current()];
         self.workloads.iter().map(Mirror::is_current).chain(others).chain(cluster_wide).all(|is_current| is_current)
     }
 
-    /// True once after any list.
+    /// Returns true if a list has finished since the last call.
     pub fn take_relisted(&self) -> bool {
         self.is_relisted.swap(false, Ordering::Relaxed)
     }
 
-    /// Runs the watches for ever.
+    /// Runs the watches forever.
     pub async fn follow(&self, api: &Api) {
         let source = |api, resource| Source { api, resource, labels: None, fields: None, is_metadata_only: false };
         let tell = |news: News| match news {
@@ -139,7 +139,7 @@ impl Cache {
         of_workloads.chain(self.pods.namespaces()).chain(self.rotations.namespaces()).collect()
     }
 
-    /// A quick test that spares most namespaces the engine.
+    /// A quick check that lets the controller skip the engine for most namespaces.
     pub fn may_have_work(&self, namespace: &str) -> bool {
         let of_namespace = self.labels.get("", namespace);
         let is_behind =
@@ -193,7 +193,8 @@ impl Cache {
         by_uid.into_values().map(|workload| (kinds::name_of(&workload.owner), workload)).collect()
     }
 
-    /// Leaves out of the pod's report whatever the pod or its workload has opted out of.
+    /// Adds a pod to its workload. Anything that the pod or the workload has opted out of is removed from the pod's
+    /// report.
     fn add_pod(&self, workload: &mut Workload, mut pod: Arc<Pod>, is_labelled: bool) {
         if pod.node.as_ref().is_some_and(|node| self.down_nodes.get("", node).is_some()) {
             Arc::make_mut(&mut pod).is_node_down = true;
@@ -219,7 +220,7 @@ fn metadata(json: &str) -> serde_json::Result<Metadata> {
     from_str::<Partial<Metadata>>(json).map(|object| object.metadata)
 }
 
-/// A pod of a kind that cannot be rolled matters only while it is behind.
+/// Parses a pod. A pod whose kind of owner cannot be rolled is kept only while it is behind.
 fn read_pod(json: &str) -> serde_json::Result<Option<Arc<OwnedPod>>> {
     let whole: pod::Pod = from_str(json)?;
     let (owner, pod) = (kinds::pod::owner(&whole), Arc::new(kinds::pod::read(&whole, Actor::Controller)));
@@ -241,7 +242,8 @@ fn read_workload(kind: &Kind, json: &str) -> serde_json::Result<Option<(Arc<Owne
     Ok(Some((Arc::new(owner(kind.name, &metadata(json)?)), Arc::new((kind.read)(json, Actor::Controller)?))))
 }
 
-/// A Rotation whose status cannot be read is kept with an empty record, so that its namespace stops until that is fixed.
+/// Parses a Rotation. If its status cannot be read, it is kept with an empty record, which stops rollouts in its
+/// namespace until the status is fixed.
 fn read_rotation(json: &str) -> serde_json::Result<Option<Arc<Rotation>>> {
     let unreadable = |_| {
         let metadata = from_str::<Partial<_>>(json)?.metadata;
@@ -250,7 +252,7 @@ fn read_rotation(json: &str) -> serde_json::Result<Option<Arc<Rotation>>> {
     from_str(json).or_else(unreadable).map(|rotation| Some(Arc::new(rotation)))
 }
 
-/// Only the nodes that are down are kept. A node's conditions have the same form as a pod's.
+/// Parses a node, and keeps it only if it is down. A node's conditions have the same format as a pod's.
 fn read_node(json: &str) -> serde_json::Result<Option<()>> {
     let conditions = from_str::<Node>(json)?.status.conditions;
     Ok((!conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")).then_some(()))

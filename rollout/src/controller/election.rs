@@ -1,7 +1,7 @@
 //! Leader election on a Lease.
 //!
-//! The crates for this go on leading while their renewals fail. Here the leader stops by its own clock before another
-//! may take over, and every write of the Lease names the version that it replaces.
+//! Existing crates keep leading while their renewals fail. Here the leader stops by its own clock before another
+//! controller may take over, and every write of the Lease names the version that it replaces.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,9 +44,9 @@ impl Election {
         self.held.lock().as_ref().is_some_and(|(_, end)| Instant::now() < *end)
     }
 
-    /// Returns when this controller has become the leader.
+    /// Waits until this controller has become the leader.
     pub(super) async fn acquire(&self, monitor: &Monitor) {
-        // The version of another controller's Lease, and since when it has had that version.
+        // The version of the Lease that another controller holds, and when that version was first seen.
         let mut seen: Option<(Option<String>, Instant)> = None;
         loop {
             monitor.beat();
@@ -90,7 +90,8 @@ impl Election {
         }
     }
 
-    /// Lets the next controller take over at once. Call this only after this one has stopped acting.
+    /// Releases the Lease, so that another controller can take over immediately. Call this only after this controller
+    /// has stopped acting.
     pub async fn resign(&self) {
         let held = self.held.lock().take();
         if let Some((lease, _)) = held {
@@ -107,7 +108,7 @@ impl Election {
         (collection("apis/coordination.k8s.io/v1", &*self.namespace, "leases"), needs)
     }
 
-    /// A Lease that does not exist is read as an empty one.
+    /// Reads the Lease. Returns an empty Lease if it does not exist.
     async fn read(&self) -> anyhow::Result<Lease> {
         let (leases, needs) = self.leases();
         Ok(self.api.send(leases.get(NAME, &GetParams::default()), &needs).await?.unwrap_or_default())

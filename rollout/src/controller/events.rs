@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use crate::plan::{Actor, Event};
 
-/// The API server takes no longer message.
+/// The maximum length of an Event's message that the API server accepts.
 const MAX_MESSAGE: usize = 1024;
 const DEADLINE: Duration = Duration::from_secs(5);
 
@@ -32,7 +32,8 @@ pub fn post(api: &Api, namespace: &str, all: Vec<(Owner, Event)>) {
                 [namespace.clone(), owner.api_version, owner.kind, owner.name, owner.uid].map(Some);
             let regarding =
                 ObjectReference { namespace: own_namespace, api_version, kind, name, uid, ..Default::default() };
-            // A recorder that had seen this reason before would only count the Event, and drop its message.
+            // Use a new recorder each time. A recorder that has seen this reason would only count the Event, and drop
+            // its message.
             let recorder = Recorder::new(client.clone(), Actor::Controller.field_manager().into());
             if !matches!(timeout(DEADLINE, recorder.publish(&event, &regarding)).await, Ok(Ok(()))) {
                 tracing::warn!(namespace, workload, ?reason, "cannot post an Event");

@@ -23,7 +23,7 @@ use crate::plan::{
     Workloads,
 };
 
-/// A Lease's name is this and its workload's UID.
+/// The prefix of a Lease's name. The workload's UID follows it.
 const PREFIX: &str = "rollout-";
 const RECORD: &str = "downward.csi/rollout";
 /// Marks a Lease whose unreadable record has been turned into a halt.
@@ -33,7 +33,7 @@ const RETRY: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Lease {
     pub name: String,
-    /// `None` if the record cannot be read.
+    /// The rollout record in the Lease, or `None` if it cannot be read.
     record: Option<Record>,
 }
 
@@ -75,7 +75,8 @@ fn requests(namespace: &str) -> (Request, Permission) {
     (collection("apis/coordination.k8s.io/v1", namespace, "leases"), needs)
 }
 
-/// The Leases that have yet to be imported. Nothing may be rolled until they are known, so this tries until it succeeds.
+/// Lists the Leases that have not been imported yet. Retries until it succeeds, because nothing may be rolled before
+/// then.
 pub async fn read(api: &Api, namespace: &str, monitor: &Monitor) -> Vec<Lease> {
     let (leases, needs) = requests(namespace);
     loop {
@@ -104,7 +105,8 @@ impl Lease {
         self.record.as_ref().map(|record| &*record.workload.namespace)
     }
 
-    /// Adds the record to the ledger, unless that has a later one. Returns the Event for a record that cannot be read.
+    /// Adds the record to the ledger, unless the ledger has a later record. Returns an Event if the record cannot be
+    /// read.
     pub fn import(
         &self,
         workloads: &Workloads,
@@ -143,7 +145,8 @@ impl Lease {
         event
     }
 
-    /// The record may have been a halt. The Secrets that it can have been about are in the workload's annotation.
+    /// Builds a failed rollout to replace an unreadable record, which may have been a halt. The workload's annotation
+    /// names the Secrets that the record may have covered.
     fn halt_for_unreadable(&self, workload: &Workload, now: Timestamp) -> Rollout {
         let spec = workload.spec.as_deref();
         let mut change = Change::parse(spec.and_then(|spec| spec.annotation.as_deref()).unwrap_or_default());
@@ -176,7 +179,8 @@ impl Lease {
 }
 
 impl Record {
-    /// Returns the rollout if it is still open. One that has ended goes straight into the ledger.
+    /// Imports the record. Returns the rollout if it is still in progress, and adds a finished one directly to the
+    /// ledger.
     fn import(&self, name: &str, workload: Option<&Workload>, ledger: &mut Ledger) -> Option<Rollout> {
         let spec = workload.and_then(|workload| workload.spec.as_ref());
         let has_annotation = spec.is_some_and(|spec| spec.annotation == self.stamp);

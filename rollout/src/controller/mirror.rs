@@ -1,7 +1,7 @@
-//! Keeps a small form of every object of one kind, from a list and then a watch.
+//! Keeps a compact copy of every object of one kind, using a list followed by a watch.
 //!
-//! kube's watcher resumes a broken watch from its last version. After a restore of etcd the API server accepts such a
-//! watch, and sends nothing. So here only a watch that has run its full time is resumed, and any other leads to a new list.
+//! kube's watcher resumes a broken watch from its last version. After a restore of etcd, the API server accepts such a
+//! watch and sends nothing. So this module resumes only a watch that ran until its timeout, and otherwise lists again.
 
 use std::collections::{BTreeMap, HashMap};
 use std::pin::pin;
@@ -16,10 +16,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
-/// How long the API server is asked to keep a watch open, and by how much it may differ from that.
+/// The timeout that is requested for a watch, and the tolerance for when the API server actually ends it.
 const WATCH: Duration = Duration::from_secs(290);
 const WATCH_SLACK: Duration = Duration::from_secs(20);
-/// A page of a list is all in memory at once.
+/// The number of objects in one page of a list. A whole page is held in memory at once.
 const PAGE: u32 = 200;
 /// The first and the longest pause after a failure.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(8)];
@@ -36,13 +36,13 @@ pub struct Source {
 
 /// What has changed in a mirror.
 pub enum News<'a> {
-    /// One object. `namespace` is empty for a kind that has none.
+    /// One object has changed. `namespace` is empty for a cluster-scoped kind.
     Object { namespace: &'a str, name: &'a str },
-    /// Any object may have changed.
+    /// A list has finished, so any object may have changed.
     Listed,
 }
 
-/// By namespace and by name, each object's `resourceVersion` and what is kept of the object.
+/// Each object's `resourceVersion` and compact copy, by namespace and name.
 type Objects<T> = HashMap<String, BTreeMap<String, (u128, T)>>;
 
 pub struct Mirror<T>(Mutex<State<T>>);
@@ -101,7 +101,7 @@ impl<T: Clone + PartialEq> Mirror<T> {
         set(&mut self.0.lock().objects, namespace, name, version, kept)
     }
 
-    /// Follows the objects for ever. `keep` reads one, and returns `None` for one that is of no interest.
+    /// Lists and watches the objects forever. `keep` parses an object, and returns `None` if it should not be stored.
     pub async fn follow(
         &self,
         api: &Api,

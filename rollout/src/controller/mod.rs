@@ -31,7 +31,7 @@ pub use self::monitor::{Monitor, Summary};
 use self::reconcile::Reconciler;
 use crate::plan::Settings;
 
-/// No namespace has this name. Reconciling it at intervals shows that the controller's queue is still being served.
+/// A dummy namespace name. Reconciling it at intervals shows that the controller's queue is still being processed.
 const HEARTBEAT: &str = "";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -43,7 +43,8 @@ pub struct Config {
     pub settings: Settings,
 }
 
-/// Leads whenever the election allows it. Each term begins with new lists, so it knows all that the last leader did.
+/// Runs the controller whenever it is the leader. Each term begins with new lists, so the controller sees everything
+/// that the previous leader did.
 pub async fn run(api: Arc<Api>, election: Arc<Election>, config: &Config, monitor: Arc<Monitor>) -> Infallible {
     loop {
         election.acquire(&monitor).await;
@@ -65,7 +66,7 @@ async fn lead(api: &Arc<Api>, election: &Arc<Election>, config: &Config, monitor
     let reconciler =
         Arc::new(Reconciler::new(api.clone(), cache.clone(), election.clone(), monitor.clone(), config, leases));
 
-    // kube reconciles objects, so each namespace that needs a look is stood in for by one that has only its name.
+    // kube reconciles objects, so each namespace to reconcile is represented by an object that has only a name.
     let (store, mut writer) = reflector::store::<PartialObjectMeta<Namespace>>();
     writer.apply_watcher_event(&watcher::Event::InitDone);
     let namespaces = stream::poll_fn(move |context| woken.poll_recv(context)).map(move |name| {

@@ -1,4 +1,4 @@
-//! What the controller's probes and metrics show.
+//! The state behind the controller's probes and metrics.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -19,14 +19,14 @@ struct State {
     events: BTreeMap<Reason, u64>,
 }
 
-/// The rollouts of one namespace, or of all.
+/// A summary of the rollouts in one namespace, or in all namespaces.
 #[derive(Clone, Default, PartialEq)]
 pub struct Summary {
     /// How many workloads need a rollout that has not begun.
     pub waiting: usize,
     pub rolling: usize,
     pub stuck: usize,
-    /// What halts each halted Secret, as `NAMESPACE/KIND/NAME`.
+    /// Each halted Secret, as `NAMESPACE/KIND/NAME`, with the cause of its halt.
     pub halted: Vec<(String, Cause)>,
 }
 
@@ -46,7 +46,7 @@ impl Monitor {
         self.0.lock().is_ready
     }
 
-    /// The sum over all namespaces. It is empty unless this controller leads.
+    /// Returns the total for all namespaces. It is empty unless this controller is the leader.
     pub fn summary(&self) -> Summary {
         self.0.lock().namespaces.values().fold(Summary::default(), |mut sum, part| {
             sum.halted.extend_from_slice(&part.halted);

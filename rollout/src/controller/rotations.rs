@@ -1,4 +1,4 @@
-//! Writes Rotations, and puts each answer into the cache at once, so that the next pass never sees an older state.
+//! Writes Rotations, and caches each response immediately, so that the next reconcile never sees an older state.
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ pub struct Rotations<'a> {
 }
 
 impl Rotations<'_> {
-    /// Fails if anyone has changed the Rotation since `existing` was read, so the engine never acts on a stale ledger.
+    /// Stores the status in the object's Rotation. Fails if the Rotation has changed since `existing` was read, so the
+    /// engine never acts on a stale ledger.
     pub async fn store(self, object: &ObjectName, existing: Option<&Rotation>, status: Status) -> anyhow::Result<()> {
         let (name, params) = (rotation::name_of(object), PostParams::default());
         let mut body = json!({"apiVersion": API_VERSION, "kind": "Rotation", "metadata": {"name": name}});
@@ -51,7 +52,7 @@ impl Rotations<'_> {
         Ok(())
     }
 
-    /// Returns the Rotation's version.
+    /// Puts a written Rotation into the cache, and returns its version.
     fn remember(self, written: Option<Rotation>) -> Option<String> {
         let rotation = Arc::new(written?);
         let rotation::Metadata { name, resource_version, .. } = &rotation.metadata;

@@ -41,7 +41,7 @@ pub struct Metadata {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Spec {
-    /// The Secret. It can be left out unless its name is too long to be part of the Rotation's.
+    /// The Secret or ConfigMap to rotate. Required only if its name is too long to be part of the Rotation's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<ObjectName>,
     #[serde(flatten)]
@@ -58,9 +58,9 @@ pub struct Status {
     pub progress: String,
     /// How many workloads have each state.
     pub counts: BTreeMap<State, usize>,
-    /// The workloads in rolling order. Past a limit, the rest show only in `counts`.
+    /// The workloads in rollout order. The list has a size limit, and further workloads appear only in `counts`.
     pub workloads: Vec<WorkloadStatus>,
-    /// The last outcomes, the oldest first.
+    /// The most recent outcomes, oldest first.
     pub history: Vec<Past>,
     pub conditions: Vec<Condition>,
     /// The engine's own state.
@@ -86,7 +86,7 @@ pub struct WorkloadStatus {
     pub state: State,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
-    /// While its other pods are being replaced, how many are done out of how many, such as `3/12`.
+    /// While the workload's remaining pods are being replaced, how many are done out of the total, such as `3/12`.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub progress: String,
     /// When the trial will have passed, if its pod stays ready.
@@ -114,7 +114,8 @@ pub struct Condition {
     pub last_transition_time: Timestamp,
 }
 
-/// The name of the Secret's Rotation, such as `secret-db`. One that would be too long ends in a hash of the Secret's name.
+/// Returns the name of the Secret's Rotation, such as `secret-db`. A name that would be too long ends in a hash of the
+/// Secret's name.
 pub fn name_of(object: &ObjectName) -> String {
     let name = object.short().replacen('/', "-", 1);
     if name.len() <= MAX_NAME {
@@ -125,7 +126,7 @@ pub fn name_of(object: &ObjectName) -> String {
 }
 
 impl Rotation {
-    /// The Secret that this Rotation is about. `None` if the Rotation does not have the name that belongs to that Secret.
+    /// Returns the Secret that this Rotation is about, or `None` if the Rotation's name does not match that Secret.
     pub fn object(&self) -> Option<ObjectName> {
         let by_name = || {
             let (kind, name) = self.metadata.name.split_once('-')?;

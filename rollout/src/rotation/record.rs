@@ -40,7 +40,7 @@ impl From<StoredRecord> for Value {
     }
 }
 
-/// The `status.record` of one Secret's Rotation.
+/// Builds the `status.record` of one Secret's Rotation.
 pub(super) fn store(ledger: &Ledger, object: &ObjectName, secret: &Secret) -> StoredRecord {
     let part = |(name, rollout): (&String, &Rollout)| {
         let halts = rollout.halts.get(object).cloned().into_iter().collect();
@@ -50,7 +50,7 @@ pub(super) fn store(ledger: &Ledger, object: &ObjectName, secret: &Secret) -> St
     json!(Record { format: FORMAT, secret: secret.clone(), rollouts }).into()
 }
 
-/// The ledger that one namespace's Rotations hold. The error is the name of a Rotation whose record cannot be read.
+/// Loads the ledger from one namespace's Rotations. The error is the name of a Rotation whose record cannot be read.
 pub fn load<'a>(rotations: impl IntoIterator<Item = &'a Rotation>) -> Result<Ledger, String> {
     let mut ledger = Ledger::default();
     let mut copies = BTreeMap::<String, Vec<Rollout>>::new();
@@ -69,7 +69,8 @@ pub fn load<'a>(rotations: impl IntoIterator<Item = &'a Rotation>) -> Result<Led
     Ok(ledger)
 }
 
-/// The copies differ if the controller stopped between two writes. The latest one then counts for all.
+/// Merges the copies of one rollout from several Rotations. They differ if the controller stopped between two writes,
+/// and the latest copy then wins.
 fn merge(mut copies: Vec<Rollout>) -> Option<Rollout> {
     let age = |copy: &Rollout| (copy.started, copy.since);
     copies.sort_by_key(|copy| (age(copy), !copy.halts.is_empty()));

@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use super::{Condition, Past, Phase, Rotation, Status, WorkloadStatus, record};
 use crate::plan::{Ledger, Outcome, Secret, State, View};
 
-/// How many workloads a status lists.
+/// The maximum number of workloads that a status lists.
 const MAX_WORKLOADS: usize = 100;
-/// How many of those may be done already.
+/// The maximum number of finished workloads that a status lists.
 const MAX_DONE: usize = 50;
 const MAX_HISTORY: usize = 10;
 
-/// The status that each Secret's Rotation should have. `existing` finds the Rotation as it is now.
+/// Computes the status that each Secret's Rotation should have. `existing` looks up the current Rotation.
 pub fn statuses<'a>(
     ledger: &Ledger,
     views: &[View],
@@ -55,7 +55,7 @@ pub fn statuses<'a>(
     ledger.secrets.iter().map(status).collect()
 }
 
-/// The workloads that are done with the latest change, those that were skipped, and then the others in rolling order.
+/// Lists the workloads that are done with the latest change, then the skipped ones, and then the rest in rollout order.
 fn workloads(ledger: &Ledger, object: &ObjectName, secret: &Secret, views: &[&View]) -> Vec<WorkloadStatus> {
     let has_view = std::collections::BTreeSet::from_iter(views.iter().map(|view| &view.workload));
     let mut ended = Vec::from_iter(secret.ended.iter().filter(|(name, _)| !has_view.contains(name)));

@@ -14,7 +14,8 @@ const TRIALS: usize = 200;
 /// The label of a namespace that no policy is bound to.
 const EXEMPT: &str = "exempt";
 
-/// The server's speed drifts by more than the policies cost, so each request is paired with one in an exempt namespace.
+/// Measures admission time. The server's speed drifts by more than the policies cost, so each request is paired with a
+/// request in an exempt namespace.
 pub fn run(table: &mut Table) {
     let [plain, labelled, exempt] = [Route::Kubelet, Route::Adopted("live"), Route::Adopted("live")].map(Site::new);
     unbind_policies(&exempt);
@@ -49,7 +50,7 @@ fn unbind_policies(site: &Site) {
         }
     }
     eventually("the namespace is exempt", || !site.adopts());
-    // The server loads each kind of policy by itself, once a second.
+    // The API server reloads each kind of policy separately, once a second.
     sleep(Duration::from_secs(2));
 }
 

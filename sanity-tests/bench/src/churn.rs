@@ -24,7 +24,7 @@ pub fn run() {
     namespace.allow(ACCOUNT, SECRET, &SECRETS);
     let mut secrets = SECRETS.map(|name| Secret::new(&namespace, name, SMALL));
     site::label_on_change(&namespace, "roll");
-    // Its Secret never rests, so it is rolled as often as the controller ever does that.
+    // This workload's Secret changes constantly, so the controller rolls it at the highest rate that it allows.
     let rolled = PodSpec::new("rolled").with_container(json!({"envFrom": [{"secretRef": {"name": "variables"}}]}));
     namespace.put(SECRET, "variables", &[("key", "0")]);
     namespace.create(&rolled.workload("Deployment"));
@@ -43,7 +43,7 @@ pub fn run() {
         let mode = MODES[made % MODES.len()];
         let mut spec = PodSpec::new(&format!("pod-{made}")).any_volume("adopted", adoption::secret(&secret.name));
         spec.0["metadata"]["labels"][adoption::LABEL] = mode.into();
-        // This one is read with the pod's token.
+        // The driver reads the Secret for the volume `v` with the pod's token.
         let pod =
             namespace.run(&spec.volume("v", &[("secrets", &secret.name), ("refresh", mode), ("owners", "chain")]));
         secret.verify(&[pod.main().dir("adopted"), pod.target("adopted"), secret.within(&pod.main().dir("v"))]);
@@ -76,7 +76,7 @@ pub fn run() {
         println!("| {name} | {} |", most(index).iter().map(u64::to_string).collect::<Vec<_>>().join(" | "));
     }
     for (index, name) in READINGS.iter().enumerate() {
-        // A sample can fall on a pod's start or a rotation, which hold a little more for a moment.
+        // Allow a margin, because a sample can coincide with a pod's start or a rotation, which briefly use more.
         assert!(most(index)[2] <= most(index)[0] * 5 / 4 + 4, "{name} grew");
     }
     api::delete(&rolled);

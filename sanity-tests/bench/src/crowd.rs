@@ -21,9 +21,9 @@ struct Crowd<'a> {
     secret: Secret<'a>,
     pods: Vec<Pod>,
     directories: Vec<Files>,
-    /// Those that their start took.
+    /// The API requests that starting the pods caused.
     requests: Requests,
-    /// With the 500 KiB that the Secret has at first.
+    /// The memory use with the Secret's initial size of 500 KiB.
     memory: Figure,
 }
 
@@ -54,7 +54,8 @@ impl<'a> Crowd<'a> {
         Self { site, secret, pods, directories, requests, memory }
     }
 
-    /// The time until each pod has one update, and the requests that this takes.
+    /// Updates the Secret once. Returns the time until every pod has the update, and the number of requests that it
+    /// caused.
     fn rotate_once(&mut self, size: usize) -> (Figure, Figure) {
         let mark = Mark::now();
         let times = self.secret.time_each(&self.directories, size);
@@ -80,7 +81,7 @@ impl<'a> Crowd<'a> {
             .row(format!("API requests for one rotation, {route}"), self.rotate_once(SMALL).1)
             .beside(&baseline.rotation);
         for (size, trials, kubelet) in [(SMALL, 100, &baseline.small), (LARGE, 50, &baseline.large)] {
-            // A `live` volume takes one change a second in the long run.
+            // A `live` volume is limited to a sustained rate of one change a second.
             let is_live = matches!(route, Route::Adopted("live") | Route::Token("live"));
             let pause = if size == SMALL && !is_live { PAUSE / 2 } else { PAUSE * 2 };
             let [figure, floor] = self.secret.time_beside_a_watch(&self.directories, size, trials, pause);

@@ -13,10 +13,10 @@ use crate::table::{Figure, Table, Tables};
 
 const TRIALS: usize = 20;
 const SECRETS: usize = 10;
-/// The driver would have patched all 100 pods within this time.
+/// The time within which the driver would have patched all 100 pods.
 const SETTLING: Duration = Duration::from_secs(5);
 
-/// The pods' containers have just started under `onRestart`.
+/// Times `holders` for pods whose containers have just started under `onRestart`.
 pub fn run(table: &mut Table, namespace: &Namespace, secret: &mut Secret) {
     table.row("`holders` for 100 pods, all current", Figure::times((0..TRIALS).map(|_| ask(namespace, "current"))));
     let just_after_a_rotation = (0..TRIALS).map(|_| {
@@ -26,7 +26,7 @@ pub fn run(table: &mut Table, namespace: &Namespace, secret: &mut Secret) {
     table.row("`holders` for 100 pods, just after a rotation", Figure::times(just_after_a_rotation));
 }
 
-/// Pods that are not adopted, and take a variable from each of ten Secrets.
+/// Measures pods that are not adopted, and that take a variable from each of ten Secrets.
 pub fn with_variables(Tables { adopted, driver, .. }: &mut Tables) {
     let (namespace, mark) = (Namespace::new("variables"), Mark::now());
     let variables = Vec::from_iter((0..SECRETS).map(|n| {
@@ -75,7 +75,7 @@ fn write_unused_key(namespace: &Namespace) -> Figure {
     Requests::since(mark, namespace).but_watches()
 }
 
-/// The time from the command's start to its exit. Every pod must have this state.
+/// Returns how long `holders` takes to run, and checks that every pod has this state.
 fn ask(namespace: &Namespace, state: &str) -> Duration {
     let start = Instant::now();
     let ran = namespace.cli("holders secret/db -o json");

@@ -1,4 +1,4 @@
-//! What kubelet and the driver spend while nothing happens.
+//! Measures the resources that kubelet and the driver use while idle.
 
 use std::thread::sleep;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use crate::table::Figure;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// Each minute is one trial.
+/// The measurements of an idle period. Each minute is one trial.
 pub struct Idle {
     pub kubelet: Figure,
     pub driver: Figure,

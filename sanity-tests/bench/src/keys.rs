@@ -46,7 +46,8 @@ fn measure(mode: &'static str, pods: usize) -> [Figure; 3] {
         sleep(Duration::from_millis(500));
         let (sent, first) = (write(version), format!("0 of {version}"));
         let time = wait_for_each(&volumes, |volume| volume.text("key-0") == first) - sent;
-        // All in turn, since reading every file of every volume each time would take minutes.
+        // Check a different subset of the volumes each time, because reading every file of every volume would take
+        // minutes.
         for volume in volumes.iter().cycle().skip(version * pods.div_ceil(TRIALS)).take(pods.div_ceil(TRIALS)) {
             assert!(volume.tree() == data(version).collect(), "the wrong files");
         }

@@ -77,7 +77,7 @@ fn main() -> ExitCode {
     for part in parts {
         eprintln!("==> {part:?}, after {:.0?}", start.elapsed());
         measure(part, &mut tables);
-        // So that a later part's failure does not cost these figures.
+        // Write the tables after each part, so that they survive the failure of a later part.
         std::fs::write(observe::target_dir().join("bench.md"), tables.to_string()).expect("write the tables");
     }
     println!("{}\n\n{tables}", observe::hardware());

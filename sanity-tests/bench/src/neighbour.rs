@@ -56,7 +56,7 @@ pub fn run(table: &mut Table) {
         sleep((start + INTERVAL * version as u32).saturating_duration_since(Instant::now()));
     };
     let under_load = meanwhile(keep_updating, measure);
-    // Each rotation and each publish of the quiet namespace made one too.
+    // Subtract the snapshots made by the quiet namespace's rotations and publishes.
     let (made, end) = (snapshots() - before - 2 * TRIALS, Instant::now());
     eprintln!("    the busy namespace took {made} snapshots for {version} updates in {:.0?}", end - start);
     eventually_eq("the busy namespace has caught up", VOLUMES, || {

@@ -66,7 +66,7 @@ pub fn kubelet_pid() -> u32 {
     node::run(&["pgrep", "--exact", "kubelet"]).trim().parse().expect("one kubelet")
 }
 
-/// The pages of every filesystem that holds one of `volumes`, and about what its superblock and its inodes take.
+/// Estimates the kernel memory of the filesystems that hold `volumes`: their pages, superblocks and inodes.
 pub fn kernel_memory(volumes: &[Files]) -> Figure {
     const TMPFS: u64 = 6 << 10;
     const INODE: u64 = 1000;

@@ -5,10 +5,10 @@ use sanity_tests::{Namespace, driver};
 
 use crate::table::Figure;
 
-/// What the log has since a mark.
+/// The requests that the audit log has recorded since a mark.
 #[derive(Clone)]
 pub struct Requests {
-    /// All of the driver's, with its own token or a pod's, and kubelet's for Secrets.
+    /// All of the driver's requests, with its own token or a pod's, and kubelet's requests for Secrets.
     reads: Vec<Request>,
     tokens: usize,
 }
@@ -43,12 +43,12 @@ impl Requests {
         })
     }
 
-    /// Without the watches, which the server ends from time to time whatever happens.
+    /// Counts the requests other than watches, which the server ends periodically regardless of activity.
     pub fn but_watches(&self) -> Figure {
         Figure::count(self.reads.iter().filter(|request| request.verb != "watch").count())
     }
 
-    /// Kubelet's, for the namespace's pods.
+    /// Counts kubelet's token requests for the namespace's pods.
     pub fn tokens(&self) -> Figure {
         Figure::count(self.tokens)
     }

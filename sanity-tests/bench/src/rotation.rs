@@ -13,7 +13,7 @@ use crate::table::Figure;
 
 pub const SMALL: usize = 4 << 10;
 pub const LARGE: usize = 500 << 10;
-/// Longer than the driver's coalescing, so that each trial stands alone.
+/// The pause between trials. It is longer than the driver's coalescing delay, so that trials are independent.
 pub const PAUSE: Duration = Duration::from_millis(300);
 
 /// A Secret with one key, `key`, of random bytes.
@@ -30,7 +30,7 @@ impl<'a> Secret<'a> {
         secret
     }
 
-    /// Gives the time at which the request left.
+    /// Writes a new value of `size` bytes, and returns the time at which the request was sent.
     pub fn write(&mut self, size: usize) -> Instant {
         self.value = vec![0; size];
         fastrand::fill(&mut self.value);
@@ -40,12 +40,12 @@ impl<'a> Secret<'a> {
         sent
     }
 
-    /// Its directory in a volume of the driver that names it.
+    /// Returns the Secret's directory within a driver volume that names the Secret.
     pub fn within(&self, volume: &Files) -> Files {
         volume.dir(&format!("secrets/{}", self.name))
     }
 
-    /// Reads only the start of the file, so that looking costs little.
+    /// True if `directory` has the current value. Reads only the start of the file, to keep polling cheap.
     fn is_in(&self, directory: &Files) -> bool {
         let mut start = [0; 16];
         let read = std::fs::File::open(directory.path("key")).and_then(|mut file| file.read_exact(&mut start));
@@ -65,7 +65,7 @@ impl<'a> Secret<'a> {
         arrived
     }
 
-    /// The time until the last of `directories` has one new value.
+    /// Writes a new value, and returns the time until all of `directories` have it.
     fn time_one(&mut self, directories: &[Files], size: usize) -> Duration {
         let watched = distinct(directories);
         let sent = self.write(size);
@@ -81,8 +81,8 @@ impl<'a> Secret<'a> {
         }))
     }
 
-    /// `time_all`, and its floor: the time until a watch has delivered an update of a Secret that no pod has. The two
-    /// take turns, so that a change in the node's load falls on both alike.
+    /// Measures `time_all` and its lower bound: the time until a watch delivers an update of a Secret that no pod uses.
+    /// The two measurements alternate, so that a change in the node's load affects both equally.
     pub fn time_beside_a_watch(
         &mut self,
         directories: &[Files],
@@ -108,7 +108,7 @@ impl<'a> Secret<'a> {
         <[Vec<_>; 2]>::from((0..trials).map(trial).unzip()).map(Figure::times)
     }
 
-    /// The time until each of `directories` has one new value.
+    /// Writes a new value, and returns the time that it takes to reach each of `directories`.
     pub fn time_each(&mut self, directories: &[Files], size: usize) -> Vec<Duration> {
         let sent = self.write(size);
         let (mut behind, mut times): (Vec<_>, Vec<_>) = (directories.iter().collect(), Vec::new());
@@ -122,7 +122,7 @@ impl<'a> Secret<'a> {
     }
 }
 
-/// Gives a time by which `has_arrived` was true of every item.
+/// Waits until `has_arrived` has been true for every item, and returns that time.
 pub fn wait_for_each<T>(items: impl IntoIterator<Item = T>, has_arrived: impl Fn(&T) -> bool) -> Instant {
     let start = Instant::now();
     for item in items {
@@ -134,8 +134,8 @@ pub fn wait_for_each<T>(items: impl IntoIterator<Item = T>, has_arrived: impl Fn
     Instant::now()
 }
 
-/// Leaves out the repeats of a shared `live` volume's directory. It is one and the same for good, and looking at it
-/// through a hundred containers would take longer than its update does.
+/// Removes duplicates of a shared `live` volume's directory. Its pods always share that directory, and reading it
+/// through a hundred containers would take longer than the update itself.
 fn distinct(directories: &[Files]) -> Vec<&Files> {
     let mut seen = HashSet::new();
     let is_new = |directory: &&Files| {

@@ -11,7 +11,7 @@ use crate::rotation::{SMALL, Secret};
 use crate::site::{Route, Site};
 use crate::table::{Figure, Table};
 
-/// How many requests the benchmark has under way when it makes or changes many objects.
+/// The number of concurrent requests when the benchmark creates or changes many objects.
 const CALLERS: usize = 8;
 const TRIALS: usize = 3;
 
@@ -28,7 +28,7 @@ struct Load {
 
 pub fn run(table: &mut Table) {
     for (kind, measure) in [("one Secret", one_secret as fn(&Site, usize) -> Rows), ("a Secret each", a_secret_each)] {
-        // Both stay until the end, since deleting their pods would keep the API server busy.
+        // Keep both namespaces until the end, because deleting their pods would keep the API server busy.
         let sites = [(); 2].map(|()| Site::new(Route::Adopted("onRestart")));
         let (few, many) = (measure(&sites[0], 250), measure(&sites[1], 2500));
         for ((work, few), (_, many)) in few.into_iter().zip(many) {
@@ -56,7 +56,7 @@ impl Load {
         let pod = |secret| site.pod_with(&format!("pod-{}", fastrand::u64(..)), secret);
         let numbers: Vec<_> = (0..count).collect();
         let mut volumes = each(&numbers, |n| rig.pod_from(&site.namespace, pod(&secrets[*n])).own_volume("downward-0"));
-        // Kubelet sends none for an adopted volume.
+        // Kubelet sends no tokens for an adopted volume.
         volumes.iter_mut().for_each(|volume| drop(volume.request.volume_context.remove(TOKENS_KEY)));
         let publishes = Figure::times(volumes.iter().map(|volume| timed(|| rig.publish(volume))));
         let watched = secrets.iter().collect::<std::collections::HashSet<_>>().len() as u64;
@@ -103,7 +103,7 @@ fn one_secret(site: &Site, count: usize) -> Rows {
 
     load.rig.flags = vec!["--swap=tuck".to_owned()];
     load.rig.restart();
-    // The first is slower, because the driver is still taking its volumes back.
+    // The first rotation is slower, because the driver is still recovering its volumes.
     secret.lock().time_all(&load.directories, SMALL, 1);
     let rotations = secret.lock().time_all(&load.directories, SMALL, 10);
     load.rows.push(("a rotation with `--swap tuck`, per volume", rotations.divided_by(count)));

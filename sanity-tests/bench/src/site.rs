@@ -19,7 +19,7 @@ pub fn label_on_change(namespace: &Namespace, value: &str) {
     api::patch(&format!("/api/v1/namespaces/{}", namespace.name), &labels);
 }
 
-/// How a Secret reaches a pod. The text is the mode.
+/// How a Secret reaches a pod. The string in a variant is the refresh mode.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     /// A built-in volume, in a namespace that has no label.
@@ -42,7 +42,8 @@ impl fmt::Display for Route {
 pub struct Site {
     pub namespace: Namespace,
     pub route: Route,
-    /// A namespace's label adopts only pods that have a controller. This is a Job that nothing runs.
+    /// The pods' controller, which is a Job that never runs. A namespace's label adopts only pods that have a
+    /// controller.
     controller: Value,
 }
 
@@ -74,7 +75,7 @@ impl Site {
         pod
     }
 
-    /// Such a pod with this Secret in the volume `v`.
+    /// Like `pod`, but with this Secret in the volume `v`.
     pub fn pod_with(&self, name: &str, secret: &str) -> PodSpec {
         self.add_volume(self.pod(name), "v", secret)
     }

@@ -12,7 +12,7 @@ use crate::site::{Route, Site};
 use crate::table::{Figure, Table, Tables};
 
 const TRIALS: usize = 50;
-/// The routes of the 250 volumes take turns this often, so that a change in the node's load falls on all alike.
+/// How many times the routes of the 250 volumes alternate, so that a change in the node's load affects all equally.
 const ROUNDS: usize = 2;
 
 pub fn run(tables: &mut Tables) {
@@ -27,7 +27,8 @@ pub fn run(tables: &mut Tables) {
     other_pods(&mut tables.adopted);
 }
 
-/// The runtime stamps each line of a container's output, and the script's first instruction prints one.
+/// Returns the time from `since` until the container started. The script's first instruction prints a line, which the
+/// runtime timestamps.
 fn started_since(pod: &Pod, since: Timestamp) -> Duration {
     let log = format!("/var/log/pods/{}_{}_{}/main/0.log", pod.namespace, pod.name, pod.uid);
     let line = eventually("the container has written a line", || {
@@ -51,7 +52,7 @@ fn time_start(site: &Site, secret: Option<&Secret>) -> Duration {
     time
 }
 
-/// The kinds of pod take turns.
+/// Times the start of each kind of pod. The kinds alternate between trials.
 fn own_pods(tables: &mut Tables) {
     let sites = [Route::Adopted("live"), Route::Token("onRestart"), Route::Kubelet].map(Site::new);
     let secrets = sites.each_ref().map(|site| site.secret(SMALL));
@@ -66,7 +67,7 @@ fn own_pods(tables: &mut Tables) {
     }
 }
 
-/// What 250 volumes, in ten pods, and two rotations a second cost a pod that has no volume.
+/// Measures how much 250 volumes in ten pods, with two rotations a second, delay the start of a pod that has no volume.
 fn other_pods(table: &mut Table) {
     let other = Site::new(Route::Kubelet);
     let starts = || (0..TRIALS / ROUNDS).map(|_| time_start(&other, None)).collect::<Vec<_>>();
@@ -102,7 +103,8 @@ fn beside_volumes<T>(site: &Site, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The start of an adopted pod and of another, once the Secret that they have waited this long for is there.
+/// Times the start of an adopted pod and of an ordinary pod, from the creation of a Secret that both have waited
+/// `seconds` for.
 fn wait_for_a_secret(seconds: u64) -> (u64, [Figure; 2]) {
     let sites = [Route::Adopted("live"), Route::Kubelet].map(Site::new);
     let pods = sites.each_ref().map(|site| site.namespace.start(&site.pod_with("late", "db").script("echo")));

@@ -56,7 +56,7 @@ impl<'a> Volumes<'a> {
     }
 }
 
-/// Bind mounts, made one straight after the other. Their removal is not counted.
+/// Measures ordinary bind mounts that are made in quick succession. Unmounting them is not counted.
 fn ordinary_mounts(count: usize) -> Figure {
     let paths = Vec::from_iter((0..count).map(|n| node::state().join(format!("ordinary-mounts/{n}"))));
     paths.iter().try_for_each(fs::create_dir_all).expect("make directories");
@@ -74,7 +74,8 @@ fn cost_of(work: impl FnOnce()) -> Duration {
     cpu_time_at_rest() - before
 }
 
-/// After a burst of changes systemd ignores the table for up to a second, so rest must last longer than that.
+/// Returns systemd's CPU time once it is idle. After a burst of changes, systemd ignores the mount table for up to a
+/// second, so it must be idle for longer than that.
 fn cpu_time_at_rest() -> Duration {
     eventually("systemd is at rest", || {
         let before = cpu_time(SYSTEMD);

@@ -38,7 +38,7 @@ impl Figure {
         self.percentile(50)
     }
 
-    /// By nearest rank, so the p99 of fewer than 100 trials is the worst.
+    /// Returns a percentile by the nearest-rank method, so the p99 of fewer than 100 trials is the worst trial.
     fn percentile(&self, percent: usize) -> f64 {
         self.sorted[(self.sorted.len() * percent).div_ceil(100) - 1]
     }
@@ -74,7 +74,7 @@ impl fmt::Display for Figure {
     }
 }
 
-/// To three figures, or to a whole number.
+/// Rounds to three significant digits, or to a whole number.
 fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().take_while(|bound| value < **bound).count();
     format!("{value:.decimals$}")
@@ -101,8 +101,8 @@ impl Row {
     }
 }
 
-/// Each row has two figures, the ratio of the second's median to the first's, a floor, and the first's ratio to that. A
-/// table shows as many of those as its head names.
+/// A table of results. Each row has two figures, the ratio of the second median to the first, a lower bound, and the
+/// ratio of the first figure to that bound. The table shows only the columns that its header names.
 pub struct Table {
     head: Vec<&'static str>,
     pub rows: Vec<Row>,

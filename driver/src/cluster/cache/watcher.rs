@@ -1,4 +1,4 @@
-//! Keeps one watch on one object, with the token of whichever consumer can back it.
+//! Keeps a single watch open on one object, using the token of any consumer that is allowed to watch it.
 
 use std::sync::Arc;
 
@@ -91,18 +91,19 @@ fn best(entry: &Entry) -> Option<WatchCredential> {
 struct Watch<'a> {
     entry: &'a Entry,
     access: &'a AccessState,
-    /// Held while the object is listed. A list brings the object's data, so it counts among the namespace's reads. After a
-    /// restart of the driver, the lists therefore wait behind the first reads, which the volumes need sooner.
+    /// The slot that is held while the object is listed. A list returns the object's data, so it counts as one of the
+    /// namespace's reads. After the driver restarts, lists therefore queue behind the first reads, which are more
+    /// urgent.
     turn: Option<Turn>,
     open: Option<Share>,
 }
 
 impl Watch<'_> {
-    /// Tells the readers of the object's state, which is `None` if it is absent.
+    /// Notifies the readers of the object's new state. `object` is `None` if the object does not exist.
     fn hint(&self, object: Option<WireObject>) -> Result<(), Failure> {
         let at = Instant::now();
         self.release_body();
-        // If it does not fit, each principal's own read reports that.
+        // If the object does not fit in the cache, each principal's own read reports the error.
         let state = match object {
             Some(object) => self.entry.bodies.keep(object)?.into(),
             None => Answer::Absent,
@@ -115,7 +116,7 @@ impl Watch<'_> {
         Ok(())
     }
 
-    /// Lets go of the last hint's body, and wakes no reader.
+    /// Releases the object data of the last hint, without waking any reader.
     fn release_body(&self) {
         self.entry.hint.send_if_modified(|hint| {
             hint.state = None;
@@ -125,7 +126,7 @@ impl Watch<'_> {
 }
 
 impl Sink for Watch<'_> {
-    // A list brings the data too: after a restore of etcd, only that shows whether the cached copy is still right.
+    // List the data too. After a restore of etcd, only the data shows whether the cached copy is still correct.
     type Item = WireObject;
     // A stale answer costs one needless read, and the watch then catches up.
     const LIST_MAY_BE_STALE: bool = true;

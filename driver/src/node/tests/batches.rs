@@ -1,4 +1,4 @@
-//! Volumes that refresh together share a rendering only if they would each have made the same one.
+//! Tests that volumes which refresh together share a rendering only if their own renderings would be identical.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use tokio::time::advance;
 use super::rig::{Node, db, seconds};
 use crate::context::FILE_WORK;
 
-/// More volumes than a namespace has threads, so that most of them find a rendering in their batch.
+/// The number of volumes. It exceeds a namespace's threads, so most volumes find a rendering in their batch.
 const COPIES: usize = 8;
 
 /// Writes `v2`, and keeps the namespace's threads busy until every volume is waiting for one of them.

@@ -22,8 +22,8 @@ fn downward(field: &str, selector: Value) -> Value {
 }
 
 impl Node {
-    /// Creates a pod with the built-in volume `src`. Its one container mounts the driver's volume, and `edit` has the
-    /// last word on its spec.
+    /// Creates a pod with the built-in volume `src`, and one container that mounts the driver's volume. `edit` is
+    /// applied to the pod's spec last.
     pub fn pod_with(&self, name: &str, attributes: &[(&str, &str)], mut source: Value, edit: fn(&mut Value)) -> Volume {
         let volume = self.pod(name, attributes);
         source["name"] = "src".into();
@@ -36,7 +36,8 @@ impl Node {
         volume
     }
 
-    /// A real pod has its volumes from the start, so the watch gets time to show them before the publish.
+    /// Publishes the volume after the watch has had time to deliver the pod's volumes, which a real pod has from the
+    /// start.
     async fn publish_settled(&self, volume: &Volume) -> Result<(), Error> {
         seconds(3).await;
         let published = self.publish(volume).await;
@@ -154,7 +155,7 @@ async fn volumes_share_only_if_nothing_can_ever_set_them_apart() {
             .push(json!({"name": "src", "mountPath": "/v/in"}));
     };
     let name = downward("fieldRef", json!({"fieldPath": "metadata.labels"}));
-    // The attributes and the source of two pods, how the second differs, and whether they share.
+    // Each row has two pods' attributes and source, an edit to the second pod, and whether the pods share.
     let rows: [(&[_], Value, Edit, bool); 10] = [
         (&[FROM, LIVE], secret(), same, true),
         (&[FROM, LIVE], secret(), user, true),

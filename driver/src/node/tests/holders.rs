@@ -1,4 +1,4 @@
-//! Who holds an old value, in the moments that a real kubelet cannot be held in, and over ten minutes.
+//! Tests of `holders` in short-lived states in which a real kubelet cannot be paused, and over ten minutes.
 //!
 //! The pod `web` has one container, `main`, and its volume's Nth snapshot is on the device `0:N`.
 
@@ -23,7 +23,7 @@ fn waiting() -> Value {
 }
 
 impl Node {
-    /// Its container has the PID 10, and runs on the first snapshot.
+    /// Creates a node with the pod `web`, whose container has the PID 10 and runs on the first snapshot.
     async fn with_web(refresh: &str, sub_path: &str) -> (Self, Volume) {
         let node = Self::new();
         let volume = node.pod("web", &[("secrets", "db"), ("refresh", refresh)]);
@@ -180,7 +180,7 @@ async fn a_driver_whose_containers_have_caught_up_scans_no_process() {
     node.start_main(11, 2, "");
     node.rotate("v2", 2).await;
     seconds(120).await;
-    // No container can go back like this, so only a needless scan would count it.
+    // A real container cannot return to an old snapshot, so only an unnecessary scan would count this one.
     node.start_main(11, 1, "");
     seconds(3600).await;
     assert_eq!(node.volumes.containers_on_old_snapshot(), 0);

@@ -1,4 +1,4 @@
-//! The workers against an API server and a store in memory, on a paused clock. None of this needs root.
+//! Tests of the workers with an in-memory API server and store, on a paused clock. They do not need root.
 
 mod batches;
 mod built_in;

@@ -1,4 +1,4 @@
-//! What one namespace's trouble costs another, and the API server.
+//! Tests of how a problem in one namespace affects other namespaces and the API server.
 
 use std::time::Duration;
 
@@ -79,7 +79,7 @@ async fn a_republish_is_answered_while_every_thread_is_taken() {
         releases.push(release);
         assert!(node.volumes.context.threads.run(namespace, move || blocked.recv()).now_or_never().is_none());
     }
-    // The second finds the worker itself waiting for a thread.
+    // In the second iteration, the worker itself is already waiting for a thread.
     for _ in 0..2 {
         assert!(matches!(node.publish(&volume).now_or_never(), Some(Ok(()))));
         tokio::task::yield_now().await;
@@ -106,7 +106,7 @@ async fn a_pod_that_cannot_be_read_fails_alone() {
     let node = Node::new();
     let odd = node.pod("odd", &[]);
     node.world.lock().edit_pod("odd", |pod| pod["spec"]["securityContext"]["runAsUser"] = "root".into());
-    // A new driver meets it in a list, and the change below in a watch.
+    // The restarted driver gets the unreadable pod from a list, and the change below from a watch.
     let node = node.restart().await;
     node.mount("first", &[]).await;
     node.world.lock().edit_pod("odd", |pod| pod["metadata"]["labels"] = 7.into());

@@ -1,4 +1,4 @@
-//! Each phase of a worker, and when it tries again.
+//! Tests of a worker's phases and retries.
 
 use downward_csi_model::limits::{Exceeded, Limit};
 use downward_csi_model::protocol::Reason;

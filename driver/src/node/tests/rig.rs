@@ -1,4 +1,4 @@
-//! One node's driver, to which a test plays kubelet. Its namespace is `shop`, which has the Secret `db`.
+//! A driver on one node, for which the test acts as kubelet. The tests use the namespace `shop` and its Secret `db`.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -50,7 +50,7 @@ impl Volume {
         Self { target: self.target.beside(name), context: self.context.clone() }
     }
 
-    /// As kubelet publishes it when the CSIDriver asks for no tokens.
+    /// Removes the token, as kubelet does when the CSIDriver requests no tokens.
     pub fn without_token(mut self) -> Self {
         self.context.remove("csi.storage.k8s.io/serviceAccount.tokens");
         self
@@ -176,13 +176,13 @@ impl Node {
         self.store.0.lock().installs
     }
 
-    /// What `inspect` shows of each volume.
+    /// Returns each volume's state and reason, as `inspect` shows them.
     pub fn states(&self) -> Vec<(State, Option<Reason>)> {
         let volumes = self.volumes.report().volumes.into_iter();
         volumes.map(|volume| (volume.state, volume.blocked.map(|blocked| blocked.reason))).collect()
     }
 
-    /// This field of each Event so far.
+    /// Returns the given field of each Event posted so far.
     pub fn events(&self, field: &str) -> Vec<String> {
         let field = |event: &String| serde_json::from_str::<Value>(event).unwrap()[field].as_str().unwrap().to_owned();
         self.world.lock().events.iter().map(field).collect()

@@ -1,4 +1,4 @@
-//! Ways in which a volume could fall behind, or say the wrong thing, with nobody told.
+//! Tests of the cases in which a volume could silently become stale or report a wrong state.
 
 use downward_csi_model::limits::Limits;
 use downward_csi_model::policy::Policy;
@@ -85,7 +85,7 @@ async fn a_chain_in_doubt_is_read_again_and_never_replaces_a_complete_one() {
         node.publish(&volume).await.unwrap();
         seconds(30).await;
         assert!(node.text(&volume, path).contains("web"), "{fault:?}");
-        // Without `chain.json` there is no chain to go on with, so the whole volume waits.
+        // Without `chain.json` the driver has no earlier owner chain to reuse, so the whole volume waits.
         assert_eq!(node.text(&volume, VALUE), if attribute == top { "v1" } else { "v2" });
     }
 }

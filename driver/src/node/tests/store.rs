@@ -1,4 +1,4 @@
-//! A store in memory, whose calls a test can count and fail.
+//! An in-memory store that counts its calls, and that a test can make fail.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct State {
     pub mounted: HashMap<Target, Snapshot>,
     /// The keys of the pool and of the group that each volume last asked for.
     pub placed: HashMap<Target, (Digest, Option<Digest>)>,
-    /// Each snapshot is in a pool of its own, and the device number of the Nth is `0:N`.
+    /// Each volume's records. Every snapshot has its own pool, and the Nth snapshot has the device number `0:N`.
     pub records: HashMap<Target, Records>,
     pub variables_versions: Vec<VariablesVersion>,
     variables: HashMap<Target, Option<File>>,
@@ -28,7 +28,7 @@ pub struct State {
     warned: HashSet<Target>,
     private: HashMap<Target, bool>,
     pub installs: usize,
-    /// Each call of `install` fails with this.
+    /// If set, every call of `install` fails with the error that this function returns.
     pub install_fault: Option<fn() -> Error>,
     pub cleanup_fault: Option<fn() -> Error>,
 }

@@ -7,9 +7,9 @@ use super::rig::{Node, db, seconds};
 use crate::containers::tests::proc::{Fake, UPTIME, id};
 use crate::store::{Place, VariablesVersion};
 
-/// The state of a container that began this long ago, and whose run before that ended then. The Secret changed 1,000
-/// seconds ago, and kubelet last read the old value 10 seconds before that. `step` is how far the clock has been set
-/// forward since.
+/// Returns the state of a container that started `started` seconds ago, and whose previous run ended `finished` seconds
+/// ago. The Secret changed 1,000 seconds ago, and kubelet last read the old value 10 seconds before that. `step` is how
+/// far the clock has been set forward since.
 async fn verdict(started: Option<i64>, finished: Option<i64>, has_old_key_digests: bool, step: u64) -> String {
     let ago = |seconds| Timestamp::now() - SignedDuration::from_secs(seconds);
     let node = Node::new();

@@ -1,8 +1,8 @@
 //! Decides which snapshots share a pool.
 //!
-//! The kernel frees a pool only as a whole, after the last container of any snapshot in it. That suits the objects'
-//! own values, which every snapshot in the pool needs. Bulk that is one pod's alone must not be in a shared pool: it
-//! would stay for as long as any other pod did.
+//! The kernel frees a pool only as a whole, after the last container that uses any of its snapshots has exited. That is
+//! fine for the objects' values, which every snapshot in the pool needs. But a large amount of data that only one pod
+//! needs must not be in a shared pool, because it would stay in memory as long as any other pod used the pool.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,9 +10,10 @@ use downward_csi_model::call::Target;
 use downward_csi_model::render::{File, Tree};
 use downward_csi_model::source::{Digest, Digester, Object, ObjectName};
 
-/// How much a snapshot may have that the others in its pool lack: this, or an eighth of what it shares if that is more.
+/// How many bytes a snapshot may have that the other snapshots in its pool lack. The limit rises to an eighth of the
+/// shared bytes if that is more.
 const SLACK: usize = 128 << 10;
-/// About what a file or a directory costs besides its bytes.
+/// The approximate memory overhead of a file and of a directory, in addition to their contents.
 const FILE: usize = 4 << 10;
 const DIRECTORY: usize = 1 << 10;
 
@@ -20,13 +21,14 @@ const DIRECTORY: usize = 1 << 10;
 type Permissions = [u32; 3];
 
 pub struct Pooling {
-    /// Equal for snapshots of one namespace whose objects hold the same data, and whose bulk of files is the same.
+    /// The pool's key. It is equal for snapshots in one namespace whose objects have the same data, and whose other
+    /// files differ only by a small amount (see `SLACK`).
     pub key: Digest,
-    /// Whether the snapshot has a bulk of directories, which no hard link can share.
+    /// True if the snapshot has so many directories that it needs its own pool. Hard links cannot share directories.
     pub is_apart: bool,
 }
 
-/// Each object comes with the digest of its data.
+/// Chooses the pool for a snapshot's `tree`. `objects` has each source object with the digest of its data.
 pub fn of<'a>(
     namespace: &str,
     objects: impl Iterator<Item = (&'a ObjectName, &'a Object, &'a Digest)>,
@@ -53,7 +55,7 @@ pub fn of<'a>(
     }
 
     let slack = SLACK.max(shared / 8);
-    // The smallest of the other files go uncounted, since those are the ones that name the pod or its owners.
+    // Leave the smallest of the other files out of the key, because they typically name the pod or its owners.
     let mut own = 0;
     for (length, digest, permissions) in &files {
         if values.contains(digest) && *permissions == usual {
@@ -67,7 +69,7 @@ pub fn of<'a>(
     Pooling { key: key.finish(), is_apart: tree.directories.len() * DIRECTORY > slack }
 }
 
-/// The key of a pool that no other volume has.
+/// Returns the key of a pool that only the volume at `target` uses.
 pub fn apart(key: &Digest, target: &Target) -> Digest {
     let mut own = Digester::default();
     own.digest(key).field(target.pod_uid()).field(target.volume());

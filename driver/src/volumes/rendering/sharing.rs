@@ -1,7 +1,8 @@
-//! Decides which volumes are alike, and so may share a directory of a pool or a `live` tmpfs.
+//! Decides which volumes are equivalent, and so may share a directory in a pool or a `live` tmpfs.
 //!
-//! A `live` volume never leaves its group, and any member's snapshot becomes that of all. So two volumes are alike only
-//! if nothing that can happen later would give them different files, or let only one of them read a source.
+//! A `live` volume never leaves its group, and a snapshot that one member installs applies to all members. So two
+//! volumes are equivalent only if no later change could give them different files, or let only one of them read a
+//! source.
 
 use std::collections::BTreeSet;
 
@@ -9,19 +10,20 @@ use downward_csi_model::render::{Meta, SourceVersion, Sources};
 use downward_csi_model::source::{Digest, Digester, MountPoint, ObjectName, SubPath};
 use downward_csi_model::spec::{Entry, Spec};
 
-/// Equal for volumes that are alike, and the same for a volume's whole life.
+/// A key that is equal for equivalent volumes. It does not change during a volume's life.
 #[derive(Clone, Copy)]
 pub struct SharingKey(Digest);
 
 /// How a pod's containers use a volume.
 pub struct Mounts<'a> {
     pub points: &'a [MountPoint],
-    /// Those for which the volume makes a directory when it has nothing there.
+    /// The `subPath` mounts for which the volume creates a directory if it has nothing at that path.
     pub sub_paths: &'a [SubPath],
 }
 
 impl SharingKey {
-    /// `None` if the volume is like no other. `readers` stands for the principals that read its objects.
+    /// Computes a volume's key, or returns `None` if the volume cannot be shared. `readers` is a digest of the
+    /// principals that read the volume's objects.
     pub fn of(namespace: &str, spec: &Spec, sources: &Sources, readers: &Digest, mounts: &Mounts) -> Option<Self> {
         if spec.needs_pod() || spec.env_volume().is_some() {
             return None;
@@ -54,19 +56,20 @@ impl SharingKey {
         key.finish()
     }
 
-    /// For `Placement::group`.
+    /// Returns the key for `Placement::group`.
     pub fn group(self, meta: &Meta) -> Digest {
         let mut key = Digester::default();
         key.digest(&self.0);
-        // A group can outlast an object: for good if that was immutable, and for a moment if it was optional. A new pod
-        // must not join such a group, because its own snapshot would become that of all.
+        // A group can outlive an object: indefinitely if the object was immutable, and briefly if it was optional. A
+        // new pod must not join such a group, because its snapshot would replace that of every member.
         for SourceVersion { kind, name, uid, kept, .. } in &meta.sources {
             key.field(kind).field(name).field(if *kept { uid } else { "" });
         }
         key.finish()
     }
 
-    /// For `Placement::directory`. The time of the rendering is left out, so that a later pod can join.
+    /// Returns the key for `Placement::directory`. It omits the time of rendering, so that a later pod can share the
+    /// directory.
     pub fn directory(self, fingerprint: &Digest, meta: &Meta) -> Digest {
         let mut key = Digester::default();
         key.digest(&self.0).digest(fingerprint);

@@ -1,4 +1,5 @@
-//! `3571b58.json` has the metadata of four Leases that that release wrote on a test cluster.
+//! Tests of the import of Leases. `3571b58.json` has the metadata of four Leases that release 0.3.0 wrote on a test
+//! cluster.
 
 use std::sync::Arc;
 use std::time::Duration;

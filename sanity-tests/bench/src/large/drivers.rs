@@ -38,7 +38,7 @@ impl Drivers {
         drivers
     }
 
-    /// The port that the nodes give as their kubelet's.
+    /// The port that the simulated nodes advertise as their kubelet's port.
     pub fn port(&self) -> u16 {
         self.front.port
     }

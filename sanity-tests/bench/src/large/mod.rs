@@ -26,7 +26,7 @@ const WORKLOADS_PER_NAMESPACE: usize = 2;
 const REPLICAS: usize = 10;
 const PODS_PER_NAMESPACE: usize = WORKLOADS_PER_NAMESPACE * REPLICAS;
 const NAMESPACES_PER_NODE: usize = 5;
-/// How many requests the benchmark has under way while it fills the cluster.
+/// The number of concurrent requests while the benchmark fills the cluster.
 const CALLERS: usize = 8;
 const TRIALS: usize = 5;
 /// The label of the namespaces in which a policy refuses the controller's changes.
@@ -91,7 +91,7 @@ fn fill(nodes: &Nodes, numbers: Range<usize>) {
     eprintln!("    they were halted or stuck after {:.0?}", began.elapsed());
 }
 
-/// The namespace's Secret has the same name as the namespace, so that the controller takes no two for copies.
+/// Creates a namespace. Its Secret is named after it, so that the controller does not treat any two Secrets as copies.
 fn create_namespace(number: usize) -> Namespace {
     let namespace = Namespace::new("team");
     let labels = json!({"metadata": {"labels": {FROZEN: number.is_multiple_of(2).to_string()}}});

@@ -16,7 +16,7 @@ use super::drivers::Drivers;
 
 /// The annotation of a pod that tells its simulated node which version of a Secret the pod lacks.
 pub const VERSION_ANNOTATION: &str = "example.com/lacks";
-/// Kubernetes marks a node as down after 50 s without a renewal of its Lease.
+/// How often a node renews its Lease. Kubernetes marks a node as down after 50 s without a renewal.
 const LEASE_RENEWAL: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
@@ -100,8 +100,8 @@ impl Nodes {
     }
 }
 
-/// Each pod that is bound to a simulated node, once. The API server ends a watch that falls behind, and the next watch
-/// begins with every pod that is still pending.
+/// Yields each pod that is bound to a simulated node, once. The API server ends a watch that falls behind, and the next
+/// watch begins with every pod that is still pending.
 fn pending_pods() -> impl Iterator<Item = Value> {
     let selector = format!("status.phase%3DPending,spec.nodeName!%3D,spec.nodeName!%3D{}", node::NAME);
     let open =
