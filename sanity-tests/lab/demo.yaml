@@ -3,6 +3,7 @@ kind: Deployment
 metadata:
   name: web
 spec:
+  replicas: 2
   selector:
     matchLabels: {app: web}
   template:
@@ -24,5 +25,8 @@ spec:
             readOnly: true
             volumeAttributes:
               owners: chain
-              topology: zone, region
+              topology: zone
               secrets: db
+              files: |
+                - path: advertised-address
+                  content: ${node:ip}:9092
