@@ -1,4 +1,4 @@
-# docs/design/testing.md describes each target. Every one installs the tools that it needs.
+# docs/design/testing.md describes each target. Every target installs the tools that it needs.
 
 PROFILE ?= release
 TARGET := $(or $(CARGO_TARGET_DIR),target)
@@ -6,7 +6,7 @@ TOOLS := sanity-tests/lab/tools
 SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci deploy fuzz sanity-tests --exclude-dir=target)
 # Each profile has an archive of its own, so that testing never replaces the release image.
 ARCHIVE := $(TARGET)/image/downward-csi$(if $(filter release,$(PROFILE)),,-$(PROFILE)).tar
-# The tests and the demo use an unoptimised build, which is quicker to make and checks more.
+# The tests and the demo use an unoptimised build, which is quicker to make and has debug assertions.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
 TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx redis strace
 # Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
@@ -21,9 +21,9 @@ ROLLOUTS := $(NODE_IDENTITY) --set rollouts.enabled=true
 .PHONY: help demo test lint audit unit mounts e2e conformance tutorial compat soak bench qemu image dist dist-test install.yaml root
 
 help:
-	@echo 'make demo          show the main job on a throwaway cluster; KUBERNETES=1.37 adds rollouts and adoption (root)'
+	@echo 'make demo          show a volume on a throwaway cluster; KUBERNETES=1.37 adds adoption, holders and rollouts (root)'
 	@echo 'make test          lint, unit, mounts, e2e, demo and tutorial (root)'
-	@echo 'make lint          rustfmt, clippy, cargo deny, shellcheck, the workflows, the chart and its alert rules'
+	@echo 'make lint          rustfmt, clippy, cargo deny, shellcheck, the workflows, the links in the manual, the chart and its alert rules'
 	@echo 'make audit         check the dependencies against the RustSec advisories, which it downloads'
 	@echo 'make unit          the tests that need no root'
 	@echo 'make mounts        the mount tests and the model test (root)'
@@ -55,6 +55,7 @@ lint:
 	$(TOOLS) run cargo deny --locked check --hide-inclusion-graph licenses sources bans
 	$(TOOLS) run actionlint .github/workflows/*.yaml
 	shellcheck --external-sources $(SCRIPTS)
+	sanity-tests/lab/links
 	$(TOOLS) run helm lint --quiet --strict --kube-version 1.34.0 deploy/chart
 	$(TOOLS) run helm lint --quiet --strict $(ROLLOUTS) deploy/chart
 	$(TOOLS) run promtool test rules sanity-tests/alerts.yaml
@@ -117,6 +118,6 @@ install.yaml:
 	manifests=$$($(RENDER) $(NODE_IDENTITY)) && printf '%s\n' "$$manifests" >deploy/install-node-identity.yaml
 	manifests=$$($(RENDER) $(ROLLOUTS)) && printf '%s\n' "$$manifests" >deploy/install-rollouts.yaml
 
-# Said before the build, rather than after it.
+# Targets that need root depend on this one, so that they fail before the build and not after it.
 root:
 	@[ "$$(id -u)" = 0 ] || { echo 'This needs root: sudo -E env "PATH=$$PATH" make $(MAKECMDGOALS)' >&2; exit 1; }
