@@ -48,7 +48,6 @@ impl Drivers {
     }
 }
 
-#[expect(clippy::result_large_err, reason = "tungstenite fixes the type of the callback")]
 fn serve(stream: TcpStream, pods: &Pods) {
     stream.set_nodelay(true).expect("set an option of a socket");
     let mut port = 0u16;
