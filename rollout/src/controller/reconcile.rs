@@ -205,7 +205,7 @@ impl Reconciler {
             let Some(action) = plan.action.take().or_else(|| memory.next_clean_up(&plan)) else {
                 // A namespace whose pods change all the time gets at most half of the processor.
                 sleep(time_to_plan).await;
-                let waits = plan.waits_for_place || !plan.waits_for_copies.is_empty();
+                let waits = plan.waits_for_place.is_some() || !plan.waits_for_copies.is_empty();
                 let times =
                     [plan.next_pass, expiry].into_iter().flatten().map(|time| plan::between(Timestamp::now(), time));
                 let times = times.chain(waits.then_some(WHILE_WAITING));

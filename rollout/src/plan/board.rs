@@ -11,13 +11,16 @@ use jiff::Timestamp;
 
 use super::clock::after;
 use super::ledger::{Ledger, Secret, Trials};
-use super::output::Plan;
+use super::output::{Plan, Priority};
 use super::rollout::{Rollout, Stage};
 
 /// Secrets of the same kind and name are treated as copies if they change within this time of each other.
 const COPY_WINDOW: Duration = Duration::from_secs(60);
 /// How long a failed or unfinished trial delays the trials of its Secret's copies.
 pub const COPY_HOLD: Duration = Duration::from_secs(1800);
+/// A retry of a refused request joins the queue as if it had arrived this much later. Most retries are refused again, so
+/// hundreds of them must not delay a new rollout. They still get their turn when the queue is never empty.
+const RETRY_PENALTY: Duration = Duration::from_secs(60);
 
 pub struct Board {
     parallel: usize,
@@ -28,7 +31,7 @@ pub struct Board {
 struct Claims {
     /// When the namespace's `rollouts.parallel` slot expires, if it has one.
     place_until: Option<Timestamp>,
-    /// When the namespace began to wait for a slot, if it is waiting.
+    /// The time that decides the place of the namespace in the queue, if it is waiting for a slot.
     waiting_since: Option<Timestamp>,
     copies: BTreeMap<ObjectName, Copy>,
     waits_for_copies: BTreeSet<ObjectName>,
@@ -63,7 +66,9 @@ impl Board {
         let earlier = self.namespaces.remove(namespace).unwrap_or_default();
         let claims = Claims {
             place_until: ledger.rollouts.values().filter_map(Rollout::turn_ends).filter(|end| *end > now).max(),
-            waiting_since: plan.waits_for_place.then(|| earlier.waiting_since.unwrap_or(now)),
+            waiting_since: plan
+                .waits_for_place
+                .map(|priority| queue_time(priority, now).min(earlier.waiting_since.unwrap_or(Timestamp::MAX))),
             copies: copies(ledger),
             waits_for_copies: plan.waits_for_copies.clone(),
         };
@@ -90,6 +95,11 @@ impl Board {
     }
 }
 
+/// The time by which a namespace that begins to wait now is sorted in the queue.
+fn queue_time(priority: Priority, now: Timestamp) -> Timestamp {
+    if priority == Priority::Retry { after(now, RETRY_PENALTY) } else { now }
+}
+
 fn copies(ledger: &Ledger) -> BTreeMap<ObjectName, Copy> {
     let copy = |(object, secret): (&ObjectName, &Secret)| {
         let mut rollouts = ledger.rollouts.values().filter(|rollout| rollout.change.has(object));
@@ -107,11 +117,13 @@ fn copies(ledger: &Ledger) -> BTreeMap<ObjectName, Copy> {
 
 impl Others<'_> {
     /// True if a `rollouts.parallel` slot is free for this namespace. Namespaces that have waited longer go first.
-    pub fn have_left_a_place(self, now: Timestamp) -> bool {
+    pub fn have_left_a_place(self, priority: Priority, now: Timestamp) -> bool {
         let Board { parallel, namespaces } = self.board;
         let has_place = |claims: &Claims| claims.place_until.is_some_and(|end| end > now);
         let running = namespaces.iter().filter(|(name, claims)| *name != self.namespace && has_place(claims)).count();
-        let ahead = self.board.queue().into_iter().take_while(|(_, name)| *name != self.namespace).count();
+        let is_ahead =
+            |(since, name): &(Timestamp, &String)| *name != self.namespace && *since <= queue_time(priority, now);
+        let ahead = self.board.queue().into_iter().take_while(is_ahead).count();
         running + ahead < *parallel
     }
 
@@ -133,5 +145,25 @@ impl Others<'_> {
             latest = latest.max(failures.map(|(_, failed_at)| *failed_at).max()).max(pod_away_since);
         }
         latest.map(|since| after(since, COPY_HOLD))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_rollout_goes_before_the_retries_that_have_waited_for_less_than_a_minute() {
+        let time = |seconds| Timestamp::from_second(seconds).unwrap();
+        let mut board = Board::new(1);
+        let plan = Plan { waits_for_place: Some(Priority::Retry), ..Plan::default() };
+        for seconds in [0, 30] {
+            board.update("stuck", &Ledger::default(), &plan, time(seconds));
+        }
+        let may_start = |name, priority, seconds| board.others(name).have_left_a_place(priority, time(seconds));
+        assert!(may_start("new", Priority::Normal, 59));
+        assert!(!may_start("new", Priority::Normal, 61));
+        assert!(!may_start("also-stuck", Priority::Retry, 31));
+        assert!(may_start("stuck", Priority::Retry, 31));
     }
 }

@@ -17,7 +17,7 @@ use super::clock::after;
 use super::ledger::{Ended, Outcome};
 use super::method::{self, Earlier, MAX_STREAK, Start};
 use super::observed::{MinReady, Pod};
-use super::output::{Reason, State, View};
+use super::output::{Priority, Reason, State, View};
 use super::planner::{Planner, Target, listed};
 use super::rollout::{Rollout, Stage};
 use super::settings::Actor;
@@ -52,6 +52,11 @@ impl Candidate<'_> {
     /// Returns the open rollout that this trial would retry, if any.
     pub fn open(&self) -> Option<&Rollout> {
         self.rollout.as_ref().filter(|rollout| rollout.stage != Stage::Refused)
+    }
+
+    /// True if the API server refused the request that would have begun the workload's first trial.
+    fn was_refused(&self) -> bool {
+        self.rollout.is_some() && self.open().is_none()
     }
 }
 
@@ -111,8 +116,11 @@ impl<'a> Planner<'a> {
             let reason = format!("its Secrets must first stay unchanged for {} s", self.settings.quiet().as_secs());
             return Err(self.waiting(candidate, &reason));
         }
-        self.check_turn(candidate, &start, traffic)
-            .map_or(Ok(start), |reason| Err(self.view(candidate, State::Waiting, &reason)))
+        match self.check_turn(candidate, &start, traffic) {
+            None => Ok(start),
+            Some(reason) if candidate.was_refused() => Err(self.waiting(candidate, &reason)),
+            Some(reason) => Err(self.view(candidate, State::Waiting, &reason)),
+        }
     }
 
     /// Checks for the obstacles that only a person or another change can remove.
@@ -247,8 +255,9 @@ impl<'a> Planner<'a> {
                 ));
             }
         }
-        if self.plan.waits_for_place || !self.others.have_left_a_place(self.clock.now) {
-            self.plan.waits_for_place = true;
+        let priority = if candidate.was_refused() { Priority::Retry } else { Priority::Normal };
+        if self.plan.waits_for_place >= Some(priority) || !self.others.have_left_a_place(priority, self.clock.now) {
+            self.plan.waits_for_place = self.plan.waits_for_place.max(Some(priority));
             return Some("other namespaces are using all of the chart's rollouts.parallel".to_owned());
         }
         None

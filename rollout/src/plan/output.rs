@@ -19,12 +19,20 @@ pub struct Plan {
     pub events: Vec<Event>,
     /// Each workload that is being rolled or is behind, in the order in which they are rolled.
     pub views: Vec<View>,
-    /// True if a workload is waiting only for a free `rollouts.parallel` slot.
-    pub waits_for_place: bool,
+    /// The highest priority of the workloads that are waiting only for a free `rollouts.parallel` slot, if any are.
+    pub waits_for_place: Option<Priority>,
     /// The Secrets whose trial is waiting for the trial of a copy in another namespace.
     pub waits_for_copies: BTreeSet<ObjectName>,
     /// When to plan again, unless something changes first.
     pub next_pass: Option<Timestamp>,
+}
+
+/// Decides which namespace gets a free `rollouts.parallel` slot first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    /// The workload repeats a request that the API server has refused.
+    Retry,
+    Normal,
 }
 
 #[derive(Clone, Debug, PartialEq)]
