@@ -40,24 +40,38 @@ impl Drivers<'_> {
     /// Sends each node its question. Only a missing permission fails the call. Any other failure is recorded as that
     /// node's answer.
     pub async fn ask(&self, questions: BTreeMap<String, Question>) -> anyhow::Result<Answers> {
-        let ask = async |(node, question): (String, Question)| {
-            let answer = answer(async { self.ask_pod(self.list(Some(&node)).await?, &question).await }).await?;
+        // For many nodes, one list of all the driver's pods is quicker than a list for each node.
+        let mut all = if questions.len() > NODES_AT_ONCE { Some(self.by_node().await?) } else { None };
+        let asked = questions
+            .into_iter()
+            .map(|(node, question)| (all.as_mut().map(|all| all.remove(&node).unwrap_or_default()), node, question));
+        let ask = async |(listed, node, question): (Option<Vec<Pod>>, String, Question)| {
+            let body = async {
+                let pods = if let Some(pods) = listed { pods } else { self.list(Some(&node)).await? };
+                self.ask_pod(pods, &question).await
+            };
+            let answer = answer(body).await?;
             Ok((node, answer))
         };
-        stream::iter(questions).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+        stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
     }
 
     /// Like [`Self::ask`], for every node that has a driver and for which `question` returns a question.
     pub async fn ask_all(&self, question: impl Fn(&str) -> Option<Question>) -> anyhow::Result<Answers> {
+        let asked = self.by_node().await?.into_iter().filter_map(|(node, pods)| Some((question(&node)?, node, pods)));
+        let ask = async |(question, node, pods)| Ok((node, answer(self.ask_pod(pods, &question)).await?));
+        stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+    }
+
+    /// Lists all of the driver's pods, by the name of their node.
+    async fn by_node(&self) -> anyhow::Result<BTreeMap<String, Vec<Pod>>> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for pod in self.list(None).await? {
             if let Some(node) = pod.spec.node_name.clone() {
                 by_node.entry(node).or_default().push(pod);
             }
         }
-        let asked = by_node.into_iter().filter_map(|(node, pods)| Some((question(&node)?, node, pods)));
-        let ask = async |(question, node, pods)| Ok((node, answer(self.ask_pod(pods, &question)).await?));
-        stream::iter(asked).map(ask).buffer_unordered(NODES_AT_ONCE).try_collect().await
+        Ok(by_node)
     }
 
     /// Sends the question to the driver that serves a node. `pods` are the driver's pods on that node.

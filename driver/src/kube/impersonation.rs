@@ -10,7 +10,7 @@ const TURNED_OFF: &str = "the driver cannot act as its node, because the API ser
     turned off: run Kubernetes 1.36 or later with --feature-gates=ConstrainedImpersonation=true on every API server, \
     or set nodeIdentity=transition and then nodeIdentity=false";
 const NOT_PERMITTED: &str = "the API server does not let the driver act as its node: nodeIdentity needs additional \
-    RBAC rules, which the chart adds to the driver's ClusterRole when it is installed with nodeIdentity=true";
+    RBAC rules, which the chart's ClusterRole has when the chart is installed with nodeIdentity=true";
 
 /// What the API server's 403 responses have revealed about its feature gate `ConstrainedImpersonation`.
 pub struct Impersonation {

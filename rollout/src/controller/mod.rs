@@ -22,7 +22,7 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::core::{ObjectMeta, PartialObjectMeta, PartialObjectMetaExt};
 use kube::runtime::controller::Action;
-use kube::runtime::{Controller, reflector, watcher};
+use kube::runtime::{Controller, controller, reflector, watcher};
 use tokio::sync::mpsc;
 
 use self::cache::Cache;
@@ -34,6 +34,9 @@ use crate::plan::Settings;
 /// A dummy namespace name. Reconciling it at intervals shows that the controller's queue is still being processed.
 const HEARTBEAT: &str = "";
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// How many namespaces may be reconciled at once, besides those that have a rollout. Each takes a connection while it
+/// writes, so with no limit a change in every namespace would take thousands.
+const SPARE_RECONCILES: usize = 64;
 
 pub struct Config {
     /// The controller's own namespace.
@@ -84,7 +87,9 @@ async fn lead(api: &Arc<Api>, election: &Arc<Election>, config: &Config, monitor
         };
         Ok::<_, Infallible>(next.map_or_else(Action::await_change, Action::requeue))
     };
-    let controller =
-        Controller::for_stream(namespaces, store).run(reconcile, |_, never, _| match *never {}, reconciler);
+    let at_once = u16::try_from(config.parallel.saturating_add(SPARE_RECONCILES)).unwrap_or(u16::MAX);
+    let controller = Controller::for_stream(namespaces, store)
+        .with_config(controller::Config::default().concurrency(at_once))
+        .run(reconcile, |_, never, _| match *never {}, reconciler);
     tokio::join!(cache.follow(api), controller.for_each(async |_| {}));
 }

@@ -14,7 +14,7 @@ use crate::rotation::{LARGE, PAUSE, SMALL, Secret};
 use crate::site::{PODS, Route, Site};
 use crate::table::{Figure, Table, Tables};
 
-const IDLE_MINUTES: usize = 5;
+const IDLE_MINUTES: usize = 3;
 
 struct Crowd<'a> {
     site: &'a Site,
@@ -129,7 +129,9 @@ fn adopted_live(Tables { adopted, driver: own, .. }: &mut Tables, baseline: &Bas
     let (idle, theirs) = (Idle::measure(&site.namespace, IDLE_MINUTES), &baseline.idle);
     adopted.row("CPU of kubelet and the driver, 100 idle pods", idle.both).beside(&theirs.kubelet);
     adopted.row("of that, kubelet's", idle.kubelet).beside(&theirs.kubelet);
-    adopted.row("API requests in 5 idle minutes", idle.requests.all()).beside(&theirs.requests.all());
+    adopted
+        .row(format!("API requests in {IDLE_MINUTES} idle minutes"), idle.requests.all())
+        .beside(&theirs.requests.all());
     own.row("CPU, with no volumes", theirs.driver.clone());
     own.row("CPU, 100 idle pods", idle.driver);
 

@@ -64,7 +64,7 @@ enum WatchState {
     Refused,
 }
 
-const NEVER_UP: &str = "the driver has not yet been able to watch its node's pods: see the driver's log for the cause";
+const NEVER_UP: &str = "the driver has not yet been able to watch its node's pods at the API server: its log says why";
 
 /// What the watch shows of one pod.
 #[derive(Clone, Default)]

@@ -12,19 +12,21 @@ use parking_lot::Mutex;
 use super::contents::Contents;
 use crate::volumes::inputs::Objects;
 
-/// How many different renderings a batch holds. They count against no namespace's limit, so this must be small.
+/// How many different renderings a batch holds. No memory limit covers them, so the number must be small.
 const MAX_RENDERINGS: usize = 4;
 
 type Index = Mutex<HashMap<Digest, Weak<Batch>>>;
 
-/// The batches of the node that have not ended.
+/// The node's current batches, by a digest of the Secrets and ConfigMaps that their volumes use.
 #[derive(Clone, Default)]
 pub struct Batches(Arc<Index>);
 
-/// The latest renderings from one version of each of some objects. A default batch belongs to one volume alone.
+/// The latest renderings of the volumes that use the same versions of the same Secrets and ConfigMaps.
+/// `Batch::default()` makes a batch that no other volume can join.
 #[derive(Default)]
 pub struct Batch {
     renderings: Mutex<VecDeque<(Digest, Arc<Contents>)>>,
+    /// The index that lists this batch, and its key there.
     entry: Option<(Batches, Digest)>,
 }
 
@@ -53,7 +55,7 @@ impl Batch {
         self.renderings.lock().iter().find(|(own, _)| own == key).map(|(_, contents)| contents.clone())
     }
 
-    pub(super) fn keep(&self, key: Digest, contents: Arc<Contents>) {
+    pub(super) fn insert(&self, key: Digest, contents: Arc<Contents>) {
         let mut renderings = self.renderings.lock();
         renderings.retain(|(own, _)| *own != key);
         renderings.truncate(MAX_RENDERINGS - 1);

@@ -1,7 +1,7 @@
-//! Renders a volume's files, and computes the digests of them that the store needs.
+//! Renders a volume's files, and computes the digests by which the store compares and shares them.
 //!
-//! This is the part of a rendering whose cost grows with the number of files. Volumes that are alike get the same
-//! result, so they share it through a [`Batch`].
+//! This is the part of a rendering whose cost grows with the number of files. Volumes with the same [`SharingKey`]
+//! get the same result, so they share it through a [`Batch`].
 
 use std::sync::Arc;
 
@@ -22,10 +22,15 @@ pub struct Contents {
     /// The files that the snapshot leaves out, because a `subPath` mount has a directory at their path.
     pub hidden: Vec<String>,
     pub warnings: Vec<Warning>,
+    /// The file of environment variables, if the volume has `env`.
     pub(super) variables: Option<File>,
+    /// The paths in the snapshot on which containers mount other volumes.
     pub(super) mount_points: Vec<MountPoint>,
+    /// A digest of all the files, with their paths, modes and owners.
     pub(super) fingerprint: Digest,
+    /// Which other snapshots this one may share a tmpfs with.
     pub(super) pool: Pooling,
+    /// Digests of the keys that the snapshot takes from each Secret and ConfigMap.
     pub(super) key_digests: KeyDigests,
 }
 
@@ -35,26 +40,29 @@ pub(super) struct Ingredients<'a> {
     pub gathered: &'a Gathered,
     pub sources: Sources<'a>,
     pub mounts: Mounts<'a>,
-    /// The volume's present files, if it is mounted.
+    /// The files that the volume has now, if it is mounted.
     pub mounted: Option<&'a dyn Files>,
 }
 
 impl Ingredients<'_> {
     /// Takes the contents from the batch if a volume that is alike has just rendered them, and renders them otherwise.
+    /// `key` is `None` for a volume that can be like no other.
     pub fn contents(&self, key: Option<SharingKey>, batch: &Batch, limits: &Limits) -> Result<Arc<Contents>, Blocked> {
         let Gathered { pod, node, chain, facts, kept, .. } = self.gathered;
-        // A batch stands only for the versions of objects. The directories at `subPath` mounts depend on a volume's past.
+        // The volumes of a batch have the same Secrets and ConfigMaps, but may have other versions of the Node, the owners
+        // or the facts, so a volume that uses those renders for itself. So does one with a `subPath` mount, because its
+        // contents also depend on the directories that it has made before.
         let has_facts = !facts.values.is_empty() || !facts.sources.is_empty();
         let has_other_inputs = node.is_some() || chain.is_some() || has_facts || !self.mounts.sub_paths.is_empty();
         let key =
-            key.filter(|_| !has_other_inputs).map(|key| key.contents(&pod.views(self.plan.target.volume()), kept));
+            key.filter(|_| !has_other_inputs).map(|key| key.rendering(&pod.views(self.plan.target.volume()), kept));
         if let Some(contents) = key.and_then(|key| batch.find(&key)) {
             return Ok(contents);
         }
         let contents = Arc::new(self.render(limits)?);
         // A warning can name the volume's built-in sources, and those names are no part of the key.
         if let Some(key) = key.filter(|_| contents.warnings.is_empty()) {
-            batch.keep(key, contents.clone());
+            batch.insert(key, contents.clone());
         }
         Ok(contents)
     }

@@ -48,7 +48,7 @@ impl SharingKey {
 
     /// The key of a volume's rendering within its batch. `views` are the `subPath` mounts that get digests of their own,
     /// and `kept` are the immutable objects that the volume keeps.
-    pub fn contents(self, views: &BTreeSet<String>, kept: &[ObjectName]) -> Digest {
+    pub fn rendering(self, views: &BTreeSet<String>, kept: &[ObjectName]) -> Digest {
         let mut key = Digester::default();
         key.digest(&self.0).field(views.len().to_le_bytes());
         views.iter().for_each(|view| _ = key.field(view));
