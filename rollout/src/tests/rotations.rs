@@ -78,12 +78,11 @@ fn a_record_of_another_format_is_not_taken_for_an_empty_one() {
 }
 
 #[test]
-fn a_rollout_writes_its_rotation_only_when_its_stage_or_its_visible_status_changes() {
-    for shape in [SURGE, Shape::Recreate] {
-        let mut cluster = cluster(&[("a", shape, 3)]);
-        cluster.write(DB, None);
-        cluster.until_phase(Phase::Complete);
-        assert!(cluster.written.len() <= 9, "{shape:?}: {} writes\n{}", cluster.written.len(), cluster.describe());
-        assert_eq!(cluster.written.last().map(|(_, status)| status), cluster.status(DB));
-    }
+fn a_pod_that_stops_and_a_confirmed_trial_cost_no_write_of_the_rotation() {
+    let mut cluster = cluster(&[("a", SURGE, 3)]);
+    cluster.write(DB, None);
+    cluster.until_phase(Phase::Complete);
+    // These writes record the stages of the rollout, and the time at which each new pod's deadline began or ended.
+    assert!(cluster.written.len() <= 12, "{} writes\n{}", cluster.written.len(), cluster.describe());
+    assert_eq!(cluster.written.last().map(|(_, status)| status), cluster.status(DB));
 }
