@@ -96,38 +96,40 @@ impl Reporter {
     }
 
     /// Takes the latest state of the followed objects, and returns those that have been written. `judging` has the UIDs
-    /// of the pods that are about to be checked. Any other pod that uses a written object becomes due for a check.
+    /// of the pods that are about to be checked. Any other pod becomes due for a check if a write may have changed the
+    /// data that it uses.
     async fn note_objects(&mut self, judging: &[String]) -> BTreeSet<Key> {
         let used: BTreeSet<_> = self.pods.values().flat_map(|pod| &pod.objects).collect();
         self.followed.retain(|key| used.contains(key));
         let latest = self.followed.refresh();
-        let mut affected = judging.to_vec();
-        for (uid, pod) in &mut self.pods {
-            if !judging.contains(uid) && !pod.objects.is_disjoint(&latest.written) {
-                pod.changed_at = Some(Instant::now());
-                pod.judge_now();
-                affected.push(uid.clone());
-            }
+        let is_affected = |uid, pod: &Tracked| judging.contains(uid) || !pod.objects.is_disjoint(&latest.written);
+        let affected = self.pods.iter().filter(|(uid, pod)| is_affected(uid, pod)).map(|(uid, _)| uid.clone());
+        let affected: Vec<_> = affected.collect();
+        if affected.is_empty() {
+            return latest.written;
         }
-        if !affected.is_empty() {
-            let volumes = Volume::all(&self.context, &self.registry);
-            for uid in &affected {
-                self.note_revisions(uid, &volumes, &latest).await;
+        let volumes = Volume::all(&self.context, &self.registry);
+        for uid in affected {
+            let Some(mut pod) = self.pods.remove(&uid) else { continue };
+            let own: Vec<_> = volumes.iter().filter(|volume| volume.target.pod_uid() == uid).cloned().collect();
+            let (before, is_covered) = (pod.present_revisions(), used::covers(&pod.facts, &own));
+            self.note_revisions(&mut pod, own, &latest).await;
+            if !judging.contains(&uid) && (!is_covered || pod.present_revisions() != before) {
+                pod.note_change();
             }
+            self.pods.insert(uid, pod);
         }
         latest.written
     }
 
-    /// Updates one pod's revisions from the latest state of its objects. `volumes` are all the volumes on the node.
-    async fn note_revisions(&mut self, uid: &str, volumes: &[Volume], latest: &Latest) {
-        let Some(mut pod) = self.pods.remove(uid) else { return };
+    /// Updates one pod's revisions from the latest state of its objects. `own` are the pod's volumes.
+    async fn note_revisions(&self, pod: &mut Tracked, own: Vec<Volume>, latest: &Latest) {
         pod.opted_out = self.followed.opted_out(&pod.objects);
         // An object can be read both as the node and with the pod's token. The node's key sorts first, so iterating in
         // reverse gives it precedence.
         let read = pod.objects.iter().rev().filter_map(|key| Some((key.0.clone(), latest.objects.get(key)?.clone())));
         let read: BTreeMap<_, _> = read.collect();
         let objects: Objects = read.iter().filter_map(|(name, it)| Some((name.clone(), it.clone()?))).collect();
-        let own: Vec<_> = volumes.iter().filter(|volume| volume.target.pod_uid() == uid).cloned().collect();
         let facts = pod.facts.clone();
         let mut digests =
             self.context.threads.run(&self.namespace, move || used::digests(&facts, &own, &objects)).await;
@@ -146,7 +148,6 @@ impl Reporter {
             }
             pod.revisions.note_version(name, object.version.resource_version.parse().unwrap_or(0), digests);
         }
-        self.pods.insert(uid.to_owned(), pod);
     }
 
     /// Checks the pods that are due, and updates their conditions:
@@ -194,6 +195,11 @@ impl Reporter {
         let changed_meanwhile = self.note_objects(&[]).await;
         for (uid, summary, revisions) in summaries {
             let Some(pod) = self.pods.get_mut(&uid) else { continue };
+            // The check may have read a value that has since been overwritten, so any write during it needs another check.
+            let was_written = !pod.objects.is_disjoint(&changed_meanwhile);
+            if was_written {
+                pod.note_change();
+            }
             if pod.note_overtaking(&revisions) {
                 pod.judge_now();
                 continue;
@@ -211,7 +217,7 @@ impl Reporter {
                 (Some(_), None) => is_final = false,
                 // The controller uses the versions in this report to detect a revert, so they must be the versions that
                 // were checked.
-                (None, _) if is_current && pod.objects.is_disjoint(&changed_meanwhile) => {
+                (None, _) if is_current && !was_written => {
                     pod.want(caught_up(pod.report_without_ignored().as_ref(), &revisions), &self.context, &self.pacer);
                 }
                 (None, _) => {}

@@ -33,7 +33,7 @@ pub struct Tracked {
     /// When to check the pod next, unless something changes first.
     pub due: Option<Instant>,
     pub backoff: Backoff,
-    /// When one of the pod's objects last changed.
+    /// When the data that the pod uses may last have changed.
     pub changed_at: Option<Instant>,
     /// Whether the last findings were discarded because the data that the pod uses changed during the check.
     was_overtaken: bool,
@@ -66,6 +66,12 @@ impl Tracked {
 
     pub fn judge_now(&mut self) {
         (self.due, self.backoff) = (Some(Instant::now()), Backoff::default());
+    }
+
+    /// Records that the data which the pod uses may have changed, and makes the pod due for a check.
+    pub fn note_change(&mut self) {
+        self.changed_at = Some(Instant::now());
+        self.judge_now();
     }
 
     /// True if the pod's annotation or the object itself says that a change of the object starts no rollout.

@@ -62,6 +62,11 @@ pub fn digests(pod: &PodFacts, volumes: &[Volume], objects: &Objects) -> BTreeMa
     digesters.into_iter().map(|(name, routes)| (name.clone(), routes.into_iter().map(finish).collect())).collect()
 }
 
+/// True if [`digests`] covers all of the pod's volumes, so that equal digests show that the pod's data is the same.
+pub fn covers(pod: &PodFacts, volumes: &[Volume]) -> bool {
+    volumes.iter().all(|volume| spec_of(pod, volume).is_some())
+}
+
 /// The volume's spec, with its built-in sources looked up.
 fn spec_of(pod: &PodFacts, volume: &Volume) -> Option<Arc<Spec>> {
     let spec = &volume.status.plan.as_ref()?.spec;

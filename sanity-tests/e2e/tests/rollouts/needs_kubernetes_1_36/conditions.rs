@@ -284,6 +284,27 @@ fn a_write_of_an_unused_key_changes_no_condition() {
 }
 
 #[test]
+fn a_write_of_an_unused_key_makes_the_driver_read_nothing() {
+    let _cluster = shared_cluster();
+    let ns = namespace("unread");
+    let pod = ns.run(&users_of_one_key().remove(0));
+    let_the_driver_catch_up(&ns);
+    let version = write(&ns, &[("key", "v2")]);
+    wait_for_report(&pod, &format!("False Old {version}"));
+    let_the_driver_catch_up(&ns);
+
+    let mark = Mark::now();
+    write(&ns, &[("key", "v2"), ("unused", "1")]);
+    let_the_driver_catch_up(&ns);
+    let mut reads = mark.since(&format!("/namespaces/{}/secrets/db", ns.name));
+    reads.retain(|request| request.user.ends_with(":downward-csi"));
+    assert!(reads.is_empty(), "{reads:?}");
+
+    let revert = write(&ns, &[("key", "v1"), ("unused", "1")]);
+    wait_for_report(&pod, &format!("True CaughtUp {revert}"));
+}
+
+#[test]
 fn the_cause_of_a_block_has_a_condition_of_its_own() {
     let _cluster = shared_cluster();
     let ns = namespace("blocked");
