@@ -13,6 +13,8 @@ use super::rollout::{Cause, Failure, Proof, Rollout, Stage};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 /// How long kubelet may take beyond a pod's grace period to remove the pod.
 const REMOVAL: Duration = Duration::from_secs(30);
+/// How much later than the driver kubelet may report that a container has restarted.
+const STATUS_DELAY: Duration = Duration::from_secs(10);
 /// The maximum number of pods that one trial tracks.
 const MAX_RUNS: usize = 8;
 /// A pod that has restarted must stay ready for twice its last run, up to this long.
@@ -56,6 +58,11 @@ impl Planner<'_> {
 
     /// Returns the failure, if a new pod has started and then entered a crash loop or missed its deadline.
     pub(super) fn failure(&self, target: Target, rollout: &Rollout) -> Option<Failure> {
+        // Just after a failed pod has restarted with a new value, its status may still show the earlier crash loop.
+        let has_just_restarted = rollout.stage == Stage::Trial && rollout.is_presumed && rollout.failure.is_some();
+        if has_just_restarted && !self.clock.has_passed(rollout.since, STATUS_DELAY) {
+            return None;
+        }
         let mut new = rollout.new_pods(target.workload);
         new.retain(|pod| pod.is_running());
         // After a trial or a failure, a pod may already have recovered from its restarts, so only an ongoing crash loop

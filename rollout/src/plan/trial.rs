@@ -24,6 +24,7 @@ impl Planner<'_> {
         let is_redeployed = rollout.before.pod_spec != 0 && rollout.before.pod_spec != spec.pod_spec;
         rollout.blames_value &= !is_redeployed || rollout.took_pod || !rollout.halts.is_empty();
         self.follow_new_value(target, rollout);
+        self.follow_restart_with_new_value(target, rollout);
         let proven = self.prove(target, rollout).filter(|pods| {
             rollout.proof.as_mut().is_some_and(|proof| self.is_confirmed(name, pods, &mut proof.confirmation))
         });
@@ -115,10 +116,31 @@ impl Planner<'_> {
         {
             rollout.change = self.newest(&wanted, &rollout.change);
             rollout.cutoff = rollout.before.cutoff.clone();
-            (rollout.owes_trial, rollout.is_undone, rollout.proof, rollout.refusal) = (false, false, None, None);
-            (rollout.is_presumed, rollout.progress.unready_since) = (true, None);
-            rollout.enter(Stage::Trial, self.clock.now);
+            (rollout.owes_trial, rollout.is_undone) = (false, false);
+            self.begin_trial_on_running_pods(rollout);
         }
+    }
+
+    /// Handles a workload whose only pod has restarted by itself, and so has received a later value. No pod is behind
+    /// then, and only the new pod's report shows that the Secret has changed. If the pod had failed, the later value
+    /// gets a trial of its own.
+    fn follow_restart_with_new_value(&mut self, target: Target, rollout: &mut Rollout) {
+        if !matches!(rollout.stage, Stage::Trial | Stage::Failed) || target.workload.live().any(Pod::is_behind) {
+            return;
+        }
+        let reports = rollout.new_pods(target.workload).into_iter().filter_map(|pod| pod.report.as_ref());
+        let is_later = |item: &&(_, _)| rollout.change.has(&item.0) && !rollout.change.covers(item);
+        let later: Change = reports.flat_map(|report| report.change.iter()).filter(is_later).cloned().collect();
+        rollout.change.extend(later.iter().cloned());
+        if !later.is_empty() && !rollout.halts.is_empty() {
+            self.begin_trial_on_running_pods(rollout);
+        }
+    }
+
+    /// Begins a trial on new pods that exist already, and that seem to have the newest value.
+    fn begin_trial_on_running_pods(&self, rollout: &mut Rollout) {
+        (rollout.is_presumed, rollout.proof, rollout.progress.unready_since) = (true, None, None);
+        rollout.enter(Stage::Trial, self.clock.now);
     }
 
     /// True if the pod is known to have the newest values, or will get them at its start. The lack of a report is not

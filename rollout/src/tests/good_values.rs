@@ -265,3 +265,28 @@ fn an_operator_that_undoes_the_annotation_while_the_new_pod_starts_halts_nothing
     cluster.until_current("b");
     assert_eq!((cluster.told(Reason::RolloutUndone).len(), cluster.told(Reason::RolloutHalted).len()), (1, 0));
 }
+
+#[test]
+fn a_fix_is_not_shown_as_failed_when_the_only_pod_restarts_with_it_by_itself() {
+    for (is_status_late, second) in [(false, None), (true, None), (true, Some(Fault::CrashesAtOnce))] {
+        let mut cluster = Cluster::new(vec![World::new([App { startup: 40, ..App::new("a", ORDERED, 1) }])]);
+        cluster.write(DB, Some(Fault::CrashesAtOnce));
+        cluster.until_phase(Phase::Halted);
+        let restart = cluster.app("a").pods[0].starts_at.unwrap();
+        cluster.run(restart - 2 - cluster.now);
+        cluster.write(DB, second);
+        cluster.run(1);
+        if is_status_late {
+            // The driver reports the restart while kubelet's status still shows the crash loop.
+            let secrets = cluster.secrets.clone();
+            let pod = &mut cluster.app_mut("a").pods[0];
+            (pod.starts_at, pod.values) = (Some(restart + 3), [(DB, secrets[DB].0.clone())].into());
+        }
+        let has_failed = |it: &Cluster| it.state("a").is_some_and(|(state, _)| state == State::Failed);
+        cluster.until("the trial ends", |it| has_failed(it) || it.phase(DB) == Some(Phase::Complete));
+        assert_eq!(has_failed(&cluster), second.is_some(), "{}", cluster.describe());
+        cluster.run(LONG);
+        let halts = 1 + usize::from(second.is_some());
+        assert_eq!((cluster.lost, cluster.told(Reason::RolloutHalted).len()), (1, halts), "{}", cluster.describe());
+    }
+}

@@ -132,3 +132,22 @@ fn another_secret_reaches_the_workloads_that_do_not_use_the_halted_one() {
     assert_eq!(app::uids(&a.ready()), survivor);
     assert_eq!(ns.status()["phase"], "Halted");
 }
+
+#[test]
+fn holders_waits_for_a_fix_with_which_the_only_pod_has_restarted_by_itself() {
+    let _cluster = shared_cluster();
+    let ns = Tenant::new("own-restart");
+    let slow = ns.worker("a", Failure::Crash).with_container(json!({"readinessProbe": {"periodSeconds": 2}}));
+    let slow = slow.with_container(json!({"readinessProbe": {"initialDelaySeconds": 8}}));
+    let apps = [App::start(&ns, "StatefulSet", &slow, 1)];
+    apps[0].wait_for("v1");
+    let failed = halt_one(&ns, &PodHistory::start(&ns), &apps);
+    // While the rotation is suspended, the controller does not replace the failed pod, so kubelet restarts it first.
+    let object = format!("secret/{}", ns.secret);
+    ns.cli(&format!("suspend {object}")).exits(0);
+    let before = app::uids(&failed.pods());
+    ns.write("v2");
+    eventually("the controller has noticed the fix", || ns.state_of("statefulset/a") != "Failed");
+    ns.cli(&format!("holders {object} --wait --timeout {}", patience().as_secs())).exits(0);
+    assert_eq!((app::uids(&failed.pods()), failed.values()), (before, vec!["v2".to_owned()]));
+}
