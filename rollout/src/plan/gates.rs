@@ -116,11 +116,15 @@ impl<'a> Planner<'a> {
             let reason = format!("its Secrets must first stay unchanged for {} s", self.settings.quiet().as_secs());
             return Err(self.waiting(candidate, &reason));
         }
-        match self.check_turn(candidate, &start, traffic) {
-            None => Ok(start),
-            Some(reason) if candidate.was_refused() => Err(self.waiting(candidate, &reason)),
-            Some(reason) => Err(self.view(candidate, State::Waiting, &reason)),
+        // A retry that takes no healthy pod away can only help, so it waits for no other rollout.
+        if candidate.open().is_some() && !start.takes_pod {
+            return Ok(start);
         }
+        // The user may have to act on the workload that is in the way, so this reason replaces an earlier refusal.
+        if let Some(reason) = self.check_turn(candidate, &start, traffic) {
+            return Err(self.view(candidate, State::Waiting, &reason));
+        }
+        self.check_parallel(candidate).map(|()| start)
     }
 
     /// Checks for the obstacles that only a person or another change can remove.
@@ -226,13 +230,9 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Returns the reason that the candidate must wait for other workloads or other namespaces, if there is one.
+    /// Returns the reason that the candidate must wait for other workloads or for a copy of its Secret, if there is one.
     fn check_turn(&mut self, candidate: &Candidate, start: &Start, traffic: &Traffic) -> Option<String> {
         let name = candidate.target.name;
-        // A retry that takes no healthy pod away can only help.
-        if candidate.open().is_some() && !start.takes_pod {
-            return None;
-        }
         let limit = self.settings.per_namespace;
         for ahead in candidate.wanted.objects().filter_map(|object| traffic.ahead.get(object)) {
             if let Some((_, reason)) = ahead.iter().filter(|(other, _)| other != name).nth(limit - 1) {
@@ -255,12 +255,21 @@ impl<'a> Planner<'a> {
                 ));
             }
         }
-        let priority = if candidate.was_refused() { Priority::Retry } else { Priority::Normal };
-        if self.plan.waits_for_place >= Some(priority) || !self.others.have_left_a_place(priority, self.clock.now) {
-            self.plan.waits_for_place = self.plan.waits_for_place.max(Some(priority));
-            return Some("other namespaces are using all of the chart's rollouts.parallel".to_owned());
-        }
         None
+    }
+
+    /// Checks that a `rollouts.parallel` slot is free. If none is, the namespace joins the queue for one.
+    fn check_parallel(&mut self, candidate: &Candidate) -> Result<(), View> {
+        let priority = if candidate.was_refused() { Priority::Retry } else { Priority::Normal };
+        if self.plan.waits_for_place < Some(priority) && self.others.have_left_a_place(priority, self.clock.now) {
+            return Ok(());
+        }
+        self.plan.waits_for_place = self.plan.waits_for_place.max(Some(priority));
+        let reason = "other namespaces are using all of the chart's rollouts.parallel";
+        Err(match priority {
+            Priority::Retry => self.waiting(candidate, reason),
+            Priority::Normal => self.view(candidate, State::Waiting, reason),
+        })
     }
 
     /// Returns the workloads that the target's `after` annotation lists, and that have not yet received a change of one
@@ -327,8 +336,8 @@ impl<'a> Planner<'a> {
         self.clock.has_passed(since.unwrap_or_default(), span)
     }
 
-    /// Returns the view of a waiting candidate. A workload whose request was refused shows as `Stuck` until it is
-    /// retried.
+    /// Returns the view of a waiting candidate. A workload whose request was refused shows as `Stuck` instead, with
+    /// the refusal as its reason.
     pub(super) fn waiting(&self, candidate: &Candidate, reason: &str) -> View {
         match candidate.rollout.as_ref().and_then(|rollout| rollout.refusal.as_ref()) {
             Some(refusal) => self.view(candidate, State::Stuck, &refusal.message),

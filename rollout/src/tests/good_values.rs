@@ -39,6 +39,19 @@ fn a_sick_workload_is_stuck_and_halts_nothing() {
 }
 
 #[test]
+fn a_workload_that_was_once_refused_names_the_stuck_workload_that_now_holds_it_up() {
+    let mut cluster = cluster(&[("a", ORDERED, 3), ("b", ORDERED, 1)]);
+    cluster.app_mut("a").sickness = Some(Sickness::Refuses);
+    cluster.app_mut("b").sickness = Some(Sickness::Unschedulable);
+    cluster.write(DB, None);
+    cluster.run(LONG);
+    cluster.app_mut("a").sickness = None;
+    cluster.run(LONG);
+    let reason = cluster.state("a").unwrap().1;
+    assert!(reason.starts_with("statefulset/b is stuck"), "{}", cluster.describe());
+}
+
+#[test]
 fn a_daemon_set_with_a_pod_on_a_dead_node_holds_up_no_neighbour() {
     let mut cluster = cluster(&[("agent", Shape::DaemonSet { surges: false }, 4), ("db", ORDERED, 1)]);
     cluster.down_nodes.insert(3);
