@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use downward_csi_model::change::{Lag, OnChange, Report};
+use downward_csi_model::change::{Lag, OnChange, Report, Revision};
 use downward_csi_model::pod::Objects;
 use downward_csi_model::protocol::Question;
 use parking_lot::Mutex;
@@ -200,7 +200,11 @@ impl Reporter {
             if was_written {
                 pod.note_change();
             }
-            if pod.note_overtaking(&revisions) {
+            // If an object was missing in step 2 and has been created since, step 3 may have found no obstacle. The report
+            // would then tell the controller to roll out the deletion.
+            let is_deleted = |(name, _): &Key| revisions.get(name) == Some(&Revision::Deleted);
+            let was_recreated = pod.objects.intersection(&changed_meanwhile).any(is_deleted);
+            if was_recreated || pod.note_overtaking(&revisions) {
                 pod.judge_now();
                 continue;
             }

@@ -322,6 +322,24 @@ fn the_cause_of_a_block_has_a_condition_of_its_own() {
     eventually_eq("each change has taken one patch", 2, || patches(&ns, mark));
 }
 
+#[test]
+fn a_required_secret_that_is_reported_as_deleted_blocks_the_pod_even_if_it_is_created_again_at_once() {
+    let _cluster = shared_cluster();
+    let ns = namespace("recreated");
+    let pod = ns.run(&users_of_one_key().remove(0));
+    wait_for_report(&pod, &format!("False Old {}", write(&ns, &[("key", "v2")])));
+    let events = api::watch(&ns.path("v1", "pods"), &pod.name);
+    for round in 0..400 {
+        ns.delete(SECRET, "db");
+        write(&ns, &[("key", &round.to_string())]);
+    }
+    let last = format!("False Old {}", write(&ns, &[("key", "last")]));
+    wait_for_report(&pod, &last);
+    for report in events.map(|event| report(&event["object"])).take_while(|report| *report != last) {
+        assert_ne!(report, "False Old secret/db@deleted", "the controller would start a rollout for this report");
+    }
+}
+
 /// The test runner gives the tests of a module with this name a cluster of their own.
 mod disruptive {
     use super::*;
