@@ -30,7 +30,6 @@ fn pods_that_4cf87fc_adopted_go_on_working_needs_kubernetes_1_36() {
     let _uninstall = Outage::until_dropped(uninstall);
     let ns = Namespace::new("adopted");
     ns.put_both("db", "v1");
-    // The API server may refuse a pod for a moment while it loads new policies.
     let dry_run = || api::request("POST", &ns.path("v1", "pods?dryRun=All"), &spec("a", "live").0);
     eventually("the policies apply", || dry_run().is_ok_and(|it| adopted(&it).len() == 3));
     let pods = MODES.map(|mode| ns.start(&spec(&mode.to_lowercase(), mode)));
@@ -43,7 +42,12 @@ fn pods_that_4cf87fc_adopted_go_on_working_needs_kubernetes_1_36() {
     let chart = node::repository().join("deploy/chart").display().to_string();
     let upgrade = ["helm", "upgrade", "downward-csi", &chart, "-n", driver::NAMESPACE, "--reset-then-reuse-values"];
     node::run(&[&upgrade[..], &["--set", "image.tag=no-such-tag,image.pullPolicy=Never"]].concat());
-    let is_new_shape = || dry_run().is_ok_and(|it| adopted(&it).contains(&"downward-0 v live".to_owned()));
+    let is_new_shape = || match dry_run() {
+        Ok(pod) => adopted(&pod).contains(&"downward-0 v live".to_owned()),
+        // CHANGELOG.md says that the API server may refuse the pod in this way while it loads the new policies.
+        Err(error) if error.message.contains("could not expand") => false,
+        Err(error) => panic!("the upgrade has made the API server refuse a pod: {}", error.message),
+    };
     eventually("the new policy applies", is_new_shape);
     let meanwhile = ns.start(&spec("meanwhile", "live"));
     assert_eq!(values(&meanwhile.listener("main")), ["v1"; 4]);
