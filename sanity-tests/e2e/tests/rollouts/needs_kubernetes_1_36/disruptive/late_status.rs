@@ -7,7 +7,9 @@ use super::app::{self, App, BAD};
 fn crash_while_kubelet_is_silent(strategy: Value, may_lose: usize) {
     let _cluster = whole_cluster();
     let ns = Tenant::new("late-status");
-    let pod = ns.worker("app", Failure::LateCrash(10)).on(NODE_2);
+    // The pod must become ready before its first crash, even if kubelet skips the probe at the container's start.
+    let probe = json!({"readinessProbe": {"periodSeconds": 1}});
+    let pod = ns.worker("app", Failure::LateCrash(10)).with_container(probe).on(NODE_2);
     let app = App::start_with(&ns, "Deployment", &pod, 3, strategy);
     app.wait_for("v1");
     let kubelet = std::fs::read_to_string(node::state().join("kubelet-2.pid")).unwrap().trim().parse().unwrap();
