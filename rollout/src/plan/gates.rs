@@ -120,7 +120,8 @@ impl<'a> Planner<'a> {
         if candidate.open().is_some() && !start.takes_pod {
             return Ok(start);
         }
-        // The user may have to act on the workload that is in the way, so this reason replaces an earlier refusal.
+        // The user may have to act on the workload that is in the way. So show this reason even if the API server has
+        // refused an earlier request for the candidate.
         if let Some(reason) = self.check_turn(candidate, &start, traffic) {
             return Err(self.view(candidate, State::Waiting, &reason));
         }

@@ -137,8 +137,8 @@ fn another_secret_reaches_the_workloads_that_do_not_use_the_halted_one() {
 fn holders_waits_for_a_fix_with_which_the_only_pod_has_restarted_by_itself() {
     let _cluster = shared_cluster();
     let ns = Tenant::new("own-restart");
-    let slow = ns.worker("a", Failure::Crash).with_container(json!({"readinessProbe": {"periodSeconds": 2}}));
-    let slow = slow.with_container(json!({"readinessProbe": {"initialDelaySeconds": 8}}));
+    let probe = json!({"readinessProbe": {"periodSeconds": 2, "initialDelaySeconds": 8}});
+    let slow = ns.worker("a", Failure::Crash).with_container(probe);
     let apps = [App::start(&ns, "StatefulSet", &slow, 1)];
     apps[0].wait_for("v1");
     let failed = halt_one(&ns, &PodHistory::start(&ns), &apps);
