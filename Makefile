@@ -6,7 +6,7 @@ TOOLS := sanity-tests/lab/tools
 SCRIPTS = $(shell grep -rlE '^#(!/usr/bin/env | shellcheck shell=)bash' .ci deploy fuzz sanity-tests --exclude-dir=target)
 # Each profile has an archive of its own, so that testing never replaces the release image.
 ARCHIVE := $(TARGET)/image/downward-csi$(if $(filter release,$(PROFILE)),,-$(PROFILE)).tar
-# The tests and the demo use an unoptimised build, which is quicker to make and has debug assertions.
+# The tests and the demo use the dev profile, which is quicker to build and has debug assertions.
 DEV_IMAGE := $(MAKE) --no-print-directory image PROFILE=dev
 TEST_TOOLS := rust csi-sanity prometheus proxy postgresql nginx redis strace
 # Only the last link needs the static C library, so the dependencies are shared with ordinary builds.
